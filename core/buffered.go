@@ -1,0 +1,79 @@
+package core
+
+import "errors"
+
+// Buffered is an Allocator that keeps freed blocks whole, and reuses one of size S when size <= S < 2*size.
+type Buffered struct {
+	under Allocator
+	space *space // each block is a region of its own, so none merge
+}
+
+// NewBuffered caches the blocks of under. Flush gives the cached ones back.
+func NewBuffered(under Allocator) *Buffered { return &Buffered{under: under, space: newSpace()} }
+
+// Alloc implements Allocator. When the layer below is out of memory, it evicts cached blocks, largest first, until
+// the request fits or the cache is empty.
+func (a *Buffered) Alloc(size int) (Block, error) {
+	if size <= 0 {
+		return Block{}, refuseSize(size)
+	}
+	r := a.space.smallest(front, size)
+	if r == 0 || a.space.segments[r].size-size >= size {
+		b, err := a.fetch(size)
+		if err != nil {
+			return Block{}, err
+		}
+		r = a.space.addRegion(b, front)
+	}
+	whole := a.space.segments[r].block()
+	return a.space.carve(r, whole.Addr, whole.Size), nil
+}
+
+func (a *Buffered) fetch(size int) (Block, error) {
+	for {
+		b, err := a.under.Alloc(size)
+		victim := a.space.largest(front)
+		if victim == 0 || !errors.Is(err, ErrOutOfMemory) {
+			return b, err
+		}
+		if err := returnRegion(a.space, victim, a.under); err != nil {
+			return Block{}, err
+		}
+	}
+}
+
+// Free implements Allocator. The block stays cached.
+func (a *Buffered) Free(b Block) error {
+	hole := a.space.release(b)
+	if hole == 0 {
+		return refuseBlock(b)
+	}
+	a.space.file(hole, front)
+	return nil
+}
+
+// Flush implements Allocator. A block that the layer below fails to take stays cached.
+func (a *Buffered) Flush() error {
+	if err := returnRegions(a.space, front, a.under); err != nil {
+		return err
+	}
+	return a.under.Flush()
+}
+
+// returnRegion frees a hole that is a whole block of under, and keeps it if that fails.
+func returnRegion(s *space, r ref, under Allocator) error {
+	if err := under.Free(s.segments[r].block()); err != nil {
+		return err
+	}
+	s.dropRegion(r)
+	return nil
+}
+
+func returnRegions(s *space, on shelf, under Allocator) error {
+	for r := s.largest(on); r != 0; r = s.largest(on) {
+		if err := returnRegion(s, r, under); err != nil {
+			return err
+		}
+	}
+	return nil
+}

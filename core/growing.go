@@ -1,0 +1,123 @@
+package core
+
+import (
+	"errors"
+	"math"
+)
+
+// Growing is an Allocator that does best fit over chunks taken from another. Blocks never span two chunks, even
+// neighbouring ones, and a chunk goes back only when nothing in it is live.
+type Growing struct {
+	under Allocator
+	chunk int
+	space *space
+}
+
+const (
+	partChunks = front // holes in chunks that have a live block
+	idleChunks = back
+
+	// An idle chunk this many times larger than a new one would be is left idle: one small block would keep it all.
+	giantFactor = 8
+)
+
+// NewGrowing takes chunks of at least chunk bytes from under, or of the exact size asked when under has no more.
+// Flush gives the idle ones back.
+func NewGrowing(under Allocator, chunk int) *Growing {
+	return &Growing{under: under, chunk: chunk, space: newSpace()}
+}
+
+// Alloc implements Allocator. It gives ErrOutOfMemory only after returning its idle chunks and trying again.
+func (a *Growing) Alloc(size int) (Block, error) { return a.AllocAligned(size, 1) }
+
+// AllocAligned is Alloc at a multiple of alignment, which must be a power of two. The padding stays free for others.
+func (a *Growing) AllocAligned(size, alignment int) (Block, error) {
+	if err := checkAlignment(alignment); err != nil {
+		return Block{}, err
+	}
+	if size <= 0 {
+		return Block{}, refuseSize(size)
+	}
+	if size > math.MaxInt-(alignment-1) {
+		return Block{}, tooLargeToPad(size, alignment)
+	}
+	if hole, addr := a.space.alignedFit(partChunks, size, alignment, fewTries); hole != 0 {
+		return a.space.carve(hole, addr, size), nil
+	}
+	chunk, addr := a.space.alignedFit(idleChunks, size, alignment, fewTries)
+	if chunk != 0 && a.space.segments[chunk].size/giantFactor < max(size+alignment-1, a.chunk) {
+		return a.open(chunk, addr, size), nil
+	}
+	return a.grow(size, alignment)
+}
+
+func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
+	a.space.unfile(chunk)
+	a.space.file(chunk, partChunks)
+	return a.space.carve(chunk, addr, size)
+}
+
+func (a *Growing) grow(size, alignment int) (Block, error) {
+	padded := size + alignment - 1
+	b, err := a.fromNewChunk(max(padded, a.chunk), size, alignment)
+	if !isShortage(err) {
+		return b, err
+	}
+	for _, on := range [...]shelf{partChunks, idleChunks} {
+		if hole, addr := a.space.alignedFit(on, size, alignment, everyHole); hole != 0 {
+			return a.open(hole, addr, size), nil
+		}
+	}
+	hadIdle := a.space.holes[idleChunks].count > 0
+	if err := returnRegions(a.space, idleChunks, a.under); err != nil {
+		return Block{}, err
+	}
+	// Ever smaller chunks: the usual one again if room was made, the padded size, and the exact size.
+	tried := max(padded, a.chunk)
+	for _, chunk := range [...]int{tried, padded, size} {
+		if isShortage(err) && (chunk < tried || hadIdle) {
+			b, err = a.fromNewChunk(chunk, size, alignment)
+			tried, hadIdle = chunk, false
+		}
+	}
+	return b, err
+}
+
+func isShortage(err error) bool { return errors.Is(err, ErrOutOfMemory) || errors.Is(err, ErrTooLarge) }
+
+func (a *Growing) fromNewChunk(chunkSize, size, alignment int) (Block, error) {
+	b, err := a.under.Alloc(chunkSize)
+	if err != nil {
+		return Block{}, err
+	}
+	chunk := a.space.addRegion(b, idleChunks)
+	if addr, ok := a.space.segments[chunk].holds(size, alignment); ok {
+		return a.open(chunk, addr, size), nil
+	}
+	if err := returnRegion(a.space, chunk, a.under); err != nil {
+		return Block{}, err
+	}
+	return Block{}, noRoom{size, "and there is no room to align them"}
+}
+
+// Free implements Allocator. A chunk that falls idle stays cached.
+func (a *Growing) Free(b Block) error {
+	hole := a.space.release(b)
+	if hole == 0 {
+		return refuseBlock(b)
+	}
+	if seg := &a.space.segments[hole]; seg.prev == 0 && seg.next == 0 {
+		a.space.file(hole, idleChunks)
+	} else {
+		a.space.file(hole, partChunks)
+	}
+	return nil
+}
+
+// Flush implements Allocator. A chunk that the layer below fails to take stays cached.
+func (a *Growing) Flush() error {
+	if err := returnRegions(a.space, idleChunks, a.under); err != nil {
+		return err
+	}
+	return a.under.Flush()
+}

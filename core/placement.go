@@ -1,0 +1,111 @@
+package core
+
+// This file is Paged's policy: where a block goes, and which cached pages are given back.
+
+// A site is a place for a block, and what it would cost. Its hole is 0 if there is none.
+type site struct {
+	hole    ref
+	addr    uintptr
+	claimed int // pages that would become used
+	fresh   int // pages that would have to be committed
+}
+
+const (
+	// At the limit each fresh page costs two driver calls, so this many holes of each shelf are compared.
+	holesCompared = 8
+	// Before a refusal, more are searched for the odd page's worth that a lucky edge can save.
+	holesSearched = 256
+)
+
+func (a *Paged) siteAt(hole ref, addr uintptr, size int) site {
+	pages := a.touched(addr, size)
+	at := site{hole: hole, addr: addr, claimed: a.alone(hole, pages)}
+	if pages.hi > a.committed.solid && at.claimed > 0 {
+		at.fresh = a.committed.missing(pages)
+	}
+	return at
+}
+
+// bestFit gives the low end of the smallest hole that holds the block.
+func (a *Paged) bestFit(size, alignment int) site {
+	hole, addr := a.space.alignedFit(cachedHoles, size, alignment, fewTries)
+	if a.space.holes[bareHoles].count > 0 {
+		bare, bareAddr := a.space.alignedFit(bareHoles, size, alignment, fewTries)
+		if bare != 0 && (hole == 0 || a.space.segments[bare].size < a.space.segments[hole].size) {
+			hole, addr = bare, bareAddr
+		}
+	}
+	if hole == 0 {
+		return site{}
+	}
+	return a.siteAt(hole, addr, size)
+}
+
+// cheapestFit gives a site under the limit that needs few fresh pages, starting from the best fit.
+func (a *Paged) cheapestFit(best site, size, alignment int) site {
+	spare := a.limit - a.used
+	// A block shares at most its first and its last page.
+	if (size-1)>>a.pageBits-1 > spare {
+		return site{}
+	}
+	if best.claimed > spare {
+		best = site{}
+	}
+	consider := func(hole ref, addr uintptr) {
+		if at := a.siteAt(hole, addr, size); at.claimed <= spare && (best.hole == 0 || at.fresh < best.fresh) {
+			best = at
+		}
+	}
+	for on := range shelves {
+		hole := a.space.smallest(on, size)
+		for tried := 0; hole != 0 && (tried < holesCompared || best.hole == 0 && tried < holesSearched); tried++ {
+			seg := &a.space.segments[hole]
+			if low, ok := seg.holds(size, alignment); ok {
+				consider(hole, low)
+				// The last hole is filled from below only, which keeps the page bitmap short.
+				if seg.next != 0 {
+					consider(hole, (seg.end()-uintptr(size))&^uintptr(alignment-1))
+				}
+			}
+			hole = a.space.following(hole)
+		}
+	}
+	return best
+}
+
+// evict gives back count cached pages, none of them in keep. Best fit turns to the top of the largest hole last, so
+// those go first.
+func (a *Paged) evict(count int, keep span) error {
+	var kept ref
+	defer func() {
+		if kept != 0 {
+			a.refile(kept, cachedHoles)
+		}
+	}()
+	for count > 0 {
+		hole := a.space.largest(cachedHoles)
+		idle := a.within(hole)
+		parts := [...]span{{max(idle.lo, keep.hi), idle.hi}, {idle.lo, min(idle.hi, keep.lo)}}
+		for _, part := range parts {
+			for run := a.committed.lastRun(part, count); run.len() > 0; run = a.committed.lastRun(part, count) {
+				if err := a.decommit(run); err != nil {
+					return err
+				}
+				count -= run.len()
+				part.hi = run.lo
+			}
+		}
+		if count > 0 {
+			a.refile(hole, bareHoles)
+			if keep.lo < idle.hi && idle.lo < keep.hi {
+				kept = hole
+			}
+		}
+	}
+	return nil
+}
+
+func (a *Paged) refile(hole ref, on shelf) {
+	a.space.unfile(hole)
+	a.space.file(hole, on)
+}

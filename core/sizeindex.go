@@ -1,0 +1,137 @@
+package core
+
+import "math/bits"
+
+// A sizeIndex orders holes by size, then address. Sizes fall into bins, 32 to each power of two, and two levels of
+// bitmap find the next bin in use. A bin is a treap, so the order is exact: most bins hold one hole, and a crowded one
+// costs a logarithm.
+
+const (
+	binBits  = 5
+	binCount = (64 - binBits) << binBits
+	binWords = (binCount + 63) / 64
+)
+
+type sizeIndex struct {
+	count   int
+	summary uint64           // bit w: used[w] != 0
+	used    [binWords]uint64 // bit b: roots[b] != 0
+	roots   [binCount]ref
+}
+
+func binOf(size int) uint {
+	shift := uint(max(bits.Len(uint(size))-binBits-1, 0))
+	return shift<<binBits + uint(size)>>shift
+}
+
+// priority scrambles an index, so that a treap stays balanced without storing or drawing random numbers.
+func (r ref) priority() uint32 {
+	x := uint32(r) * 0x9e3779b1
+	return (x ^ x>>15) * 0x85ebca6b
+}
+
+func (s *segment) before(size int, addr uintptr) bool {
+	return s.size < size || s.size == size && s.addr < addr
+}
+
+// toward gives the link from s to the side on which other belongs.
+func (s *segment) toward(other *segment) *ref {
+	if s.before(other.size, other.addr) {
+		return &s.right
+	}
+	return &s.left
+}
+
+func (x *sizeIndex) insert(segments []segment, r ref) {
+	seg := &segments[r]
+	bin := binOf(seg.size)
+	seg.bin = uint16(bin)
+	x.count++
+	x.used[bin/64] |= 1 << (bin % 64)
+	x.summary |= 1 << (bin / 64)
+
+	link := &x.roots[bin]
+	for *link != 0 && link.priority() > r.priority() {
+		link = segments[*link].toward(seg)
+	}
+	// The subtree that r displaces splits into its two children.
+	rest, left, right := *link, &seg.left, &seg.right
+	for rest != 0 {
+		if node := &segments[rest]; node.before(seg.size, seg.addr) {
+			*left, left, rest = rest, &node.right, node.right
+		} else {
+			*right, right, rest = rest, &node.left, node.left
+		}
+	}
+	*left, *right, *link = 0, 0, r
+}
+
+func (x *sizeIndex) remove(segments []segment, r ref) {
+	seg := &segments[r]
+	bin := uint(seg.bin)
+	x.count--
+
+	link := &x.roots[bin]
+	for *link != r {
+		link = segments[*link].toward(seg)
+	}
+	left, right := seg.left, seg.right
+	for left != 0 && right != 0 {
+		if left.priority() > right.priority() {
+			*link, link, left = left, &segments[left].right, segments[left].right
+		} else {
+			*link, link, right = right, &segments[right].left, segments[right].left
+		}
+	}
+	*link = left | right
+
+	if x.roots[bin] == 0 {
+		if x.used[bin/64] &^= 1 << (bin % 64); x.used[bin/64] == 0 {
+			x.summary &^= 1 << (bin / 64)
+		}
+	}
+}
+
+// ceiling gives the first hole at or after (size, addr), or 0.
+func (x *sizeIndex) ceiling(segments []segment, size int, addr uintptr) ref {
+	bin := binOf(size)
+	var found ref
+	for r := x.roots[bin]; r != 0; {
+		if node := &segments[r]; node.before(size, addr) {
+			r = node.right
+		} else {
+			found, r = r, node.left
+		}
+	}
+	if found != 0 {
+		return found
+	}
+
+	word := bin / 64
+	larger := x.used[word] & (^uint64(1) << (bin % 64))
+	if larger == 0 {
+		words := x.summary & (^uint64(1) << word)
+		if words == 0 {
+			return 0
+		}
+		word = uint(bits.TrailingZeros64(words))
+		larger = x.used[word]
+	}
+	found = x.roots[word*64+uint(bits.TrailingZeros64(larger))]
+	for segments[found].left != 0 {
+		found = segments[found].left
+	}
+	return found
+}
+
+func (x *sizeIndex) last(segments []segment) ref {
+	if x.summary == 0 {
+		return 0
+	}
+	word := bits.Len64(x.summary) - 1
+	r := x.roots[word*64+bits.Len64(x.used[word])-1]
+	for segments[r].right != 0 {
+		r = segments[r].right
+	}
+	return r
+}

@@ -1,0 +1,161 @@
+package core
+
+// A space cuts regions of addresses into segments. Each segment is live (handed out, and found by its address) or a
+// hole (filed in a sizeIndex). Free neighbours always merge, but never across the edge of a region.
+//
+// Segments link by index into one slice that holds no pointer, so the collector never scans them.
+
+// ref is a segment's index. Segment 0 is a sentinel: always live, so that nothing merges with an edge.
+type ref uint32
+
+// A hole is filed on one of two shelves. What they mean is up to the allocator; freed memory goes to the front.
+type shelf uint8
+
+const (
+	front shelf = iota
+	back
+	shelves
+	inUse = shelves
+)
+
+type segment struct {
+	addr        uintptr
+	size        int
+	prev, next  ref // neighbours by address; next also chains unused segments
+	left, right ref // a hole's children in its bin; left also chains live segments in a bucket
+	bin         uint16
+	shelf       shelf
+}
+
+func (s *segment) end() uintptr { return s.addr + uintptr(s.size) }
+func (s *segment) block() Block { return Block{Addr: s.addr, Size: s.size} }
+
+// holds reports whether size bytes fit at the segment's first aligned address, and gives that address.
+func (s *segment) holds(size, alignment int) (uintptr, bool) {
+	pad := -s.addr & uintptr(alignment-1)
+	return s.addr + pad, size <= s.size && pad <= uintptr(s.size-size)
+}
+
+type space struct {
+	segments []segment
+	unused   ref
+	holes    [shelves]sizeIndex
+	live     addressIndex
+}
+
+func newSpace() *space {
+	return &space{segments: []segment{{shelf: inUse}}, live: newAddressIndex()}
+}
+
+// create may move the segments: pointers into them do not survive it.
+func (s *space) create(addr uintptr, size int, prev, next ref) ref {
+	r := s.unused
+	if r == 0 {
+		r = ref(len(s.segments))
+		s.segments = append(s.segments, segment{})
+	}
+	seg := &s.segments[r]
+	s.unused = seg.next
+	seg.addr, seg.size, seg.prev, seg.next = addr, size, prev, next
+	s.segments[prev].next, s.segments[next].prev = r, r
+	return r
+}
+
+func (s *space) destroy(r ref) {
+	seg := &s.segments[r]
+	s.segments[seg.prev].next, s.segments[seg.next].prev = seg.next, seg.prev
+	seg.next, s.unused = s.unused, r
+}
+
+func (s *space) file(r ref, on shelf) {
+	s.segments[r].shelf = on
+	s.holes[on].insert(s.segments, r)
+}
+
+func (s *space) unfile(r ref) { s.holes[s.segments[r].shelf].remove(s.segments, r) }
+
+func (s *space) addRegion(b Block, on shelf) ref {
+	r := s.create(b.Addr, b.Size, 0, 0)
+	s.file(r, on)
+	return r
+}
+
+// dropRegion forgets a hole that is a whole region.
+func (s *space) dropRegion(r ref) {
+	s.unfile(r)
+	s.destroy(r)
+}
+
+// smallest gives the smallest hole on a shelf with at least size bytes, the lowest among equals, or 0.
+func (s *space) smallest(on shelf, size int) ref { return s.holes[on].ceiling(s.segments, size, 0) }
+
+// following gives the hole after r in the order of smallest, or 0.
+func (s *space) following(r ref) ref {
+	seg := &s.segments[r]
+	return s.holes[seg.shelf].ceiling(s.segments, seg.size, seg.addr+1)
+}
+
+func (s *space) largest(on shelf) ref { return s.holes[on].last(s.segments) }
+
+// alignedFit gives a hole that holds an aligned block, or 0. Only an address tells whether a tight hole will do, so
+// it tries that many of those, and then one that is large enough at any address.
+func (s *space) alignedFit(on shelf, size, alignment, tries int) (ref, uintptr) {
+	r := s.smallest(on, size)
+	for ; r != 0; tries-- {
+		if addr, ok := s.segments[r].holds(size, alignment); ok {
+			return r, addr
+		}
+		if padded := size + alignment - 1; tries == 0 && padded > size {
+			r = s.smallest(on, padded)
+		} else {
+			r = s.following(r)
+		}
+	}
+	return 0, 0
+}
+
+// Values for alignedFit's tries. Every hole is tried only where the alternative is to refuse.
+const (
+	fewTries  = 8
+	everyHole = -1
+)
+
+// carve makes [addr, addr+size) of a hole live. What is left on either side stays on the hole's shelf.
+func (s *space) carve(r ref, addr uintptr, size int) Block {
+	s.unfile(r)
+	hole := s.segments[r]
+	if addr > hole.addr {
+		s.file(s.create(hole.addr, int(addr-hole.addr), hole.prev, r), hole.shelf)
+	}
+	if end := addr + uintptr(size); end < hole.end() {
+		s.file(s.create(end, int(hole.end()-end), r, hole.next), hole.shelf)
+	}
+	seg := &s.segments[r]
+	seg.addr, seg.size, seg.shelf = addr, size, inUse
+	s.live.insert(s.segments, r)
+	return Block{Addr: addr, Size: size}
+}
+
+// release merges a live block with its free neighbours, and gives the hole for the caller to file. It gives 0 if b
+// is not live.
+func (s *space) release(b Block) ref {
+	r := s.live.remove(s.segments, b)
+	if r == 0 {
+		return 0
+	}
+	seg := &s.segments[r]
+	if below := seg.prev; s.segments[below].shelf != inUse {
+		seg.addr = s.segments[below].addr
+		s.absorb(seg, below)
+	}
+	if above := seg.next; s.segments[above].shelf != inUse {
+		s.absorb(seg, above)
+	}
+	return r
+}
+
+func (s *space) absorb(into *segment, neighbour ref) {
+	into.size += s.segments[neighbour].size
+	s.unfile(neighbour)
+	s.destroy(neighbour)
+}

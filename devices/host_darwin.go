@@ -1,0 +1,18 @@
+package devices
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/core"
+)
+
+// macOS takes madvise as a hint, so fresh pages are mapped over the old ones.
+func decommitPages(b core.Block) error {
+	_, err := unix.MmapPtr(-1, 0, pointerTo(b.Addr), uintptr(b.Size), protection, mapFlags|unix.MAP_FIXED)
+	return err
+}
+
+func hostCapacity() int64 {
+	bytes, _ := unix.SysctlUint64("hw.memsize") // 0 on failure, which SpawnDevice reports
+	return int64(bytes)
+}
