@@ -1,0 +1,195 @@
+package actors
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"unsafe"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/messages"
+)
+
+// Buffer is a handle to memory: a small comparable value, safe for any number of goroutines. Copies and slices of it
+// are one handle; free each handle once.
+//
+// A method that returns an error gives core.ErrFreed for a handle that was freed or given away, and core.ErrInvalid
+// for the zero Buffer. Only ReadAt and WriteAt block.
+type Buffer lender.Ref
+
+func (b Buffer) ref() lender.Ref { return lender.Ref(b) }
+
+// Size gives the length in bytes, as requested or sliced.
+func (b Buffer) Size() int { return b.ref().Size() }
+
+// Place says where the memory is.
+func (b Buffer) Place() core.Place { return b.ref().Place() }
+
+// HasMemory is false for a buffer that is zero, empty, freed, or lazy and untouched.
+func (b Buffer) HasMemory() bool {
+	pin, err := b.ref().Open(lender.ToCheck)
+	return err == nil && pin.Size > 0
+}
+
+// Bytes gives the memory itself, with len and cap equal to Size, or core.ErrNotHost if the CPU cannot address it.
+//
+// The slice cannot be revoked. After Free it points at somebody else's bytes, or at none: handles are checked, and
+// slices are not. Store no Go pointers in it.
+func (b Buffer) Bytes() ([]byte, error) { return b.ref().Bytes() }
+
+// Addr gives the address on the device, for kernels and C. It is valid until Free, and 0 for an empty buffer.
+func (b Buffer) Addr() (uintptr, error) {
+	pin, err := b.ref().Address()
+	if err != nil {
+		return 0, err
+	}
+	return pin.Addr, nil
+}
+
+// Slice gives a part of the buffer, or core.ErrInvalid if the range is not in it. The result is the same handle: to
+// free either frees both.
+func (b Buffer) Slice(offset, size int) (Buffer, error) {
+	if err := b.ref().Check(); err != nil {
+		return Buffer{}, err
+	}
+	part, err := b.ref().Narrow(int64(offset), int64(size))
+	return Buffer(part), err
+}
+
+// Retain gives a second handle, with the same range and no owner, which the caller must Free too. The memory stays
+// until both are freed.
+func (b Buffer) Retain() (Buffer, error) {
+	second, err := b.ref().Retain()
+	return Buffer(second), err
+}
+
+// Give moves the handle: b goes stale, and the result is freed when owner terminates, unless it is freed first. A nil
+// owner is none, and a future's PID is core.ErrInvalid. After an error b is still good.
+func (b Buffer) Give(owner *actor.PID) (Buffer, error) {
+	moved, err := b.ref().Give(owner)
+	return Buffer(moved), err
+}
+
+// ReadAt implements io.ReaderAt on any device. A negative offset, or a lazy buffer that is untouched, is
+// core.ErrInvalid.
+func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
+	size := int64(b.Size())
+	start := min(offset, size)
+	n := int(min(int64(len(p)), size-max(start, 0)))
+	err := b.with(start, n, lender.ToRead, func(part transfer.Region) error {
+		return transfer.Read(context.Background(), p[:n], part)
+	})
+	switch {
+	case err != nil:
+		return 0, err
+	case n < len(p):
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// WriteAt implements io.WriterAt on any device. A range that is not wholly in the buffer is core.ErrInvalid, and writes
+// nothing.
+func (b Buffer) WriteAt(p []byte, offset int64) (int, error) {
+	err := b.with(offset, len(p), lender.ToWrite, func(part transfer.Region) error {
+		return transfer.Write(context.Background(), part, p)
+	})
+	if err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// pin opens a part of the buffer, for the caller to Release. An empty part is only checked.
+func (b Buffer) pin(offset int64, size int, access lender.Access) (lender.Pin, error) {
+	part, err := b.ref().Narrow(offset, int64(size))
+	if err != nil || size == 0 {
+		if stale := b.ref().Check(); stale != nil {
+			return lender.Pin{}, stale
+		}
+		return lender.Pin{}, err
+	}
+	return part.Open(access)
+}
+
+func (b Buffer) with(offset int64, size int, access lender.Access, move func(transfer.Region) error) error {
+	pin, err := b.pin(offset, size, access)
+	if err != nil || size == 0 {
+		return err
+	}
+	defer pin.Release()
+	if err := pin.Wait(context.Background()); err != nil {
+		return err
+	}
+	return move(pin.Region)
+}
+
+// Handle gives the same handle in its form for messages, or nil for the zero Buffer.
+func (b Buffer) Handle() *messages.Handle { return b.ref().Handle() }
+
+// Free gives the handle back, to the device or to the pool that lent it. It never waits for a GPU or a copy: the memory
+// is not reused until they are done with it. To free an empty buffer does nothing.
+func (b Buffer) Free() error { return b.ref().Free() }
+
+// pinPair pins both sides of a copy, or neither. The source goes first, so that a bad one gives no lazy dst its memory.
+func pinPair(dst, src Buffer) (to, from lender.Pin, err error) {
+	if from, err = src.pin(0, src.Size(), lender.ToRead); err != nil {
+		return to, from, err
+	}
+	if to, err = dst.pin(0, src.Size(), lender.ToWrite); err != nil {
+		from.Release()
+	}
+	return to, from, err
+}
+
+// Copy copies all of src to the start of dst, between any two devices, and blocks until the data is there. They may
+// overlap. A dst that is too short is core.ErrInvalid. If ctx ends, dst may be partly written; no byte is touched after
+// Copy returns.
+func Copy(ctx context.Context, dst, src Buffer) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	to, from, err := pinPair(dst, src)
+	if err != nil || src.Size() == 0 {
+		return err
+	}
+	defer from.Release()
+	defer to.Release()
+	return copyPinned(ctx, &to, &from)
+}
+
+func copyPinned(ctx context.Context, to, from *lender.Pin) error {
+	if err := from.Wait(ctx); err != nil {
+		return err
+	}
+	if err := to.Wait(ctx); err != nil {
+		return err
+	}
+	return transfer.Copy(ctx, to.Region, from.Region)
+}
+
+// Number is the fixed-size integers and floats.
+type Number interface {
+	~int8 | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~float32 | ~float64
+}
+
+// View is Bytes as a slice of numbers, in the machine's byte order, with the same errors and the same danger after Free.
+// A size or an address that is no multiple of T's size is core.ErrInvalid.
+func View[T Number](b Buffer) ([]T, error) {
+	p, err := b.Bytes()
+	if err != nil {
+		return nil, err
+	}
+	if len(p) == 0 {
+		return []T{}, nil
+	}
+	start, width := unsafe.Pointer(unsafe.SliceData(p)), unsafe.Sizeof(T(0))
+	if (uintptr(start)|uintptr(len(p)))%width != 0 {
+		return nil, fmt.Errorf("%w: %v: %d bytes at %p are not whole, aligned values of %T", core.ErrInvalid, b.Place(), len(p), start, T(0))
+	}
+	return unsafe.Slice((*T)(start), uintptr(len(p))/width), nil
+}

@@ -1,0 +1,99 @@
+// Package actors lends big buffers from a device, under a hard budget. A device is a Proto.Actor actor that alone owns
+// its allocator, and has two doors: the typed methods here, and the messages of package messages, sent to its PID.
+//
+// Nothing is freed behind your back: Free each Buffer once, or give it an owner. Errors match those of package core.
+//
+// Inside an actor's Receive, send messages or use the Try forms: a blocking Alloc or Close can wait on itself.
+package actors
+
+import (
+	"context"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/messages"
+)
+
+// Device is a running device actor. Its methods are safe for any number of goroutines.
+type Device lender.Door
+
+func (d *Device) backend() lender.Backend { return (*lender.Door)(d).Backend() }
+
+func newRequest(size int, wait bool, opts []AllocOption) (r lender.Request) {
+	r.Size, r.Alignment, r.Wait = size, 1, wait
+	for i := range opts {
+		r.Apply(lender.Option(opts[i]))
+	}
+	return r
+}
+
+// Alloc returns a buffer that the caller must Free, and blocks until there is room. Waiters are served oldest first,
+// but one that fits passes a larger one after about 100 ms.
+//
+// A wait that ctx ends matches both ctx's error and core.ErrOutOfMemory; a ctx that has already ended allocates
+// nothing. A size that could never fit is core.ErrTooLarge at once. It can also give core.ErrInvalid, core.ErrClosed
+// and core.ErrDevice. Size 0 gives an empty buffer that counts nowhere.
+func (d *Device) Alloc(ctx context.Context, size int, opts ...AllocOption) (Buffer, error) {
+	ref, err := d.backend().Request(ctx, newRequest(size, true, opts))
+	return Buffer(ref), err
+}
+
+// TryAlloc is Alloc that never waits for room: it takes what fits now, or gives core.ErrOutOfMemory.
+func (d *Device) TryAlloc(size int, opts ...AllocOption) (Buffer, error) {
+	ref, err := d.backend().Request(context.Background(), newRequest(size, false, opts))
+	return Buffer(ref), err
+}
+
+// AllocFuture is Alloc that does not block. The caller must call the future's Result or Cancel.
+func (d *Device) AllocFuture(ctx context.Context, size int, opts ...AllocOption) *Future {
+	return (*Future)(d.backend().RequestFuture(ctx, newRequest(size, true, opts)))
+}
+
+// Lazy returns a buffer with no memory yet, which the caller must Free all the same. The memory comes, as by TryAlloc
+// and with its errors, on the first Bytes, Addr or write. Lazy itself does not block, and gives core.ErrInvalid,
+// core.ErrTooLarge or core.ErrClosed.
+func (d *Device) Lazy(size int, opts ...AllocOption) (Buffer, error) {
+	request := newRequest(size, false, opts)
+	request.Lazy = true
+	ref, err := d.backend().Request(context.Background(), request)
+	return Buffer(ref), err
+}
+
+// Buffer gives the typed form of a handle of this device or one of its pools. It is the same handle, so free only one
+// of the two. It does not block. A nil handle is core.ErrInvalid, and any other that is not live core.ErrFreed.
+func (d *Device) Buffer(h *messages.Handle) (Buffer, error) {
+	ref, err := d.backend().Resolve(h)
+	return Buffer(ref), err
+}
+
+// Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.
+func (d *Device) Stats(ctx context.Context) (core.Stats, error) { return d.backend().Stats(ctx) }
+
+// Live lists the handles that are out now, those of the device's pools included. It fails only if ctx ends.
+func (d *Device) Live(ctx context.Context) ([]Leak, error) {
+	out, err := d.backend().Live(ctx)
+	return leaksOf(out), err
+}
+
+// ResetPeak makes the peaks in Stats the current values. It fails only if ctx ends.
+func (d *Device) ResetPeak(ctx context.Context) error { return d.backend().ResetPeak(ctx) }
+
+// Flush gives cached memory back to the system or driver, and blocks until that is done or ctx ends. A failure of the
+// driver is core.ErrDevice.
+func (d *Device) Flush(ctx context.Context) error { return d.backend().Flush(ctx) }
+
+// Close refuses new memory, fails waiters with core.ErrClosed, closes the device's pools, and blocks until every
+// buffer is freed and every copy has ended. Then it closes the devices.Device and stops the actor. Held buffers keep
+// working meanwhile.
+//
+// If ctx ends with buffers out, it returns a *LeakError that also matches ctx's error. Late frees still work, and the
+// last one finishes the shutdown. Close can be called again.
+func (d *Device) Close(ctx context.Context) error { return d.backend().Close(ctx) }
+
+// PID is the door for the messages of package messages. To stop or poison it is to Close it.
+func (d *Device) PID() *actor.PID { return d.backend().PID() }
+
+// System gives the actor system that the device is on.
+func (d *Device) System() *actor.ActorSystem { return d.backend().Heritage().System }

@@ -1,0 +1,101 @@
+package actors
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lender"
+)
+
+// Leak is a handle that is out.
+type Leak struct {
+	_     struct{}
+	Place core.Place
+	Size  int
+	// Stack has the function, file and line of each frame, from the code that asked. It is empty without WithStacks,
+	// and for a buffer that was asked for by message.
+	Tag, Stack string
+}
+
+// LeakError is what Close returns, as a pointer, when its context ends with buffers out. It matches that context's error.
+type LeakError struct {
+	_     struct{}
+	Leaks []Leak
+	cause error
+}
+
+func newLeakError(out []lender.Holding, cause error) error {
+	return &LeakError{Leaks: leaksOf(out), cause: cause}
+}
+
+func leaksOf(out []lender.Holding) []Leak {
+	leaks := slices.Grow([]Leak(nil), len(out))
+	texts := map[ledger.Stack]string{}
+	for _, h := range out {
+		text, known := texts[h.Stack]
+		if !known {
+			text = h.Stack.String()
+			texts[h.Stack] = text
+		}
+		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: text})
+	}
+	return leaks
+}
+
+// Unwrap gives the error of the context that ended.
+func (e *LeakError) Unwrap() error { return e.cause }
+
+// Error groups the leaks by stack, largest first, and names the sizes and tags in each group.
+func (e *LeakError) Error() string {
+	const mostStacks, mostKinds = 100, 20
+	var text strings.Builder
+	fmt.Fprintf(&text, "allot: %d buffers of %d bytes in all were not freed", len(e.Leaks), totalSize(e.Leaks))
+	if e.cause != nil {
+		fmt.Fprintf(&text, " (%v)", e.cause)
+	}
+	stacks := groupLeaks(e.Leaks, func(l Leak) Leak { return Leak{Stack: l.Stack} })
+	for _, sameStack := range stacks[:min(len(stacks), mostStacks)] {
+		kinds := groupLeaks(sameStack, func(l Leak) Leak { return l })
+		for _, same := range kinds[:min(len(kinds), mostKinds)] {
+			fmt.Fprintf(&text, "\n%d x %d bytes on %v", len(same), same[0].Size, same[0].Place)
+			if same[0].Tag != "" {
+				fmt.Fprintf(&text, ", tagged %q", same[0].Tag)
+			}
+		}
+		if more := len(kinds) - mostKinds; more > 0 {
+			fmt.Fprintf(&text, "\nand %d more sizes and tags", more)
+		}
+		if stack := strings.TrimSpace(sameStack[0].Stack); stack != "" {
+			text.WriteString("\n  allocated at\n    " + strings.ReplaceAll(stack, "\n", "\n    "))
+		}
+	}
+	if more := len(stacks) - mostStacks; more > 0 {
+		fmt.Fprintf(&text, "\nand %d more stacks", more)
+	}
+	return text.String()
+}
+
+func totalSize(leaks []Leak) (bytes int64) {
+	for _, l := range leaks {
+		bytes += int64(l.Size)
+	}
+	return bytes
+}
+
+func groupLeaks(leaks []Leak, key func(Leak) Leak) (groups [][]Leak) {
+	index := map[Leak]int{}
+	for _, l := range leaks {
+		i, known := index[key(l)]
+		if !known {
+			i, groups = len(groups), append(groups, nil)
+			index[key(l)] = i
+		}
+		groups[i] = append(groups[i], l)
+	}
+	slices.SortStableFunc(groups, func(a, b []Leak) int { return cmp.Compare(totalSize(b), totalSize(a)) })
+	return groups
+}

@@ -1,0 +1,58 @@
+package actors
+
+import (
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/lender"
+)
+
+// Option configures SpawnDevice.
+type Option struct {
+	apply func(*settings)
+}
+
+type settings struct {
+	name       string
+	limit      int64
+	maxWaiters int
+	stacks     bool
+	build      func(raw core.Allocator) (core.Allocator, error)
+}
+
+// WithName sets the id of the actor's PID. By default one is made up.
+func WithName(name string) Option { return Option{func(s *settings) { s.name = name }} }
+
+// WithLimit sets the most bytes that the device may hold, cache included. It is rounded down to whole pages, and to the
+// device's capacity, which is the default.
+func WithLimit(bytes int64) Option { return Option{func(s *settings) { s.limit = bytes }} }
+
+// WithMaxWaiters sets how many requests may wait. Further ones get core.ErrOutOfMemory at once. The default is 1<<20.
+func WithMaxWaiters(n int) Option { return Option{func(s *settings) { s.maxWaiters = n }} }
+
+// WithStacks records where each buffer was allocated, for Live and LeakError, at about a microsecond each.
+func WithStacks() Option { return Option{func(s *settings) { s.stacks = true }} }
+
+// WithAllocator replaces the default placement by the allocator that build returns. Each request to raw is one driver
+// call, under the limit, and Close returns whatever was taken from it. Use raw only in build and in the allocator's
+// own methods. These run in the actor's turns, so they must not block or call the Device. They get sizes as requested.
+func WithAllocator(build func(raw core.Allocator) (core.Allocator, error)) Option {
+	return Option{func(s *settings) { s.build = build }}
+}
+
+// AllocOption configures one request for a buffer. It costs no heap allocation.
+type AllocOption lender.Option
+
+// Zeroed clears the buffer. Otherwise its contents are undefined, and may be an earlier holder's.
+func Zeroed() AllocOption { return AllocOption(lender.Zeroed()) }
+
+// AlignedTo puts the buffer at a multiple of n, a power of two up to 1 GiB; any other n is core.ErrInvalid. The default
+// allocators waste no padding on it.
+func AlignedTo(n int) AllocOption { return AllocOption(lender.AlignedTo(n)) }
+
+// Tagged names the buffer in reports and errors.
+func Tagged(tag string) AllocOption { return AllocOption(lender.Tagged(tag)) }
+
+// OwnedBy frees the handle, or cancels the wait for it, when owner terminates or the link to its node is lost. A restart
+// is not an end. A nil owner is none, and a future's PID is core.ErrInvalid.
+func OwnedBy(owner *actor.PID) AllocOption { return AllocOption(lender.OwnedBy(owner)) }

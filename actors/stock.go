@@ -1,0 +1,222 @@
+package actors
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/messages"
+)
+
+// How long TryAlloc stays for cache that is on its way back to the driver. That takes milliseconds, unless the GPU is
+// stuck.
+const tryPatience = 500 * time.Millisecond
+
+// stock is what is particular to the device actor: an allocator, under a budget. It implements lender.Stock.
+type stock struct {
+	budget    budget
+	allocator allocator // nil once the device is closing down
+	unit      int       // sizes are rounded up to this, which keeps every address aligned to it
+
+	allocated, peak int64
+	buffers         int
+
+	patience *time.Timer // runs while tries are held
+	overdue  bool        // it ran out, and the frees are still pending
+
+	finishing, finished bool
+	finishErr           error
+}
+
+func (s *stock) place() core.Place { return s.budget.info.Place }
+
+func (s *stock) open(settings settings) error {
+	return fault.Shield(s.place(), func() (err error) {
+		if settings.build == nil {
+			s.unit = s.budget.info.Alignment
+			s.allocator, err = defaultAllocator(&s.budget)
+			return err
+		}
+		built, err := settings.build(raw{&s.budget})
+		if err == nil && built == nil {
+			err = fmt.Errorf("%w: %v: WithAllocator built no allocator", core.ErrInvalid, s.place())
+		}
+		s.unit, s.allocator = 1, usersAllocator{built, s.place()}
+		return err
+	})
+}
+
+func (s *stock) Admit(r *lender.Request) error {
+	if int64(r.Size) > s.budget.limit {
+		return s.budget.tooLarge(r.Size)
+	}
+	if r.Alignment <= s.unit {
+		r.Alignment = 1
+	}
+	return nil
+}
+
+func (s *stock) Take(size, alignment int) (core.Block, lender.Outlook, error) {
+	block, err := s.allocator.AllocAligned((size+s.unit-1)&-s.unit, alignment)
+	if err != nil {
+		outlook, err := s.outlook(size, err)
+		return core.Block{}, outlook, err
+	}
+	s.buffers++
+	s.allocated += int64(size)
+	s.peak = max(s.peak, s.allocated)
+	return block, lender.Hopeless, nil
+}
+
+func (s *stock) outlook(size int, err error) (lender.Outlook, error) {
+	b := &s.budget
+	refused := b.refused
+	b.refused = false
+	switch {
+	case !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice):
+		return lender.Hopeless, fault.Classify(s.place(), err)
+	case b.pending > 0 && !s.overdue:
+		return lender.Imminent, core.ErrOutOfMemory
+	case refused:
+		return lender.AfterWhile, err
+	case s.buffers == 0 && b.pending == 0:
+		return lender.Hopeless, s.Shortage(size, err)
+	}
+	return lender.AfterFree, core.ErrOutOfMemory
+}
+
+func (s *stock) Put(block *ledger.Block) error {
+	s.buffers--
+	s.allocated -= int64(block.Size)
+	if err := s.allocator.Free(block.Memory); err != nil {
+		return fault.Classify(s.place(), err)
+	}
+	return nil
+}
+
+func (s *stock) Locate(block *ledger.Block) transfer.Region {
+	return transfer.Region{Medium: s.budget.device, Addr: block.Addr(), Size: block.Size}
+}
+
+func (s *stock) Room() int { return int(s.budget.limit - s.allocated) }
+
+// shortage formats late: callers of TryAlloc mostly just match it.
+type shortage struct {
+	place core.Place
+	size  int
+	stats core.Stats
+	tags  string
+	cause error
+}
+
+func (s *stock) Shortage(size int, cause error) error {
+	return &shortage{s.place(), size, s.stats(), s.budget.desk.Ledger().LargestTags(), cause}
+}
+
+func (e *shortage) Error() string {
+	text := fmt.Sprintf("%v: %v: %d bytes asked; %d allocated, %d reserved, limit %d",
+		core.ErrOutOfMemory, e.place, e.size, e.stats.Allocated, e.stats.Reserved, e.stats.Limit)
+	if e.tags != "" {
+		text += "; largest tags: " + e.tags
+	}
+	if e.cause != nil && e.cause != core.ErrOutOfMemory { //nolint:errorlint // the bare sentinel adds nothing
+		text += " (" + e.cause.Error() + ")"
+	}
+	return text
+}
+
+func (e *shortage) Unwrap() error {
+	if e.cause != nil {
+		return e.cause
+	}
+	return core.ErrOutOfMemory
+}
+
+// Balance refuses the held tries once nothing more is on its way.
+func (s *stock) Balance() {
+	desk, pending := s.budget.desk, s.budget.pending > 0
+	if !pending && s.patience != nil {
+		s.patience.Stop()
+		s.patience, s.overdue = nil, false
+	}
+	switch {
+	case desk.Tries() == 0:
+	case !pending || s.overdue:
+		desk.FailTry(nil)
+		desk.Unsettle()
+	case s.patience == nil:
+		var timer *time.Timer
+		timer = time.AfterFunc(tryPatience, func() {
+			desk.Post(func() {
+				s.overdue = s.overdue || s.patience == timer
+				desk.Unsettle()
+			})
+		})
+		s.patience = timer
+	}
+}
+
+func (s *stock) Flush(done func(error)) {
+	if s.allocator == nil {
+		done(nil)
+		return
+	}
+	err := fault.Shield(s.place(), s.allocator.Flush)
+	s.budget.desk.Unsettle()
+	if err != nil || s.budget.pending == 0 {
+		done(err)
+		return
+	}
+	s.budget.flushers = append(s.budget.flushers, done)
+}
+
+func (s *stock) Finish() (bool, error) {
+	b := &s.budget
+	if s.allocator != nil {
+		// The default allocators' cache goes back with the rest. A user's may have memory of its own.
+		if _, users := s.allocator.(usersAllocator); users {
+			s.finishErr = fault.Shield(s.place(), s.allocator.Flush)
+		}
+		s.allocator = nil
+	}
+	if b.pending > 0 || s.finishing {
+		return s.finished, s.finishErr
+	}
+	s.finishing = true
+	finish := func(err error) {
+		b.closed()
+		s.finished, s.finishErr = true, errors.Join(s.finishErr, err)
+		b.desk.Unsettle()
+	}
+	if b.info.FreeWaits {
+		fault.Go(s.place(), b.closeDevice, func(err error) { b.desk.Post(func() { finish(err) }) })
+		return false, nil
+	}
+	finish(b.closeDevice())
+	return true, s.finishErr
+}
+
+func (s *stock) stats() core.Stats {
+	b := &s.budget
+	return core.Stats{
+		Allocated: s.allocated, PeakAllocated: s.peak,
+		Reserved: b.reserved, PeakReserved: b.peak, Limit: b.limit,
+		Buffers: s.buffers, Waiters: b.desk.Waiters(), DriverCalls: b.calls,
+	}
+}
+
+func (s *stock) resetPeak() { s.peak, s.budget.peak = s.allocated, s.budget.reserved }
+
+func (s *stock) Figures() *messages.Stats {
+	stats := s.stats()
+	return &messages.Stats{Figures: &messages.Stats_Device{Device: &messages.DeviceStats{
+		Allocated: stats.Allocated, PeakAllocated: stats.PeakAllocated,
+		Reserved: stats.Reserved, PeakReserved: stats.PeakReserved, Limit: stats.Limit,
+		Buffers: int64(stats.Buffers), Waiters: int64(stats.Waiters), DriverCalls: stats.DriverCalls,
+	}}}
+}

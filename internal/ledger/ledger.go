@@ -1,0 +1,199 @@
+// Package ledger records which blocks an actor has lent, and to which handles. It is a plain state machine.
+//
+// A block is held by its handles and by its pins, and is spent when the last hold goes. A handle is named by a Key,
+// whose generation tells it from every other handle that has used the same slot. The tables hold no pointers, so the
+// collector never scans them.
+package ledger
+
+import (
+	"iter"
+	"math"
+
+	"github.com/allot/allot/core"
+)
+
+// Key names a handle: its slot, and an odd generation. The zero Key names none.
+type Key uint64
+
+// Slot is a small number that no other live handle has.
+func (k Key) Slot() uint32 { return uint32(k) }
+
+func (k Key) generation() uint32 { return uint32(k >> 32) }
+
+// BlockID names a block while it is held. 0 names none.
+type BlockID uint32
+
+// Block is memory that is lent.
+type Block struct {
+	Memory core.Block // as its source gave it; zero while the block is lazy
+	Size   int        // as requested
+	holds  uint32     // handles plus pins; in an unused block, the next one
+	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
+	AlignBits uint8
+	Lazy      bool // has no memory yet
+	Dirty     bool // was promised zeroed, and is not yet
+	ForPool   bool // lent to a pool, which answers for it
+}
+
+// Alignment gives the alignment that was asked for.
+func (b *Block) Alignment() int { return 1 << (b.AlignBits % 64) }
+
+// Addr gives the address of the block's first byte.
+func (b *Block) Addr() uintptr { return b.Memory.Addr + -b.Memory.Addr&uintptr(b.Alignment()-1) }
+
+// Owner names a list of handles. The actor chooses small numbers; 0 is nobody.
+type Owner uint32
+
+type handle struct {
+	generation uint32 // odd while live
+	block      BlockID
+	note       noteID
+	owner      Owner
+	prev, next uint32 // the owner's list; next also chains unused slots
+}
+
+// Ledger is the books of one actor.
+type Ledger struct {
+	handles      []handle
+	blocks       []Block
+	unusedHandle uint32
+	unusedBlock  BlockID
+	owned        []uint32 // by Owner: its first slot
+	notes        notes
+	held         int
+}
+
+// New returns an empty ledger.
+func New() Ledger {
+	return Ledger{handles: make([]handle, 1), blocks: make([]Block, 1), notes: newNotes()}
+}
+
+// Held counts the blocks that have a handle or a pin.
+func (l *Ledger) Held() int { return l.held }
+
+// Block gives a held block. The pointer is good until the next Add.
+func (l *Ledger) Block(id BlockID) *Block { return &l.blocks[id] }
+
+// Add records a block, to which the caller must Issue a handle.
+func (l *Ledger) Add() (BlockID, *Block) {
+	id := l.unusedBlock
+	if id == 0 {
+		id = BlockID(len(l.blocks))
+		l.blocks = append(l.blocks, Block{})
+	}
+	b := &l.blocks[id]
+	l.unusedBlock = BlockID(b.holds)
+	*b = Block{}
+	l.held++
+	return id, b
+}
+
+// Hold pins a block.
+func (l *Ledger) Hold(id BlockID) { l.blocks[id].holds++ }
+
+// Drop takes away one hold, and reports whether it was the last. The spent block can be read until the next Add.
+func (l *Ledger) Drop(id BlockID) (spent bool) {
+	b := &l.blocks[id]
+	if b.holds--; b.holds > 0 {
+		return false
+	}
+	b.holds, l.unusedBlock = uint32(l.unusedBlock), id
+	l.held--
+	return true
+}
+
+// Issue makes a handle that holds a block.
+func (l *Ledger) Issue(id BlockID, note Note, owner Owner) Key {
+	slot := l.unusedHandle
+	if slot == 0 {
+		slot = uint32(len(l.handles))
+		l.handles = append(l.handles, handle{})
+	}
+	h := &l.handles[slot]
+	l.unusedHandle = h.next
+	h.generation++
+	h.block, h.note, h.owner = id, 0, owner
+	b := &l.blocks[id]
+	b.holds++
+	if note != (Note{}) {
+		h.note = l.notes.add(note, b.Size)
+	}
+	if owner != 0 {
+		l.link(slot)
+	}
+	return l.key(slot)
+}
+
+func (l *Ledger) key(slot uint32) Key { return Key(l.handles[slot].generation)<<32 | Key(slot) }
+
+// Find gives the block of a live handle, or 0.
+func (l *Ledger) Find(k Key) BlockID {
+	if slot := k.Slot(); uint(slot) < uint(len(l.handles)) && l.handles[slot].generation == k.generation() {
+		return l.handles[slot].block
+	}
+	return 0
+}
+
+// Note gives what was noted of a live handle.
+func (l *Ledger) Note(k Key) Note { return l.notes.entries[l.handles[k.Slot()].note].Note }
+
+// Retire ends a live handle, and gives its owner. Its hold on the block passes to the caller, to Drop.
+func (l *Ledger) Retire(k Key) Owner {
+	slot := k.Slot()
+	h := &l.handles[slot]
+	if h.note != 0 {
+		l.notes.remove(h.note, l.blocks[h.block].Size)
+	}
+	if h.owner != 0 {
+		l.unlink(slot)
+	}
+	h.block = 0
+	// A slot that has run out of generations is never used again, so that no stale key can come back to life.
+	if h.generation < math.MaxUint32 {
+		h.generation++
+		h.next, l.unusedHandle = l.unusedHandle, slot
+	}
+	return h.owner
+}
+
+func (l *Ledger) link(slot uint32) {
+	h := &l.handles[slot]
+	for int(h.owner) >= len(l.owned) {
+		l.owned = append(l.owned, 0)
+	}
+	h.prev, h.next, l.owned[h.owner] = 0, l.owned[h.owner], slot
+	if h.next != 0 {
+		l.handles[h.next].prev = slot
+	}
+}
+
+func (l *Ledger) unlink(slot uint32) {
+	h := &l.handles[slot]
+	if h.prev == 0 {
+		l.owned[h.owner] = h.next
+	} else {
+		l.handles[h.prev].next = h.next
+	}
+	if h.next != 0 {
+		l.handles[h.next].prev = h.prev
+	}
+}
+
+// Owned gives one of an owner's handles, or 0.
+func (l *Ledger) Owned(owner Owner) Key {
+	if int(owner) >= len(l.owned) {
+		return 0
+	}
+	return l.key(l.owned[owner])
+}
+
+// Handles yields each live handle and its block.
+func (l *Ledger) Handles() iter.Seq2[Key, BlockID] {
+	return func(yield func(Key, BlockID) bool) {
+		for slot := range l.handles {
+			if id := l.handles[slot].block; id != 0 && !yield(l.key(uint32(slot)), id) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,103 @@
+package lender
+
+import (
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/ledger"
+)
+
+// Op says what a Call asks.
+type Op uint8
+
+const (
+	opSettle Op = iota
+	opRequest
+	opFree
+	opRetain
+	opGive
+	opAccess
+	opUnpin
+	opWithdraw
+	opWork
+	opMessage
+	// FirstOwnOp and those above it go to the stock, which must be an Extension.
+	FirstOwnOp
+)
+
+// Call is the one message type of the mailbox: a question, and room for its answer.
+type Call struct {
+	Op      Op
+	access  Access
+	Key     ledger.Key
+	Request Request
+	Err     error
+	// Waiter is set if the answer comes later.
+	Waiter *Waiter
+
+	ended   <-chan struct{} // a request's context's
+	future  *Future
+	asker   asker
+	pin     Pin
+	work    func()
+	message any
+	sender  *actor.PID
+}
+
+// Extension is a Stock with calls of its own.
+type Extension interface {
+	Handle(*Call)
+}
+
+// handler is the face that a Desk shows to the mailbox.
+type handler Desk
+
+func (h *handler) Handle(c *Call) {
+	d := (*Desk)(h)
+	switch c.Op {
+	case opRequest:
+		d.request(c)
+	case opFree:
+		c.Err = d.Free(c.Key)
+	case opRetain:
+		c.Err = d.retain(c)
+	case opGive:
+		c.Err = d.give(c)
+	case opAccess:
+		c.pin, c.Err = d.open(c.Key, c.access)
+	case opUnpin:
+		d.drop(c.pin.block)
+	case opWithdraw:
+		d.withdraw(c.Waiter)
+	case opWork:
+		c.work()
+	case opMessage:
+		d.receive(c)
+	case opSettle:
+		d.unsettled = true
+	default:
+		d.stock.(Extension).Handle(c)
+	}
+	if d.unsettled {
+		d.settle()
+	}
+}
+
+// Crashed blames whoever foreign code was working for. Every such call comes before or after a change of state, never
+// in the middle of one, so the books are sound and another turn can do what this one left.
+func (h *handler) Crashed(c *Call, recovered any) {
+	d := (*Desk)(h)
+	err := fault.Crash(d.lender.Place(), recovered)
+	switch {
+	case d.serving != nil:
+		d.Answer(d.serving, 0, err)
+	case d.settling:
+		d.closure.remember(err)
+	case c.Op == opMessage:
+		d.failMessage(c, err)
+	default:
+		c.Err = err
+	}
+	d.serving, d.settling = nil, false
+	d.lender.box.Post(&Call{Op: opSettle})
+}

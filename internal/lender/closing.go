@@ -1,0 +1,179 @@
+package lender
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+)
+
+// With no buffer out, a shutdown is a few turns from done. Close gives it this long even after its context has ended.
+const lastTurns = 250 * time.Millisecond
+
+type closure struct {
+	begun, finished bool
+	err             error // for Close to report; final once finished
+	askers          []*asker
+	children        map[*Lender]struct{}
+}
+
+func (c *closure) remember(err error) {
+	if c.err == nil && !c.finished {
+		c.err = err
+	}
+}
+
+// Closing reports whether Close has begun.
+func (d *Desk) Closing() bool { return d.closure.begun }
+
+func (d *Desk) close() {
+	if d.closure.begun {
+		return
+	}
+	d.closure.begun = true
+	d.refuseAll(fmt.Errorf("%w: %v: %s lends nothing more", core.ErrClosed, d.lender.Place(), d.lender.name))
+	for child := range d.closure.children {
+		child.BeginClose()
+	}
+}
+
+// Fail refuses all waiters and later requests, here and in the pools, with err. Close still works.
+func (d *Desk) Fail(err error) {
+	if d.refusal != nil {
+		return
+	}
+	d.refuseAll(err)
+	for child := range d.closure.children {
+		child.Fail(err)
+	}
+}
+
+func (d *Desk) refuseAll(err error) {
+	d.refusal, d.unsettled = err, true
+	for d.waiters.Len()+d.tries.Len() > 0 {
+		d.FailWaiter(err)
+		d.FailTry(err)
+	}
+}
+
+func (d *Desk) finishIfIdle() {
+	c := &d.closure
+	if !c.begun || c.finished || d.ledger.Held() > 0 || len(d.spent) > 0 || len(c.children) > 0 {
+		return
+	}
+	done, err := d.stock.Finish()
+	c.remember(err)
+	if !done {
+		return
+	}
+	c.finished = true
+	if d.timer != nil {
+		d.timer.Stop()
+	}
+	l := d.lender
+	running.Delete(l.incarnation)
+	l.box.Stop()
+	l.box.Later(func() {
+		if l.config.Parent != nil {
+			l.config.Parent.Disown(l)
+		}
+		close(l.closed)
+	})
+	for _, a := range c.askers {
+		d.conclude(a, c.err)
+	}
+	c.askers = nil
+}
+
+// BeginClose starts a Close, and does not wait.
+func (l *Lender) BeginClose() { l.Post(l.desk.close) }
+
+// Fail is Desk.Fail from outside. It does not wait.
+func (l *Lender) Fail(err error) { l.Post(func() { l.desk.Fail(err) }) }
+
+// Closed is closed when the actor has stopped.
+func (l *Lender) Closed() <-chan struct{} { return l.closed }
+
+// Close waits for the actor to stop, or reports what is still out when ctx ends.
+func (l *Lender) Close(ctx context.Context) error {
+	l.BeginClose()
+	if err := AwaitClose(ctx, l.closed, l.config.Heritage, l.Live); err != nil {
+		return err
+	}
+	return l.desk.closure.err
+}
+
+// AwaitClose waits for closed, or reports what is live when ctx ends.
+func AwaitClose(ctx context.Context, closed <-chan struct{}, h Heritage, live func(context.Context) ([]Holding, error)) error {
+	select {
+	case <-closed:
+		return nil
+	case <-ctx.Done():
+	}
+	if out, _ := live(context.WithoutCancel(ctx)); len(out) > 0 {
+		return h.LeakError(out, ctx.Err())
+	}
+	select {
+	case <-closed:
+		return nil
+	case <-time.After(lastTurns):
+		return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running: %w", h.Info.Place, ctx.Err())
+	}
+}
+
+// Holding is a handle that is out.
+type Holding struct {
+	Place core.Place
+	Size  int
+	ledger.Note
+}
+
+// Live lists the handles that are out, here and in the pools.
+func (l *Lender) Live(ctx context.Context) ([]Holding, error) {
+	type books struct {
+		out      []Holding
+		children []*Lender
+	}
+	b, err := Ask(ctx, l, func(d *Desk) (b books) {
+		for key, id := range d.ledger.Handles() {
+			if block := d.ledger.Block(id); !block.ForPool {
+				b.out = append(b.out, Holding{l.Place(), block.Size, d.ledger.Note(key)})
+			}
+		}
+		b.children = d.Children()
+		return b
+	})
+	for _, child := range b.children {
+		out, childErr := child.Live(ctx)
+		b.out, err = append(b.out, out...), errors.Join(err, childErr)
+	}
+	return b.out, err
+}
+
+// Children gives the pools and queues, oldest first.
+func (d *Desk) Children() []*Lender {
+	return slices.SortedFunc(maps.Keys(d.closure.children), func(a, b *Lender) int { return a.born.Compare(b.born) })
+}
+
+// Adopt makes a pool or queue close with this actor, which waits for it.
+func (l *Lender) Adopt(child *Lender) error {
+	return l.Do(func(d *Desk) error {
+		if d.refusal == nil {
+			d.closure.children[child] = struct{}{}
+		}
+		return d.refusal
+	})
+}
+
+// Disown undoes Adopt.
+func (l *Lender) Disown(child *Lender) {
+	l.Post(func() {
+		delete(l.desk.closure.children, child)
+		l.desk.unsettled = true
+	})
+}

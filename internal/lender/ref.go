@@ -1,0 +1,162 @@
+package lender
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/messages"
+)
+
+// Issuer is whoever has a handle in its books: a Lender, or the link to one on another node.
+type Issuer interface {
+	Heritage() *Heritage
+	Identity() (name string, incarnation uint64)
+	Free(ledger.Key) error
+	// Discard is Free that does not wait, and so may be called in a turn. Later calls see its effect.
+	Discard(ledger.Key)
+	Retain(ledger.Key) (ledger.Key, error)
+	Give(ledger.Key, *actor.PID) (ledger.Key, error)
+	Open(Ref, Access) (Pin, error)
+}
+
+// Ref is a handle and a range of its block. It is what an actors.Buffer is made of, so it exports no field. An empty
+// buffer has an issuer and no key.
+type Ref struct {
+	issuer       Issuer
+	key          ledger.Key
+	offset, size int
+}
+
+var errZeroBuffer = fmt.Errorf("%w: the zero Buffer", core.ErrInvalid)
+
+// NewRef trusts that the handle is the issuer's, and that its range is right.
+func NewRef(issuer Issuer, h *messages.Handle) Ref {
+	return Ref{issuer, ledger.Key(h.GetKey()), int(h.GetOffset()), int(h.GetSize())}
+}
+
+// Key names the handle.
+func (r Ref) Key() ledger.Key { return r.key }
+
+// Size gives the length of the range.
+func (r Ref) Size() int { return r.size }
+
+// Place says where the memory is.
+func (r Ref) Place() core.Place {
+	if r.issuer == nil {
+		return core.Place{}
+	}
+	return r.issuer.Heritage().Info.Place
+}
+
+// keyless is the outcome of any operation on a Ref with no key.
+func (r Ref) keyless() error {
+	if r.issuer == nil {
+		return errZeroBuffer
+	}
+	return nil
+}
+
+// Free ends the handle.
+func (r Ref) Free() error {
+	if r.key == 0 {
+		return r.keyless()
+	}
+	return r.issuer.Free(r.key)
+}
+
+// Discard is Free for a turn: it does not wait.
+func (r Ref) Discard() { r.issuer.Discard(r.key) }
+
+// Open checks the handle and gives its range.
+func (r Ref) Open(access Access) (Pin, error) {
+	if r.key == 0 {
+		return Pin{}, r.keyless()
+	}
+	return r.issuer.Open(r, access)
+}
+
+// Check reports a handle that is not live.
+func (r Ref) Check() error {
+	_, err := r.Open(ToCheck)
+	return err
+}
+
+// Address gives the range, for direct use.
+func (r Ref) Address() (Pin, error) {
+	pin, err := r.Open(ToAddress)
+	if err == nil {
+		err = pin.Wait(context.Background())
+	}
+	return pin, err
+}
+
+// Bytes gives the range as a slice.
+func (r Ref) Bytes() ([]byte, error) {
+	if r.issuer != nil && !r.issuer.Heritage().Host {
+		if err := r.Check(); err != nil {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%w: %v: use ReadAt, WriteAt or Copy", core.ErrNotHost, r.Place())
+	}
+	pin, err := r.Address()
+	if err != nil {
+		return nil, err
+	}
+	if r.size == 0 {
+		return []byte{}, nil
+	}
+	p, _ := pin.Bytes()
+	return p, nil
+}
+
+// Narrow gives a part of the range. It does not check the handle.
+func (r Ref) Narrow(offset, size int64) (Ref, error) {
+	if offset < 0 || size < 0 || offset > int64(r.size) || size > int64(r.size)-offset {
+		return Ref{}, fmt.Errorf("%w: %v: %d bytes at offset %d do not lie in a buffer of %d", core.ErrInvalid, r.Place(), size, offset, r.size)
+	}
+	r.offset, r.size = r.offset+int(offset), int(size)
+	return r, nil
+}
+
+// Retain makes a second handle for the same range.
+func (r Ref) Retain() (Ref, error) {
+	if r.key == 0 {
+		return r, r.keyless()
+	}
+	return r.rekeyed(r.issuer.Retain(r.key))
+}
+
+// Give moves the handle to an owner.
+func (r Ref) Give(owner *actor.PID) (Ref, error) {
+	if r.key == 0 {
+		return r, r.keyless()
+	}
+	return r.rekeyed(r.issuer.Give(r.key, owner))
+}
+
+func (r Ref) rekeyed(key ledger.Key, err error) (Ref, error) {
+	if err != nil {
+		return Ref{}, err
+	}
+	r.key = key
+	return r, nil
+}
+
+// Handle gives the Ref in its form for messages, or nil for the zero Ref.
+func (r Ref) Handle() *messages.Handle {
+	if r.issuer == nil {
+		return nil
+	}
+	h := new(messages.Handle)
+	r.fill(h)
+	return h
+}
+
+func (r Ref) fill(h *messages.Handle) {
+	h.Issuer, h.Incarnation = r.issuer.Identity()
+	h.Key, h.Offset, h.Size = uint64(r.key), int64(r.offset), int64(r.size)
+}

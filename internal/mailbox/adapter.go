@@ -1,0 +1,42 @@
+package mailbox
+
+import "github.com/asynkron/protoactor-go/actor"
+
+// adapter is the face that a Mailbox shows to Proto.Actor.
+type adapter[T any] struct{ m *Mailbox[T] }
+
+func (a adapter[T]) RegisterHandlers(invoker actor.MessageInvoker, _ actor.Dispatcher) {
+	a.m.invoker = invoker
+}
+
+func (a adapter[T]) Start() {
+	if !a.m.gate.release() {
+		go a.m.drainInBackground()
+	}
+	a.m.outbox.start()
+}
+
+func (a adapter[T]) UserMessageCount() int { return int(a.m.queued.Load()) }
+
+func (a adapter[T]) PostUserMessage(envelope any) {
+	_, message, sender := actor.UnwrapEnvelope(envelope)
+	if batch, ok := message.(actor.MessageBatch); ok {
+		for _, inner := range batch.GetMessages() {
+			a.PostUserMessage(inner)
+		}
+		return
+	}
+	a.m.handler.Deliver(message, sender)
+}
+
+// PostSystemMessage drops the messages of supervision: these actors have no children, and never fail.
+func (a adapter[T]) PostSystemMessage(message any) {
+	switch message.(type) {
+	case *actor.Stop:
+		// Stopping now would drop the frees of the buffers that are still out.
+		a.m.handler.Deliver(&actor.PoisonPill{}, nil)
+	case *actor.Watch, *actor.Unwatch:
+		// The watchers belong to the outbox, where the actor is stopped and they are told.
+		a.m.outbox.interject(func() { a.m.invoker.InvokeSystemMessage(message) })
+	}
+}

@@ -1,0 +1,182 @@
+// Package transfer moves bytes between regions of any devices. It runs outside the actors, on memory that is pinned.
+package transfer
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/fault"
+)
+
+// Medium is what holds bytes: a devices.Device, with whichever optional interfaces it has.
+type Medium interface {
+	ReadAt(p []byte, addr uintptr) error
+	WriteAt(p []byte, addr uintptr) error
+}
+
+// Region is a range of a medium.
+type Region struct {
+	Medium Medium
+	Addr   uintptr
+	Size   int
+}
+
+const (
+	// The runtime cannot preempt a copy, so a long one would stall a garbage collection, and with it every goroutine.
+	hostStep = 4 << 20
+	// A device gets long steps, to keep its pipeline full. They bound how late a cancellation is noticed.
+	deviceStep = 256 << 20
+	bounceSize = 1 << 20
+)
+
+var bounces = sync.Pool{New: func() any { return new([bounceSize]byte) }}
+
+// Slice gives a part of the region.
+func (r Region) Slice(offset, size int) Region {
+	return Region{r.Medium, r.Addr + uintptr(offset), size}
+}
+
+// Bytes gives the region's memory, if the CPU can address it.
+func (r Region) Bytes() ([]byte, bool) {
+	host, ok := r.Medium.(devices.HostMemory)
+	if !ok {
+		return nil, false
+	}
+	return host.Bytes(r.Addr, r.Size), true
+}
+
+// Overlaps reports whether two regions may share a byte. A user's device need not be comparable, and then it
+// goes by the addresses alone.
+func (r Region) Overlaps(other Region) bool {
+	if r.Addr >= other.Addr+uintptr(other.Size) || other.Addr >= r.Addr+uintptr(r.Size) {
+		return false
+	}
+	return !reflect.ValueOf(r.Medium).Comparable() || r.Medium == other.Medium
+}
+
+// classify is deferred around calls of a medium, which may be foreign code.
+func (r Region) classify(err *error) {
+	recovered := recover()
+	if recovered == nil && (*err == nil || errors.Is(*err, context.Canceled) || errors.Is(*err, context.DeadlineExceeded)) {
+		return
+	}
+	var place core.Place
+	if device, ok := r.Medium.(devices.Device); ok {
+		place = device.Info().Place
+	}
+	if recovered != nil {
+		*err = fault.Crash(place, recovered)
+	}
+	*err = fault.Classify(place, *err)
+}
+
+// steps calls move on consecutive parts of size bytes, last part first if backward, until ctx ends.
+func steps(ctx context.Context, size, step int, backward bool, move func(offset, size int) error) error {
+	for done := 0; done < size; {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		n, offset := min(step, size-done), done
+		if backward {
+			offset = size - done - n
+		}
+		if err := move(offset, n); err != nil {
+			return err
+		}
+		done += n
+	}
+	return nil
+}
+
+func (r Region) step() int {
+	if _, host := r.Medium.(devices.HostMemory); host {
+		return hostStep
+	}
+	return deviceStep
+}
+
+// Read fills p from the start of src.
+func Read(ctx context.Context, p []byte, src Region) (err error) {
+	defer src.classify(&err)
+	return steps(ctx, len(p), src.step(), false, func(offset, size int) error {
+		return src.Medium.ReadAt(p[offset:][:size], src.Addr+uintptr(offset))
+	})
+}
+
+// Write stores p at the start of dst.
+func Write(ctx context.Context, dst Region, p []byte) (err error) {
+	defer dst.classify(&err)
+	return steps(ctx, len(p), dst.step(), false, func(offset, size int) error {
+		return dst.Medium.WriteAt(p[offset:][:size], dst.Addr+uintptr(offset))
+	})
+}
+
+// Zero clears a region.
+func Zero(dst Region) (err error) {
+	defer dst.classify(&err)
+	if zeroer, ok := dst.Medium.(devices.Zeroer); ok {
+		return zeroer.Zero(dst.Addr, dst.Size)
+	}
+	if p, host := dst.Bytes(); host {
+		return steps(context.Background(), len(p), hostStep, false, func(offset, size int) error {
+			clear(p[offset:][:size])
+			return nil
+		})
+	}
+	zeros := bounces.Get().(*[bounceSize]byte)
+	defer bounces.Put(zeros)
+	clear(zeros[:min(dst.Size, bounceSize)])
+	return steps(context.Background(), dst.Size, bounceSize, false, func(offset, size int) error {
+		return dst.Medium.WriteAt(zeros[:size], dst.Addr+uintptr(offset))
+	})
+}
+
+// Copy copies all of src to the start of dst. They may overlap.
+func Copy(ctx context.Context, dst, src Region) (err error) {
+	defer dst.classify(&err)
+	dst.Size = src.Size
+	overlap := dst.Overlaps(src)
+	backward := overlap && dst.Addr > src.Addr
+	to, toHost := dst.Bytes()
+	from, fromHost := src.Bytes()
+	if toHost && fromHost {
+		return steps(ctx, src.Size, hostStep, backward, func(offset, size int) error {
+			copy(to[offset:], from[offset:][:size])
+			return nil
+		})
+	}
+	if !overlap {
+		if err := copyOnDevice(ctx, dst, src); !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	switch {
+	case fromHost:
+		return Write(ctx, dst, from)
+	case toHost:
+		return Read(ctx, to, src)
+	}
+	bounce := bounces.Get().(*[bounceSize]byte)
+	defer bounces.Put(bounce)
+	return steps(ctx, src.Size, bounceSize, backward, func(offset, size int) error {
+		if err := Read(ctx, bounce[:size], src.Slice(offset, size)); err != nil {
+			return err
+		}
+		return Write(ctx, dst.Slice(offset, size), bounce[:size])
+	})
+}
+
+func copyOnDevice(ctx context.Context, dst, src Region) error {
+	copier, canCopy := dst.Medium.(devices.Copier)
+	source, isDevice := src.Medium.(devices.Device)
+	if !canCopy || !isDevice {
+		return errors.ErrUnsupported
+	}
+	return steps(ctx, src.Size, deviceStep, false, func(offset, size int) error {
+		return copier.CopyFrom(dst.Addr+uintptr(offset), source, src.Addr+uintptr(offset), size)
+	})
+}
