@@ -1,0 +1,199 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/trace"
+)
+
+const (
+	// Events are read a batch at a time, so that the clock sees the device and not the parser.
+	batchSize    = 4096
+	closeTimeout = 10 * time.Second
+)
+
+type result struct {
+	place                     core.Place
+	page                      int64
+	stats                     core.Stats
+	events, skipped, leftOver int
+	elapsed                   time.Duration
+}
+
+type liveBuffer struct {
+	actors.Buffer
+	line int // of its allocation, which is also its stamp
+}
+
+type replayer struct {
+	result
+	dev    *actors.Device
+	verify bool
+	live   []liveBuffer // by slot
+}
+
+func replay(c config) (result, error) {
+	file, err := c.openTrace()
+	if err != nil {
+		return result{}, err
+	}
+	defer file.Close()
+	device, err := c.openDevice()
+	if err != nil {
+		return result{}, err
+	}
+	r := replayer{verify: c.verify, result: result{place: device.Info().Place, page: int64(device.Info().Alignment)}}
+	if pager, ok := device.(devices.Pager); ok {
+		r.page = int64(pager.PageSize())
+	}
+	if r.dev, err = actors.SpawnDevice(nil, device, actors.WithLimit(c.limit)); err != nil {
+		return result{}, err
+	}
+	if err = r.play(file); err != nil {
+		err = fmt.Errorf("%s: %w", c.traceName(), err)
+	}
+	err = errors.Join(err, r.finish())
+	return r.result, err
+}
+
+func (r *replayer) play(file io.Reader) error {
+	batch := make([]trace.Event, 0, batchSize)
+	for event, err := range trace.Events(file) {
+		if err != nil {
+			return err
+		}
+		if batch = append(batch, event); len(batch) == batchSize {
+			if err := r.playBatch(batch); err != nil {
+				return err
+			}
+			batch = batch[:0]
+		}
+	}
+	if err := r.playBatch(batch); err != nil || r.events > 0 {
+		return err
+	}
+	return errors.New("there is no allocation to replay")
+}
+
+func (r *replayer) playBatch(batch []trace.Event) error {
+	start := time.Now()
+	for _, event := range batch {
+		var err error
+		switch event.Action {
+		case trace.Allocate:
+			r.events++
+			err = r.allocate(event)
+		case trace.Free:
+			r.events++
+			err = r.free(event.Slot)
+		case trace.Skip:
+			r.skipped++
+		}
+		if err != nil {
+			return fmt.Errorf("line %d: %w", event.Line, err)
+		}
+	}
+	r.elapsed += time.Since(start)
+	return nil
+}
+
+func (r *replayer) allocate(event trace.Event) error {
+	buffer, err := r.dev.TryAlloc(event.Size)
+	if err != nil {
+		return err
+	}
+	if event.Slot == len(r.live) {
+		r.live = append(r.live, liveBuffer{})
+	}
+	b := &r.live[event.Slot]
+	*b = liveBuffer{buffer, event.Line}
+	if !r.verify {
+		return nil
+	}
+	return b.atBothEnds(func(stamp []byte, offset int64) error {
+		_, err := b.WriteAt(stamp, offset)
+		return err
+	})
+}
+
+func (r *replayer) free(slot int) error {
+	b := r.live[slot]
+	r.live[slot] = liveBuffer{}
+	if !r.verify {
+		return b.Free()
+	}
+	err := b.atBothEnds(func(stamp []byte, offset int64) error {
+		found := make([]byte, len(stamp))
+		if _, err := b.ReadAt(found, offset); err != nil || bytes.Equal(found, stamp) {
+			return err
+		}
+		return fmt.Errorf("the buffer of line %d was overwritten at offset %d", b.line, offset)
+	})
+	return errors.Join(err, b.Free())
+}
+
+func (b *liveBuffer) atBothEnds(use func(stamp []byte, offset int64) error) error {
+	stamp := binary.LittleEndian.AppendUint64(nil, uint64(b.line))
+	head := min(len(stamp), b.Size())
+	tail := min(len(stamp), b.Size()-head)
+	return errors.Join(use(stamp[:head], 0), use(stamp[:tail], int64(b.Size()-tail)))
+}
+
+// finish frees what the trace left live, and checks that the device then holds nothing.
+func (r *replayer) finish() error {
+	var errs []error
+	for slot, b := range r.live {
+		if b.Size() > 0 {
+			r.leftOver++
+			errs = append(errs, r.free(slot))
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	var err error
+	r.stats, err = r.dev.Stats(ctx)
+	errs = append(errs, err, r.dev.Close(ctx))
+	closed, err := r.dev.Stats(context.Background())
+	if closed.Reserved != 0 {
+		err = fmt.Errorf("leak check: %d bytes are still reserved", closed.Reserved)
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+func (r result) print(out io.Writer, c config) {
+	row := func(name, format string, args ...any) {
+		fmt.Fprintf(out, "%-16s"+format+"\n", append([]any{name}, args...)...)
+	}
+	size := func(n int64) string { return fmt.Sprintf("%d bytes (%s)", n, humanize.IBytes(uint64(n))) }
+	overLive := func(n int64) float64 { return float64(n) / float64(r.stats.PeakAllocated) }
+
+	row("trace", "%s", c.traceName())
+	row("device", "%v", r.place)
+	row("events", "%d", r.events)
+	if r.skipped > 0 {
+		row("skipped", "%d rows: failures, empty buffers, or frees of buffers older than the trace", r.skipped)
+	}
+	row("peak live", "%s", size(r.stats.PeakAllocated))
+	row("peak reserved", "%s", size(r.stats.PeakReserved))
+	row("ratio", "%.4f reserved over live", overLive(r.stats.PeakReserved))
+	if c.minLimit {
+		row("smallest limit", "%s, %.4f times peak live", size(r.stats.Limit), overLive(r.stats.Limit))
+	}
+	row("driver calls", "%d", r.stats.DriverCalls)
+	row("time per event", "%d ns", r.elapsed.Nanoseconds()/int64(r.events))
+	if c.verify {
+		row("verify", "ok: every stamp was intact")
+	}
+	row("leak check", "ok: 0 buffers and 0 bytes held, after freeing the %d that the trace left live", r.leftOver)
+}

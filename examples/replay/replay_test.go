@@ -1,0 +1,73 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/trace"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
+
+func output(args ...string) (string, error) {
+	var out strings.Builder
+	err := run(args, &out)
+	return out.String(), err
+}
+
+func traceFile(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "trace.csv")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func TestBuiltInTraceReplaysCleanly(t *testing.T) {
+	out, err := output("-verify")
+	require.NoError(t, err)
+	for _, want := range []string{`events +73098\n`, `peak live +\d+ bytes \(1.2 GiB\)`, `verify +ok`, `leak check +ok`} {
+		require.Regexp(t, want, out)
+	}
+}
+
+func TestSmallestLimitCompletesAndOnePageLessDoesNot(t *testing.T) {
+	// 4 MiB is freed below a 2 MiB buffer, and 6 MiB cannot use the hole.
+	file := traceFile(t, "id,lower,upper,size\n0,0,1,4194304\n1,0,3,2097152\n2,1,3,6291456\n")
+	out, err := output(file, "-device", "sim", "-min-limit")
+	require.NoError(t, err)
+	require.Regexp(t, `smallest limit +8388608 bytes`, out)
+
+	_, err = output("-device", "sim", "-limit", "6MiB", file)
+	require.ErrorIs(t, err, core.ErrOutOfMemory)
+	require.ErrorContains(t, err, "line 4")
+}
+
+func TestVerifyNoticesAnOverwrite(t *testing.T) {
+	for _, offset := range []int64{0, 99} {
+		r := replayer{dev: leaktest.Device(t, devices.Heap()), verify: true}
+		require.NoError(t, r.allocate(trace.Event{Size: 100, Line: 7}))
+		_, err := r.live[0].WriteAt([]byte{0xff}, offset)
+		require.NoError(t, err)
+		require.ErrorContains(t, r.free(0), "line 7 was overwritten")
+	}
+}
+
+func TestBadArgumentsNameTheCause(t *testing.T) {
+	for want, args := range map[string][]string{
+		"no comma":           {"-limit", "1,5GiB"},
+		"less than one page": {"-limit", "0"},
+		"must be host":       {"-device", "tape"},
+		"one file at a time": {"a", "b"},
+		"missing.csv":        {"missing.csv"},
+		"no allocation":      {traceFile(t, "id,lower,upper,size\n")},
+	} {
+		_, err := output(args...)
+		require.ErrorContains(t, err, want)
+	}
+}

@@ -1,0 +1,120 @@
+package trace
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+)
+
+const (
+	header = "Thread,Time,Action,Pointer,Size,Stream\n"
+	log    = header + `1,00:00:00.1,free,0x99,5,0x0
+1,00:00:00.2,allocate,0x10,100,0x0
+1,00:00:00.3,allocate failure,(nil),900,0x0
+1,00:00:00.4,allocate,0x20,7,0x0
+1,00:00:00.5,free,0x10,100,0x0
+1,00:00:00.6,allocate,0x10,30,0x0
+1,00:00:00.7,allocate,(nil),0,0x0
+`
+	logEvents = "skip +0:100 skip +1:7 -0:100 +0:30 skip"
+)
+
+func summary(text string) (string, error) {
+	var parts []string
+	for e, err := range Events(strings.NewReader(text)) {
+		if err != nil {
+			return "", err
+		}
+		parts = append(parts, map[Action]string{
+			Allocate: fmt.Sprintf("+%d:%d", e.Slot, e.Size), Free: fmt.Sprintf("-%d:%d", e.Slot, e.Size), Skip: "skip",
+		}[e.Action])
+	}
+	return strings.Join(parts, " "), nil
+}
+
+func gzipped(t *testing.T, text string) string {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, err := w.Write([]byte(text))
+	require.NoError(t, err)
+	require.NoError(t, w.Close())
+	return out.String()
+}
+
+func TestSavedFormsOfALogGiveTheSameEvents(t *testing.T) {
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(log)
+	require.NoError(t, err)
+	for name, text := range map[string]string{
+		"plain":         log,
+		"gzipped":       gzipped(t, log),
+		"Windows":       "\uFEFF" + strings.ReplaceAll(log, "\n", "\r\n"),
+		"UTF-16":        utf16,
+		"capitals":      strings.ToUpper(log),
+		"spaces":        strings.ReplaceAll(log, ",", " , "),
+		"empty rows":    strings.ReplaceAll(log, "\n", "\n,,,,,\n\n"),
+		"empty columns": strings.ReplaceAll(log, "\n", ",,\n"),
+		"new column":    "Note," + strings.ReplaceAll(strings.TrimSpace(log), "\n", "\n\"a, b\","),
+	} {
+		got, err := summary(text)
+		require.NoError(t, err, name)
+		require.Equal(t, logEvents, got, name)
+	}
+}
+
+func TestLifetimesFreeBeforeTheyAllocate(t *testing.T) {
+	got, err := summary("size,upper,lower,id\n30,9,4,c\n10,4,0,a\n20,5,0,b\n8,3,3,d\n")
+	require.NoError(t, err)
+	require.Equal(t, "skip +0:10 +1:20 -0:10 +0:30 -1:20 -0:30", got)
+}
+
+func TestBadInputNamesItsLineAndCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                                 "empty",
+		strings.ReplaceAll(log, ",", ";"):  "with commas between cells",
+		"My trace\n" + log:                 `line 1: the first row is "My trace"`,
+		"Size," + log:                      "once each",
+		log + "1,0,allocate,0x30,9E+07,0":  `line 9: Size is "9E+07"`,
+		log + "1,0,allocate,0x30,1,024,0":  "line 9: 7 cells",
+		log + "1,0,allocate,0x30,10":       "line 9: 5 cells",
+		log + "1,0,allocate,0x30,-1,0":     "line 9: Size is negative",
+		log + "1,0,allocate,zz,1,0":        `line 9: Pointer is "zz"`,
+		log + "1,0,allocate,(nil),1,0":     "line 9: 1 bytes are allocated at a null pointer",
+		log + "1,0,allocate,0x20,1,0":      "line 9: 0x20 is allocated again, and was not freed since line 5",
+		log + "1,0,grow,0x20,1,0":          `line 9: Action is "grow"`,
+		log + `1,0,"free,0x20,1,0`:         "line 9",
+		log + strings.Repeat("x", 2<<20):   "after line 8: a row is longer",
+		gzipped(t, log)[:60]:               "cut short",
+		"id,lower,upper,size\n0,5,4,1":     "line 2: lower, 5, is above upper, 4",
+		"id,lower,upper,size\n\n0,1.5,4,1": `line 3: lower is "1.5"`,
+	} {
+		_, err := summary(text)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func FuzzEvents(f *testing.F) {
+	f.Add(log, 3)
+	f.Add("id,lower,upper,size\n0,0,4,1\n1,2,2,1\n2,4,9,8\n", 1)
+	f.Fuzz(func(t *testing.T, text string, stopAfter int) {
+		live := map[int]int{}
+		for e, err := range Events(strings.NewReader(text)) {
+			if stopAfter--; err != nil || stopAfter == 0 {
+				break
+			}
+			switch e.Action {
+			case Allocate:
+				require.True(t, e.Size > 0 && live[e.Slot] == 0)
+				live[e.Slot] = e.Size
+			case Free:
+				require.Equal(t, live[e.Slot], e.Size)
+				delete(live, e.Slot)
+			default:
+			}
+		}
+	})
+}
