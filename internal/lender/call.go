@@ -31,6 +31,7 @@ type Call struct {
 	access  Access
 	Key     ledger.Key
 	Request Request
+	Pin Pin
 	Err     error
 	// Waiter is set if the answer comes later.
 	Waiter *Waiter
@@ -38,7 +39,6 @@ type Call struct {
 	ended   <-chan struct{} // a request's context's
 	future  *Future
 	asker   asker
-	pin     Pin
 	work    func()
 	message any
 	sender  *actor.PID
@@ -47,6 +47,8 @@ type Call struct {
 // Extension is a Stock with calls of its own.
 type Extension interface {
 	Handle(*Call)
+	// Describe gives the tag under which a live handle is reported.
+	Describe(ledger.Key) string
 }
 
 // handler is the face that a Desk shows to the mailbox.
@@ -64,9 +66,9 @@ func (h *handler) Handle(c *Call) {
 	case opGive:
 		c.Err = d.give(c)
 	case opAccess:
-		c.pin, c.Err = d.open(c.Key, c.access)
+		c.Pin, c.Err = d.open(c.Key, c.access)
 	case opUnpin:
-		d.drop(c.pin.block)
+		d.drop(c.Pin.block)
 	case opWithdraw:
 		d.withdraw(c.Waiter)
 	case opWork:

@@ -133,6 +133,15 @@ type Holding struct {
 	ledger.Note
 }
 
+// NoteOf gives what reports say of a live handle.
+func (d *Desk) NoteOf(key ledger.Key) ledger.Note {
+	note := d.ledger.Note(key)
+	if extension, ok := d.stock.(Extension); ok {
+		note.Tag = extension.Describe(key)
+	}
+	return note
+}
+
 // Live lists the handles that are out, here and in the pools.
 func (l *Lender) Live(ctx context.Context) ([]Holding, error) {
 	type books struct {
@@ -142,7 +151,7 @@ func (l *Lender) Live(ctx context.Context) ([]Holding, error) {
 	b, err := Ask(ctx, l, func(d *Desk) (b books) {
 		for key, id := range d.ledger.Handles() {
 			if block := d.ledger.Block(id); !block.ForPool {
-				b.out = append(b.out, Holding{l.Place(), block.Size, d.ledger.Note(key)})
+				b.out = append(b.out, Holding{l.Place(), block.Size, d.NoteOf(key)})
 			}
 		}
 		b.children = d.Children()

@@ -149,7 +149,7 @@ func (l *Lender) Open(ref Ref, access Access) (Pin, error) {
 	r := l.box.Begin()
 	r.Body.Op, r.Body.Key, r.Body.access = opAccess, ref.key, access
 	l.box.Run(r)
-	pin, err := r.Body.pin, r.Body.Err
+	pin, err := r.Body.Pin, r.Body.Err
 	l.box.End(r)
 	if pin.Medium != nil {
 		pin.Region = pin.Slice(ref.offset, ref.size)
@@ -159,7 +159,7 @@ func (l *Lender) Open(ref Ref, access Access) (Pin, error) {
 
 func (l *Lender) unpin(id ledger.BlockID) {
 	r := l.box.Begin()
-	r.Body.Op, r.Body.pin.block = opUnpin, id
+	r.Body.Op, r.Body.Pin.block = opUnpin, id
 	l.box.Run(r)
 	l.box.End(r)
 }

@@ -1,0 +1,34 @@
+//go:build race
+
+package tests
+
+import (
+	"os"
+	"os/exec"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/devices"
+)
+
+func TestRaceDetectorSeesHeapBuffers(t *testing.T) {
+	const inChild = "ALLOT_TEST_RACE"
+	if os.Getenv(inChild) == "" {
+		child := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
+		child.Env = append(os.Environ(), inChild+"=1")
+		out, _ := child.CombinedOutput()
+		require.Contains(t, string(out), "DATA RACE")
+		return
+	}
+	b := alloc(t, leaktest.Device(t, devices.Heap()), 8)
+	p := must(b.Bytes()).in(t)
+	var writers sync.WaitGroup
+	for i := range byte(2) {
+		writers.Go(func() { p[0] = i })
+	}
+	writers.Wait()
+	free(t, b)
+}

@@ -1,0 +1,77 @@
+package tests
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/trace"
+)
+
+var moreTraces = flag.String("traces", "", "a glob of further traces to hold to the same bounds")
+
+func onEachTrace(t *testing.T, test func(t *testing.T, name string, events []trace.Event, peak int64)) {
+	var files []string
+	for _, glob := range []string{"../examples/replay/*.csv.gz", "testdata/*.csv.gz", *moreTraces} {
+		files = append(files, must(filepath.Glob(glob)).in(t)...)
+	}
+	require.GreaterOrEqual(t, len(files), 4)
+	for _, path := range files {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
+			file := must(os.Open(path)).in(t)
+			defer file.Close()
+			var events []trace.Event
+			var live, peak int64
+			for e, err := range trace.Events(file) {
+				events = append(events, e)
+				if err != nil {
+					t.Fatal(err)
+				}
+				live += map[trace.Action]int64{trace.Allocate: 1, trace.Free: -1}[e.Action] * int64(e.Size)
+				peak = max(peak, live)
+			}
+			test(t, filepath.Base(path), events, peak)
+		})
+	}
+}
+
+func replay(t *testing.T, dev *actors.Device, events []trace.Event) {
+	live := map[int]actors.Buffer{}
+	for _, e := range events {
+		var err error
+		if e.Action == trace.Allocate {
+			live[e.Slot], err = dev.TryAlloc(e.Size)
+		} else if e.Action == trace.Free {
+			err = live[e.Slot].Free()
+			delete(live, e.Slot)
+		}
+		if err != nil {
+			t.Fatalf("line %d: %v", e.Line, err)
+		}
+	}
+	for _, b := range live {
+		free(t, b)
+	}
+}
+
+func TestTracesFitTightlyAndSettle(t *testing.T) {
+	onEachTrace(t, func(t *testing.T, _ string, events []trace.Event, peak int64) {
+		tight := must(actors.SpawnDevice(nil, devices.Sim(peak*102/100))).in(t)
+		replay(t, tight, events)
+		require.Equal(t, peak, stats(t, tight).PeakAllocated)
+		require.NoError(t, tight.Close(background))
+
+		roomy := must(actors.SpawnDevice(nil, devices.Sim(8*peak))).in(t)
+		replay(t, roomy, events)
+		calls := stats(t, roomy).DriverCalls
+		replay(t, roomy, events)
+		require.Equal(t, calls, stats(t, roomy).DriverCalls, "the second pass called the driver")
+		require.NoError(t, roomy.Close(background))
+	})
+}
