@@ -56,8 +56,13 @@ func spawn(system *actor.ActorSystem, st *stock, s settings) (*lender.Lender, er
 		}))
 	}
 	_, host := b.device.(devices.HostMemory)
+	if st.unit = 1; s.build == nil {
+		st.unit = b.info.Alignment
+	}
 	config := lender.Config{
-		Heritage:   lender.Heritage{System: system, Info: b.info, Limit: b.limit, Host: host, Stacks: s.stacks, LeakError: newLeakError},
+		Heritage: lender.Heritage{
+			System: system, Info: b.info, Limit: b.limit, Unit: st.unit, Host: host, Stacks: s.stacks, LeakError: newLeakError,
+		},
 		Kind:       lender.KindDevice,
 		Name:       s.name,
 		MaxWaiters: s.maxWaiters,

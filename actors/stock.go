@@ -38,7 +38,6 @@ func (s *stock) place() core.Place { return s.budget.info.Place }
 func (s *stock) open(settings settings) error {
 	return fault.Shield(s.place(), func() (err error) {
 		if settings.build == nil {
-			s.unit = s.budget.info.Alignment
 			s.allocator, err = defaultAllocator(&s.budget)
 			return err
 		}
@@ -46,7 +45,7 @@ func (s *stock) open(settings settings) error {
 		if err == nil && built == nil {
 			err = fmt.Errorf("%w: %v: WithAllocator built no allocator", core.ErrInvalid, s.place())
 		}
-		s.unit, s.allocator = 1, usersAllocator{built, s.place()}
+		s.allocator = usersAllocator{built, s.place()}
 		return err
 	})
 }
@@ -124,7 +123,7 @@ func (e *shortage) Error() string {
 	if e.tags != "" {
 		text += "; largest tags: " + e.tags
 	}
-	if e.cause != nil && e.cause != core.ErrOutOfMemory { //nolint:errorlint // the bare sentinel adds nothing
+	if e.cause != nil {
 		text += " (" + e.cause.Error() + ")"
 	}
 	return text

@@ -3,13 +3,19 @@ package tests
 // The scenarios of Cambricon easydk's tests for its buffers and its memory pool.
 
 import (
+	"context"
+	"errors"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/pool"
 )
 
 const easydkLength = 20 * 100 * 16
@@ -38,5 +44,51 @@ func TestEasydkBuffer(t *testing.T) {
 			free(t, src, dst)
 		}
 		free(t, in, out)
+	})
+}
+
+func TestEasydkMemoryPool(t *testing.T) {
+	const count = 6
+	onEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
+		dev := leaktest.Device(t, d)
+		config := pool.Config{Size: easydkLength, Keep: 0, Max: count}
+		p := spawnPool(t, dev, config)
+
+		var held []actors.Buffer
+		for range count {
+			held = append(held, must(p.Request(background)).in(t))
+		}
+		ctx, cancel := context.WithTimeout(background, 10*time.Millisecond)
+		defer cancel()
+		require.ErrorIs(t, errorOf(p.Request(ctx)), context.DeadlineExceeded)
+		free(t, held...)
+		free(t, must(p.Request(background)).in(t))
+
+		doomed := spawnPool(t, dev, config)
+		var freed atomic.Bool
+		requested := make(chan struct{})
+		holder := async(func() error {
+			b := must(doomed.Request(background)).in(t)
+			close(requested)
+			eventually(t, "Close begins", func() bool { return errors.Is(tryAndFree(doomed), core.ErrClosed) })
+			freed.Store(true)
+			return b.Free()
+		})
+		<-requested
+		require.NoError(t, doomed.Close(background))
+		require.True(t, freed.Load(), "Close returned while a buffer was out")
+		require.NoError(t, receive(t, holder))
+
+		for times := 99; times > 0; times-- {
+			var src, dst actors.Buffer
+			require.False(t, src.HasMemory() || dst.HasMemory())
+			src, dst = must(p.Request(background)).in(t), must(p.Request(background)).in(t)
+			require.True(t, src.HasMemory() && dst.HasMemory())
+			want := pattern(uint64(times), easydkLength)
+			write(t, src, want)
+			require.NoError(t, actors.Copy(background, dst, src))
+			require.Equal(t, want, contents(t, dst))
+			free(t, src, dst)
+		}
 	})
 }

@@ -106,7 +106,7 @@ func (d *Desk) materialize(block *ledger.Block, access Access) error {
 	case err == nil:
 		block.Memory, block.Lazy = memory, false
 	case outlook != Hopeless:
-		err = d.stock.Shortage(block.Size, err)
+		err = d.shortage(block.Size, err)
 	}
 	return err
 }

@@ -31,7 +31,7 @@ type Call struct {
 	access  Access
 	Key     ledger.Key
 	Request Request
-	Pin Pin
+	Pin     Pin
 	Err     error
 	// Waiter is set if the answer comes later.
 	Waiter *Waiter

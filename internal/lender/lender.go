@@ -23,6 +23,7 @@ type Heritage struct {
 	System *actor.ActorSystem
 	Info   devices.Info
 	Limit  int64
+	Unit   int  // every size is rounded up to this, and every address is a multiple of it
 	Host   bool // the CPU can address the memory
 	Stacks bool
 	// LeakError makes the error that users know, whose type lives above this package.

@@ -57,10 +57,17 @@ func (d *Desk) wait(c *Call, outlook Outlook, cause error) {
 		d.Park(c, &d.tries)
 		d.stock.Balance()
 	case r.Wait:
-		c.Err = fmt.Errorf("%w; %d requests already wait, the most allowed", d.stock.Shortage(r.Size, cause), d.waiters.Len())
+		c.Err = fmt.Errorf("%w; %d requests already wait, the most allowed", d.shortage(r.Size, cause), d.waiters.Len())
 	default:
-		c.Err = d.stock.Shortage(r.Size, cause)
+		c.Err = d.shortage(r.Size, cause)
 	}
+}
+
+func (d *Desk) shortage(size int, cause error) error {
+	if cause == core.ErrOutOfMemory { //nolint:errorlint // only the bare sentinel has nothing to add
+		cause = nil
+	}
+	return d.stock.Shortage(size, cause)
 }
 
 // Park puts a call in a line, until Answer.
@@ -113,7 +120,7 @@ func (d *Desk) FailWaiter(cause error) {
 
 func (d *Desk) refuse(w *Waiter, err error) {
 	if err == nil || errors.Is(err, core.ErrOutOfMemory) {
-		err = d.stock.Shortage(w.request.Size, err)
+		err = d.shortage(w.request.Size, err)
 	}
 	d.Answer(w, 0, err)
 }

@@ -1,0 +1,63 @@
+package pool
+
+import (
+	"fmt"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lender"
+)
+
+// Packet is a writer's or a reader's handle to one buffer of a Queue: a small comparable value. No method blocks. A
+// wrong step changes nothing, and is core.ErrInvalid, or core.ErrFreed once the packet has gone back to the queue.
+type Packet struct {
+	queue    *Queue
+	key      ledger.Key
+	reserved int // or forReading
+}
+
+const forReading = -1
+
+var errZeroPacket = fmt.Errorf("%w: the zero Packet", core.ErrInvalid)
+
+func (p Packet) send(c *lender.Call, op lender.Op) error {
+	if p.queue == nil {
+		return errZeroPacket
+	}
+	c.Op, c.Key, c.Request.Size = op, p.key, p.reserved
+	p.queue.lender.Send(c)
+	return c.Err
+}
+
+// Bytes gives the writer what it reserved, until Commit or Release, and the reader what was committed, until MarkRead.
+// The slice cannot be revoked, so do not use it after that.
+func (p Packet) Bytes() ([]byte, error) {
+	var c lender.Call
+	if err := p.send(&c, opBytes); err != nil {
+		return nil, err
+	}
+	bytes, _ := c.Pin.Bytes()
+	return bytes, nil
+}
+
+// Size gives the committed bytes. It is 0 before Commit, and once the packet is released or marked read.
+func (p Packet) Size() int {
+	var c lender.Call
+	_ = p.send(&c, opSize) // a packet that is gone has no size
+	return c.Pin.Size
+}
+
+// Commit hands the first n bytes to the readers. An n above what was reserved is core.ErrTooLarge, and the writer keeps
+// the packet.
+func (p Packet) Commit(n int) error {
+	var c lender.Call
+	c.Pin.Size = n
+	return p.send(&c, opCommit)
+}
+
+// Release gives a writer's packet back unread. After Commit it does nothing and returns nil, even once the packet was
+// read, so defer it. For that reason a second Release is noticed only until the buffer is next released.
+func (p Packet) Release() error { return p.send(&lender.Call{}, opRelease) }
+
+// MarkRead gives a reader's packet back.
+func (p Packet) MarkRead() error { return p.send(&lender.Call{}, opMarkRead) }

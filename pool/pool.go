@@ -1,0 +1,96 @@
+// Package pool lends buffers of one size, in a bounded number, from any device. A Pool lends plain buffers, and a Queue
+// passes packets from writers to readers.
+//
+// Each is an actor of its own, so a warm request or free does not involve the device. Closing the device closes them.
+package pool
+
+import (
+	"context"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/internal/lender"
+)
+
+// Config describes a Pool.
+type Config struct {
+	_ struct{}
+	// Size is the bytes in each buffer, at least 1.
+	Size int
+	// Keep is how many buffers are made at Spawn and kept. It may be 0.
+	Keep int
+	// Max is the ceiling. Buffers above Keep are made on demand, and given back when nobody waits. 0 means Keep.
+	Max int
+	// Alignment is as for actors.AlignedTo. 0 means the device's own.
+	Alignment int
+	// MaxWaiters is how many requests may wait; further ones get core.ErrOutOfMemory at once. 0 means 1<<20.
+	MaxWaiters int
+	// Name is the id of the actor's PID. If it is empty, one is made up.
+	Name string
+}
+
+// Stats counts a pool's buffers, and the requests that wait for one.
+type Stats struct {
+	_                    struct{}
+	InUse, Idle, Waiters int
+}
+
+// Pool is a running pool actor. Its methods are safe for any number of goroutines.
+type Pool struct {
+	lender *lender.Lender
+	shelf  *shelf
+}
+
+// Spawn starts a pool on dev's actor system, which the caller must Close, itself or through dev. It blocks until dev has
+// room for all Keep buffers; if ctx ends first, it holds none, and the error is as from dev.Alloc. A bad Config is
+// core.ErrInvalid, and a Size or Keep that could never fit core.ErrTooLarge.
+func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
+	p := &Pool{shelf: new(shelf)}
+	var err error
+	if p.lender, err = spawn(ctx, dev, cfg, lender.KindPool, p.shelf, p.shelf); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func newRequest(wait bool, opts []actors.AllocOption) (r lender.Request) {
+	r.Alignment, r.Wait = 1, wait
+	for i := range opts {
+		r.Apply(lender.Option(opts[i]))
+	}
+	return r
+}
+
+// Request returns a buffer that the caller gives back with its Free. It blocks until one is returned or the pool has
+// grown, whichever comes first, and serves waiters oldest first. Its errors are those of actors.Device.Alloc. An
+// AlignedTo above the pool's Alignment is core.ErrInvalid.
+func (p *Pool) Request(ctx context.Context, opts ...actors.AllocOption) (actors.Buffer, error) {
+	ref, err := p.lender.Request(ctx, newRequest(true, opts))
+	return actors.Buffer(ref), err
+}
+
+// TryRequest is Request that never waits for room. If no buffer is idle and the pool cannot grow by TryAlloc, it gives
+// core.ErrOutOfMemory.
+func (p *Pool) TryRequest(opts ...actors.AllocOption) (actors.Buffer, error) {
+	ref, err := p.lender.Request(context.Background(), newRequest(false, opts))
+	return actors.Buffer(ref), err
+}
+
+// RequestFuture is Request that does not block. The caller must call the future's Result or Cancel.
+func (p *Pool) RequestFuture(ctx context.Context, opts ...actors.AllocOption) *actors.Future {
+	return (*actors.Future)(p.lender.RequestFuture(ctx, newRequest(true, opts)))
+}
+
+// Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.
+func (p *Pool) Stats(ctx context.Context) (Stats, error) {
+	return lender.Ask(ctx, p.lender, func(*lender.Desk) Stats { return p.shelf.stats() })
+}
+
+// Close fails waiters and later requests with core.ErrClosed, and blocks until every buffer is back with the device. If
+// ctx ends first, it returns an *actors.LeakError that lists the lent ones and matches ctx's error; the last late Free
+// then finishes the shutdown. Close can be called again.
+func (p *Pool) Close(ctx context.Context) error { return p.lender.Close(ctx) }
+
+// PID is the door for the messages of package messages. To stop or poison it is to Close it.
+func (p *Pool) PID() *actor.PID { return p.lender.PID() }

@@ -1,0 +1,119 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/lender"
+)
+
+// ErrEmpty is what TryNext gives when no committed packet waits.
+var ErrEmpty = errors.New("allot: the queue is empty")
+
+// QueueConfig describes a Queue. The fields are those of Config, but 0 means 4096, 5 and 3*Keep.
+type QueueConfig struct {
+	_               struct{}
+	Size, Keep, Max int
+}
+
+// QueueStats counts a queue's packets by their state, and the writers and readers that wait.
+type QueueStats struct {
+	_                                      struct{}
+	Writing, Ready, Reading, Idle, Waiters int
+}
+
+// Queue is a running actor that passes packets from writers to readers without copying them: Reserve, fill, Commit;
+// then Next, read, MarkRead. Its methods are safe for any number of goroutines.
+type Queue struct {
+	lender *lender.Lender
+	stock  *packets
+}
+
+// SpawnQueue starts a queue, and blocks and fails as Spawn does. A device whose memory the CPU cannot address is
+// core.ErrNotHost.
+func SpawnQueue(ctx context.Context, dev *actors.Device, cfg QueueConfig) (*Queue, error) {
+	const defaultSize, defaultKeep, surge = 4096, 5, 3
+	if dev != nil {
+		if heritage := (*lender.Door)(dev).Backend().Heritage(); !heritage.Host {
+			return nil, fmt.Errorf("%w: %v: a queue needs memory that the CPU can address", core.ErrNotHost, heritage.Info.Place)
+		}
+	}
+	shelved := Config{Size: cmp.Or(cfg.Size, defaultSize), Keep: cmp.Or(cfg.Keep, defaultKeep)}
+	shelved.Max = cmp.Or(cfg.Max, surge*min(max(shelved.Keep, 0), math.MaxInt/surge))
+	q := &Queue{stock: new(packets)}
+	var err error
+	if q.lender, err = spawn(ctx, dev, shelved, lender.KindQueue, &q.stock.shelf, q.stock); err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+// Reserve returns a packet of size bytes, which the caller must Commit or Release. It blocks until one is free, and
+// its errors are those of Pool.Request. A size above the queue's is core.ErrTooLarge.
+func (q *Queue) Reserve(ctx context.Context, size int) (Packet, error) {
+	return q.reserve(ctx, size, true)
+}
+
+// TryReserve is Reserve that never waits for room: it gives core.ErrOutOfMemory instead.
+func (q *Queue) TryReserve(size int) (Packet, error) {
+	return q.reserve(context.Background(), size, false)
+}
+
+func (q *Queue) reserve(ctx context.Context, size int, wait bool) (Packet, error) {
+	if err := q.stock.checkSize(size, q.stock.cfg.Size, "the queue's packets hold"); err != nil {
+		return Packet{}, err
+	}
+	ref, err := q.lender.Request(ctx, newRequest(wait, nil))
+	if err != nil {
+		return Packet{}, err
+	}
+	return Packet{q, ref.Key(), size}, nil
+}
+
+// Next returns the oldest committed packet, which the caller must MarkRead. It blocks until there is one, or gives
+// ctx's error. A closing queue gives core.ErrClosed only when no reserved or committed packet remains.
+func (q *Queue) Next(ctx context.Context) (Packet, error) {
+	err := ctx.Err()
+	var p Packet
+	if err == nil {
+		p, err = q.next(ctx, opNext)
+	}
+	if err != nil && !errors.Is(err, core.ErrClosed) && ctx.Err() != nil {
+		err = fmt.Errorf("allot: %v: no packet was taken: %w", q.lender.Place(), ctx.Err())
+	}
+	return p, err
+}
+
+// TryNext is Next that does not block: it gives ErrEmpty instead.
+func (q *Queue) TryNext() (Packet, error) { return q.next(context.Background(), opTryNext) }
+
+func (q *Queue) next(ctx context.Context, op lender.Op) (Packet, error) {
+	c := lender.Call{Op: op}
+	if q.lender.Send(&c); c.Waiter != nil {
+		c.Key, c.Err = q.lender.Wait(ctx, c.Waiter)
+	}
+	if c.Err != nil {
+		return Packet{}, c.Err
+	}
+	return Packet{q, c.Key, forReading}, nil
+}
+
+// Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.
+func (q *Queue) Stats(ctx context.Context) (QueueStats, error) {
+	return lender.Ask(ctx, q.lender, func(*lender.Desk) QueueStats { return q.stock.queueStats() })
+}
+
+// Close refuses new reservations, and blocks until every packet is released or read: what was reserved can still be
+// committed, and nothing is dropped. If ctx ends first, it returns an *actors.LeakError that lists the packets, unread
+// ones included, and matches ctx's error. Close can be called again.
+func (q *Queue) Close(ctx context.Context) error { return q.lender.Close(ctx) }
+
+// PID takes the messages GetStats, Flush and Close. To stop or poison it is to Close it.
+func (q *Queue) PID() *actor.PID { return q.lender.PID() }
