@@ -34,7 +34,7 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 			opt.apply(&s)
 		}
 	}
-	st := &stock{budget: newBudget(d)}
+	st := &stock{budget: newBudget(d), streams: streamSet{open: map[*Stream]struct{}{}}}
 	l, err := spawn(system, st, s)
 	if err != nil {
 		return nil, errors.Join(err, st.budget.closeDevice())

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lender"
@@ -29,6 +30,8 @@ type stock struct {
 	patience *time.Timer // runs while tries are held
 	overdue  bool        // it ran out, and the frees are still pending
 
+	streams streamSet
+
 	finishing, finished bool
 	finishErr           error
 }
@@ -37,6 +40,9 @@ func (s *stock) place() core.Place { return s.budget.info.Place }
 
 func (s *stock) open(settings settings) error {
 	return fault.Shield(s.place(), func() (err error) {
+		if failer, ok := s.budget.device.(devices.Failer); ok {
+			failer.OnFailure(s.fail)
+		}
 		if settings.build == nil {
 			s.allocator, err = defaultAllocator(&s.budget)
 			return err
@@ -48,6 +54,14 @@ func (s *stock) open(settings settings) error {
 		s.allocator = usersAllocator{built, s.place()}
 		return err
 	})
+}
+
+// fail marks the device failed. It is for any goroutine.
+func (s *stock) fail(err error) {
+	if !errors.Is(err, core.ErrDevice) {
+		err = fmt.Errorf("%w: %v: %v", core.ErrDevice, s.place(), err) //nolint:errorlint // it must match nothing else
+	}
+	s.budget.desk.Post(func() { s.budget.desk.Fail(err) })
 }
 
 func (s *stock) Admit(r *lender.Request) error {
@@ -83,6 +97,8 @@ func (s *stock) outlook(size int, err error) (lender.Outlook, error) {
 		return lender.Imminent, core.ErrOutOfMemory
 	case refused:
 		return lender.AfterWhile, err
+	case s.streams.busy.Load() > 0 && s.buffers > 0:
+		return lender.Imminent, core.ErrOutOfMemory
 	case s.buffers == 0 && b.pending == 0:
 		return lender.Hopeless, s.Shortage(size, err)
 	}
@@ -145,6 +161,8 @@ func (s *stock) Balance() {
 	}
 	switch {
 	case desk.Tries() == 0:
+		s.streams.lookedFor = 0
+	case (!pending || s.overdue) && s.streams.collecting(desk):
 	case !pending || s.overdue:
 		desk.FailTry(nil)
 		desk.Unsettle()
@@ -176,6 +194,9 @@ func (s *stock) Flush(done func(error)) {
 
 func (s *stock) Finish() (bool, error) {
 	b := &s.budget
+	if !s.streams.closeAll() {
+		return false, nil
+	}
 	if s.allocator != nil {
 		// The default allocators' cache goes back with the rest. A user's may have memory of its own.
 		if _, users := s.allocator.(usersAllocator); users {

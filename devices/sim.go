@@ -25,10 +25,12 @@ type sim struct {
 	blocks   map[core.Block]struct{}
 	reserved map[core.Block]struct{}
 	pages    map[uintptr]*simPageData // by page number; a page is here while it can be accessed
+	streams  map[uintptr]*simStream
 }
 
-// Sim returns a simulated GPU of the given capacity: 256-byte alignment, 2 MiB pages, real copies and no Bytes. An
-// access outside committed memory is core.ErrDevice. Memory that was never written costs almost no RAM, so it can model
+// Sim returns a simulated GPU of the given capacity: 256-byte alignment, 2 MiB pages, real copies, no Bytes, and
+// streams whose work really runs later. An access outside committed memory is core.ErrDevice.
+// Memory that was never written costs almost no RAM, so it can model
 // a card far larger than the machine.
 func Sim(capacity int64, opts ...Option) Device {
 	return &sim{
@@ -37,6 +39,7 @@ func Sim(capacity int64, opts ...Option) Device {
 		blocks:   map[core.Block]struct{}{},
 		reserved: map[core.Block]struct{}{},
 		pages:    map[uintptr]*simPageData{},
+		streams:  map[uintptr]*simStream{},
 	}
 }
 

@@ -19,17 +19,18 @@ func plainDevice(b testing.TB, d devices.Device, opts ...actors.Option) *actors.
 	return dev
 }
 
-func BenchmarkAllocFree(b *testing.B) {
-	b.Run("mailbox=allot", func(b *testing.B) {
-		dev := plainDevice(b, devices.Host())
-		b.ReportAllocs()
-		for b.Loop() {
-			buffer, err := dev.TryAlloc(64 * KiB)
-			if err != nil || buffer.Free() != nil {
-				b.Fatal(err)
-			}
+func allocAndFree(b *testing.B, dev *actors.Device, size int) {
+	b.ReportAllocs()
+	for b.Loop() {
+		buffer, err := dev.TryAlloc(size)
+		if err != nil || buffer.Free() != nil {
+			b.Fatal(err)
 		}
-	})
+	}
+}
+
+func BenchmarkAllocFree(b *testing.B) {
+	b.Run("mailbox=allot", func(b *testing.B) { allocAndFree(b, plainDevice(b, devices.Host()), 64*KiB) })
 	b.Run("mailbox=stock", func(b *testing.B) {
 		host := devices.Host()
 		defer host.Close()

@@ -72,8 +72,8 @@ func TestCloseNamesTheHolderInsteadOfHanging(t *testing.T) {
 		write(t, b, []byte("still mine"))
 		require.ErrorIs(t, errorOf(dev.TryAlloc(1)), core.ErrClosed)
 		free(t, b)
-		require.Zero(t, stats(t, dev).Reserved)
-		require.NoError(t, dev.Close(ended()))
+		eventually(t, "the last free finishes the shutdown", func() bool { return stats(t, dev).Reserved == 0 })
+		require.NoError(t, dev.Close(background))
 	})
 }
 

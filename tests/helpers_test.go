@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/cudatest"
 	"github.com/allot/allot/messages"
 )
 
@@ -49,7 +50,17 @@ var (
 	onSim     = deviceMaker{"sim", func(testing.TB) devices.Device { return devices.Sim(8 * GiB) }}
 	onMinimal = deviceMaker{"minimal", func(testing.TB) devices.Device { return minimal{devices.Sim(8 * GiB)} }}
 
-	everyDevice = []deviceMaker{onHost, onHeap, onSim, onMinimal}
+	onFake             = deviceMaker{"fake CUDA", func(t testing.TB) devices.Device { return cudatest.Fake(t).Open(0) }}
+	onCard             = deviceMaker{"CUDA", func(t testing.TB) devices.Device { return cudatest.Card(t).Open(0) }}
+	onFakeWithoutPages = deviceMaker{"fake CUDA without pages", func(t testing.TB) devices.Device {
+		driver := cudatest.Fake(t)
+		driver.Call("fakeWithoutPages")
+		return driver.Open(0)
+	}}
+	onFakePinned = deviceMaker{"fake pinned", func(t testing.TB) devices.Device { return cudatest.Fake(t).Pinned() }}
+	onPinned     = deviceMaker{"pinned", func(t testing.TB) devices.Device { return cudatest.Card(t).Pinned() }}
+
+	everyDevice = []deviceMaker{onHost, onHeap, onSim, onMinimal, onFake, onFakeWithoutPages, onFakePinned, onCard, onPinned}
 )
 
 // minimal has the six methods of a third party's device, and no more.

@@ -17,23 +17,25 @@ import (
 	"github.com/allot/allot/devices"
 )
 
-var referenceDevices = []deviceMaker{onHost, onSim}
+var referenceDevices = []deviceMaker{onHost, onSim, onFake, onCard}
 
 // counting is a device as an allocator that counts its calls.
 type counting struct {
 	device        devices.Device
 	allocs, frees int
+	whole         map[uintptr]core.Block
 }
 
 func (c *counting) Alloc(size int) (core.Block, error) {
 	c.allocs++
 	b, err := c.device.Alloc(size)
+	c.whole[b.Addr] = b
 	return core.Block{Addr: b.Addr, Size: size}, err
 }
 
-func (c *counting) Free(core.Block) error {
-	c.frees++ // the memory goes when the device is closed
-	return nil
+func (c *counting) Free(b core.Block) error {
+	c.frees++
+	return c.device.Free(c.whole[b.Addr])
 }
 
 func (*counting) Flush() error { return nil }
@@ -81,7 +83,7 @@ func TestPaddleThreadSafety(t *testing.T) {
 
 func TestPaddleLazyFree(t *testing.T) {
 	onEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
-		under := &counting{device: d}
+		under := &counting{device: d, whole: map[uintptr]core.Block{}}
 		a := core.NewBuffered(under)
 
 		require.NoError(t, a.Free(must(a.Alloc(1025)).in(t)))

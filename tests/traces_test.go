@@ -24,39 +24,35 @@ func onEachTrace(t *testing.T, test func(t *testing.T, name string, events []tra
 	for _, path := range files {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			t.Parallel()
-			file := must(os.Open(path)).in(t)
-			defer file.Close()
-			var events []trace.Event
-			var live, peak int64
-			for e, err := range trace.Events(file) {
-				events = append(events, e)
-				if err != nil {
-					t.Fatal(err)
-				}
-				live += map[trace.Action]int64{trace.Allocate: 1, trace.Free: -1}[e.Action] * int64(e.Size)
-				peak = max(peak, live)
-			}
+			events, peak := loadTrace(t, path)
 			test(t, filepath.Base(path), events, peak)
 		})
 	}
 }
 
-func replay(t *testing.T, dev *actors.Device, events []trace.Event) {
-	live := map[int]actors.Buffer{}
+func loadTrace(t testing.TB, path string) (events []trace.Event, peak int64) {
+	file := must(os.Open(path)).in(t)
+	defer file.Close()
+	events, peak, err := trace.Load(file)
+	require.NoError(t, err)
+	return events, peak
+}
+
+func replay(t testing.TB, dev *actors.Device, events []trace.Event) {
+	var live []actors.Buffer
 	for _, e := range events {
+		if e.Slot == len(live) {
+			live = append(live, actors.Buffer{})
+		}
 		var err error
 		if e.Action == trace.Allocate {
 			live[e.Slot], err = dev.TryAlloc(e.Size)
-		} else if e.Action == trace.Free {
+		} else {
 			err = live[e.Slot].Free()
-			delete(live, e.Slot)
 		}
 		if err != nil {
 			t.Fatalf("line %d: %v", e.Line, err)
 		}
-	}
-	for _, b := range live {
-		free(t, b)
 	}
 }
 

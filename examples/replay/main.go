@@ -20,6 +20,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/devices/cuda"
 )
 
 //go:embed bert-serve.csv.gz
@@ -45,7 +46,7 @@ func parse(args []string, out io.Writer) (config, error) {
 	c := config{limit: math.MaxInt64}
 	flags := flag.NewFlagSet("replay", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.StringVar(&c.device, "device", "host", "host, or sim for a simulated GPU")
+	flags.StringVar(&c.device, "device", "host", "host, sim (a simulated GPU) or cuda (the first card)")
 	flags.BoolVar(&c.minLimit, "min-limit", false, "search for the smallest limit under which the trace completes")
 	flags.BoolVar(&c.verify, "verify", false, "stamp both ends of each buffer, and check them at its free")
 	flags.Func("limit", "the memory budget, a `size` such as 2GiB (default: the device's capacity)", func(text string) error {
@@ -91,8 +92,10 @@ func (c config) openDevice() (devices.Device, error) {
 		return devices.Host(), nil
 	case "sim":
 		return devices.Sim(simCapacity), nil
+	case "cuda":
+		return cuda.Open(0)
 	}
-	return nil, fmt.Errorf("-device is %q; it must be host or sim", c.device)
+	return nil, fmt.Errorf("-device is %q; it must be host, sim or cuda", c.device)
 }
 
 func run(args []string, out io.Writer) error {

@@ -33,6 +33,16 @@ func Crash(place core.Place, recovered any) error {
 	return fmt.Errorf("%w: %v: panic: %v", core.ErrDevice, place, recovered)
 }
 
+// Call calls work, and turns its panic into an error.
+func Call(place core.Place, work func() error) (err error) {
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			err = Crash(place, recovered)
+		}
+	}()
+	return Classify(place, work())
+}
+
 // Go runs work on a new goroutine, and then calls done there exactly once, however work ends.
 func Go(place core.Place, work func() error, done func(error)) {
 	go func() {

@@ -54,6 +54,9 @@ func (p *Pin) Wait(ctx context.Context) error {
 	}
 }
 
+// Behind reports whether Wait may block.
+func (p *Pin) Behind() bool { return p.after != nil }
+
 // Release unpins.
 func (p *Pin) Release() {
 	if p.block != 0 {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,6 +41,30 @@ func Events(r io.Reader) iter.Seq2[Event, error] {
 			yield(Event{}, err)
 		}
 	}
+}
+
+// Load gives the allocations and frees of a whole trace, then frees of what it leaves live, so that it can be repeated.
+// It also gives the peak of live bytes.
+func Load(r io.Reader) (events []Event, peak int64, err error) {
+	live, bytes := map[int]Event{}, int64(0)
+	for e, err := range Events(r) {
+		switch {
+		case err != nil:
+			return nil, 0, err
+		case e.Action == Allocate:
+			live[e.Slot], bytes = e, bytes+int64(e.Size)
+		case e.Action == Free:
+			delete(live, e.Slot)
+			bytes -= int64(e.Size)
+		default:
+			continue
+		}
+		events, peak = append(events, e), max(peak, bytes)
+	}
+	for _, slot := range slices.Sorted(maps.Keys(live)) {
+		events = append(events, Event{Action: Free, Slot: slot, Size: live[slot].Size})
+	}
+	return events, peak, nil
 }
 
 // A player gives slots to the buffers of a trace, whatever that calls them.

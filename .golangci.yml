@@ -1,0 +1,26 @@
+version: "2"
+
+run:
+  build-tags: [race] # so that the tests behind that tag are read too
+
+linters:
+  default: standard
+  enable: [errorlint, misspell, nolintlint, revive, unconvert, unparam]
+  settings:
+    errcheck:
+      exclude-functions: [fmt.Fprintf, fmt.Fprintln]
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: error-strings
+        - name: receiver-naming
+        - name: unreachable-code
+  exclusions:
+    rules:
+      # A deferred Close of a file that was only read, or Free of a handle that is live, has nothing to report.
+      - linters: [errcheck]
+        source: 'defer \w+\.(Close|Free|RemoveAll)\('
+
+formatters:
+  enable: [gofmt]

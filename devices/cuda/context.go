@@ -1,0 +1,143 @@
+package cuda
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"runtime"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/allot/allot/core"
+)
+
+// A context is one reference to a card's primary context. It is never reset: that would destroy other libraries' memory.
+type context struct {
+	*driver
+	place           core.Place
+	ordinal, handle uintptr
+
+	report         func(error)
+	failed, closed atomic.Bool
+}
+
+func openContext(place core.Place, opts []Option) (*context, error) {
+	if place.Index < 0 || place.Index > math.MaxInt32 {
+		return nil, fmt.Errorf("%w: %d is no index of a card", core.ErrInvalid, place.Index)
+	}
+	path := defaultLibrary
+	for _, opt := range opts {
+		path = cmp.Or(opt.library, path)
+	}
+	d, err := loadDriver(path)
+	if err != nil {
+		return nil, err
+	}
+	c := &context{driver: d, place: place, report: func(error) {}}
+	switch r := d.invoke(cuInit, 0); r {
+	case success:
+	case noDevice:
+		return nil, fmt.Errorf("%w: no card: %s", ErrUnavailable, d.describe(cuInit, r))
+	case stubLibrary, wrongDriver, wrongHardware, notFound:
+		return nil, fmt.Errorf("%w: no driver that works here: %s", ErrUnavailable, d.describe(cuInit, r))
+	default:
+		return nil, c.check(cuInit, r)
+	}
+	var card int32
+	r := d.invoke(cuDeviceGet, uintptr(unsafe.Pointer(&card)), uintptr(place.Index))
+	if r == invalidDevice {
+		return nil, fmt.Errorf("%w: no card with index %d", ErrUnavailable, place.Index)
+	} else if err := c.check(cuDeviceGet, r); err != nil {
+		return nil, err
+	}
+	c.ordinal = uintptr(card)
+	if err := c.call(cuDevicePrimaryCtxRetain, uintptr(unsafe.Pointer(&c.handle)), c.ordinal); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// OnFailure implements devices.Failer.
+func (c *context) OnFailure(report func(error)) { c.report = report }
+
+func (c *context) check(fn function, r result) error {
+	if r == success {
+		return nil
+	}
+	kind := core.ErrDevice
+	if r == outOfMemory {
+		kind = core.ErrOutOfMemory
+	}
+	err := fmt.Errorf("%w: %v: %s", kind, c.place, c.describe(fn, r))
+	if r.sticky(fn) {
+		c.fail(err)
+	}
+	return err
+}
+
+func (c *context) fail(err error) {
+	if !c.failed.Swap(true) {
+		c.report(err)
+	}
+}
+
+// call needs the context bound, for most functions.
+//
+//go:uintptrescapes
+func (c *context) call(fn function, args ...uintptr) error { return c.check(fn, c.invoke(fn, args...)) }
+
+// insist is call for what must not be left undone. It tries twice. A failed context has nothing left to undo.
+//
+//go:uintptrescapes
+func (c *context) insist(fn function, args ...uintptr) error {
+	err := c.call(fn, args...)
+	if err != nil {
+		err = c.call(fn, args...)
+	}
+	if c.failed.Load() {
+		return nil
+	}
+	return err
+}
+
+// bound runs work with the context current. That belongs to the thread, which a goroutine may leave at any moment unless
+// it is locked. Whatever context the caller had is restored.
+func (c *context) bound(work func() error) error {
+	if c.closed.Load() {
+		return fmt.Errorf("%w: %v", core.ErrClosed, c.place)
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if c.call(cuCtxPushCurrent, c.handle) != nil {
+		if err := c.call(cuCtxPushCurrent, c.handle); err != nil {
+			return err
+		}
+	}
+	var popped uintptr
+	// The work's result stands whatever becomes of this: it may be memory that its caller has to free.
+	defer func() { _ = c.insist(cuCtxPopCurrent, uintptr(unsafe.Pointer(&popped))) }()
+	return work()
+}
+
+// do is one call, with the context bound. Pointers among its arguments live until it returns.
+//
+//go:uintptrescapes
+func (c *context) do(fn function, args ...uintptr) error {
+	return c.bound(func() error { return c.call(fn, args...) })
+}
+
+// undo is one insistent call, with the context bound.
+func (c *context) undo(fn function, args ...uintptr) error {
+	if err := c.bound(func() error { return c.insist(fn, args...) }); !c.failed.Load() {
+		return err
+	}
+	return nil
+}
+
+// Close drops the reference. The driver resets the context when the last one goes.
+func (c *context) Close() error {
+	if c.closed.Swap(true) {
+		return nil
+	}
+	return c.insist(cuDevicePrimaryCtxRelease, c.ordinal)
+}

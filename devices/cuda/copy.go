@@ -1,0 +1,180 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/allot/allot/devices"
+)
+
+const (
+	// Ordinary memory goes through pinned chunks, each filled by one goroutine while the others' are in flight. One core
+	// cannot copy as fast as the bus.
+	stagingSize   = 2 << 20
+	stagingChunks = 8
+)
+
+// lanes are the streams and the staging memory of a card's blocking copies, made on demand and used again. The driver's
+// own blocking calls will not do: some return early, and none is ordered with non-blocking streams.
+type lanes struct {
+	*context
+	staging chan uintptr // 0 for a chunk that is not made yet
+
+	mu   *sync.Mutex
+	idle []uintptr
+}
+
+func newLanes(c *context) lanes {
+	l := lanes{context: c, staging: make(chan uintptr, stagingChunks), mu: new(sync.Mutex)}
+	for range stagingChunks {
+		l.staging <- 0
+	}
+	return l
+}
+
+// run makes one asynchronous call on a stream of its own, and waits for it.
+func (l *lanes) run(fn function, dst, src uintptr, size int) error {
+	if size == 0 {
+		return nil
+	}
+	return l.bound(func() error {
+		stream, err := l.take()
+		if err != nil {
+			return err
+		}
+		defer l.put(stream)
+		if err := l.call(fn, dst, src, uintptr(size), stream); err != nil {
+			return err
+		}
+		if err = l.call(cuStreamSynchronize, stream); err != nil {
+			err = l.call(cuStreamSynchronize, stream)
+		}
+		if err != nil {
+			l.fail(err) // the copy may still be running, so its memory must never be lent again
+		}
+		return err
+	})
+}
+
+func (l *lanes) take() (uintptr, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last := len(l.idle) - 1
+	if last < 0 {
+		return l.createStream()
+	}
+	stream := l.idle[last]
+	l.idle = l.idle[:last]
+	return stream, nil
+}
+
+func (l *lanes) put(stream uintptr) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.idle = append(l.idle, stream)
+}
+
+// staged calls move for each part of size bytes, several at a time, with a pinned chunk to pass it through.
+func (l *lanes) staged(size int, move func(chunk uintptr, offset, size int) error) error {
+	var next atomic.Int64
+	worker := func() (err error) {
+		for err == nil {
+			offset := int(next.Add(stagingSize)) - stagingSize
+			if offset >= size {
+				return nil
+			}
+			chunk := <-l.staging
+			if chunk == 0 {
+				chunk, err = l.pin(stagingSize)
+			}
+			if err == nil {
+				err = move(chunk, offset, min(stagingSize, size-offset))
+			}
+			l.staging <- chunk
+		}
+		next.Store(int64(size))
+		return err
+	}
+	var errs [stagingChunks]error
+	var helpers sync.WaitGroup
+	for i := 1; i < min(size/stagingSize, stagingChunks, max(runtime.GOMAXPROCS(0), 2)); i++ {
+		helpers.Go(func() { errs[i] = worker() })
+	}
+	errs[0] = worker()
+	helpers.Wait()
+	return cmp.Or(errs[:]...)
+}
+
+func (l *lanes) close() (err error) {
+	for _, stream := range l.idle {
+		err = errors.Join(err, l.undo(cuStreamDestroy, stream))
+	}
+	l.idle = nil
+	for range stagingChunks {
+		if chunk := <-l.staging; chunk != 0 {
+			err = errors.Join(err, l.undo(cuMemFreeHost, chunk))
+		}
+		l.staging <- 0
+	}
+	return err
+}
+
+func (c *card) WriteAt(p []byte, addr uintptr) error {
+	return c.lanes.staged(len(p), func(chunk uintptr, offset, size int) error {
+		copy(bytesAt(chunk, size), p[offset:])
+		return c.lanes.run(cuMemcpyHtoDAsync, addr+uintptr(offset), chunk, size)
+	})
+}
+
+func (c *card) ReadAt(p []byte, addr uintptr) error {
+	return c.lanes.staged(len(p), func(chunk uintptr, offset, size int) error {
+		err := c.lanes.run(cuMemcpyDtoHAsync, chunk, addr+uintptr(offset), size)
+		if err == nil {
+			copy(p[offset:], bytesAt(chunk, size))
+		}
+		return err
+	})
+}
+
+func (c *card) Zero(addr uintptr, size int) error { return c.lanes.run(cuMemsetD8Async, addr, 0, size) }
+
+// directCopy gives the call with which this context copies between two devices, or "".
+func (c *context) directCopy(dst, src devices.Device) function {
+	onCard := func(d devices.Device) bool {
+		card := cardOf(d)
+		return card != nil && card.library == c.library && card.handle == c.handle
+	}
+	isPinned := func(d devices.Device) bool {
+		p, ok := d.(*pinned)
+		return ok && p.library == c.library
+	}
+	switch {
+	case onCard(dst) && onCard(src):
+		return cuMemcpyDtoDAsync
+	case onCard(dst) && isPinned(src):
+		return cuMemcpyHtoDAsync
+	case isPinned(dst) && onCard(src):
+		return cuMemcpyDtoHAsync
+	}
+	return ""
+}
+
+// CopyFrom takes another card's bytes through pinned memory, which works whether or not the two are peers.
+func (c *card) CopyFrom(dstAddr uintptr, src devices.Device, srcAddr uintptr, size int) error {
+	if fn := c.directCopy(c, src); fn != "" {
+		return c.lanes.run(fn, dstAddr, srcAddr, size)
+	}
+	other := cardOf(src)
+	if other == nil || other.library != c.library {
+		return errors.ErrUnsupported
+	}
+	return c.lanes.staged(size, func(chunk uintptr, offset, size int) error {
+		if err := other.lanes.run(cuMemcpyDtoHAsync, chunk, srcAddr+uintptr(offset), size); err != nil {
+			return err
+		}
+		return c.lanes.run(cuMemcpyHtoDAsync, dstAddr+uintptr(offset), chunk, size)
+	})
+}

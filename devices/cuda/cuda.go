@@ -1,0 +1,83 @@
+// Package cuda gives the memory of NVIDIA's GPUs, and page-locked host memory. It loads the driver at run time, so it
+// needs no cgo and no CUDA toolkit.
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+)
+
+// ErrUnavailable means that there is no driver, or no such card. The text says which.
+var ErrUnavailable = errors.New("allot: CUDA is unavailable")
+
+// Option configures Open or Pinned.
+type Option struct {
+	library string
+}
+
+// WithLibrary loads the driver from a path. The default is libcuda.so.1, or nvcuda.dll on Windows.
+func WithLibrary(path string) Option { return Option{library: path} }
+
+// Open returns the memory of a card, on its primary context, which CUDA's runtime and its libraries share. The caller
+// must Close it, or give it to actors.SpawnDevice. It blocks while the driver starts, and gives ErrUnavailable,
+// core.ErrInvalid for a negative index, or core.ErrDevice.
+func Open(index int, opts ...Option) (devices.Device, error) {
+	c, err := openContext(core.Place{Kind: "cuda", Index: index}, opts)
+	if err != nil {
+		return nil, err
+	}
+	device, err := openCard(c)
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return device, nil
+}
+
+func openCard(c *context) (devices.Device, error) {
+	const virtualMemoryAttribute = 102
+	var capacity, page uintptr
+	var hasPages int32
+	err := c.bound(func() error {
+		if err := c.call(cuDeviceTotalMem, uintptr(unsafe.Pointer(&capacity)), c.ordinal); err != nil {
+			return err
+		}
+		err := c.call(cuDeviceGetAttribute, uintptr(unsafe.Pointer(&hasPages)), virtualMemoryAttribute, c.ordinal)
+		if err != nil || hasPages == 0 {
+			return err
+		}
+		return c.call(cuMemGetAllocationGranularity, uintptr(unsafe.Pointer(&page)), uintptr(unsafe.Pointer(c.pageProperties())), 0)
+	})
+	if err != nil {
+		return nil, err
+	}
+	plain := newCard(c, int64(capacity))
+	if hasPages == 0 {
+		return plain, nil
+	}
+	return &pagedCard{card: plain, page: int(page), handles: map[uintptr]uintptr{}}, nil
+}
+
+// Pinned returns page-locked host memory, which has Bytes and which every card copies at full speed. It holds the primary
+// context of the card with this index. It is otherwise as Open.
+func Pinned(index int, opts ...Option) (devices.Device, error) {
+	c, err := openContext(core.Place{Kind: "pinned", Index: index}, opts)
+	if err != nil {
+		return nil, err
+	}
+	return newPinned(c), nil
+}
+
+// roundSize rounds a size up to a unit, and refuses one that is negative or that could never fit.
+func roundSize(info devices.Info, size, unit int) (int, error) {
+	switch {
+	case size < 0:
+		return 0, fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, info.Place, size)
+	case int64(size) > info.Capacity:
+		return 0, fmt.Errorf("%w: %v: %d bytes asked, capacity %d", core.ErrOutOfMemory, info.Place, size, info.Capacity)
+	}
+	return (size + unit - 1) &^ (unit - 1), nil
+}

@@ -1,0 +1,144 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/allot/allot/core"
+)
+
+// pagedCard is a card with the virtual-memory calls. The driver cannot unmap part of a handle, so each page has its own.
+type pagedCard struct {
+	*card
+	page    int
+	handles map[uintptr]uintptr // by the address that they are mapped at
+	orphans []uintptr           // unmapped, but the driver would not release them; used first
+}
+
+// location is a CUmemLocation.
+type location struct{ kind, id int32 }
+
+func (c *context) location() location {
+	const onDevice = 1
+	return location{onDevice, int32(c.ordinal)}
+}
+
+// allocationProperties is a CUmemAllocationProp.
+type allocationProperties struct {
+	kind, _  int32
+	location location
+	_        [2]uint64
+}
+
+func (c *context) pageProperties() *allocationProperties {
+	const resident = 1
+	return &allocationProperties{kind: resident, location: c.location()}
+}
+
+// access is a CUmemAccessDesc.
+type access struct {
+	location location
+	flags    int32
+}
+
+func (c *pagedCard) PageSize() int { return c.page }
+
+func (c *pagedCard) Reserve(size int) (core.Block, error) {
+	b := core.Block{Size: (size + c.page - 1) &^ (c.page - 1)}
+	if err := c.do(cuMemAddressReserve, uintptr(unsafe.Pointer(&b.Addr)), uintptr(b.Size), uintptr(c.page), 0, 0); err != nil {
+		return core.Block{}, err
+	}
+	return b, nil
+}
+
+func (c *pagedCard) Release(b core.Block) (err error) {
+	for addr := range c.handles {
+		if addr-b.Addr < uintptr(b.Size) {
+			err = errors.Join(err, c.Decommit(core.Block{Addr: addr, Size: c.page}))
+		}
+	}
+	return errors.Join(err, c.undo(cuMemAddressFree, b.Addr, uintptr(b.Size)))
+}
+
+func (c *pagedCard) Commit(b core.Block) error {
+	return c.bound(func() error {
+		err := c.checkRoom(b.Size)
+		mapped := core.Block{Addr: b.Addr}
+		for err == nil && mapped.Size < b.Size {
+			if err = c.mapPage(b.Addr + uintptr(mapped.Size)); err == nil {
+				mapped.Size += c.page
+			}
+		}
+		if err == nil {
+			const readWrite = 3
+			err = c.call(cuMemSetAccess, b.Addr, uintptr(b.Size), uintptr(unsafe.Pointer(&access{c.location(), readWrite})), 1)
+		}
+		if err != nil && mapped.Size > 0 {
+			err = errors.Join(err, c.unmap(mapped))
+		}
+		return err
+	})
+}
+
+// checkRoom spares a large request that is refused, and retried on a timer, from filling the card page by page each time.
+func (c *pagedCard) checkRoom(size int) error {
+	const fewPages = 16
+	if size <= fewPages*c.page {
+		return nil
+	}
+	var free, total uintptr
+	err := c.call(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	if err == nil && uintptr(size) > free+uintptr(len(c.orphans)*c.page) {
+		return fmt.Errorf("%w: %v: %d bytes asked, and the card has %d free", core.ErrOutOfMemory, c.place, size, free)
+	}
+	return err
+}
+
+func (c *pagedCard) mapPage(addr uintptr) error {
+	var handle uintptr
+	if last := len(c.orphans) - 1; last >= 0 {
+		handle, c.orphans = c.orphans[last], c.orphans[:last]
+	} else if err := c.call(cuMemCreate, uintptr(unsafe.Pointer(&handle)), uintptr(c.page), uintptr(unsafe.Pointer(c.pageProperties())), 0); err != nil {
+		return err
+	}
+	if err := c.call(cuMemMap, addr, uintptr(c.page), 0, handle, 0); err != nil {
+		c.release(handle)
+		return err
+	}
+	c.handles[addr] = handle
+	return nil
+}
+
+func (c *pagedCard) Decommit(b core.Block) error {
+	if err := c.bound(func() error { return c.unmap(b) }); !c.failed.Load() {
+		return err
+	}
+	return nil
+}
+
+func (c *pagedCard) unmap(b core.Block) error {
+	if err := c.insist(cuMemUnmap, b.Addr, uintptr(b.Size)); err != nil {
+		return err
+	}
+	for offset := 0; offset < b.Size; offset += c.page {
+		addr := b.Addr + uintptr(offset)
+		c.release(c.handles[addr])
+		delete(c.handles, addr)
+	}
+	return nil
+}
+
+func (c *pagedCard) release(handle uintptr) {
+	if c.insist(cuMemRelease, handle) != nil {
+		c.orphans = append(c.orphans, handle)
+	}
+}
+
+func (c *pagedCard) Close() (err error) {
+	for _, handle := range c.orphans {
+		err = errors.Join(err, c.undo(cuMemRelease, handle))
+	}
+	c.orphans = nil
+	return errors.Join(err, c.card.Close())
+}

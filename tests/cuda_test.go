@@ -1,0 +1,301 @@
+package tests
+
+import (
+	"bytes"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/devices/cuda"
+	"github.com/allot/allot/internal/cudatest"
+	"github.com/allot/allot/pool"
+)
+
+func onEachDriver(t *testing.T, test func(*testing.T, *cudatest.Driver)) {
+	t.Run("fake", func(t *testing.T) { test(t, cudatest.Fake(t)) })
+	t.Run("card", func(t *testing.T) { test(t, cudatest.Card(t)) })
+}
+
+// stall keeps a stream busy until the function that it returns is called.
+func stall(t *testing.T, driver *cudatest.Driver, s *actors.Stream, uses ...actors.Buffer) (release func()) {
+	flag := alloc(t, plainDevice(t, driver.Pinned()), 4, actors.Zeroed())
+	var module uintptr
+	require.NoError(t, s.Run(func(native uintptr) error {
+		module = driver.LaunchHold(native, must(flag.Addr()).in(t))
+		return nil
+	}, append(uses, flag)...))
+	release = sync.OnceFunc(func() { atomic.StoreUint32(&must(actors.View[uint32](flag)).in(t)[0], 1) })
+	t.Cleanup(func() {
+		release()
+		finish(t, s)
+		require.NoError(t, s.Run(func(uintptr) error {
+			driver.Must("cuModuleUnload", module)
+			return nil
+		}))
+		free(t, flag)
+	})
+	return release
+}
+
+func TestUnavailableSaysWhetherDriverOrCardIsMissing(t *testing.T) {
+	unavailable := func(want string, index int, path string) {
+		for _, open := range []func(int, ...cuda.Option) (devices.Device, error){cuda.Open, cuda.Pinned} {
+			err := errorOf(open(index, cuda.WithLibrary(path)))
+			require.ErrorIs(t, err, cuda.ErrUnavailable)
+			require.ErrorContains(t, err, want)
+		}
+	}
+	unavailable("no driver", 0, "no-such-library")
+	driver := cudatest.Fake(t)
+	unavailable("no card with index 2", 2, driver.Path)
+	for code, want := range map[uintptr]string{100: "no card", 34: "no driver", 803: "no driver"} {
+		driver.Call("fakeFail", 1, code)
+		require.ErrorContains(t, errorOf(cuda.Open(0, cuda.WithLibrary(driver.Path))), want)
+	}
+	require.ErrorIs(t, errorOf(cuda.Open(-1)), core.ErrInvalid)
+}
+
+func TestCopiesGoInEveryDirection(t *testing.T) {
+	const size = 9*MiB + 7
+	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {
+		kinds := []devices.Device{devices.Host(), driver.Pinned(), driver.Open(0), driver.Open(0)}
+		if second, err := cuda.Open(1, cuda.WithLibrary(driver.Path)); err == nil {
+			kinds = append(kinds, second)
+		}
+		var buffers []actors.Buffer
+		for _, d := range kinds {
+			buffers = append(buffers, alloc(t, plainDevice(t, d), size))
+		}
+		for i, src := range buffers {
+			want := pattern(uint64(i), size)
+			write(t, src, want)
+			for _, dst := range buffers {
+				require.NoError(t, actors.Copy(background, dst, src))
+				require.True(t, bytes.Equal(want, contents(t, dst)), "%v to %v", src.Place(), dst.Place())
+			}
+		}
+		free(t, buffers...)
+	})
+}
+
+func TestStuckStreamKeepsItsMemoryAndHoldsUpNobody(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {
+		dev := leaktest.Device(t, driver.Open(0), actors.WithLimit(8*MiB))
+		s, src, dst := newStream(t, dev), alloc(t, dev, 4*MiB), alloc(t, dev, 2*MiB)
+		want := pattern(1, MiB)
+		part := must(src.Slice(3*MiB, MiB)).in(t)
+		write(t, part, want)
+		release := stall(t, driver, s)
+		require.NoError(t, s.Copy(dst, part))
+		free(t, part)
+
+		other := alloc(t, dev, 2*MiB, actors.Zeroed())
+		free(t, other)
+		require.NoError(t, dev.Flush(background))
+		require.EqualValues(t, 6*MiB, stats(t, dev).Reserved)
+		require.ErrorIs(t, errorOf(dev.TryAlloc(4*MiB)), core.ErrOutOfMemory)
+		waiter := dev.AllocFuture(background, 4*MiB)
+
+		release()
+		receive(t, waiter.Done())
+		require.True(t, bytes.Equal(want, contents(t, dst)[:MiB]))
+		free(t, dst, must(waiter.Result()).in(t))
+	})
+}
+
+func TestDriverFreeBehindAStuckStreamHoldsUpNobody(t *testing.T) {
+	driver := cudatest.Fake(t)
+	driver.Call("fakeWithoutPages")
+	dev := leaktest.Device(t, driver.Open(0))
+	release := stall(t, driver, newStream(t, dev))
+	free(t, alloc(t, dev, 64*MiB))
+	flushed := async(func() error { return dev.Flush(background) })
+	for range 100 {
+		free(t, alloc(t, dev, MiB))
+	}
+	require.False(t, isDone(flushed))
+	release()
+	require.NoError(t, receive(t, flushed))
+}
+
+func TestFinishedWorkIsCollectedBeforeARefusal(t *testing.T) {
+	driver := cudatest.Fake(t)
+	dev := leaktest.Device(t, driver.Open(0), actors.WithLimit(2*MiB))
+	driver.Call("fakeSleepy", 1)
+	defer driver.Call("fakeSleepy", 0)
+	b := alloc(t, dev, 2*MiB)
+	require.NoError(t, newStream(t, dev).Run(nothing, b))
+	free(t, b)
+	require.Equal(t, 1, stats(t, dev).Buffers)
+	free(t, alloc(t, dev, 2*MiB))
+}
+
+func TestContextIsBoundOnWhicheverThreadCalls(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {
+		dev := leaktest.Device(t, driver.Open(0))
+		var group sync.WaitGroup
+		for range 16 {
+			group.Go(func() {
+				runtime.LockOSThread() // and never unlocked, so each goroutine has a new thread
+				for range 5 {
+					free(t, alloc(t, dev, 2*MiB, actors.Zeroed()))
+					assert.NoError(t, dev.Flush(background))
+				}
+			})
+		}
+		group.Wait()
+	})
+}
+
+func TestContextOutlivesTheLastBuffer(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {
+		dev := leaktest.Device(t, driver.Open(0))
+		b := alloc(t, dev, 3)
+		require.Error(t, dev.Close(ended()))
+		write(t, b, []byte("abc"))
+		require.Equal(t, "abc", string(contents(t, b)))
+		free(t, b)
+	})
+}
+
+func TestPinnedMemoryIsNotRoundedUp(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {
+		dev := leaktest.Device(t, driver.Pinned())
+		free(t, alloc(t, dev, 129*MiB+MiB/2))
+		require.EqualValues(t, 129*MiB+MiB/2, stats(t, dev).Reserved)
+	})
+}
+
+func TestWarmAllocationCallsNoDriver(t *testing.T) {
+	driver := cudatest.Fake(t)
+	dev := leaktest.Device(t, driver.Open(0))
+	free(t, alloc(t, dev, 9*MiB))
+	before := driver.Call("fakeCalls")
+	free(t, alloc(t, dev, 5*MiB), alloc(t, dev, 100))
+	require.Equal(t, before, driver.Call("fakeCalls"))
+}
+
+func TestOnlyAUsableStreamCanBeBorrowed(t *testing.T) {
+	driver := cudatest.Fake(t)
+	dev, otherCard := leaktest.Device(t, driver.Open(0)), leaktest.Device(t, driver.Open(1))
+	own := newStream(t, dev)
+	var native uintptr
+	require.NoError(t, own.Run(func(uintptr) error {
+		driver.Must("cuStreamCreate", uintptr(unsafe.Pointer(&native)), 1)
+		return nil
+	}))
+	require.ErrorIs(t, errorOf(dev.BorrowStream(2)), core.ErrInvalid)
+	require.ErrorIs(t, errorOf(otherCard.BorrowStream(native)), core.ErrInvalid)
+	driver.Call("fakeCapture", native, 1)
+	require.ErrorIs(t, errorOf(dev.BorrowStream(native)), core.ErrInvalid)
+	driver.Call("fakeCapture", native, 0)
+
+	borrowed := must(dev.BorrowStream(native)).in(t)
+	dst, src := alloc(t, dev, 1), alloc(t, leaktest.Device(t, devices.Host()), 1)
+	write(t, src, []byte{9})
+	require.NoError(t, borrowed.Copy(dst, src))
+	require.Equal(t, []byte{9}, contents(t, dst), "a staged copy on a borrowed stream is done on return")
+	free(t, dst, src)
+	require.NoError(t, borrowed.Close(background))
+	require.NoError(t, own.Run(func(uintptr) error {
+		driver.Must("cuStreamDestroy_v2", native)
+		return nil
+	}))
+}
+
+func TestStickyErrorFailsTheDeviceAndCloseEnds(t *testing.T) {
+	driver := cudatest.Fake(t) // on a card it would spoil the context for every other test
+	dev := leaktest.Device(t, driver.Open(0), actors.WithLimit(4*MiB))
+	p := spawnPool(t, dev, pool.Config{Size: MiB, Keep: 1})
+	s, held, lent := newStream(t, dev), alloc(t, dev, MiB), request(t, p)
+	waiters := []*actors.Future{dev.AllocFuture(background, 4*MiB), p.RequestFuture(background)}
+	require.NoError(t, s.Run(func(native uintptr) error {
+		driver.LaunchHold(native, 0)
+		return nil
+	}, held))
+	for _, err := range []error{
+		errorOf(waiters[0].Result()), errorOf(waiters[1].Result()), errorOf(dev.TryAlloc(1)), errorOf(p.TryRequest()),
+		errorOf(held.WriteAt([]byte{1}, 0)), s.Close(background),
+	} {
+		require.ErrorIs(t, err, core.ErrDevice)
+		require.ErrorContains(t, err, "CUDA_ERROR_ILLEGAL_ADDRESS")
+	}
+	free(t, held, lent)
+	require.NoError(t, dev.Close(background))
+	require.Zero(t, stats(t, dev).Reserved)
+}
+
+// useEverything goes on past any error, and gives them all.
+func useEverything(path string) (err error) {
+	var devs []*actors.Device
+	var buffers []actors.Buffer
+	defer func() {
+		for _, b := range buffers {
+			err = errors.Join(err, b.Free())
+		}
+		for _, dev := range devs {
+			err = errors.Join(err, dev.Flush(background), dev.Close(background))
+		}
+	}()
+	for _, open := range []func(int, ...cuda.Option) (devices.Device, error){cuda.Open, cuda.Pinned} {
+		d, err := open(0, cuda.WithLibrary(path))
+		if err != nil {
+			return err
+		}
+		dev, err := actors.SpawnDevice(sharedSystem(), d, actors.WithLimit(8*MiB))
+		if err != nil {
+			return err
+		}
+		devs = append(devs, dev)
+		b, err := dev.TryAlloc(2*MiB+1, actors.Zeroed())
+		if err != nil {
+			return err
+		}
+		b, _ = b.Slice(0, 100)
+		buffers = append(buffers, b)
+	}
+	onCard, pinned := buffers[0], buffers[1]
+	err = errors.Join(errorOf(onCard.WriteAt([]byte{1}, 0)), actors.Copy(background, pinned, onCard))
+	first, firstErr := devs[0].NewStream()
+	second, secondErr := devs[0].NewStream()
+	if firstErr != nil || secondErr != nil {
+		return errors.Join(firstErr, secondErr)
+	}
+	err = errors.Join(err, first.Copy(onCard, pinned))
+	if fence, fenceErr := first.Fence(); fenceErr == nil {
+		err = errors.Join(err, second.After(fence))
+	}
+	return errors.Join(err, second.Run(nothing, onCard), first.Close(background), second.Close(background))
+}
+
+var sharedSystem = sync.OnceValue(quietSystem)
+
+func TestFailingEachDriverCallLeaksNothing(t *testing.T) {
+	for _, mode := range []string{"fakeCalls", "fakeWithoutPages"} {
+		driver := cudatest.Fake(t)
+		driver.Call(mode)
+		require.NoError(t, useEverything(driver.Path))
+		calls, failures := driver.Call("fakeCalls"), 0
+		for nth := range uintptr(calls + 10) {
+			for _, code := range []uintptr{2, 999} {
+				driver.Call("fakeFail", nth+1, code)
+				if err := useEverything(driver.Path); err != nil {
+					failures++
+					require.True(t, errors.Is(err, core.ErrDevice) || errors.Is(err, core.ErrOutOfMemory), "call %d: %v", nth+1, err)
+				}
+				driver.RequireClean("call %d failed with %d", nth+1, code)
+			}
+		}
+		require.Greater(t, failures, 20)
+	}
+}
