@@ -21,12 +21,10 @@ type Device lender.Door
 
 func (d *Device) backend() lender.Backend { return (*lender.Door)(d).Backend() }
 
-func newRequest(size int, wait bool, opts []AllocOption) (r lender.Request) {
-	r.Size, r.Alignment, r.Wait = size, 1, wait
-	for i := range opts {
-		r.Apply(lender.Option(opts[i]))
-	}
-	return r
+func (d *Device) request(ctx context.Context, r *lender.Request, opts []AllocOption) (Buffer, error) {
+	lender.Apply(r, opts)
+	ref, err := (*lender.Door)(d).Request(ctx, r)
+	return Buffer(ref), err
 }
 
 // Alloc returns a buffer that the caller must Free, and blocks until there is room. Waiters are served oldest first,
@@ -36,29 +34,26 @@ func newRequest(size int, wait bool, opts []AllocOption) (r lender.Request) {
 // nothing. A size that could never fit is core.ErrTooLarge at once. It can also give core.ErrInvalid, core.ErrClosed
 // and core.ErrDevice. Size 0 gives an empty buffer that counts nowhere.
 func (d *Device) Alloc(ctx context.Context, size int, opts ...AllocOption) (Buffer, error) {
-	ref, err := d.backend().Request(ctx, newRequest(size, true, opts))
-	return Buffer(ref), err
+	return d.request(ctx, &lender.Request{Size: size, Alignment: 1, Wait: true}, opts)
 }
 
 // TryAlloc is Alloc that never waits for room: it takes what fits now, or gives core.ErrOutOfMemory.
 func (d *Device) TryAlloc(size int, opts ...AllocOption) (Buffer, error) {
-	ref, err := d.backend().Request(context.Background(), newRequest(size, false, opts))
-	return Buffer(ref), err
+	return d.request(context.Background(), &lender.Request{Size: size, Alignment: 1}, opts)
 }
 
 // AllocFuture is Alloc that does not block. The caller must call the future's Result or Cancel.
 func (d *Device) AllocFuture(ctx context.Context, size int, opts ...AllocOption) *Future {
-	return (*Future)(d.backend().RequestFuture(ctx, newRequest(size, true, opts)))
+	r := lender.Request{Size: size, Alignment: 1, Wait: true}
+	lender.Apply(&r, opts)
+	return (*Future)(d.backend().RequestFuture(ctx, r))
 }
 
 // Lazy returns a buffer with no memory yet, which the caller must Free all the same. The memory comes, as by TryAlloc
 // and with its errors, on the first Bytes, Addr or write. Lazy itself does not block, and gives core.ErrInvalid,
 // core.ErrTooLarge or core.ErrClosed.
 func (d *Device) Lazy(size int, opts ...AllocOption) (Buffer, error) {
-	request := newRequest(size, false, opts)
-	request.Lazy = true
-	ref, err := d.backend().Request(context.Background(), request)
-	return Buffer(ref), err
+	return d.request(context.Background(), &lender.Request{Size: size, Alignment: 1, Lazy: true}, opts)
 }
 
 // Buffer gives the typed form of a handle of this device or one of its pools. It is the same handle, so free only one

@@ -39,7 +39,7 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 	if err != nil {
 		return nil, errors.Join(err, st.budget.closeDevice())
 	}
-	return (*Device)(lender.NewDoor(&local{l, st})), nil
+	return (*Device)(lender.NewDoor(&local{l, st}, l)), nil
 }
 
 func spawn(system *actor.ActorSystem, st *stock, s settings) (*lender.Lender, error) {

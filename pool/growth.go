@@ -29,8 +29,8 @@ const (
 // However many wait, this many goroutines ask for them.
 const mostAsking = 4
 
-func (s *shelf) growthRequest(wait bool) lender.Request {
-	return lender.Request{Size: s.cfg.Size, Alignment: s.cfg.Alignment, Note: ledger.Note{Tag: s.title}, Wait: wait, ForPool: true}
+func (s *shelf) growthRequest(wait bool) *lender.Request {
+	return &lender.Request{Size: s.cfg.Size, Alignment: s.cfg.Alignment, Note: ledger.Note{Tag: s.title}, Wait: wait, ForPool: true}
 }
 
 // balanceGrowth matches the growths to the requests that are held.
@@ -71,7 +71,7 @@ func (s *shelf) grow(state growthState) {
 		if state == trying {
 			it, err = itemOf(s.device.Request(ctx, s.growthRequest(false)))
 		} else {
-			it, err = itemOf(s.await(g, s.device.RequestFuture(ctx, s.growthRequest(true))))
+			it, err = itemOf(s.await(g, s.device.RequestFuture(ctx, *s.growthRequest(true))))
 		}
 		return err
 	}, func(err error) {

@@ -1,11 +1,13 @@
 package pool
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/transfer"
 )
 
 // Packet is a writer's or a reader's handle to one buffer of a Queue: a small comparable value. No method blocks. A
@@ -20,44 +22,43 @@ const forReading = -1
 
 var errZeroPacket = fmt.Errorf("%w: the zero Packet", core.ErrInvalid)
 
-func (p Packet) send(c *lender.Call, op lender.Op) error {
+func (p Packet) send(op lender.Op, count int) (transfer.Region, error) {
 	if p.queue == nil {
-		return errZeroPacket
+		return transfer.Region{}, errZeroPacket
 	}
-	c.Op, c.Key, c.Request.Size = op, p.key, p.reserved
-	p.queue.lender.Send(c)
-	return c.Err
+	_, region, err := p.queue.lender.Own(context.Background(), op, p.key, p.reserved, count)
+	return region, err
+}
+
+func (p Packet) step(op lender.Op, count int) error {
+	_, err := p.send(op, count)
+	return err
 }
 
 // Bytes gives the writer what it reserved, until Commit or Release, and the reader what was committed, until MarkRead.
 // The slice cannot be revoked, so do not use it after that.
 func (p Packet) Bytes() ([]byte, error) {
-	var c lender.Call
-	if err := p.send(&c, opBytes); err != nil {
+	region, err := p.send(opBytes, 0)
+	if err != nil {
 		return nil, err
 	}
-	bytes, _ := c.Pin.Bytes()
+	bytes, _ := region.Bytes()
 	return bytes, nil
 }
 
 // Size gives the committed bytes. It is 0 before Commit, and once the packet is released or marked read.
 func (p Packet) Size() int {
-	var c lender.Call
-	_ = p.send(&c, opSize) // a packet that is gone has no size
-	return c.Pin.Size
+	region, _ := p.send(opSize, 0) // a packet that is gone has no size
+	return region.Size
 }
 
 // Commit hands the first n bytes to the readers. An n above what was reserved is core.ErrTooLarge, and the writer keeps
 // the packet.
-func (p Packet) Commit(n int) error {
-	var c lender.Call
-	c.Pin.Size = n
-	return p.send(&c, opCommit)
-}
+func (p Packet) Commit(n int) error { return p.step(opCommit, n) }
 
 // Release gives a writer's packet back unread. After Commit it does nothing and returns nil, even once the packet was
 // read, so defer it. For that reason a second Release is noticed only until the buffer is next released.
-func (p Packet) Release() error { return p.send(&lender.Call{}, opRelease) }
+func (p Packet) Release() error { return p.step(opRelease, 0) }
 
 // MarkRead gives a reader's packet back.
-func (p Packet) MarkRead() error { return p.send(&lender.Call{}, opMarkRead) }
+func (p Packet) MarkRead() error { return p.step(opMarkRead, 0) }

@@ -54,32 +54,31 @@ func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	return p, nil
 }
 
-func newRequest(wait bool, opts []actors.AllocOption) (r lender.Request) {
-	r.Alignment, r.Wait = 1, wait
-	for i := range opts {
-		r.Apply(lender.Option(opts[i]))
-	}
-	return r
+func (p *Pool) request(ctx context.Context, wait bool, opts []actors.AllocOption) (actors.Buffer, error) {
+	r := lender.Request{Alignment: 1, Wait: wait}
+	lender.Apply(&r, opts)
+	ref, err := p.lender.Request(ctx, &r)
+	return actors.Buffer(ref), err
 }
 
 // Request returns a buffer that the caller gives back with its Free. It blocks until one is returned or the pool has
 // grown, whichever comes first, and serves waiters oldest first. Its errors are those of actors.Device.Alloc. An
 // AlignedTo above the pool's Alignment is core.ErrInvalid.
 func (p *Pool) Request(ctx context.Context, opts ...actors.AllocOption) (actors.Buffer, error) {
-	ref, err := p.lender.Request(ctx, newRequest(true, opts))
-	return actors.Buffer(ref), err
+	return p.request(ctx, true, opts)
 }
 
 // TryRequest is Request that never waits for room. If no buffer is idle and the pool cannot grow by TryAlloc, it gives
 // core.ErrOutOfMemory.
 func (p *Pool) TryRequest(opts ...actors.AllocOption) (actors.Buffer, error) {
-	ref, err := p.lender.Request(context.Background(), newRequest(false, opts))
-	return actors.Buffer(ref), err
+	return p.request(context.Background(), false, opts)
 }
 
 // RequestFuture is Request that does not block. The caller must call the future's Result or Cancel.
 func (p *Pool) RequestFuture(ctx context.Context, opts ...actors.AllocOption) *actors.Future {
-	return (*actors.Future)(p.lender.RequestFuture(ctx, newRequest(true, opts)))
+	r := lender.Request{Alignment: 1, Wait: true}
+	lender.Apply(&r, opts)
+	return (*actors.Future)(p.lender.RequestFuture(ctx, r))
 }
 
 // Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.

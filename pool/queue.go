@@ -70,7 +70,7 @@ func (q *Queue) reserve(ctx context.Context, size int, wait bool) (Packet, error
 	if err := q.stock.checkSize(size, q.stock.cfg.Size, "the queue's packets hold"); err != nil {
 		return Packet{}, err
 	}
-	ref, err := q.lender.Request(ctx, newRequest(wait, nil))
+	ref, err := q.lender.Request(ctx, &lender.Request{Alignment: 1, Wait: wait})
 	if err != nil {
 		return Packet{}, err
 	}
@@ -95,14 +95,11 @@ func (q *Queue) Next(ctx context.Context) (Packet, error) {
 func (q *Queue) TryNext() (Packet, error) { return q.next(context.Background(), opTryNext) }
 
 func (q *Queue) next(ctx context.Context, op lender.Op) (Packet, error) {
-	c := lender.Call{Op: op}
-	if q.lender.Send(&c); c.Waiter != nil {
-		c.Key, c.Err = q.lender.Wait(ctx, c.Waiter)
+	key, _, err := q.lender.Own(ctx, op, 0, 0, 0)
+	if err != nil {
+		return Packet{}, err
 	}
-	if c.Err != nil {
-		return Packet{}, c.Err
-	}
-	return Packet{q, c.Key, forReading}, nil
+	return Packet{q, key, forReading}, nil
 }
 
 // Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.

@@ -4,11 +4,9 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/asynkron/protoactor-go/actor"
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/pool"
 )
@@ -29,32 +27,7 @@ func allocAndFree(b *testing.B, dev *actors.Device, size int) {
 	}
 }
 
-func BenchmarkAllocFree(b *testing.B) {
-	b.Run("mailbox=allot", func(b *testing.B) { allocAndFree(b, plainDevice(b, devices.Host()), 64*KiB) })
-	b.Run("mailbox=stock", func(b *testing.B) {
-		host := devices.Host()
-		defer host.Close()
-		pager := host.(devices.Pager)
-		paged := must(core.NewPaged(pager, must(pager.Reserve(GiB)).in(b), pager.PageSize(), GiB)).in(b)
-		root := quietSystem().Root
-		pid := root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
-			switch m := ctx.Message().(type) {
-			case int:
-				block, _ := paged.Alloc(m)
-				ctx.Respond(block)
-			case core.Block:
-				ctx.Respond(paged.Free(m))
-			}
-		}))
-		b.ReportAllocs()
-		for b.Loop() {
-			block, _ := root.RequestFuture(pid, 64*KiB, patience).Result()
-			if failure, err := root.RequestFuture(pid, block, patience).Result(); failure != nil || err != nil {
-				b.Fatal(failure, err)
-			}
-		}
-	})
-}
+func BenchmarkAllocFree(b *testing.B) { allocAndFree(b, plainDevice(b, devices.Host()), 64*KiB) }
 
 func BenchmarkPoolCycle(b *testing.B) {
 	p := spawnPool(b, plainDevice(b, devices.Host()), pool.Config{Size: 64 * KiB, Keep: 1})

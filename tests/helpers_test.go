@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
-	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -310,11 +309,4 @@ func ask[T answer](t testing.TB, p *probe, to *actor.PID, request answer) T {
 func refused(t testing.TB, p *probe, to *actor.PID, request answer, want error) {
 	t.Helper()
 	require.ErrorIs(t, ask[*messages.Failed](t, p, to, request), want)
-}
-
-func heapBytes() int {
-	runtime.GC()
-	var memory runtime.MemStats
-	runtime.ReadMemStats(&memory)
-	return int(memory.HeapAlloc)
 }

@@ -24,7 +24,7 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
-	var bar io.Writer = io.Discard
+	bar := io.Discard
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		bar = os.Stderr
 	}

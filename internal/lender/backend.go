@@ -13,7 +13,7 @@ import (
 type Backend interface {
 	Heritage() *Heritage
 	PID() *actor.PID
-	Request(context.Context, Request) (Ref, error)
+	Request(context.Context, *Request) (Ref, error)
 	RequestFuture(context.Context, Request) *Future
 	Resolve(*messages.Handle) (Ref, error)
 	Stats(context.Context) (core.Stats, error)
@@ -29,12 +29,24 @@ type Backend interface {
 // Door is what an actors.Device is made of, so it exports no field. Other packages of allot convert to it.
 type Door struct {
 	backend Backend
+	local   *Lender // nil for a device elsewhere
 	// One pool at a time may hold some of its buffers while it waits for the rest, or two could wait for each other.
 	stocking chan struct{}
 }
 
-// NewDoor wraps a backend.
-func NewDoor(backend Backend) *Door { return &Door{backend, make(chan struct{}, 1)} }
+// NewDoor wraps a backend, and its Lender if it has one.
+func NewDoor(backend Backend, local *Lender) *Door {
+	return &Door{backend, local, make(chan struct{}, 1)}
+}
+
+// Request is the backend's, without a copy of the request where it is local.
+func (d *Door) Request(ctx context.Context, request *Request) (Ref, error) {
+	if d.local != nil {
+		return d.local.Request(ctx, request)
+	}
+	far := *request
+	return d.backend.Request(ctx, &far)
+}
 
 // Backend gives what is behind the door.
 func (d *Door) Backend() Backend { return d.backend }

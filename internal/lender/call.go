@@ -5,6 +5,7 @@ import (
 
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/mailbox"
 )
 
 // Op says what a Call asks.
@@ -25,7 +26,8 @@ const (
 	FirstOwnOp
 )
 
-// Call is the one message type of the mailbox: a question, and room for its answer.
+// Call is the one message type of the mailbox: a question, and room for its answer. Calls are used again without being
+// cleared, so a caller sets all that its Op reads, and a handler all that its caller reads.
 type Call struct {
 	Op      Op
 	access  Access
@@ -36,11 +38,9 @@ type Call struct {
 	// Waiter is set if the answer comes later.
 	Waiter *Waiter
 
-	ended   <-chan struct{} // a request's context's
-	future  *Future
-	asker   asker
-	work    func()
-	message any
+	ended <-chan struct{} // a request's context's
+	// What rarer calls need: the func() of opWork, the message of opMessage, or the *Future of opRequest.
+	payload any
 	sender  *actor.PID
 }
 
@@ -53,6 +53,12 @@ type Extension interface {
 
 // handler is the face that a Desk shows to the mailbox.
 type handler Desk
+
+func (h *handler) Receive(ctx actor.Context) {
+	if r, ok := ctx.Message().(*mailbox.Record[Call]); ok {
+		h.Handle(&r.Body)
+	}
+}
 
 func (h *handler) Handle(c *Call) {
 	d := (*Desk)(h)
@@ -72,7 +78,7 @@ func (h *handler) Handle(c *Call) {
 	case opWithdraw:
 		d.withdraw(c.Waiter)
 	case opWork:
-		c.work()
+		c.payload.(func())()
 	case opMessage:
 		d.receive(c)
 	case opSettle:

@@ -50,7 +50,7 @@ func (d *Desk) newJob(sender *actor.PID, id uint64, desks int32) *job {
 func (d *Desk) receiveRead(c *Call, m *messages.Read) {
 	j := d.newJob(c.sender, m.GetId(), 1)
 	j.src = side{desk: d, handle: m.GetHandle(), offset: m.GetOffset(), size: m.GetSize()}
-	c.message = j
+	c.payload = j
 	d.join(j)
 }
 
@@ -58,7 +58,7 @@ func (d *Desk) receiveWrite(c *Call, m *messages.Write) {
 	j := d.newJob(c.sender, m.GetId(), 1)
 	j.data = m.GetData()
 	j.dst = side{desk: d, handle: m.GetHandle(), offset: m.GetOffset(), size: int64(len(j.data))}
-	c.message = j
+	c.payload = j
 	d.join(j)
 }
 
@@ -70,7 +70,7 @@ func (l *Lender) deliverCopy(m *messages.Copy, sender *actor.PID) {
 	j := l.desk.newJob(sender, m.GetId(), 1)
 	j.src = side{desk: other.desk, handle: m.GetSrc(), size: m.GetSrc().GetSize()}
 	j.dst = side{desk: l.desk, handle: m.GetDst(), size: j.src.size}
-	call := &Call{Op: opMessage, message: j}
+	call := &Call{Op: opMessage, payload: j}
 	if other != l {
 		j.absent.Add(1)
 		crossCopies.Lock()

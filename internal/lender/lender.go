@@ -52,6 +52,7 @@ type Config struct {
 
 // Lender is the outside of an actor. No method may be called in a turn unless it says that it does not wait.
 type Lender struct {
+	issuer      Issuer // itself
 	config      Config
 	name        string
 	incarnation uint64
@@ -72,6 +73,7 @@ func Spawn(config Config, open func(*Desk) (Stock, error)) (*Lender, error) {
 	if l.name == "" {
 		l.name = "allot-" + string(config.Kind) + config.System.ProcessRegistry.NextId()
 	}
+	l.issuer = l
 	l.waiters.New = func() any { return &Waiter{answered: make(chan struct{}, 1)} }
 	l.desk = &Desk{
 		lender:  l,
@@ -108,13 +110,13 @@ func (l *Lender) Place() core.Place { return l.config.Info.Place }
 func (l *Lender) Identity() (name string, incarnation uint64) { return l.name, l.incarnation }
 
 // Post queues a turn for work, and does not wait.
-func (l *Lender) Post(work func()) { l.box.Post(&Call{Op: opWork, work: work}) }
+func (l *Lender) Post(work func()) { l.box.Post(&Call{Op: opWork, payload: work}) }
 
 // Do runs work in a turn.
 func (l *Lender) Do(work func(*Desk) error) error {
 	var err error
-	c := Call{Op: opWork, work: func() { err = work(l.desk) }}
-	if l.Send(&c); c.Err != nil {
+	c := Call{Op: opWork, payload: func() { err = work(l.desk) }}
+	if l.send(&c); c.Err != nil {
 		return c.Err
 	}
 	return err
@@ -139,8 +141,8 @@ func Ask[T any](ctx context.Context, l *Lender, question func(*Desk) T) (T, erro
 	return Await(ctx, l, func(d *Desk, finish func(T)) { finish(question(d)) })
 }
 
-// Send runs a call's turn, and leaves the answer in it. The hottest calls spare themselves its two copies.
-func (l *Lender) Send(c *Call) {
+// send runs a call's turn, and leaves the answer in it. The hottest calls spare themselves its two copies.
+func (l *Lender) send(c *Call) {
 	r := l.box.Begin()
 	r.Body = *c
 	l.box.Run(r)

@@ -47,7 +47,7 @@ func (h *handler) Deliver(message any, sender *actor.PID) {
 		h.lender.deliverCopy(m, sender)
 		return
 	}
-	h.lender.box.Post(&Call{Op: opMessage, message: message, sender: sender})
+	h.lender.box.Post(&Call{Op: opMessage, payload: message, sender: sender})
 }
 
 // Undelivered takes back a grant whose receiver has gone.
@@ -59,7 +59,7 @@ func (h *handler) Undelivered(to *actor.PID, message any) {
 }
 
 func (d *Desk) receive(c *Call) {
-	switch m := c.message.(type) {
+	switch m := c.payload.(type) {
 	case *messages.Alloc:
 		r := Request{Size: int(m.GetSize()), Alignment: int(m.GetAlignment()), Zeroed: m.GetZeroed(), Owner: m.GetOwner()}
 		if r.Note.Tag = m.GetTag(); r.Alignment == 0 {
@@ -94,7 +94,7 @@ func (d *Desk) receive(c *Call) {
 
 func (d *Desk) receiveControl(c *Call) {
 	from := askerOf(c)
-	switch c.message.(type) {
+	switch c.payload.(type) {
 	case *messages.GetStats:
 		stats := d.stock.Figures()
 		stats.Id = from.id
@@ -115,13 +115,13 @@ func (d *Desk) receiveControl(c *Call) {
 	case *messages.Failed, *actor.DeadLetterResponse:
 		// To answer these could start an endless exchange.
 	default:
-		d.conclude(from, d.misdirected(c.message))
+		d.conclude(from, d.misdirected(c.payload))
 	}
 }
 
 func askerOf(c *Call) *asker {
 	from := &asker{pid: c.sender}
-	if m, ok := c.message.(identified); ok {
+	if m, ok := c.payload.(identified); ok {
 		from.id = m.GetId()
 	}
 	return from
@@ -133,7 +133,7 @@ func (d *Desk) misdirected(message any) error {
 
 // failMessage answers a message whose turn crashed.
 func (d *Desk) failMessage(c *Call, err error) {
-	if j, ok := c.message.(*job); ok {
+	if j, ok := c.payload.(*job); ok {
 		j.arrive(d, err)
 		return
 	}
@@ -163,7 +163,7 @@ func (d *Desk) resolve(h *messages.Handle) (Ref, error) {
 	if h == nil {
 		return Ref{}, fmt.Errorf("%w: %v: no handle", core.ErrInvalid, l.Place())
 	}
-	whole := Ref{issuer: l, key: ledger.Key(h.Key)}
+	whole := Ref{issuer: &l.issuer, key: ledger.Key(h.Key)}
 	id := d.ledger.Find(whole.key)
 	whole.size = d.ledger.Block(id).Size
 	if h.Incarnation != l.incarnation || h.Issuer != l.name || id == 0 && whole.key != 0 || d.ledger.Block(id).ForPool {
@@ -182,16 +182,19 @@ func (d *Desk) receiveRequest(c *Call, kind Kind, id uint64, wait *durationpb.Du
 	}
 	from := asker{pid: c.sender, id: id}
 	if kind != d.lender.config.Kind {
-		d.conclude(&from, d.misdirected(c.message))
+		d.conclude(&from, d.misdirected(c.payload))
 		return
 	}
 	if wait != nil {
 		from.patience = wait.AsDuration()
 	}
 	r.Wait = from.patience != 0
-	c.Request, c.asker = r, from
+	c.Request = r
 	if d.request(c); c.Waiter == nil {
 		d.answerAsker(&from, &c.Request, c.Key, c.Err)
+	} else {
+		c.Waiter.asker = from
+		d.parkAsker(c.Waiter)
 	}
 }
 
@@ -233,7 +236,7 @@ func (d *Desk) answerAsker(to *asker, r *Request, key ledger.Key, err error) {
 		grant  messages.Allocated
 		handle messages.Handle
 	})
-	Ref{d.lender, key, 0, r.Size}.fill(&both.handle)
+	Ref{&d.lender.issuer, key, 0, r.Size}.fill(&both.handle)
 	grant := &both.grant
 	grant.Id, grant.Handle = to.id, &both.handle
 

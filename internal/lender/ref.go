@@ -26,7 +26,7 @@ type Issuer interface {
 // Ref is a handle and a range of its block. It is what an actors.Buffer is made of, so it exports no field. An empty
 // buffer has an issuer and no key.
 type Ref struct {
-	issuer       Issuer
+	issuer       *Issuer // a pointer keeps a Ref to the four words that the compiler holds in registers
 	key          ledger.Key
 	offset, size int
 }
@@ -34,7 +34,7 @@ type Ref struct {
 var errZeroBuffer = fmt.Errorf("%w: the zero Buffer", core.ErrInvalid)
 
 // NewRef trusts that the handle is the issuer's, and that its range is right.
-func NewRef(issuer Issuer, h *messages.Handle) Ref {
+func NewRef(issuer *Issuer, h *messages.Handle) Ref {
 	return Ref{issuer, ledger.Key(h.GetKey()), int(h.GetOffset()), int(h.GetSize())}
 }
 
@@ -49,7 +49,7 @@ func (r Ref) Place() core.Place {
 	if r.issuer == nil {
 		return core.Place{}
 	}
-	return r.issuer.Heritage().Info.Place
+	return (*r.issuer).Heritage().Info.Place
 }
 
 // keyless is the outcome of any operation on a Ref with no key.
@@ -65,18 +65,18 @@ func (r Ref) Free() error {
 	if r.key == 0 {
 		return r.keyless()
 	}
-	return r.issuer.Free(r.key)
+	return (*r.issuer).Free(r.key)
 }
 
 // Discard is Free for a turn: it does not wait.
-func (r Ref) Discard() { r.issuer.Discard(r.key) }
+func (r Ref) Discard() { (*r.issuer).Discard(r.key) }
 
 // Open checks the handle and gives its range.
 func (r Ref) Open(access Access) (Pin, error) {
 	if r.key == 0 {
 		return Pin{}, r.keyless()
 	}
-	return r.issuer.Open(r, access)
+	return (*r.issuer).Open(r, access)
 }
 
 // Check reports a handle that is not live.
@@ -96,7 +96,7 @@ func (r Ref) Address() (Pin, error) {
 
 // Bytes gives the range as a slice.
 func (r Ref) Bytes() ([]byte, error) {
-	if r.issuer != nil && !r.issuer.Heritage().Host {
+	if r.issuer != nil && !(*r.issuer).Heritage().Host {
 		if err := r.Check(); err != nil {
 			return nil, err
 		}
@@ -127,7 +127,7 @@ func (r Ref) Retain() (Ref, error) {
 	if r.key == 0 {
 		return r, r.keyless()
 	}
-	return r.rekeyed(r.issuer.Retain(r.key))
+	return r.rekeyed((*r.issuer).Retain(r.key))
 }
 
 // Give moves the handle to an owner.
@@ -135,7 +135,7 @@ func (r Ref) Give(owner *actor.PID) (Ref, error) {
 	if r.key == 0 {
 		return r, r.keyless()
 	}
-	return r.rekeyed(r.issuer.Give(r.key, owner))
+	return r.rekeyed((*r.issuer).Give(r.key, owner))
 }
 
 func (r Ref) rekeyed(key ledger.Key, err error) (Ref, error) {
@@ -157,6 +157,6 @@ func (r Ref) Handle() *messages.Handle {
 }
 
 func (r Ref) fill(h *messages.Handle) {
-	h.Issuer, h.Incarnation = r.issuer.Identity()
+	h.Issuer, h.Incarnation = (*r.issuer).Identity()
 	h.Key, h.Offset, h.Size = uint64(r.key), int64(r.offset), int64(r.size)
 }

@@ -25,8 +25,17 @@ type Request struct {
 	ForPool   bool
 }
 
+// set copies field by field. A wide copy of what was just stored in pieces would stall the processor.
+func (r *Request) set(from *Request) {
+	r.Size, r.Alignment, r.Owner = from.Size, from.Alignment, from.Owner
+	r.Note.Tag, r.Note.Stack = from.Note.Tag, from.Note.Stack
+	r.Zeroed, r.Wait, r.Lazy, r.ForPool = from.Zeroed, from.Wait, from.Lazy, from.ForPool
+}
+
 // Option is one choice about a request. It is a plain value, so that it costs no allocation.
-type Option struct {
+type Option option
+
+type option = struct {
 	kind      optionKind
 	alignment int
 	tag       string
@@ -54,17 +63,19 @@ func Tagged(tag string) Option { return Option{kind: tagged, tag: tag} }
 // OwnedBy is actors.OwnedBy.
 func OwnedBy(owner *actor.PID) Option { return Option{kind: owned, owner: owner} }
 
-// Apply sets an option.
-func (r *Request) Apply(o Option) {
-	switch o.kind {
-	case zeroed:
-		r.Zeroed = true
-	case aligned:
-		r.Alignment = o.alignment
-	case tagged:
-		r.Note.Tag = o.tag
-	case owned:
-		r.Owner = o.owner
+// Apply sets options.
+func Apply[O ~option](r *Request, opts []O) {
+	for i := range opts {
+		switch o := option(opts[i]); o.kind {
+		case zeroed:
+			r.Zeroed = true
+		case aligned:
+			r.Alignment = o.alignment
+		case tagged:
+			r.Note.Tag = o.tag
+		case owned:
+			r.Owner = o.owner
+		}
 	}
 }
 
@@ -97,6 +108,7 @@ func (d *Desk) admit(r *Request) error {
 // request serves both doors. It sets the call's Key (0 for an empty buffer), or its Err, or its Waiter.
 func (d *Desk) request(c *Call) {
 	r := &c.Request
+	c.Key = 0
 	if c.Err = d.admit(r); c.Err != nil || r.Size == 0 {
 		return
 	}

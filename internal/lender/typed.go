@@ -21,7 +21,7 @@ func Ended(ctx context.Context, place core.Place) error {
 }
 
 // Request gets a buffer. If the request may wait, ctx ends the wait.
-func (l *Lender) Request(ctx context.Context, request Request) (Ref, error) {
+func (l *Lender) Request(ctx context.Context, request *Request) (Ref, error) {
 	var ended <-chan struct{}
 	if request.Wait {
 		if ended = ctx.Done(); ended != nil && ctx.Err() != nil {
@@ -34,33 +34,34 @@ func (l *Lender) Request(ctx context.Context, request Request) (Ref, error) {
 
 	r := l.box.Begin()
 	c := &r.Body
-	c.Op, c.Request, c.ended = opRequest, request, ended
+	c.Op, c.ended, c.payload, c.Waiter = opRequest, ended, nil, nil
+	c.Request.set(request)
 	l.box.Run(r)
 	key, size, waiter, err := c.Key, c.Request.Size, c.Waiter, c.Err
 	l.box.End(r)
 
 	if waiter != nil {
-		key, err = l.Wait(ctx, waiter)
+		key, err = l.wait(ctx, waiter)
 	}
 	if err != nil {
 		return Ref{}, err
 	}
-	ref := Ref{l, key, 0, size}
+	ref := Ref{&l.issuer, key, 0, size}
 	if request.Zeroed && !request.Lazy {
 		return ref.zeroed()
 	}
 	return ref, nil
 }
 
-// Wait blocks on a parked call until its answer, and withdraws it when ctx ends. A grant that wins that race stands.
-func (l *Lender) Wait(ctx context.Context, w *Waiter) (ledger.Key, error) {
+// wait blocks on a parked call until its answer, and withdraws it when ctx ends. A grant that wins that race stands.
+func (l *Lender) wait(ctx context.Context, w *Waiter) (ledger.Key, error) {
 	if ended := ctx.Done(); ended == nil {
 		<-w.answered
 	} else {
 		select {
 		case <-w.answered:
 		case <-ended:
-			l.Send(&Call{Op: opWithdraw, Waiter: w})
+			l.send(&Call{Op: opWithdraw, Waiter: w})
 			<-w.answered
 		}
 	}
@@ -84,12 +85,12 @@ func (l *Lender) RequestFuture(ctx context.Context, request Request) *Future {
 		request.Note.Stack = ledger.CallerStack()
 	}
 	f.mustZero = request.Zeroed
-	c := Call{Op: opRequest, Request: request, ended: ctx.Done(), future: f}
-	l.Send(&c)
+	c := Call{Op: opRequest, Request: request, ended: ctx.Done(), payload: f}
+	l.send(&c)
 	if waiter := c.Waiter; waiter != nil {
-		f.Parked(func() { l.Send(&Call{Op: opWithdraw, Waiter: waiter}) })
+		f.Parked(func() { l.send(&Call{Op: opWithdraw, Waiter: waiter}) })
 	} else {
-		f.Resolve(Ref{l, c.Key, 0, c.Request.Size}, c.Err)
+		f.Resolve(Ref{&l.issuer, c.Key, 0, c.Request.Size}, c.Err)
 	}
 	return f
 }
@@ -124,6 +125,22 @@ func (l *Lender) Free(key ledger.Key) error {
 	return err
 }
 
+// Own runs one of an Extension's calls. It is about a handle, and carries a size and a count: the call's Key,
+// Request.Size and Pin.Size. It gives back the Key, the Pin's region and the Err; or waits for the key, if it was parked.
+func (l *Lender) Own(ctx context.Context, op Op, key ledger.Key, size, count int) (ledger.Key, transfer.Region, error) {
+	r := l.box.Begin()
+	c := &r.Body
+	c.Op, c.Key, c.Request.Size, c.Pin.Size = op, key, size, count
+	c.Err, c.Waiter, c.payload, c.Request.Owner = nil, nil, nil, nil
+	l.box.Run(r)
+	key, region, waiter, err := c.Key, c.Pin.Region, c.Waiter, c.Err
+	l.box.End(r)
+	if waiter != nil {
+		key, err = l.wait(ctx, waiter)
+	}
+	return key, region, err
+}
+
 // Discard is Free that does not wait.
 func (l *Lender) Discard(key ledger.Key) { l.box.Post(&Call{Op: opFree, Key: key}) }
 
@@ -133,14 +150,14 @@ func (l *Lender) Retain(key ledger.Key) (ledger.Key, error) {
 	if l.config.Stacks {
 		c.Request.Note.Stack = ledger.CallerStack()
 	}
-	l.Send(&c)
+	l.send(&c)
 	return c.Key, c.Err
 }
 
 // Give replaces a handle by one that is the owner's.
 func (l *Lender) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 	c := Call{Op: opGive, Key: key, Request: Request{Owner: owner}}
-	l.Send(&c)
+	l.send(&c)
 	return c.Key, c.Err
 }
 

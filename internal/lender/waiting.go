@@ -52,10 +52,10 @@ func (d *Desk) wait(c *Call, outlook Outlook, cause error) {
 			c.Waiter.entry.Arrived = time.Now()
 			d.setTimer(outlook)
 		}
-		d.stock.Balance()
+		d.unsettled = d.unsettled || outlook == Imminent
 	case outlook == Imminent:
 		d.Park(c, &d.tries)
-		d.stock.Balance()
+		d.unsettled = true
 	case r.Wait:
 		c.Err = fmt.Errorf("%w; %d requests already wait, the most allowed", d.shortage(r.Size, cause), d.waiters.Len())
 	default:
@@ -73,15 +73,13 @@ func (d *Desk) shortage(size int, cause error) error {
 // Park puts a call in a line, until Answer.
 func (d *Desk) Park(c *Call, in *line.Line[*Waiter]) {
 	w := d.lender.waiters.Get().(*Waiter)
-	w.request, w.ended, w.asker, w.future = c.Request, c.ended, c.asker, c.future
+	w.request, w.ended = c.Request, c.ended
+	w.future, _ = c.payload.(*Future)
 	w.entry.Value, w.entry.Size = w, c.Request.Size
 	if w.owner = d.takeOn(c.Request.Owner); w.owner != nil {
 		w.owner.waiters[w] = struct{}{}
 	}
 	in.Join(&w.entry)
-	if w.asker.pid != nil {
-		d.parkAsker(w)
-	}
 	c.Waiter = w
 }
 
@@ -97,7 +95,7 @@ func (d *Desk) Answer(w *Waiter, key ledger.Key, err error) {
 		d.unparkAsker(w)
 		d.answerAsker(&w.asker, &w.request, key, err)
 	case w.future != nil:
-		w.future.Resolve(Ref{d.lender, key, 0, w.request.Size}, err)
+		w.future.Resolve(Ref{&d.lender.issuer, key, 0, w.request.Size}, err)
 	default:
 		w.key, w.err = key, err
 		w.answered <- struct{}{}

@@ -16,6 +16,8 @@ import (
 
 // Handler is an actor whose messages are of type T.
 type Handler[T any] interface {
+	// Receive passes the Body of each *Record[T] to Handle, and ignores the rest.
+	actor.Actor
 	// Handle is one turn.
 	Handle(*T)
 	// Crashed ends a turn that panicked, or that ended its goroutine (recovered is nil).
@@ -63,17 +65,12 @@ func New[T any](system *actor.ActorSystem, handler Handler[T]) *Mailbox[T] {
 
 // Spawn starts the actor at the root of its system.
 func (m *Mailbox[T]) Spawn(name string) (*actor.PID, error) {
-	receive := func(ctx actor.Context) {
-		if r, ok := ctx.Message().(*Record[T]); ok {
-			m.handler.Handle(&r.Body)
-		}
-	}
-	props := actor.PropsFromFunc(receive, actor.WithMailbox(func() actor.Mailbox { return adapter[T]{m} }))
+	props := actor.PropsFromProducer(func() actor.Actor { return m.handler }, actor.WithMailbox(func() actor.Mailbox { return adapter[T]{m} }))
 	return m.outbox.system.Root.SpawnNamed(props, name)
 }
 
 // Begin starts a typed call. Fill the record's Body, Run it, read the Body, and End it, with nothing in between that
-// can block or panic: the caller may be holding the mailbox.
+// can block or panic: the caller may be holding the mailbox. The Body may be as an earlier call left it.
 func (m *Mailbox[T]) Begin() *Record[T] {
 	if m.gate.claim() {
 		return &m.own
@@ -97,8 +94,12 @@ func (m *Mailbox[T]) record() *Record[T] { return m.records.Get().(*Record[T]) }
 func (m *Mailbox[T]) Run(r *Record[T]) {
 	if r == &m.own {
 		m.turn(r)
-		return
+	} else {
+		m.queueAndPark(r)
 	}
+}
+
+func (m *Mailbox[T]) queueAndPark(r *Record[T]) {
 	r.awaited = true
 	m.queued.Add(1)
 	if m.gate.push(r) {
@@ -111,11 +112,7 @@ func (m *Mailbox[T]) Run(r *Record[T]) {
 func (m *Mailbox[T]) End(r *Record[T]) {
 	if r != &m.own {
 		m.recycle(r)
-		return
-	}
-	var none T
-	r.Body = none
-	if m.outbox.open != nil || !m.gate.release() {
+	} else if m.outbox.open != nil || !m.gate.release() {
 		m.drainAsCaller()
 	}
 }
@@ -131,13 +128,13 @@ func (m *Mailbox[T]) Post(body *T) {
 	}
 }
 
-// Send, in a turn, puts a message in the outbox.
+// Send puts a message in the outbox. It is for a turn.
 func (m *Mailbox[T]) Send(to *actor.PID, message any) { m.outbox.add(letter{to: to, message: message}) }
 
-// Later, in a turn, puts work in the outbox. It runs outside the mailbox, in order with what Send sends.
+// Later is Send for work, which runs outside the mailbox, in order with the messages.
 func (m *Mailbox[T]) Later(work func()) { m.outbox.add(letter{work: work}) }
 
-// Stop, in a turn, has Proto.Actor stop the actor. Later turns still reach the handler, without the invoker.
+// Stop has Proto.Actor stop the actor after this turn. Later turns still reach the handler, without the invoker.
 func (m *Mailbox[T]) Stop() {
 	m.stopped = true
 	m.Later(func() { m.invoker.InvokeSystemMessage(&actor.Stop{}) })
@@ -169,9 +166,7 @@ func (m *Mailbox[T]) crashed(r *Record[T], recovered any) {
 		return
 	}
 	// runtime.Goexit: this goroutine is lost, so another takes its place.
-	if r == &m.own {
-		m.own = Record[T]{}
-	} else {
+	if r != &m.own {
 		m.complete(r)
 	}
 	go m.drainInBackground()

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/puddle/v2"
+
+	"github.com/allot/allot/pool"
+)
+
+const bufferSize = 64 << 10
+
+// A cycler takes a buffer, calls use if that is not nil, and gives the buffer back, so many times.
+type cycler func(times int, use func())
+
+// Each contestant gets a context that can be cancelled, as a server's requests have.
+var pools = []struct {
+	name string
+	make func(b *testing.B, buffers int) cycler
+}{
+	{"allot", func(b *testing.B, buffers int) cycler {
+		ctx := b.Context()
+		p := must(pool.Spawn(ctx, spawnHost(b), pool.Config{Size: bufferSize, Keep: buffers}))
+		return func(times int, use func()) {
+			for range times {
+				buffer, err := p.Request(ctx)
+				if check(err); use != nil {
+					use()
+				}
+				check(buffer.Free())
+			}
+		}
+	}},
+	{"puddle", func(b *testing.B, buffers int) cycler {
+		ctx := b.Context()
+		p := must(puddle.NewPool(&puddle.Config[[]byte]{
+			Constructor: func(context.Context) ([]byte, error) { return make([]byte, bufferSize), nil },
+			Destructor:  func([]byte) {},
+			MaxSize:     int32(buffers),
+		}))
+		b.Cleanup(p.Close)
+		for range buffers {
+			check(p.CreateResource(ctx))
+		}
+		return func(times int, use func()) {
+			for range times {
+				resource, err := p.Acquire(ctx)
+				if check(err); use != nil {
+					use()
+				}
+				resource.Release()
+			}
+		}
+	}},
+	{"channel", func(b *testing.B, buffers int) cycler {
+		ctx, idle := b.Context(), filledChannel(buffers)
+		return func(times int, use func()) {
+			for range times {
+				buffer := receive(ctx, idle)
+				if use != nil {
+					use()
+				}
+				idle <- buffer
+			}
+		}
+	}},
+	{"sync.Pool", func(*testing.B, int) cycler {
+		p := sync.Pool{New: func() any { return new([bufferSize]byte) }}
+		return func(times int, use func()) {
+			for range times {
+				buffer := p.Get()
+				if use != nil {
+					use()
+				}
+				p.Put(buffer)
+			}
+		}
+	}},
+}
+
+func filledChannel(buffers int) chan []byte {
+	idle := make(chan []byte, buffers)
+	for range buffers {
+		idle <- make([]byte, bufferSize)
+	}
+	return idle
+}
+
+func receive(ctx context.Context, from chan []byte) []byte {
+	select {
+	case buffer := <-from:
+		return buffer
+	case <-ctx.Done():
+		panic(ctx.Err())
+	}
+}
+
+func goroutineRow(goroutines int) row { return row{name: fmt.Sprintf("goroutines=%d", goroutines)} }
+
+func poolTable() table {
+	t := table{name: "pool", title: "Pool: ns for a request and its free"}
+	for _, goroutines := range goroutineCounts() {
+		r := goroutineRow(goroutines)
+		for _, p := range pools {
+			r.contestants = append(r.contestants, contestant{p.name, func(b *testing.B) {
+				cycle := p.make(b, goroutines)
+				share(b, goroutines, func(_, times int) { cycle(times, nil) })
+			}})
+		}
+		t.rows = append(t.rows, r)
+	}
+	return t
+}
+
+func exhaustedTable() table {
+	const goroutines, buffers, work = 64, 8, 10 * time.Microsecond
+	r := goroutineRow(goroutines)
+	for _, p := range pools {
+		r.contestants = append(r.contestants, contestant{p.name, func(b *testing.B) {
+			cycle, waits := p.make(b, buffers), make([][]time.Duration, goroutines)
+			share(b, goroutines, func(worker, times int) {
+				asked := time.Now()
+				cycle(times, func() {
+					granted := time.Now()
+					waits[worker] = append(waits[worker], granted.Sub(asked))
+					// Without a yield, no more buffers are out than there are cores, and the pool is never exhausted.
+					runtime.Gosched()
+					for started := time.Now(); time.Since(started) < work; {
+						continue
+					}
+					asked = time.Now()
+				})
+			})
+			all := slices.Concat(waits...)
+			slices.Sort(all)
+			b.ReportMetric(float64(all[len(all)/2]), "p50-wait-ns")
+			b.ReportMetric(float64(all[len(all)*99/100]), "p99-wait-ns")
+		}})
+	}
+	return table{"exhausted", "Exhausted pool: 8 buffers, 10 µs of work each", []string{"ns/op", "p50-wait-ns", "p99-wait-ns"}, []row{r}}
+}
+
+func queueTable() table {
+	t := table{name: "queue", title: "Queue: ns for a packet's whole cycle, each goroutine writing and reading"}
+	for _, goroutines := range goroutineCounts() {
+		r := goroutineRow(goroutines)
+		r.contestants = []contestant{
+			{"allot", func(b *testing.B) {
+				ctx := b.Context()
+				q := must(pool.SpawnQueue(ctx, spawnHost(b), pool.QueueConfig{Size: bufferSize, Keep: goroutines}))
+				share(b, goroutines, func(_, times int) {
+					for range times {
+						written := must(q.Reserve(ctx, 1))
+						must(written.Bytes())[0]++
+						check(written.Commit(1))
+						read := must(q.Next(ctx))
+						must(read.Bytes())[0]++
+						check(read.MarkRead())
+					}
+				})
+			}},
+			{"two channels", func(b *testing.B) {
+				ctx, idle, ready := b.Context(), filledChannel(goroutines), make(chan []byte, goroutines)
+				share(b, goroutines, func(_, times int) {
+					for range times {
+						written := receive(ctx, idle)
+						written[0]++
+						ready <- written[:1]
+						read := receive(ctx, ready)
+						read[0]++
+						idle <- read
+					}
+				})
+			}},
+		}
+		t.rows = append(t.rows, r)
+	}
+	return t
+}
