@@ -12,15 +12,13 @@ import (
 type Op uint8
 
 const (
-	opSettle Op = iota
-	opRequest
+	opRequest Op = iota
 	opFree
 	opRetain
 	opGive
 	opAccess
 	opUnpin
 	opWithdraw
-	opWork
 	opMessage
 	// FirstOwnOp and those above it go to the stock, which must be an Extension.
 	FirstOwnOp
@@ -38,8 +36,7 @@ type Call struct {
 	// Waiter is set if the answer comes later.
 	Waiter *Waiter
 
-	ended <-chan struct{} // a request's context's
-	// What rarer calls need: the func() of opWork, the message of opMessage, or the *Future of opRequest.
+	// What rarer calls need: the message of opMessage, or the *Future of opRequest.
 	payload any
 	sender  *actor.PID
 }
@@ -60,6 +57,13 @@ func (h *handler) Receive(ctx actor.Context) {
 	}
 }
 
+// work is a message of our own, to be run in a turn.
+type work func()
+
+func (*handler) Wrap(c *Call, message any, sender *actor.PID) {
+	c.Op, c.payload, c.sender = opMessage, message, sender
+}
+
 func (h *handler) Handle(c *Call) {
 	d := (*Desk)(h)
 	switch c.Op {
@@ -77,12 +81,8 @@ func (h *handler) Handle(c *Call) {
 		d.drop(c.Pin.block)
 	case opWithdraw:
 		d.withdraw(c.Waiter)
-	case opWork:
-		c.payload.(func())()
 	case opMessage:
 		d.receive(c)
-	case opSettle:
-		d.unsettled = true
 	default:
 		d.stock.(Extension).Handle(c)
 	}
@@ -102,10 +102,11 @@ func (h *handler) Crashed(c *Call, recovered any) {
 	case d.settling:
 		d.closure.remember(err)
 	case c.Op == opMessage:
+		c.Err = err
 		d.failMessage(c, err)
 	default:
 		c.Err = err
 	}
 	d.serving, d.settling = nil, false
-	d.lender.box.Post(&Call{Op: opSettle})
+	d.Post(d.Unsettle)
 }

@@ -70,14 +70,13 @@ func (l *Lender) deliverCopy(m *messages.Copy, sender *actor.PID) {
 	j := l.desk.newJob(sender, m.GetId(), 1)
 	j.src = side{desk: other.desk, handle: m.GetSrc(), size: m.GetSrc().GetSize()}
 	j.dst = side{desk: l.desk, handle: m.GetDst(), size: j.src.size}
-	call := &Call{Op: opMessage, payload: j}
 	if other != l {
 		j.absent.Add(1)
 		crossCopies.Lock()
 		defer crossCopies.Unlock()
-		other.box.Post(call)
+		other.box.Post(j, nil)
 	}
-	l.box.Post(call)
+	l.box.Post(j, nil)
 }
 
 // join pins this actor's sides of a job.

@@ -109,13 +109,13 @@ func (l *Lender) Place() core.Place { return l.config.Info.Place }
 // Identity gives what a messages.Handle knows this actor by.
 func (l *Lender) Identity() (name string, incarnation uint64) { return l.name, l.incarnation }
 
-// Post queues a turn for work, and does not wait.
-func (l *Lender) Post(work func()) { l.box.Post(&Call{Op: opWork, payload: work}) }
+// Post queues a turn for do, and does not wait.
+func (l *Lender) Post(do func()) { l.box.Post(work(do), nil) }
 
-// Do runs work in a turn.
-func (l *Lender) Do(work func(*Desk) error) error {
+// Do runs do in a turn.
+func (l *Lender) Do(do func(*Desk) error) error {
 	var err error
-	c := Call{Op: opWork, payload: func() { err = work(l.desk) }}
+	c := Call{Op: opMessage, payload: work(func() { err = do(l.desk) })}
 	if l.send(&c); c.Err != nil {
 		return c.Err
 	}

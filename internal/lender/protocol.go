@@ -47,7 +47,7 @@ func (h *handler) Deliver(message any, sender *actor.PID) {
 		h.lender.deliverCopy(m, sender)
 		return
 	}
-	h.lender.box.Post(&Call{Op: opMessage, payload: message, sender: sender})
+	h.lender.box.Post(message, sender)
 }
 
 // Undelivered takes back a grant whose receiver has gone.
@@ -85,6 +85,8 @@ func (d *Desk) receive(c *Call) {
 		d.receiveRead(c, m)
 	case *messages.Write:
 		d.receiveWrite(c, m)
+	case work:
+		m()
 	case *job:
 		d.join(m)
 	default:
@@ -189,7 +191,7 @@ func (d *Desk) receiveRequest(c *Call, kind Kind, id uint64, wait *durationpb.Du
 		from.patience = wait.AsDuration()
 	}
 	r.Wait = from.patience != 0
-	c.Request = r
+	c.Request, c.Waiter = r, nil
 	if d.request(c); c.Waiter == nil {
 		d.answerAsker(&from, &c.Request, c.Key, c.Err)
 	} else {
@@ -254,7 +256,7 @@ func (d *Desk) answerAsker(to *asker, r *Request, key ledger.Key, err error) {
 	d.zero(d.ledger.Find(key), func(err error) {
 		if held.answer = grant; err != nil {
 			held.answer = messages.NewFailed(grant.Id, err)
-			d.lender.Discard(key)
+			d.Post(func() { _ = d.Free(key) }) // its owner may have ended meanwhile
 		}
 		for ; len(d.grants) > 0 && d.grants[0].answer != nil; d.grants = d.grants[1:] {
 			d.lender.box.Send(d.grants[0].to, d.grants[0].answer)

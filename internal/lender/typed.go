@@ -22,11 +22,8 @@ func Ended(ctx context.Context, place core.Place) error {
 
 // Request gets a buffer. If the request may wait, ctx ends the wait.
 func (l *Lender) Request(ctx context.Context, request *Request) (Ref, error) {
-	var ended <-chan struct{}
-	if request.Wait {
-		if ended = ctx.Done(); ended != nil && ctx.Err() != nil {
-			return Ref{}, Ended(ctx, l.Place())
-		}
+	if request.Wait && ctx.Err() != nil {
+		return Ref{}, Ended(ctx, l.Place())
 	}
 	if l.config.Stacks && request.Note.Stack == (ledger.Stack{}) {
 		request.Note.Stack = ledger.CallerStack()
@@ -34,7 +31,7 @@ func (l *Lender) Request(ctx context.Context, request *Request) (Ref, error) {
 
 	r := l.box.Begin()
 	c := &r.Body
-	c.Op, c.ended, c.payload, c.Waiter = opRequest, ended, nil, nil
+	c.Op, c.payload, c.Waiter = opRequest, nil, nil
 	c.Request.set(request)
 	l.box.Run(r)
 	key, size, waiter, err := c.Key, c.Request.Size, c.Waiter, c.Err
@@ -58,6 +55,7 @@ func (l *Lender) wait(ctx context.Context, w *Waiter) (ledger.Key, error) {
 	if ended := ctx.Done(); ended == nil {
 		<-w.answered
 	} else {
+		w.ended.Store(ended)
 		select {
 		case <-w.answered:
 		case <-ended:
@@ -85,9 +83,10 @@ func (l *Lender) RequestFuture(ctx context.Context, request Request) *Future {
 		request.Note.Stack = ledger.CallerStack()
 	}
 	f.mustZero = request.Zeroed
-	c := Call{Op: opRequest, Request: request, ended: ctx.Done(), payload: f}
+	c := Call{Op: opRequest, Request: request, payload: f}
 	l.send(&c)
 	if waiter := c.Waiter; waiter != nil {
+		waiter.ended.Store(ctx.Done())
 		f.Parked(func() { l.send(&Call{Op: opWithdraw, Waiter: waiter}) })
 	} else {
 		f.Resolve(Ref{&l.issuer, c.Key, 0, c.Request.Size}, c.Err)
@@ -142,7 +141,9 @@ func (l *Lender) Own(ctx context.Context, op Op, key ledger.Key, size, count int
 }
 
 // Discard is Free that does not wait.
-func (l *Lender) Discard(key ledger.Key) { l.box.Post(&Call{Op: opFree, Key: key}) }
+func (l *Lender) Discard(key ledger.Key) {
+	l.Post(func() { l.desk.closure.remember(l.desk.Free(key)) })
+}
 
 // Retain makes a second handle.
 func (l *Lender) Retain(key ledger.Key) (ledger.Key, error) {

@@ -3,6 +3,7 @@ package lender
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/core"
@@ -19,7 +20,7 @@ type Waiter struct {
 	entry   line.Entry[*Waiter]
 	request Request
 	owner   *owner
-	ended   <-chan struct{} // its context's
+	ended   atomic.Value // its context's Done channel, which is asked for only once it has parked
 
 	// The answer goes to the asker or the future, if there is one; or else into key and err, with a signal on answered.
 	asker    asker
@@ -73,7 +74,7 @@ func (d *Desk) shortage(size int, cause error) error {
 // Park puts a call in a line, until Answer.
 func (d *Desk) Park(c *Call, in *line.Line[*Waiter]) {
 	w := d.lender.waiters.Get().(*Waiter)
-	w.request, w.ended = c.Request, c.ended
+	w.request = c.Request
 	w.future, _ = c.payload.(*Future)
 	w.entry.Value, w.entry.Size = w, c.Request.Size
 	if w.owner = d.takeOn(c.Request.Owner); w.owner != nil {
@@ -163,8 +164,9 @@ func (d *Desk) serveInOrder(in *line.Line[*Waiter]) Outlook {
 
 // attempt gives Hopeless once the waiter is answered, one way or the other.
 func (d *Desk) attempt(w *Waiter) Outlook {
+	ended, _ := w.ended.Load().(<-chan struct{})
 	select {
-	case <-w.ended:
+	case <-ended:
 		d.withdraw(w)
 		return Hopeless
 	default:

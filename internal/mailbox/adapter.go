@@ -16,7 +16,10 @@ func (a adapter[T]) Start() {
 	a.m.outbox.start()
 }
 
-func (a adapter[T]) UserMessageCount() int { return int(a.m.queued.Load()) }
+func (a adapter[T]) UserMessageCount() int {
+	taken := a.m.taken.Load()
+	return int(a.m.pushed.Load() - taken)
+}
 
 func (a adapter[T]) PostUserMessage(envelope any) {
 	_, message, sender := actor.UnwrapEnvelope(envelope)

@@ -1,45 +1,50 @@
 package mailbox
 
-import "sync/atomic"
+import (
+	"sync/atomic"
 
-// A gate is one atomic word that says idle or busy, and heads the queue of whoever came while it was busy. Its holder
-// must empty the queue before it can let go, so nothing queued is ever left behind.
-type gate[T any] struct {
-	word atomic.Pointer[Record[T]] // nil: idle; &busy: held; else held, and the newest of a chain that ends at &busy
-	busy Record[T]
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+// A gate says idle or busy, and heads the queue of whoever came while it was busy. Its holder must empty the queue
+// before it can let go, so nothing queued is ever left behind. The state is a word of its own, because the compiler
+// inlines an atomic on a number, and not one on a pointer.
+type gate struct {
+	state  atomic.Int32
+	newest atomic.Pointer[node]
 }
 
-// A Record is one message in a queue.
-type Record[T any] struct {
-	Body T
-	next *Record[T]
-	wake chan struct{} // has room for one signal
-	// Its sender is parked on wake, and reads Body afterwards.
-	awaited bool
+const (
+	idle = iota
+	held
+	knocked // held, and something may be queued
+)
+
+// A node is one message in a queue.
+type node struct {
+	next    *node
+	message any
+	sender  *actor.PID
 }
 
-func (g *gate[T]) claim() bool { return g.word.Load() == nil && g.word.CompareAndSwap(nil, &g.busy) }
+func (g *gate) claim() bool { return g.state.Load() == idle && g.state.CompareAndSwap(idle, held) }
 
-// release fails if anything is queued.
-func (g *gate[T]) release() bool { return g.word.CompareAndSwap(&g.busy, nil) }
+// release fails if anything may be queued.
+func (g *gate) release() bool { return g.state.CompareAndSwap(held, idle) }
 
-// push queues r. If the gate was idle it reports true, and the caller now holds it.
-func (g *gate[T]) push(r *Record[T]) bool {
-	for {
-		head := g.word.Load()
-		if r.next = head; head == nil {
-			r.next = &g.busy
-		}
-		if g.word.CompareAndSwap(head, r) {
-			return head == nil
-		}
+// push queues n. If the gate was idle it reports true, and the caller now holds it.
+func (g *gate) push(n *node) bool {
+	for n.next = g.newest.Load(); !g.newest.CompareAndSwap(n.next, n); {
+		n.next = g.newest.Load()
 	}
+	return g.state.Load() != knocked && g.state.Swap(knocked) == idle
 }
 
-// take gives the holder all that is queued, oldest first.
-func (g *gate[T]) take() (oldest *Record[T]) {
-	for r := g.word.Swap(&g.busy); r != &g.busy; {
-		r.next, oldest, r = oldest, r, r.next
+// take gives the holder all that is queued, oldest first, and how many that is.
+func (g *gate) take() (oldest *node, count int64) {
+	g.state.Store(held)
+	for n := g.newest.Swap(nil); n != nil; count++ {
+		n.next, oldest, n = oldest, n, n.next
 	}
-	return oldest
+	return oldest, count
 }

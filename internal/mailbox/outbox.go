@@ -6,23 +6,29 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 )
 
-// A letter is a message to send, or work to run.
+// A letter is a message to send; or, with nobody to send it to, a func() to run.
 type letter struct {
 	to      *actor.PID
 	message any
-	work    func()
 }
 
-type batch = Record[[]letter]
+type batch struct {
+	node    node
+	letters []letter
+}
 
 // The outbox carries what turns send, in order, outside the mailbox. A send can run foreign code (a dead-letter
 // subscriber, an actor on a synchronized dispatcher), and that code may call the actor back.
 type outbox struct {
 	open *batch // belongs to the mailbox's holder
 
-	gate    gate[[]letter]
-	backlog *batch // belongs to the gate's holder, as does sent
-	sent    int
+	_    [64]byte
+	gate gate
+	// These belong to the gate's holder.
+	backlog     *node
+	sent        int
+	lastTo      *actor.PID // within a batch, a run of letters to one actor shares one look-up
+	lastProcess *actor.ActorProcess
 
 	system      *actor.ActorSystem
 	undelivered func(to *actor.PID, message any)
@@ -35,19 +41,24 @@ func (o *outbox) add(l letter) {
 			o.open = new(batch)
 		}
 	}
-	o.open.Body = append(o.open.Body, l)
+	o.open.letters = append(o.open.letters, l)
 }
 
 // publish queues the letters added so far, and reports whether the caller must see to a flush.
 func (o *outbox) publish() bool {
 	b := o.open
 	o.open = nil
-	return b != nil && o.gate.push(b)
+	return b != nil && o.push(b)
+}
+
+func (o *outbox) push(b *batch) bool {
+	b.node.message = b
+	return o.gate.push(&b.node)
 }
 
 // interject queues work from outside a turn.
 func (o *outbox) interject(work func()) {
-	if o.gate.push(&batch{Body: []letter{{work: work}}}) {
+	if o.push(&batch{letters: []letter{{message: work}}}) {
 		go o.flush()
 	}
 }
@@ -68,28 +79,37 @@ func (o *outbox) flush() {
 		}
 	}()
 	for !released {
-		b := o.backlog
-		switch {
-		case b == nil:
-			o.backlog = o.gate.take()
+		if o.backlog == nil {
+			o.backlog, _ = o.gate.take()
 			released = o.backlog == nil && o.gate.release()
-		case o.sent < len(b.Body):
-			o.sent++
-			o.send(&b.Body[o.sent-1])
-		default:
-			o.backlog, o.sent = b.next, 0
-			clear(b.Body)
-			*b = batch{Body: b.Body[:0]}
-			o.batches.Put(b)
+			continue
 		}
+		b := o.backlog.message.(*batch)
+		for o.sent < len(b.letters) {
+			o.sent++
+			o.send(b.letters[o.sent-1])
+		}
+		o.backlog, o.sent, o.lastTo = b.node.next, 0, nil
+		clear(b.letters)
+		*b = batch{letters: b.letters[:0]}
+		o.batches.Put(b)
 	}
 }
 
 // send looks the target up itself, so that an actor that has gone causes no logged dead letter.
-func (o *outbox) send(l *letter) {
-	if l.work != nil {
-		l.work()
-	} else if process, exists := o.system.ProcessRegistry.Get(l.to); exists {
+func (o *outbox) send(l letter) {
+	if l.to == nil {
+		o.lastTo = nil
+		l.message.(func())()
+		return
+	}
+	if l.to == o.lastTo && o.lastProcess != nil {
+		o.lastProcess.SendUserMessage(l.to, l.message)
+		return
+	}
+	process, exists := o.system.ProcessRegistry.Get(l.to)
+	o.lastTo = l.to
+	if o.lastProcess, _ = process.(*actor.ActorProcess); exists {
 		process.SendUserMessage(l.to, l.message)
 	} else {
 		o.undelivered(l.to, l.message)
