@@ -76,7 +76,7 @@ func (d *Desk) finishIfIdle() {
 		d.timer.Stop()
 	}
 	l := d.lender
-	running.Delete(l.incarnation)
+	l.unlist()
 	l.box.Stop()
 	l.box.Later(func() {
 		if l.config.Parent != nil {

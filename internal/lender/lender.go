@@ -52,7 +52,7 @@ type Config struct {
 
 // Lender is the outside of an actor. No method may be called in a turn unless it says that it does not wait.
 type Lender struct {
-	issuer      Issuer // itself
+	id          IssuerID
 	config      Config
 	name        string
 	incarnation uint64
@@ -73,7 +73,6 @@ func Spawn(config Config, open func(*Desk) (Stock, error)) (*Lender, error) {
 	if l.name == "" {
 		l.name = "allot-" + string(config.Kind) + config.System.ProcessRegistry.NextId()
 	}
-	l.issuer = l
 	l.waiters.New = func() any { return &Waiter{answered: make(chan struct{}, 1)} }
 	l.desk = &Desk{
 		lender:  l,
@@ -89,12 +88,18 @@ func Spawn(config Config, open func(*Desk) (Stock, error)) (*Lender, error) {
 		return nil, err
 	}
 
+	l.id = Seat(l)
 	running.Store(l.incarnation, l)
 	if l.pid, err = l.box.Spawn(l.name); err != nil {
-		running.Delete(l.incarnation)
+		l.unlist()
 		return nil, fmt.Errorf("%w: %v: cannot spawn %q: %w", core.ErrInvalid, l.Place(), l.name, err)
 	}
 	return l, nil
+}
+
+func (l *Lender) unlist() {
+	running.Delete(l.incarnation)
+	l.id.Leave()
 }
 
 // PID gives the door for messages.

@@ -165,7 +165,7 @@ func (d *Desk) resolve(h *messages.Handle) (Ref, error) {
 	if h == nil {
 		return Ref{}, fmt.Errorf("%w: %v: no handle", core.ErrInvalid, l.Place())
 	}
-	whole := Ref{issuer: &l.issuer, key: ledger.Key(h.Key)}
+	whole := Ref{from: l.id, key: ledger.Key(h.Key)}
 	id := d.ledger.Find(whole.key)
 	whole.size = d.ledger.Block(id).Size
 	if h.Incarnation != l.incarnation || h.Issuer != l.name || id == 0 && whole.key != 0 || d.ledger.Block(id).ForPool {
@@ -238,7 +238,7 @@ func (d *Desk) answerAsker(to *asker, r *Request, key ledger.Key, err error) {
 		grant  messages.Allocated
 		handle messages.Handle
 	})
-	Ref{&d.lender.issuer, key, 0, r.Size}.fill(&both.handle)
+	Ref{d.lender.id, key, 0, r.Size}.fill(&both.handle)
 	grant := &both.grant
 	grant.Id, grant.Handle = to.id, &both.handle
 

@@ -11,22 +11,10 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Issuer is whoever has a handle in its books: a Lender, or the link to one on another node.
-type Issuer interface {
-	Heritage() *Heritage
-	Identity() (name string, incarnation uint64)
-	Free(ledger.Key) error
-	// Discard is Free that does not wait, and so may be called in a turn. Later calls see its effect.
-	Discard(ledger.Key)
-	Retain(ledger.Key) (ledger.Key, error)
-	Give(ledger.Key, *actor.PID) (ledger.Key, error)
-	Open(Ref, Access) (Pin, error)
-}
-
 // Ref is a handle and a range of its block. It is what an actors.Buffer is made of, so it exports no field. An empty
 // buffer has an issuer and no key.
 type Ref struct {
-	issuer       *Issuer // a pointer keeps a Ref to the four words that the compiler holds in registers
+	from         IssuerID
 	key          ledger.Key
 	offset, size int
 }
@@ -34,7 +22,7 @@ type Ref struct {
 var errZeroBuffer = fmt.Errorf("%w: the zero Buffer", core.ErrInvalid)
 
 // NewRef trusts that the handle is the issuer's, and that its range is right.
-func NewRef(issuer *Issuer, h *messages.Handle) Ref {
+func NewRef(issuer IssuerID, h *messages.Handle) Ref {
 	return Ref{issuer, ledger.Key(h.GetKey()), int(h.GetOffset()), int(h.GetSize())}
 }
 
@@ -46,15 +34,15 @@ func (r Ref) Size() int { return r.size }
 
 // Place says where the memory is.
 func (r Ref) Place() core.Place {
-	if r.issuer == nil {
+	if r.from == 0 {
 		return core.Place{}
 	}
-	return (*r.issuer).Heritage().Info.Place
+	return r.from.issuer().Heritage().Info.Place
 }
 
 // keyless is the outcome of any operation on a Ref with no key.
 func (r Ref) keyless() error {
-	if r.issuer == nil {
+	if r.from == 0 {
 		return errZeroBuffer
 	}
 	return nil
@@ -65,18 +53,18 @@ func (r Ref) Free() error {
 	if r.key == 0 {
 		return r.keyless()
 	}
-	return (*r.issuer).Free(r.key)
+	return r.from.issuer().Free(r.key)
 }
 
 // Discard is Free for a turn: it does not wait.
-func (r Ref) Discard() { (*r.issuer).Discard(r.key) }
+func (r Ref) Discard() { r.from.issuer().Discard(r.key) }
 
 // Open checks the handle and gives its range.
 func (r Ref) Open(access Access) (Pin, error) {
 	if r.key == 0 {
 		return Pin{}, r.keyless()
 	}
-	return (*r.issuer).Open(r, access)
+	return r.from.issuer().Open(r, access)
 }
 
 // Check reports a handle that is not live.
@@ -96,7 +84,7 @@ func (r Ref) Address() (Pin, error) {
 
 // Bytes gives the range as a slice.
 func (r Ref) Bytes() ([]byte, error) {
-	if r.issuer != nil && !(*r.issuer).Heritage().Host {
+	if r.from != 0 && !r.from.issuer().Heritage().Host {
 		if err := r.Check(); err != nil {
 			return nil, err
 		}
@@ -127,7 +115,7 @@ func (r Ref) Retain() (Ref, error) {
 	if r.key == 0 {
 		return r, r.keyless()
 	}
-	return r.rekeyed((*r.issuer).Retain(r.key))
+	return r.rekeyed(r.from.issuer().Retain(r.key))
 }
 
 // Give moves the handle to an owner.
@@ -135,7 +123,7 @@ func (r Ref) Give(owner *actor.PID) (Ref, error) {
 	if r.key == 0 {
 		return r, r.keyless()
 	}
-	return r.rekeyed((*r.issuer).Give(r.key, owner))
+	return r.rekeyed(r.from.issuer().Give(r.key, owner))
 }
 
 func (r Ref) rekeyed(key ledger.Key, err error) (Ref, error) {
@@ -148,7 +136,7 @@ func (r Ref) rekeyed(key ledger.Key, err error) (Ref, error) {
 
 // Handle gives the Ref in its form for messages, or nil for the zero Ref.
 func (r Ref) Handle() *messages.Handle {
-	if r.issuer == nil {
+	if r.from == 0 {
 		return nil
 	}
 	h := new(messages.Handle)
@@ -157,6 +145,6 @@ func (r Ref) Handle() *messages.Handle {
 }
 
 func (r Ref) fill(h *messages.Handle) {
-	h.Issuer, h.Incarnation = (*r.issuer).Identity()
+	h.Issuer, h.Incarnation = r.from.issuer().Identity()
 	h.Key, h.Offset, h.Size = uint64(r.key), int64(r.offset), int64(r.size)
 }

@@ -43,7 +43,7 @@ func (l *Lender) Request(ctx context.Context, request *Request) (Ref, error) {
 	if err != nil {
 		return Ref{}, err
 	}
-	ref := Ref{&l.issuer, key, 0, size}
+	ref := Ref{l.id, key, 0, size}
 	if request.Zeroed && !request.Lazy {
 		return ref.zeroed()
 	}
@@ -89,7 +89,7 @@ func (l *Lender) RequestFuture(ctx context.Context, request Request) *Future {
 		waiter.ended.Store(ctx.Done())
 		f.Parked(func() { l.send(&Call{Op: opWithdraw, Waiter: waiter}) })
 	} else {
-		f.Resolve(Ref{&l.issuer, c.Key, 0, c.Request.Size}, c.Err)
+		f.Resolve(Ref{l.id, c.Key, 0, c.Request.Size}, c.Err)
 	}
 	return f
 }

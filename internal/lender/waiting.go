@@ -96,7 +96,7 @@ func (d *Desk) Answer(w *Waiter, key ledger.Key, err error) {
 		d.unparkAsker(w)
 		d.answerAsker(&w.asker, &w.request, key, err)
 	case w.future != nil:
-		w.future.Resolve(Ref{&d.lender.issuer, key, 0, w.request.Size}, err)
+		w.future.Resolve(Ref{d.lender.id, key, 0, w.request.Size}, err)
 	default:
 		w.key, w.err = key, err
 		w.answered <- struct{}{}
