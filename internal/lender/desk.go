@@ -69,9 +69,11 @@ type Desk struct {
 	owners owners
 	spent  []ledger.Block // to be Put; kept here so that a crash in one Put loses no other
 
-	parked map[askerID][]*Waiter // raw requests, for Cancel
-	grants []*heldGrant
-	tails  map[ledger.BlockID]*step
+	parked     map[askerID][]*Waiter // raw requests, for Cancel
+	grants     []*heldGrant
+	dones      slab[messages.Done]
+	allocateds slab[allocated]
+	tails      map[ledger.BlockID]*step
 
 	unsettled, settling bool
 	refusal             error // why there is no new memory: closing, or failed

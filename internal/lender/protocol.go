@@ -40,6 +40,23 @@ type heldGrant struct {
 	answer any // nil until it is ready
 }
 
+// A slab makes answers several at a time. It is short, because one answer that is kept keeps its neighbours.
+type slab[T any] []T
+
+func (s *slab[T]) next() *T {
+	if len(*s) == 0 {
+		*s = make([]T, 8)
+	}
+	answer := &(*s)[0]
+	*s = (*s)[1:]
+	return answer
+}
+
+type allocated struct {
+	grant  messages.Allocated
+	handle messages.Handle
+}
+
 type identified interface{ GetId() uint64 }
 
 func (h *handler) Deliver(message any, sender *actor.PID) {
@@ -155,7 +172,9 @@ func (d *Desk) conclude(to *asker, err error) {
 	case err != nil:
 		d.reply(to, messages.NewFailed(to.id, err))
 	default:
-		d.reply(to, &messages.Done{Id: to.id})
+		done := d.dones.next()
+		done.Id = to.id
+		d.reply(to, done)
 	}
 }
 
@@ -234,10 +253,7 @@ func (d *Desk) answerAsker(to *asker, r *Request, key ledger.Key, err error) {
 		d.conclude(to, because(err, to.gaveUp))
 		return
 	}
-	both := new(struct {
-		grant  messages.Allocated
-		handle messages.Handle
-	})
+	both := d.allocateds.next()
 	Ref{d.lender.id, key, 0, r.Size}.fill(&both.handle)
 	grant := &both.grant
 	grant.Id, grant.Handle = to.id, &both.handle

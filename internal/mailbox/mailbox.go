@@ -44,7 +44,7 @@ const (
 	// first stays away for about 0.1 µs, then twice as long each time; and in the last rounds it lets others run.
 	firstBackOff, backOffs, yieldingBackOffs = 64, 6, 2
 	// A caller serves this many others before it goes its way. It also bounds how long replies gather in the outbox.
-	turnsPerRound = 64
+	turnsPerRound = 128
 )
 
 // Mailbox runs the turns of one actor, one at a time.
