@@ -85,7 +85,7 @@ func (a *Paged) AllocAligned(size, alignment int) (Block, error) {
 
 // provide finds a site that the limit allows, and commits its pages.
 func (a *Paged) provide(at site, size, alignment int) (site, error) {
-	if at.hole == 0 || a.committed.count+at.fresh > a.limit {
+	if a.worthASearch(at) {
 		if at = a.cheapestFit(at, size, alignment); at.hole == 0 {
 			return at, noRoom{size, "and live blocks leave too few pages under the limit"}
 		}

@@ -11,8 +11,9 @@ type site struct {
 }
 
 const (
-	// At the limit each fresh page costs two driver calls, so this many holes of each shelf are compared.
-	holesCompared = 8
+	// At the limit each fresh page is also one to give back. For a block that needs this many, some holes of each shelf
+	// are compared. For fewer it is better to stay with the best fit, which packs tighter.
+	manyFreshPages, holesCompared = 16, 8
 	// Before a refusal, more are searched for the odd page's worth that a lucky edge can save.
 	holesSearched = 256
 )
@@ -39,6 +40,11 @@ func (a *Paged) bestFit(size, alignment int) site {
 		return site{}
 	}
 	return a.siteAt(hole, addr, size)
+}
+
+func (a *Paged) worthASearch(best site) bool {
+	return best.hole == 0 || a.used+best.claimed > a.limit ||
+		a.committed.count+best.fresh > a.limit && best.fresh >= manyFreshPages
 }
 
 // cheapestFit gives a site under the limit that needs few fresh pages, starting from the best fit.

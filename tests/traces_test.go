@@ -13,9 +13,9 @@ import (
 	"github.com/allot/allot/internal/trace"
 )
 
-var moreTraces = flag.String("traces", "", "a glob of further traces to hold to the same bounds")
+var moreTraces = flag.String("traces", "", "a glob of further traces that must fit under 1.02 times their peak")
 
-func onEachTrace(t *testing.T, test func(t *testing.T, name string, events []trace.Event, peak int64)) {
+func onEachTrace(t *testing.T, test func(t *testing.T, path string, events []trace.Event, peak int64)) {
 	var files []string
 	for _, glob := range []string{"../examples/replay/*.csv.gz", "testdata/*.csv.gz", *moreTraces} {
 		files = append(files, must(filepath.Glob(glob)).in(t)...)
@@ -25,7 +25,7 @@ func onEachTrace(t *testing.T, test func(t *testing.T, name string, events []tra
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			t.Parallel()
 			events, peak := loadTrace(t, path)
-			test(t, filepath.Base(path), events, peak)
+			test(t, path, events, peak)
 		})
 	}
 }
@@ -57,8 +57,12 @@ func replay(t testing.TB, dev *actors.Device, events []trace.Event) {
 }
 
 func TestTracesFitTightlyAndSettle(t *testing.T) {
-	onEachTrace(t, func(t *testing.T, _ string, events []trace.Event, peak int64) {
-		tight := must(actors.SpawnDevice(nil, devices.Sim(peak*102/100))).in(t)
+	onEachTrace(t, func(t *testing.T, path string, events []trace.Event, peak int64) {
+		percent := int64(101)
+		if further, _ := filepath.Match(*moreTraces, path); further {
+			percent = 102
+		}
+		tight := must(actors.SpawnDevice(nil, devices.Sim(peak*percent/100))).in(t)
 		replay(t, tight, events)
 		require.Equal(t, peak, stats(t, tight).PeakAllocated)
 		require.NoError(t, tight.Close(background))
