@@ -93,7 +93,7 @@ func loadTrace(path string) ([]trace.Event, int64) {
 
 // fitted scales a trace's sizes, and drops the buffers after a volume, so that a pass of the slowest takes seconds.
 func fitted(events []trace.Event) (kept []trace.Event) {
-	const scale, volume = 16, 8 << 30
+	const scale, volume = 16, 4 << 30
 	total, live := 0, map[int]bool{}
 	for _, e := range events {
 		e.Size = (e.Size + scale - 1) / scale
@@ -126,18 +126,34 @@ func mix(seed uint64, live, count int) (events []trace.Event) {
 	return events
 }
 
-func allocatorTable(touch bool) table {
-	t := table{name: "bare", title: "Allocators, bare: ns for an event"}
-	if touch {
-		t = table{name: "touching", title: "Allocators, touching each page once: ns for an event"}
+func allocatorRow(name string, touch bool, load func() [][]trace.Event) row {
+	r, load := row{name: name}, sync.OnceValue(load)
+	for _, a := range allocators {
+		r.contestants = append(r.contestants, contestant{a.name, func(b *testing.B) { replayAll(b, a.make(b), load(), touch) }})
 	}
-	add := func(name string, load func() [][]trace.Event) {
-		r, load := row{name: name}, sync.OnceValue(load)
-		for _, a := range allocators {
-			r.contestants = append(r.contestants, contestant{a.name, func(b *testing.B) { replayAll(b, a.make(b), load(), touch) }})
-		}
+	return r
+}
+
+func wholeTable() table {
+	t := table{name: "whole", title: "Allocators, bare, on whole traces at full size: ns for an event"}
+	for _, path := range recordedTraces() {
+		r := allocatorRow(traceName(path), false, func() [][]trace.Event {
+			events, _ := loadTrace(path)
+			return [][]trace.Event{events}
+		})
+		// It would clear terabytes.
+		r.contestants = slices.DeleteFunc(r.contestants, func(c contestant) bool { return c.name == "make" })
 		t.rows = append(t.rows, r)
 	}
+	return t
+}
+
+func allocatorTable(touch bool) table {
+	t := table{name: "bare", title: "Allocators, bare, on scaled traces and the mix: ns for an event"}
+	if touch {
+		t = table{name: "touching", title: "Allocators, touching each page once, on scaled traces and the mix: ns for an event"}
+	}
+	add := func(name string, load func() [][]trace.Event) { t.rows = append(t.rows, allocatorRow(name, touch, load)) }
 	for _, path := range recordedTraces() {
 		add(traceName(path), func() [][]trace.Event {
 			events, _ := loadTrace(path)

@@ -55,24 +55,19 @@ func simulate(events []trace.Event, limit int64) (stats core.Stats, committed in
 
 func printMemory() {
 	fmt.Print("\n### Memory on the simulator, over peak live bytes\n\n")
-	fmt.Println("| trace | smallest limit | highest limit that fails, up to 1.02 | peak reserved, no limit | committed in all under a limit of 1.05, over that limit |")
-	fmt.Println("|---|---|---|---|---|")
+	fmt.Println("| trace | smallest limit | peak reserved, no limit | committed in all under a limit of 1.05, over that limit |")
+	fmt.Println("|---|---|---|---|")
 	for _, path := range append(recordedTraces(), must(filepath.Glob(*moreTraces))...) {
 		events, peak := loadTrace(path)
 		over := func(bytes int64) float64 { return float64(bytes) / float64(peak) }
-		// Placement depends on the limit, so a larger one can fail where a smaller did not: try them all, in steps.
-		var smallest int64
-		failing, step := peak/simPage*simPage, max(peak/2000/simPage, 1)*simPage
-		for limit := failing + simPage; smallest == 0 || over(limit) <= 1.02; limit += step {
-			if _, _, completed := simulate(events, limit); !completed {
-				failing = limit
-			} else if smallest == 0 {
-				smallest = limit
-			}
+		// Placement depends on the limit, so a bisection could mislead.
+		smallest := (peak + simPage - 1) / simPage * simPage
+		for _, _, completed := simulate(events, smallest); !completed; _, _, completed = simulate(events, smallest) {
+			smallest += max(peak/10_000/simPage, 1) * simPage
 		}
 		roomy, _, _ := simulate(events, 16*peak)
 		tight, committed, _ := simulate(events, peak*105/100)
-		fmt.Printf("| %s | %.4f | %.4f | %.4f | %.3f |\n",
-			traceName(path), over(smallest), over(failing), over(roomy.PeakReserved), float64(committed)/float64(tight.Limit))
+		fmt.Printf("| %s | %.4f | %.4f | %.3f |\n",
+			traceName(path), over(smallest), over(roomy.PeakReserved), float64(committed)/float64(tight.Limit))
 	}
 }
