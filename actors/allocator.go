@@ -18,6 +18,17 @@ type allocator interface {
 // For devices without pages. Larger chunks would pack better, but each is kept whole by its last small buffer.
 const growingChunk = 4 << 20
 
+func chooseAllocator(b *budget, build func(core.Allocator) (core.Allocator, error)) (allocator, error) {
+	if build == nil {
+		return defaultAllocator(b)
+	}
+	built, err := build(raw{b})
+	if err == nil && built == nil {
+		err = fmt.Errorf("%w: %v: WithAllocator built no allocator", core.ErrInvalid, b.info.Place)
+	}
+	return usersAllocator{built, b.info.Place}, err
+}
+
 // defaultAllocator gives core.Paged where the device has pages, and core.Growing elsewhere.
 func defaultAllocator(b *budget) (allocator, error) {
 	pager, ok := b.device.(devices.Pager)
@@ -36,7 +47,8 @@ func defaultAllocator(b *budget) (allocator, error) {
 		return nil, err
 	}
 	b.region = region
-	return core.NewPaged(pages{b, pager}, region, pager.PageSize(), b.limit)
+	b.paged, err = core.NewPaged(pages{b, pager}, region, pager.PageSize(), b.limit)
+	return b.paged, err
 }
 
 // usersAllocator gives a user's allocator the manners of the default ones.

@@ -21,6 +21,8 @@ type budget struct {
 
 	blocks  map[core.Block]struct{} // from the device's Alloc
 	region  core.Block              // from its Reserve
+	paged   *core.Paged             // of the region
+	top     uintptr                 // the end of the highest page ever committed
 	refused bool                    // the last call for memory was under the limit, and failed for lack of it
 
 	// Frees that can wait for a GPU run outside the turn, and stay reserved until they end.
@@ -149,6 +151,7 @@ func (p pages) Commit(block core.Block) error {
 	err := p.pager.Commit(block)
 	if p.b.refused = errors.Is(err, core.ErrOutOfMemory); err == nil {
 		p.b.took(block.Size)
+		p.b.top = max(p.b.top, block.Addr+uintptr(block.Size))
 	}
 	return err
 }
@@ -161,9 +164,8 @@ func (p pages) Decommit(block core.Block) error {
 	return err
 }
 
-// closeDevice gives back all that is held, whatever fails, and closes the device. It changes nothing in the budget,
-// so it may run outside a turn.
-func (b *budget) closeDevice() error {
+// giveBackAll goes on whatever fails. It changes nothing in the budget, so it may run outside a turn.
+func (b *budget) giveBackAll() error {
 	b.freeing.Wait()
 	var errs []error
 	call := func(work func() error) { errs = append(errs, fault.Shield(b.info.Place, work)) }
@@ -173,16 +175,15 @@ func (b *budget) closeDevice() error {
 	if pager, ok := b.device.(devices.Pager); ok && b.region.Size > 0 {
 		call(func() error { return pager.Release(b.region) })
 	}
-	call(b.device.Close)
 	return errors.Join(errs...)
 }
 
-// closed accounts for closeDevice.
+// closed accounts for giveBackAll.
 func (b *budget) closed() {
 	if b.reserved > 0 {
 		b.calls += int64(max(len(b.blocks), 1))
 	}
-	b.reserved, b.blocks = 0, nil
+	b.reserved, b.blocks, b.paged = 0, nil, nil
 }
 
 func (b *budget) tooLarge(size int) error {

@@ -1,6 +1,8 @@
 package actors
 
 import (
+	"io"
+
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
@@ -17,6 +19,8 @@ type settings struct {
 	limit      int64
 	maxWaiters int
 	stacks     bool
+	checks     func(error)
+	log        io.Writer
 	build      func(raw core.Allocator) (core.Allocator, error)
 }
 
@@ -32,6 +36,20 @@ func WithMaxWaiters(n int) Option { return Option{func(s *settings) { s.maxWaite
 
 // WithStacks records where each buffer was allocated, for Live and LeakError, at about a microsecond each.
 func WithStacks() Option { return Option{func(s *settings) { s.stacks = true }} }
+
+// WithChecks finds misuse of host memory, in the device and its pools: freed memory is poisoned and held back for a
+// while, and a guard follows each buffer. A write past the end is found at the Free, and a write after Free at the latest
+// by Close. Each goes to report, outside any turn and perhaps concurrently, as a core.ErrInvalid with the allocating and
+// freeing stacks.
+//
+// The checks change neither what fits nor Stats, but take real memory beyond the limit. They turn stacks on, and do
+// nothing else for memory that the CPU cannot address. A nil report turns them off.
+func WithChecks(report func(error)) Option { return Option{func(s *settings) { s.checks = report }} }
+
+// WithLog writes each allocation, free and refusal to w, as the CSV that examples/replay reads. A slow or failing w never
+// stalls the device: the events that are lost leave a gap row. Close waits up to two seconds for the last rows, and does
+// not close w.
+func WithLog(w io.Writer) Option { return Option{func(s *settings) { s.log = w }} }
 
 // WithAllocator replaces the default placement by the allocator that build returns. Each request to raw is one driver
 // call, under the limit, and Close returns whatever was taken from it. Use raw only in build and in the allocator's

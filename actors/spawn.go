@@ -37,7 +37,7 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 	st := &stock{budget: newBudget(d), streams: streamSet{open: map[*Stream]struct{}{}}}
 	l, err := spawn(system, st, s)
 	if err != nil {
-		return nil, errors.Join(err, st.budget.closeDevice())
+		return nil, errors.Join(err, st.closeAll())
 	}
 	return (*Device)(lender.NewDoor(&local{l, st}, l)), nil
 }
@@ -56,12 +56,16 @@ func spawn(system *actor.ActorSystem, st *stock, s settings) (*lender.Lender, er
 		}))
 	}
 	_, host := b.device.(devices.HostMemory)
+	if s.stacks = s.stacks || s.checks != nil; !host {
+		s.checks = nil
+	}
 	if st.unit = 1; s.build == nil {
 		st.unit = b.info.Alignment
 	}
 	config := lender.Config{
 		Heritage: lender.Heritage{
-			System: system, Info: b.info, Limit: b.limit, Unit: st.unit, Host: host, Stacks: s.stacks, LeakError: newLeakError,
+			System: system, Info: b.info, Limit: b.limit, Unit: st.unit, Host: host,
+			Stacks: s.stacks, Checks: s.checks, LeakError: newLeakError,
 		},
 		Kind:       lender.KindDevice,
 		Name:       s.name,

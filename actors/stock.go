@@ -10,6 +10,7 @@ import (
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/trace"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
@@ -31,6 +32,8 @@ type stock struct {
 	overdue  bool        // it ran out, and the frees are still pending
 
 	streams streamSet
+	twin    *twin      // nil while checks are off
+	log     *trace.Log // or nil
 
 	finishing, finished bool
 	finishErr           error
@@ -43,15 +46,13 @@ func (s *stock) open(settings settings) error {
 		if failer, ok := s.budget.device.(devices.Failer); ok {
 			failer.OnFailure(s.fail)
 		}
-		if settings.build == nil {
-			s.allocator, err = defaultAllocator(&s.budget)
-			return err
+		if s.allocator, err = chooseAllocator(&s.budget, settings.build); err == nil && s.budget.desk.Checks() != nil {
+			s.twin, err = newTwin(s.allocator, &s.budget, settings.build != nil)
+			s.allocator = s.twin
 		}
-		built, err := settings.build(raw{&s.budget})
-		if err == nil && built == nil {
-			err = fmt.Errorf("%w: %v: WithAllocator built no allocator", core.ErrInvalid, s.place())
+		if err == nil && settings.log != nil {
+			s.log = trace.NewLog(settings.log)
 		}
-		s.allocator = usersAllocator{built, s.place()}
 		return err
 	})
 }
@@ -77,16 +78,19 @@ func (s *stock) Admit(r *lender.Request) error {
 func (s *stock) Take(size, alignment int) (core.Block, lender.Outlook, error) {
 	block, err := s.allocator.AllocAligned((size+s.unit-1)&-s.unit, alignment)
 	if err != nil {
-		outlook, err := s.outlook(size, err)
+		outlook, err := s.outlook(err)
 		return core.Block{}, outlook, err
 	}
 	s.buffers++
 	s.allocated += int64(size)
 	s.peak = max(s.peak, s.allocated)
+	if s.log != nil {
+		s.log.Add(trace.Allocate, block.Addr, size)
+	}
 	return block, lender.Hopeless, nil
 }
 
-func (s *stock) outlook(size int, err error) (lender.Outlook, error) {
+func (s *stock) outlook(err error) (lender.Outlook, error) {
 	b := &s.budget
 	refused := b.refused
 	b.refused = false
@@ -100,7 +104,7 @@ func (s *stock) outlook(size int, err error) (lender.Outlook, error) {
 	case s.streams.busy.Load() > 0 && s.buffers > 0:
 		return lender.Imminent, core.ErrOutOfMemory
 	case s.buffers == 0 && b.pending == 0:
-		return lender.Hopeless, s.Shortage(size, err)
+		return lender.Hopeless, err
 	}
 	return lender.AfterFree, core.ErrOutOfMemory
 }
@@ -108,6 +112,9 @@ func (s *stock) outlook(size int, err error) (lender.Outlook, error) {
 func (s *stock) Put(block *ledger.Block) error {
 	s.buffers--
 	s.allocated -= int64(block.Size)
+	if s.log != nil {
+		s.log.Add(trace.Free, block.Memory.Addr, block.Size)
+	}
 	if err := s.allocator.Free(block.Memory); err != nil {
 		return fault.Classify(s.place(), err)
 	}
@@ -130,6 +137,9 @@ type shortage struct {
 }
 
 func (s *stock) Shortage(size int, cause error) error {
+	if s.log != nil {
+		s.log.Add(trace.Skip, 0, size)
+	}
 	return &shortage{s.place(), size, s.stats(), s.budget.desk.Ledger().LargestTags(), cause}
 }
 
@@ -192,35 +202,6 @@ func (s *stock) Flush(done func(error)) {
 	s.budget.flushers = append(s.budget.flushers, done)
 }
 
-func (s *stock) Finish() (bool, error) {
-	b := &s.budget
-	if !s.streams.closeAll() {
-		return false, nil
-	}
-	if s.allocator != nil {
-		// The default allocators' cache goes back with the rest. A user's may have memory of its own.
-		if _, users := s.allocator.(usersAllocator); users {
-			s.finishErr = fault.Shield(s.place(), s.allocator.Flush)
-		}
-		s.allocator = nil
-	}
-	if b.pending > 0 || s.finishing {
-		return s.finished, s.finishErr
-	}
-	s.finishing = true
-	finish := func(err error) {
-		b.closed()
-		s.finished, s.finishErr = true, errors.Join(s.finishErr, err)
-		b.desk.Unsettle()
-	}
-	if b.info.FreeWaits {
-		fault.Go(s.place(), b.closeDevice, func(err error) { b.desk.Post(func() { finish(err) }) })
-		return false, nil
-	}
-	finish(b.closeDevice())
-	return true, s.finishErr
-}
-
 func (s *stock) stats() core.Stats {
 	b := &s.budget
 	return core.Stats{
@@ -228,6 +209,10 @@ func (s *stock) stats() core.Stats {
 		Reserved: b.reserved, PeakReserved: b.peak, Limit: b.limit,
 		Buffers: s.buffers, Waiters: b.desk.Waiters(), DriverCalls: b.calls,
 	}
+}
+
+func (s *stock) Usage() lender.Usage {
+	return lender.Usage{Allocated: s.allocated, Reserved: s.budget.reserved, Limit: s.budget.limit}
 }
 
 func (s *stock) resetPeak() { s.peak, s.budget.peak = s.allocated, s.budget.reserved }

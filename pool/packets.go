@@ -76,7 +76,7 @@ func (q *packets) Handle(c *lender.Call) {
 	case c.Op == opMarkRead && !isWriter:
 		q.reading--
 		state.phase, state.size = writing, 0
-		c.Err = q.desk.Free(c.Key)
+		c.Err = q.desk.FreeCall(c)
 	case !isWriter:
 		c.Err = fmt.Errorf("%w: %v: a reader cannot Commit or Release a packet, only MarkRead it", core.ErrInvalid, q.place())
 	case c.Op == opMarkRead:
@@ -87,7 +87,7 @@ func (q *packets) Handle(c *lender.Call) {
 		c.Pin.Region = q.Locate(q.desk.Ledger().Block(id)).Slice(0, c.Request.Size)
 	case c.Op == opRelease:
 		state.released = c.Key
-		c.Err = q.desk.Free(c.Key)
+		c.Err = q.desk.FreeCall(c)
 	default:
 		if c.Err = q.checkSize(c.Pin.Size, c.Request.Size, "the packet has reserved"); c.Err == nil {
 			q.commit(c.Key, c.Pin.Size)

@@ -80,15 +80,10 @@ func (q *Queue) reserve(ctx context.Context, size int, wait bool) (Packet, error
 // Next returns the oldest committed packet, which the caller must MarkRead. It blocks until there is one, or gives
 // ctx's error. A closing queue gives core.ErrClosed only when no reserved or committed packet remains.
 func (q *Queue) Next(ctx context.Context) (Packet, error) {
-	err := ctx.Err()
-	var p Packet
-	if err == nil {
-		p, err = q.next(ctx, opNext)
+	if ctx.Err() != nil {
+		return Packet{}, fmt.Errorf("allot: %v: no packet was taken: %w", q.lender.Place(), ctx.Err())
 	}
-	if err != nil && !errors.Is(err, core.ErrClosed) && ctx.Err() != nil {
-		err = fmt.Errorf("allot: %v: no packet was taken: %w", q.lender.Place(), ctx.Err())
-	}
-	return p, err
+	return q.next(ctx, opNext)
 }
 
 // TryNext is Next that does not block: it gives ErrEmpty instead.

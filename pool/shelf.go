@@ -59,6 +59,9 @@ func (s *shelf) giveBack(keep int) {
 	for ; s.count > keep && len(s.idle) > 0; s.count-- {
 		last := len(s.idle) - 1
 		index := s.idle[last]
+		if s.desk != nil && s.desk.Checks() != nil {
+			s.desk.Checks().Forget(s.items[index].region.Addr)
+		}
 		s.items[index].ref.Discard()
 		s.items[index], s.idle, s.vacant = item{}, s.idle[:last], append(s.vacant, index)
 	}
@@ -77,6 +80,11 @@ func (s *shelf) Admit(r *lender.Request) error {
 func (s *shelf) Take(size, _ int) (core.Block, lender.Outlook, error) {
 	last := len(s.idle) - 1
 	switch {
+	case last > 0 && s.desk.Checks() != nil:
+		// The longest idle, so that a write after Free has time to land on poison.
+		index := s.idle[0]
+		s.idle = s.idle[1:]
+		return core.Block{Addr: uintptr(index), Size: size}, lender.Hopeless, nil
 	case last >= 0:
 		index := s.idle[last]
 		s.idle = s.idle[:last]
@@ -143,6 +151,11 @@ func (s *shelf) Finish() (bool, error) { return len(s.growths) == 0, nil }
 
 func (s *shelf) stats() Stats {
 	return Stats{InUse: s.count - len(s.idle), Idle: len(s.idle), Waiters: s.desk.Waiters()}
+}
+
+func (s *shelf) Usage() lender.Usage {
+	size := int64(s.cfg.Size)
+	return lender.Usage{Allocated: size * int64(s.stats().InUse), Reserved: size * int64(s.count), Limit: size * int64(s.cfg.Max)}
 }
 
 func (s *shelf) Figures() *messages.Stats {

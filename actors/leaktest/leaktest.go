@@ -17,14 +17,24 @@ const (
 	// Frees by message, and by an owner's end, may still be on their way when a test returns.
 	lateFrees = time.Second
 	// With every buffer back, a GPU may yet have work to finish.
-	slowDriver = 30 * time.Second
+	slowDriver  = 30 * time.Second
+	mostMisuses = 100
 )
 
-// Device spawns a device with stacks on, on an actor system of its own, or stops the test. When the test ends it closes
-// the device and its pools, and fails the test with each buffer still out. It works with t.Parallel.
+// Device spawns a device with stacks and checks on, on an actor system of its own, or stops the test. When the test ends
+// it closes the device and its pools, and fails the test with each buffer still out and each misuse found. It works with
+// t.Parallel. Pass actors.WithChecks to take the reports yourself, or with nil to turn the checks off.
 func Device(t testing.TB, d devices.Device, opts ...actors.Option) *actors.Device {
 	t.Helper()
-	dev, err := actors.SpawnDevice(nil, d, append([]actors.Option{actors.WithStacks()}, opts...)...)
+	// Reports come on other goroutines, perhaps after the test has ended, when t must not be used.
+	misuses := make(chan error, mostMisuses)
+	checks := actors.WithChecks(func(err error) {
+		select {
+		case misuses <- err:
+		default:
+		}
+	})
+	dev, err := actors.SpawnDevice(nil, d, append([]actors.Option{actors.WithStacks(), checks}, opts...)...)
 	if err != nil {
 		t.Fatalf("leaktest: %v", err)
 		return nil
@@ -41,6 +51,12 @@ func Device(t testing.TB, d devices.Device, opts ...actors.Option) *actors.Devic
 		}
 		if err != nil {
 			t.Errorf("leaktest: %v", err)
+			ctx, cancel := context.WithTimeout(context.Background(), lateFrees)
+			defer cancel()
+			_ = dev.Flush(ctx) // looks at the held-back memory, as Close would have
+		}
+		for len(misuses) > 0 {
+			t.Errorf("leaktest: %v", <-misuses)
 		}
 	})
 	return dev

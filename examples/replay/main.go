@@ -30,9 +30,9 @@ var builtIn []byte
 const simCapacity = 1 << 50
 
 type config struct {
-	file, device     string
-	limit            int64
-	minLimit, verify bool
+	file, device, plot string
+	limit              int64
+	minLimit, verify   bool
 }
 
 func main() {
@@ -47,6 +47,7 @@ func parse(args []string, out io.Writer) (config, error) {
 	flags := flag.NewFlagSet("replay", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&c.device, "device", "host", "host, sim (a simulated GPU) or cuda (the first card)")
+	flags.StringVar(&c.plot, "plot", "", "draw live and reserved bytes over time in this SVG `file`")
 	flags.BoolVar(&c.minLimit, "min-limit", false, "search for the smallest limit under which the trace completes")
 	flags.BoolVar(&c.verify, "verify", false, "stamp both ends of each buffer, and check them at its free")
 	flags.Func("limit", "the memory budget, a `size` such as 2GiB (default: the device's capacity)", func(text string) error {
@@ -105,6 +106,11 @@ func run(args []string, out io.Writer) error {
 	} else if err != nil {
 		return err
 	}
+	if trace, err := os.Stat(c.file); err == nil {
+		if plot, err := os.Stat(c.plot); err == nil && os.SameFile(trace, plot) {
+			return errors.New("-plot would overwrite the trace")
+		}
+	}
 	r, err := replay(c)
 	if err != nil {
 		return err
@@ -115,7 +121,10 @@ func run(args []string, out io.Writer) error {
 		}
 	}
 	r.print(out, c)
-	return nil
+	if c.plot == "" {
+		return nil
+	}
+	return os.WriteFile(c.plot, r.plot.svg(c.traceName()), 0o644)
 }
 
 // tighten bisects between a limit that cannot do and one that did, down to a page.

@@ -28,6 +28,8 @@ type result struct {
 	page                      int64
 	stats                     core.Stats
 	events, skipped, leftOver int
+	gaps, lost                int
+	plot                      plot
 	elapsed                   time.Duration
 }
 
@@ -38,9 +40,9 @@ type liveBuffer struct {
 
 type replayer struct {
 	result
-	dev    *actors.Device
-	verify bool
-	live   []liveBuffer // by slot
+	dev              *actors.Device
+	verify, plotting bool
+	live             []liveBuffer // by slot
 }
 
 func replay(c config) (result, error) {
@@ -53,7 +55,7 @@ func replay(c config) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	r := replayer{verify: c.verify, result: result{place: device.Info().Place, page: int64(device.Info().Alignment)}}
+	r := replayer{verify: c.verify, plotting: c.plot != "", result: result{place: device.Info().Place, page: int64(device.Info().Alignment)}}
 	if pager, ok := device.(devices.Pager); ok {
 		r.page = int64(pager.PageSize())
 	}
@@ -99,6 +101,11 @@ func (r *replayer) playBatch(batch []trace.Event) error {
 			err = r.free(event.Slot)
 		case trace.Skip:
 			r.skipped++
+		case trace.Gap:
+			r.gaps, r.lost = r.gaps+1, r.lost+event.Size
+		}
+		if r.plotting && err == nil {
+			err = r.plot.observe(event, r.dev, &start)
 		}
 		if err != nil {
 			return fmt.Errorf("line %d: %w", event.Line, err)
@@ -183,6 +190,9 @@ func (r result) print(out io.Writer, c config) {
 	row("events", "%d", r.events)
 	if r.skipped > 0 {
 		row("skipped", "%d rows: failures, empty buffers, or frees of buffers older than the trace", r.skipped)
+	}
+	if r.gaps > 0 {
+		row("gaps", "%d, in which the log lost %d events: the figures below may be too low or too high", r.gaps, r.lost)
 	}
 	row("peak live", "%s", size(r.stats.PeakAllocated))
 	row("peak reserved", "%s", size(r.stats.PeakReserved))

@@ -71,6 +71,9 @@ func New() Ledger {
 // Held counts the blocks that have a handle or a pin.
 func (l *Ledger) Held() int { return l.held }
 
+// BlockIDs is more than any BlockID.
+func (l *Ledger) BlockIDs() int { return len(l.blocks) }
+
 // Block gives a held block. The pointer is good until the next Add.
 func (l *Ledger) Block(id BlockID) *Block { return &l.blocks[id] }
 

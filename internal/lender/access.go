@@ -77,6 +77,9 @@ func (d *Desk) open(key ledger.Key, access Access) (Pin, error) {
 		if err := d.materialize(block, access); err != nil {
 			return Pin{}, err
 		}
+		if d.checks != nil {
+			d.checks.Lend(d.stock.Locate(block), d.ledger.Note(key))
+		}
 	}
 	pin := Pin{Region: d.stock.Locate(block), lender: d.lender}
 	if access == ToCheck {
@@ -104,14 +107,12 @@ func (d *Desk) materialize(block *ledger.Block, access Access) error {
 	if d.refusal != nil {
 		return d.refusal
 	}
-	memory, outlook, err := d.stock.Take(block.Size, block.Alignment())
-	switch {
-	case err == nil:
-		block.Memory, block.Lazy = memory, false
-	case outlook != Hopeless:
-		err = d.shortage(block.Size, err)
+	memory, _, err := d.stock.Take(block.Size, block.Alignment())
+	if err != nil {
+		return d.explain(block.Size, err)
 	}
-	return err
+	block.Memory, block.Lazy = memory, false
+	return nil
 }
 
 // leave ends a step's turn on a block, and its pin.

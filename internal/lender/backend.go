@@ -18,6 +18,7 @@ type Backend interface {
 	Resolve(*messages.Handle) (Ref, error)
 	Stats(context.Context) (core.Stats, error)
 	Live(context.Context) ([]Holding, error)
+	Report(ctx context.Context, detailed bool) (Report, error)
 	ResetPeak(context.Context) error
 	Flush(context.Context) error
 	Close(context.Context) error

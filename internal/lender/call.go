@@ -70,7 +70,7 @@ func (h *handler) Handle(c *Call) {
 	case opRequest:
 		d.request(c)
 	case opFree:
-		c.Err = d.Free(c.Key)
+		c.Err = d.FreeCall(c)
 	case opRetain:
 		c.Err = d.retain(c)
 	case opGive:

@@ -133,8 +133,8 @@ type Holding struct {
 	ledger.Note
 }
 
-// NoteOf gives what reports say of a live handle.
-func (d *Desk) NoteOf(key ledger.Key) ledger.Note {
+// noteOf gives what reports say of a live handle.
+func (d *Desk) noteOf(key ledger.Key) ledger.Note {
 	note := d.ledger.Note(key)
 	if extension, ok := d.stock.(Extension); ok {
 		note.Tag = extension.Describe(key)
@@ -151,10 +151,10 @@ func (l *Lender) Live(ctx context.Context) ([]Holding, error) {
 	b, err := Ask(ctx, l, func(d *Desk) (b books) {
 		for key, id := range d.ledger.Handles() {
 			if block := d.ledger.Block(id); !block.ForPool {
-				b.out = append(b.out, Holding{l.Place(), block.Size, d.NoteOf(key)})
+				b.out = append(b.out, Holding{l.Place(), block.Size, d.noteOf(key)})
 			}
 		}
-		b.children = d.Children()
+		b.children = d.children()
 		return b
 	})
 	for _, child := range b.children {
@@ -164,8 +164,8 @@ func (l *Lender) Live(ctx context.Context) ([]Holding, error) {
 	return b.out, err
 }
 
-// Children gives the pools and queues, oldest first.
-func (d *Desk) Children() []*Lender {
+// children gives the pools and queues, oldest first.
+func (d *Desk) children() []*Lender {
 	return slices.SortedFunc(maps.Keys(d.closure.children), func(a, b *Lender) int { return a.born.Compare(b.born) })
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/checks"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/transfer"
@@ -36,6 +37,8 @@ type Stock interface {
 	Flush(done func(error))
 	// Finish gives back everything, once nothing is lent. Until it is done, each unsettled turn calls it again.
 	Finish() (done bool, err error)
+	// Usage is for reports.
+	Usage() Usage
 	// Figures answers GetStats.
 	Figures() *messages.Stats
 }
@@ -66,6 +69,10 @@ type Desk struct {
 	timer   *time.Timer
 	wakeAt  time.Time // zero while the timer is not set
 
+	waited   time.Duration
+	refusals int64
+	checks   *checks.Book // nil while they are off
+
 	owners owners
 	spent  []ledger.Block // to be Put; kept here so that a crash in one Put loses no other
 
@@ -82,6 +89,9 @@ type Desk struct {
 
 // Ledger gives the books, to read.
 func (d *Desk) Ledger() *ledger.Ledger { return &d.ledger }
+
+// Checks gives the book of the misuse checks, or nil while they are off.
+func (d *Desk) Checks() *checks.Book { return d.checks }
 
 // Waiters counts the requests that wait for room.
 func (d *Desk) Waiters() int { return d.waiters.Len() }
@@ -105,7 +115,7 @@ func (d *Desk) settle() {
 		for len(d.spent) > 0 {
 			block := d.spent[len(d.spent)-1]
 			d.spent = d.spent[:len(d.spent)-1]
-			d.closure.remember(d.stock.Put(&block))
+			d.closure.remember(d.put(&block))
 		}
 		d.serve()
 		d.stock.Balance()
@@ -132,9 +142,26 @@ func (d *Desk) Free(key ledger.Key) error {
 	}
 	d.unsettled = d.unsettled || d.refusal != nil || d.waiters.Len()+d.tries.Len() > 0
 	if block := d.ledger.Block(id); !block.Lazy {
-		return d.stock.Put(block)
+		return d.put(block)
 	}
 	return nil
+}
+
+func (d *Desk) put(block *ledger.Block) error {
+	if d.checks != nil {
+		d.checks.Return(d.stock.Locate(block).Addr)
+	}
+	return d.stock.Put(block)
+}
+
+// FreeCall is Free for a typed call, which has its caller's stack while checks are on.
+func (d *Desk) FreeCall(c *Call) error {
+	if d.checks != nil {
+		if id := d.ledger.Find(c.Key); id != 0 && !d.ledger.Block(id).Lazy {
+			d.checks.Freed(d.stock.Locate(d.ledger.Block(id)).Addr, c.Request.Note.Stack)
+		}
+	}
+	return d.Free(c.Key)
 }
 
 // drop takes a hold from a block, when nobody is there to hear of an error: Close reports it.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/checks"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/mailbox"
 )
@@ -26,6 +27,7 @@ type Heritage struct {
 	Unit   int  // every size is rounded up to this, and every address is a multiple of it
 	Host   bool // the CPU can address the memory
 	Stacks bool
+	Checks func(error) // reports a misuse; nil while checks are off
 	// LeakError makes the error that users know, whose type lives above this package.
 	LeakError func(out []Holding, cause error) error
 }
@@ -83,6 +85,9 @@ func Spawn(config Config, open func(*Desk) (Stock, error)) (*Lender, error) {
 		closure: closure{children: map[*Lender]struct{}{}},
 	}
 	l.box = mailbox.New(config.System, (*handler)(l.desk))
+	if report := config.Checks; report != nil {
+		l.desk.checks = checks.NewBook(l.Place(), func(err error) { l.box.Later(func() { report(err) }) })
+	}
 	var err error
 	if l.desk.stock, err = open(l.desk); err != nil {
 		return nil, err
@@ -127,8 +132,8 @@ func (l *Lender) Do(do func(*Desk) error) error {
 	return err
 }
 
-// Await runs start in a turn, and gives what that passes to finish, then or later. It returns early when ctx ends.
-func Await[T any](ctx context.Context, l *Lender, start func(d *Desk, finish func(T))) (answer T, err error) {
+// await runs start in a turn, and gives what that passes to finish, then or later. It returns early when ctx ends.
+func await[T any](ctx context.Context, l *Lender, start func(d *Desk, finish func(T))) (answer T, err error) {
 	if ctx.Err() == nil {
 		answers := make(chan T, 1)
 		l.Post(func() { start(l.desk, func(answer T) { answers <- answer }) })
@@ -143,7 +148,7 @@ func Await[T any](ctx context.Context, l *Lender, start func(d *Desk, finish fun
 
 // Ask gives what question finds in a turn. It returns early when ctx ends.
 func Ask[T any](ctx context.Context, l *Lender, question func(*Desk) T) (T, error) {
-	return Await(ctx, l, func(d *Desk, finish func(T)) { finish(question(d)) })
+	return await(ctx, l, func(d *Desk, finish func(T)) { finish(question(d)) })
 }
 
 // send runs a call's turn, and leaves the answer in it. The hottest calls spare themselves its two copies.
@@ -157,7 +162,15 @@ func (l *Lender) send(c *Call) {
 
 // Flush gives back idle memory.
 func (l *Lender) Flush(ctx context.Context) error {
-	flushErr, err := Await(ctx, l, func(d *Desk, finish func(error)) { d.stock.Flush(finish) })
+	flushErr, err := await(ctx, l, func(d *Desk, finish func(error)) {
+		d.stock.Flush(func(err error) {
+			if d.checks == nil {
+				finish(err)
+			} else {
+				l.box.Later(func() { finish(err) }) // after the reports of what the flush found
+			}
+		})
+	})
 	if err != nil {
 		return err
 	}

@@ -140,7 +140,7 @@ func (o *owner) SendSystemMessage(_ *actor.PID, message any) {
 func (o *owner) end() {
 	d := o.desk
 	for w := range o.waiters {
-		shortage := d.stock.Shortage(w.request.Size, nil)
+		shortage := d.shortage(w.request.Size, nil)
 		d.Answer(w, 0, fmt.Errorf("%w; its owner %s ended: %w", shortage, o.name.id, context.Canceled))
 		d.unsettled = true
 	}

@@ -134,6 +134,9 @@ func (d *Desk) lend(r *Request, memory core.Block) ledger.Key {
 	block.Memory, block.Size = memory, r.Size
 	block.AlignBits = uint8(bits.TrailingZeros(uint(r.Alignment)))
 	block.Lazy, block.Dirty, block.ForPool = r.Lazy, r.Zeroed, r.ForPool
+	if d.checks != nil && !r.Lazy {
+		d.checks.Lend(d.stock.Locate(block), r.Note)
+	}
 	var owner ledger.Owner
 	if r.Owner != nil {
 		owner = d.takeOn(r.Owner).id

@@ -116,20 +116,29 @@ func (r Ref) zeroed() (_ Ref, err error) {
 
 // Free ends a handle.
 func (l *Lender) Free(key ledger.Key) error {
+	stack := l.stackForChecks()
 	r := l.box.Begin()
-	r.Body.Op, r.Body.Key = opFree, key
+	r.Body.Op, r.Body.Key, r.Body.Request.Note.Stack = opFree, key, stack
 	l.box.Run(r)
 	err := r.Body.Err
 	l.box.End(r)
 	return err
 }
 
+func (l *Lender) stackForChecks() (stack ledger.Stack) {
+	if l.config.Checks != nil {
+		stack = ledger.CallerStack()
+	}
+	return stack
+}
+
 // Own runs one of an Extension's calls. It is about a handle, and carries a size and a count: the call's Key,
 // Request.Size and Pin.Size. It gives back the Key, the Pin's region and the Err; or waits for the key, if it was parked.
 func (l *Lender) Own(ctx context.Context, op Op, key ledger.Key, size, count int) (ledger.Key, transfer.Region, error) {
+	stack := l.stackForChecks()
 	r := l.box.Begin()
 	c := &r.Body
-	c.Op, c.Key, c.Request.Size, c.Pin.Size = op, key, size, count
+	c.Op, c.Key, c.Request.Size, c.Pin.Size, c.Request.Note.Stack = op, key, size, count, stack
 	c.Err, c.Waiter, c.payload, c.Request.Owner = nil, nil, nil, nil
 	l.box.Run(r)
 	key, region, waiter, err := c.Key, c.Pin.Region, c.Waiter, c.Err

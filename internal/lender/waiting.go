@@ -46,11 +46,10 @@ func (d *Desk) wait(c *Call, outlook Outlook, cause error) {
 	r := &c.Request
 	switch {
 	case outlook == Hopeless:
-		c.Err = cause
+		c.Err = d.explain(r.Size, cause)
 	case r.Wait && d.waiters.Len() < d.lender.config.MaxWaiters:
 		d.Park(c, &d.waiters)
-		if grace := d.lender.config.Grace; grace > 0 {
-			c.Waiter.entry.Arrived = time.Now()
+		if c.Waiter.entry.Arrived = time.Now(); d.lender.config.Grace > 0 {
 			d.setTimer(outlook)
 		}
 		d.unsettled = d.unsettled || outlook == Imminent
@@ -68,6 +67,7 @@ func (d *Desk) shortage(size int, cause error) error {
 	if cause == core.ErrOutOfMemory { //nolint:errorlint // only the bare sentinel has nothing to add
 		cause = nil
 	}
+	d.refusals++
 	return d.stock.Shortage(size, cause)
 }
 
@@ -86,7 +86,9 @@ func (d *Desk) Park(c *Call, in *line.Line[*Waiter]) {
 
 // Answer ends a wait.
 func (d *Desk) Answer(w *Waiter, key ledger.Key, err error) {
-	w.entry.Leave()
+	if w.entry.Leave(); !w.entry.Arrived.IsZero() {
+		d.waited += time.Since(w.entry.Arrived)
+	}
 	if w.owner != nil {
 		delete(w.owner.waiters, w)
 		d.letGo(w.owner)
@@ -117,18 +119,25 @@ func (d *Desk) FailWaiter(cause error) {
 	}
 }
 
-func (d *Desk) refuse(w *Waiter, err error) {
-	if err == nil || errors.Is(err, core.ErrOutOfMemory) {
-		err = d.shortage(w.request.Size, err)
+func (d *Desk) refuse(w *Waiter, cause error) { d.Answer(w, 0, d.explain(w.request.Size, cause)) }
+
+// explain adds the numbers to a lack of memory, which a nil cause stands for, and passes any other error through.
+func (d *Desk) explain(size int, cause error) error {
+	if cause == nil || errors.Is(cause, core.ErrOutOfMemory) {
+		return d.shortage(size, cause)
 	}
-	d.Answer(w, 0, err)
+	return cause
 }
 
 func (d *Desk) withdraw(w *Waiter) {
-	if !w.entry.Waiting() {
+	if w.entry.In(nil) {
 		return
 	}
-	d.Answer(w, 0, withdrawn{d.stock.Shortage(w.request.Size, nil)})
+	if w.entry.In(&d.waiters) || w.entry.In(&d.tries) {
+		d.Answer(w, 0, withdrawn{d.shortage(w.request.Size, nil)})
+	} else {
+		d.Answer(w, 0, withdrawn{fmt.Errorf("allot: %v: nothing came", d.lender.Place())}) // it did not wait for memory
+	}
 	d.unsettled = true
 }
 
@@ -178,7 +187,7 @@ func (d *Desk) attempt(w *Waiter) Outlook {
 	case err == nil:
 		d.Answer(w, d.lend(&w.request, memory), nil)
 	case outlook == Hopeless:
-		d.Answer(w, 0, err)
+		d.refuse(w, err)
 	}
 	return outlook
 }

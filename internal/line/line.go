@@ -47,8 +47,8 @@ func (l *Line[T]) Join(e *Entry[T]) {
 	l.len++
 }
 
-// Waiting reports whether the entry is in a line.
-func (e *Entry[T]) Waiting() bool { return e.line != nil }
+// In reports whether the entry is in that line; or, for nil, in none.
+func (e *Entry[T]) In(l *Line[T]) bool { return e.line == l }
 
 // Leave takes the entry out of its line.
 func (e *Entry[T]) Leave() {

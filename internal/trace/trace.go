@@ -1,4 +1,5 @@
-// Package trace reads allocation traces, plain or gzipped: the log of RAPIDS RMM, and the lifetimes of minimalloc.
+// Package trace reads allocation traces, plain or gzipped: the log of RAPIDS RMM, and the lifetimes of minimalloc. It
+// also writes the first of these.
 package trace
 
 import (
@@ -21,6 +22,8 @@ const (
 	Free
 	// Skip is a row with nothing to replay: a failure, an empty buffer, or the free of one older than the trace.
 	Skip
+	// Gap stands for Size events that the log lost.
+	Gap
 )
 
 // Event is one step of a trace.
@@ -73,6 +76,7 @@ type player struct {
 	stopped bool
 	live    map[uint64]Event
 	unused  []int
+	lastGap int // its line
 }
 
 func (p *player) emit(e Event) { p.stopped = p.stopped || !p.yield(e, nil) }
@@ -124,13 +128,18 @@ func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) e
 	case "allocate failure":
 		p.emit(Event{Action: Skip, Line: t.line})
 		return nil
-	case "allocate", "free":
+	case "allocate", "free", "gap":
 	default:
-		return t.errorf("Action is %.40q; it must be allocate, free or allocate failure", t.row[actionColumn])
+		return t.errorf("Action is %.40q; it must be allocate, free, allocate failure or gap", t.row[actionColumn])
 	}
 	size, err := t.size(sizeColumn)
 	if err != nil {
 		return err
+	}
+	if action == "gap" {
+		p.lastGap = t.line
+		p.emit(Event{Action: Gap, Size: size, Line: t.line})
+		return nil
 	}
 	var pointer uint64
 	if text := strings.ToLower(t.row[pointerColumn]); text != "(nil)" {
@@ -146,6 +155,9 @@ func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) e
 		p.free(pointer, t.line)
 	case pointer == 0:
 		return t.errorf("%d bytes are allocated at a null pointer", size)
+	case live && earlier.Line < p.lastGap: // its free was lost
+		p.free(pointer, t.line)
+		p.allocate(pointer, size, t.line)
 	case live:
 		return t.errorf("%#x is allocated again, and was not freed since line %d; are the rows in their first order?", pointer, earlier.Line)
 	default:

@@ -153,7 +153,9 @@ func allocatorTable(touch bool) table {
 	if touch {
 		t = table{name: "touching", title: "Allocators, touching each page once, on scaled traces and the mix: ns for an event"}
 	}
-	add := func(name string, load func() [][]trace.Event) { t.rows = append(t.rows, allocatorRow(name, touch, load)) }
+	add := func(name string, load func() [][]trace.Event) {
+		t.rows = append(t.rows, allocatorRow(name, touch, load))
+	}
 	for _, path := range recordedTraces() {
 		add(traceName(path), func() [][]trace.Event {
 			events, _ := loadTrace(path)

@@ -1,0 +1,50 @@
+// Package inspect shows where a device's memory is, in the tools that Go programs already use: pprof, OpenTelemetry and a
+// browser. It costs nothing until it is asked. For stacks, spawn the device with actors.WithStacks.
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/lender"
+)
+
+type deviceReport struct {
+	lender.Report
+	place core.Place
+}
+
+func checkDevices(devs []*actors.Device) error {
+	for i, dev := range devs {
+		if dev == nil {
+			return fmt.Errorf("%w: device %d is nil", core.ErrInvalid, i)
+		}
+	}
+	return nil
+}
+
+// look gives the devices names that differ, even if they are on different actor systems.
+func look(ctx context.Context, devs []*actors.Device, detailed bool) ([]deviceReport, error) {
+	if err := checkDevices(devs); err != nil {
+		return nil, err
+	}
+	reports, taken := make([]deviceReport, len(devs)), map[string]bool{}
+	for i, dev := range devs {
+		backend := (*lender.Door)(dev).Backend()
+		report, err := backend.Report(ctx, detailed)
+		if err != nil {
+			return nil, err
+		}
+		if taken[report.Name] {
+			report.Name = fmt.Sprintf("%s#%d", report.Name, i)
+		}
+		reports[i], taken[report.Name] = deviceReport{report, backend.Heritage().Info.Place}, true
+	}
+	return reports, nil
+}
+
+// text makes a user's string fit for formats that insist on UTF-8.
+func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }

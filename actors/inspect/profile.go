@@ -1,0 +1,89 @@
+package inspect
+
+import (
+	"context"
+	"io"
+	"runtime"
+	"time"
+
+	"github.com/google/pprof/profile"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lender"
+)
+
+// WriteProfile writes the live buffers of a device and its pools as a profile for go tool pprof: inuse_space and
+// inuse_objects by stack, with the labels tag, place and pool. It gives the error of ctx or of w.
+func WriteProfile(ctx context.Context, w io.Writer, dev *actors.Device) error {
+	reports, err := look(ctx, []*actors.Device{dev}, true)
+	if err != nil {
+		return err
+	}
+	return profileOf(reports).Write(w)
+}
+
+type profileBuilder struct {
+	profile.Profile
+	stacks    map[ledger.Stack][]*profile.Location
+	locations map[runtime.Frame]*profile.Location
+	functions map[string]*profile.Function
+}
+
+func profileOf(reports []deviceReport) *profile.Profile {
+	b := &profileBuilder{
+		stacks:    map[ledger.Stack][]*profile.Location{},
+		locations: map[runtime.Frame]*profile.Location{},
+		functions: map[string]*profile.Function{},
+	}
+	b.SampleType = []*profile.ValueType{{Type: "inuse_objects", Unit: "count"}, {Type: "inuse_space", Unit: "bytes"}}
+	b.PeriodType, b.Period, b.TimeNanos = &profile.ValueType{Type: "space", Unit: "bytes"}, 1, time.Now().UnixNano()
+	// With this, pprof does not look for a binary to name the frames.
+	b.Mapping = []*profile.Mapping{{ID: 1, HasFunctions: true, HasFilenames: true, HasLineNumbers: true}}
+	for _, device := range reports {
+		b.add(device.Holders, device.place.String(), "")
+		for _, pool := range device.Pools {
+			b.add(pool.Holders, device.place.String(), pool.Name)
+		}
+	}
+	return &b.Profile
+}
+
+func (b *profileBuilder) add(holders []lender.Holder, place, pool string) {
+	for _, h := range holders {
+		labels := map[string][]string{}
+		for key, value := range map[string]string{"tag": h.Tag, "place": place, "pool": pool} {
+			if value != "" {
+				labels[key] = []string{text(value)}
+			}
+		}
+		b.Sample = append(b.Sample, &profile.Sample{Location: b.stack(h.Stack), Value: []int64{int64(h.Buffers), h.Bytes}, Label: labels})
+	}
+}
+
+func (b *profileBuilder) stack(stack ledger.Stack) []*profile.Location {
+	if b.stacks[stack] == nil {
+		frames := stack.Frames()
+		if frames == nil {
+			frames = []runtime.Frame{{Function: "no_stack_recorded"}}
+		}
+		for _, frame := range frames {
+			b.stacks[stack] = append(b.stacks[stack], b.location(frame))
+		}
+	}
+	return b.stacks[stack]
+}
+
+func (b *profileBuilder) location(frame runtime.Frame) *profile.Location {
+	frame = runtime.Frame{Function: frame.Function, File: frame.File, Line: frame.Line}
+	if b.functions[frame.Function] == nil {
+		b.functions[frame.Function] = &profile.Function{ID: uint64(len(b.Function) + 1), Name: frame.Function, Filename: frame.File}
+		b.Function = append(b.Function, b.functions[frame.Function])
+	}
+	if b.locations[frame] == nil {
+		line := profile.Line{Function: b.functions[frame.Function], Line: int64(frame.Line)}
+		b.locations[frame] = &profile.Location{ID: uint64(len(b.Location) + 1), Mapping: b.Mapping[0], Line: []profile.Line{line}}
+		b.Location = append(b.Location, b.locations[frame])
+	}
+	return b.locations[frame]
+}
