@@ -18,7 +18,7 @@ import (
 // are one handle; free each handle once.
 //
 // A method that returns an error gives core.ErrFreed for a handle that was freed or given away, and core.ErrInvalid
-// for the zero Buffer. Only ReadAt and WriteAt block.
+// for the zero Buffer. Only ReadAt and WriteAt block, unless the device is on another node: see Connect.
 type Buffer lender.Ref
 
 func (b Buffer) ref() lender.Ref { return lender.Ref(b) }
@@ -41,8 +41,12 @@ func (b Buffer) HasMemory() bool {
 // slices are not. Store no Go pointers in it.
 func (b Buffer) Bytes() ([]byte, error) { return b.ref().Bytes() }
 
-// Addr gives the address on the device, for kernels and C. It is valid until Free, and 0 for an empty buffer.
+// Addr gives the address on the device, for kernels and C. It is valid until Free, and 0 for an empty buffer. For memory
+// on another node it is core.ErrNotHost.
 func (b Buffer) Addr() (uintptr, error) {
+	if place := b.Place(); place.Node != "" {
+		return 0, fmt.Errorf("%w: %v: memory on another node has no address here", core.ErrNotHost, place)
+	}
 	pin, err := b.ref().Address()
 	if err != nil {
 		return 0, err

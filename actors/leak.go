@@ -41,7 +41,7 @@ func leaksOf(out []lender.Holding) []Leak {
 			text = h.Stack.String()
 			texts[h.Stack] = text
 		}
-		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: text})
+		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: text + h.FarStack})
 	}
 	return leaks
 }

@@ -47,7 +47,7 @@ func (c *canvas) paint(addr uintptr, size int, add func(cell *lender.Cell, bytes
 	}
 }
 
-// Picture implements lender.Pictured.
+// Picture implements lender.DeviceStock.
 func (s *stock) Picture() lender.Picture {
 	b := &s.budget
 	held := slices.SortedFunc(maps.Keys(b.blocks), func(x, y core.Block) int { return cmp.Compare(x.Addr, y.Addr) })

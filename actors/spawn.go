@@ -90,7 +90,7 @@ func (l *local) Stats(ctx context.Context) (core.Stats, error) {
 
 func (l *local) ResetPeak(ctx context.Context) error {
 	_, err := lender.Ask(ctx, l.Lender, func(*lender.Desk) struct{} {
-		l.stock.resetPeak()
+		l.stock.ResetPeak()
 		return struct{}{}
 	})
 	return err

@@ -215,7 +215,8 @@ func (s *stock) Usage() lender.Usage {
 	return lender.Usage{Allocated: s.allocated, Reserved: s.budget.reserved, Limit: s.budget.limit}
 }
 
-func (s *stock) resetPeak() { s.peak, s.budget.peak = s.allocated, s.budget.reserved }
+// ResetPeak implements lender.DeviceStock.
+func (s *stock) ResetPeak() { s.peak, s.budget.peak = s.allocated, s.budget.reserved }
 
 func (s *stock) Figures() *messages.Stats {
 	stats := s.stats()

@@ -188,7 +188,11 @@ type Alloc struct {
 	Zeroed    bool   `protobuf:"varint,5,opt,name=zeroed,proto3" json:"zeroed,omitempty"`
 	Tag       string `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
 	// When the owner terminates, the buffer is freed or the request is cancelled.
-	Owner         *actor.PID `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner *actor.PID `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The memory comes on the first write.
+	Lazy bool `protobuf:"varint,8,opt,name=lazy,proto3" json:"lazy,omitempty"`
+	// From Attached, or 0. That connection is the owner, unless another is named.
+	Connection    uint64 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -270,6 +274,20 @@ func (x *Alloc) GetOwner() *actor.PID {
 		return x.Owner
 	}
 	return nil
+}
+
+func (x *Alloc) GetLazy() bool {
+	if x != nil {
+		return x.Lazy
+	}
+	return false
+}
+
+func (x *Alloc) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
 }
 
 // Request asks a pool for a buffer. Its fields and its answer are those of Alloc.
@@ -1236,6 +1254,667 @@ func (x *Close) GetId() uint64 {
 	return 0
 }
 
+// Retain asks for a second handle to the same range, and is answered by Allocated. With no sender it does nothing.
+type Retain struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handle        *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,3,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retain) Reset() {
+	*x = Retain{}
+	mi := &file_allot_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retain) ProtoMessage() {}
+
+func (x *Retain) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retain.ProtoReflect.Descriptor instead.
+func (*Retain) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Retain) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Retain) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *Retain) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+// Give replaces a handle by one that is the owner's, and is answered by Allocated. With no sender it does nothing.
+type Give struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handle        *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Owner         *actor.PID             `protobuf:"bytes,3,opt,name=owner,proto3" json:"owner,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,4,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Give) Reset() {
+	*x = Give{}
+	mi := &file_allot_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Give) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Give) ProtoMessage() {}
+
+func (x *Give) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Give.ProtoReflect.Descriptor instead.
+func (*Give) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Give) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Give) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *Give) GetOwner() *actor.PID {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *Give) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+// Check asks whether a handle is live, and is answered by Checked if it is.
+type Check struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handle        *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Check) Reset() {
+	*x = Check{}
+	mi := &file_allot_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Check) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Check) ProtoMessage() {}
+
+func (x *Check) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Check.ProtoReflect.Descriptor instead.
+func (*Check) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Check) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Check) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+// Checked answers Check.
+type Checked struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	HasMemory     bool                   `protobuf:"varint,2,opt,name=has_memory,json=hasMemory,proto3" json:"has_memory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checked) Reset() {
+	*x = Checked{}
+	mi := &file_allot_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checked) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checked) ProtoMessage() {}
+
+func (x *Checked) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checked.ProtoReflect.Descriptor instead.
+func (*Checked) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Checked) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Checked) GetHasMemory() bool {
+	if x != nil {
+		return x.HasMemory
+	}
+	return false
+}
+
+// ResetPeak makes a device's peaks its current figures, and is answered by Done.
+type ResetPeak struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResetPeak) Reset() {
+	*x = ResetPeak{}
+	mi := &file_allot_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResetPeak) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResetPeak) ProtoMessage() {}
+
+func (x *ResetPeak) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
+func (*ResetPeak) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ResetPeak) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// GetLive asks for a page of the handles that are out, and is answered by Live.
+type GetLive struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// How many to skip.
+	Start         int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetLive) Reset() {
+	*x = GetLive{}
+	mi := &file_allot_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetLive) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetLive) ProtoMessage() {}
+
+func (x *GetLive) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
+func (*GetLive) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *GetLive) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *GetLive) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+// Live answers GetLive.
+type Live struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Entries       []*Live_Entry          `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	More          bool                   `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Live) Reset() {
+	*x = Live{}
+	mi := &file_allot_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Live) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Live) ProtoMessage() {}
+
+func (x *Live) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Live.ProtoReflect.Descriptor instead.
+func (*Live) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Live) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Live) GetEntries() []*Live_Entry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *Live) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+// Attach opens a connection to a device, and is answered by Attached. The connection ends with Detach, with its sender,
+// or when no Renew has come for ten seconds. Then its buffers are freed and its waiters are cancelled.
+type Attach struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attach) Reset() {
+	*x = Attach{}
+	mi := &file_allot_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attach) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attach) ProtoMessage() {}
+
+func (x *Attach) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attach.ProtoReflect.Descriptor instead.
+func (*Attach) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Attach) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// Attached answers Attach.
+type Attached struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Connection uint64                 `protobuf:"fixed64,2,opt,name=connection,proto3" json:"connection,omitempty"`
+	// As in the device's handles.
+	Issuer      string `protobuf:"bytes,3,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	Incarnation uint64 `protobuf:"fixed64,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The id of the device's actor system.
+	System string `protobuf:"bytes,5,opt,name=system,proto3" json:"system,omitempty"`
+	// The device's place.
+	Kind  string `protobuf:"bytes,6,opt,name=kind,proto3" json:"kind,omitempty"`
+	Index int64  `protobuf:"varint,7,opt,name=index,proto3" json:"index,omitempty"`
+	Limit int64  `protobuf:"varint,8,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Every size is rounded up to this, and every address is a multiple of it.
+	Unit          int64 `protobuf:"varint,9,opt,name=unit,proto3" json:"unit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attached) Reset() {
+	*x = Attached{}
+	mi := &file_allot_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attached) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attached) ProtoMessage() {}
+
+func (x *Attached) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attached.ProtoReflect.Descriptor instead.
+func (*Attached) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Attached) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Attached) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+func (x *Attached) GetIssuer() string {
+	if x != nil {
+		return x.Issuer
+	}
+	return ""
+}
+
+func (x *Attached) GetIncarnation() uint64 {
+	if x != nil {
+		return x.Incarnation
+	}
+	return 0
+}
+
+func (x *Attached) GetSystem() string {
+	if x != nil {
+		return x.System
+	}
+	return ""
+}
+
+func (x *Attached) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Attached) GetIndex() int64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Attached) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *Attached) GetUnit() int64 {
+	if x != nil {
+		return x.Unit
+	}
+	return 0
+}
+
+// Renew keeps a connection open, and is answered by Done.
+type Renew struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,2,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Renew) Reset() {
+	*x = Renew{}
+	mi := &file_allot_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Renew) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Renew) ProtoMessage() {}
+
+func (x *Renew) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Renew.ProtoReflect.Descriptor instead.
+func (*Renew) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Renew) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Renew) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+// Detach ends a connection, and is answered by Done.
+type Detach struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,2,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Detach) Reset() {
+	*x = Detach{}
+	mi := &file_allot_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Detach) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Detach) ProtoMessage() {}
+
+func (x *Detach) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Detach.ProtoReflect.Descriptor instead.
+func (*Detach) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Detach) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Detach) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
 // Done says that a request succeeded.
 type Done struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1246,7 +1925,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1258,7 +1937,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +1950,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{17}
+	return file_allot_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Done) GetId() uint64 {
@@ -1293,7 +1972,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1984,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1997,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{18}
+	return file_allot_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -1342,6 +2021,76 @@ func (x *Failed) GetText() string {
 	return ""
 }
 
+// Entry is a handle that is out.
+type Live_Entry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Size  int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	Tag   string                 `protobuf:"bytes,2,opt,name=tag,proto3" json:"tag,omitempty"`
+	Stack string                 `protobuf:"bytes,3,opt,name=stack,proto3" json:"stack,omitempty"`
+	// As in its Handle; 0 for a buffer of a pool.
+	Key           uint64 `protobuf:"fixed64,4,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Live_Entry) Reset() {
+	*x = Live_Entry{}
+	mi := &file_allot_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Live_Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Live_Entry) ProtoMessage() {}
+
+func (x *Live_Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
+func (*Live_Entry) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{23, 0}
+}
+
+func (x *Live_Entry) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Live_Entry) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *Live_Entry) GetStack() string {
+	if x != nil {
+		return x.Stack
+	}
+	return ""
+}
+
+func (x *Live_Entry) GetKey() uint64 {
+	if x != nil {
+		return x.Key
+	}
+	return 0
+}
+
 var File_allot_proto protoreflect.FileDescriptor
 
 const file_allot_proto_rawDesc = "" +
@@ -1352,7 +2101,7 @@ const file_allot_proto_rawDesc = "" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\x06R\x03key\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\x03R\x04size\"\xc4\x01\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\"\xf8\x01\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12-\n" +
@@ -1361,7 +2110,11 @@ const file_allot_proto_rawDesc = "" +
 	"\x06zeroed\x18\x05 \x01(\bR\x06zeroed\x12\x10\n" +
 	"\x03tag\x18\x06 \x01(\tR\x03tag\x12 \n" +
 	"\x05owner\x18\a \x01(\v2\n" +
-	".actor.PIDR\x05owner\"\x94\x01\n" +
+	".actor.PIDR\x05owner\x12\x12\n" +
+	"\x04lazy\x18\b \x01(\bR\x04lazy\x12\x1e\n" +
+	"\n" +
+	"connection\x18\t \x01(\x06R\n" +
+	"connection\"\x94\x01\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
@@ -1425,7 +2178,66 @@ const file_allot_proto_rawDesc = "" +
 	"\x05Flush\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"\x17\n" +
 	"\x05Close\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\x16\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"b\n" +
+	"\x06Retain\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x03 \x01(\x06R\n" +
+	"connection\"\x82\x01\n" +
+	"\x04Give\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12 \n" +
+	"\x05owner\x18\x03 \x01(\v2\n" +
+	".actor.PIDR\x05owner\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x04 \x01(\x06R\n" +
+	"connection\"A\n" +
+	"\x05Check\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"8\n" +
+	"\aChecked\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
+	"\n" +
+	"has_memory\x18\x02 \x01(\bR\thasMemory\"\x1b\n" +
+	"\tResetPeak\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"/\n" +
+	"\aGetLive\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\"\xb1\x01\n" +
+	"\x04Live\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12.\n" +
+	"\aentries\x18\x02 \x03(\v2\x14.allot.v1.Live.EntryR\aentries\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x1aU\n" +
+	"\x05Entry\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
+	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x14\n" +
+	"\x05stack\x18\x03 \x01(\tR\x05stack\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\x06R\x03key\"\x18\n" +
+	"\x06Attach\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\xe0\x01\n" +
+	"\bAttached\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x02 \x01(\x06R\n" +
+	"connection\x12\x16\n" +
+	"\x06issuer\x18\x03 \x01(\tR\x06issuer\x12 \n" +
+	"\vincarnation\x18\x04 \x01(\x06R\vincarnation\x12\x16\n" +
+	"\x06system\x18\x05 \x01(\tR\x06system\x12\x12\n" +
+	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05index\x18\a \x01(\x03R\x05index\x12\x14\n" +
+	"\x05limit\x18\b \x01(\x03R\x05limit\x12\x12\n" +
+	"\x04unit\x18\t \x01(\x03R\x04unit\"7\n" +
+	"\x05Renew\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x02 \x01(\x06R\n" +
+	"connection\"8\n" +
+	"\x06Detach\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x02 \x01(\x06R\n" +
+	"connection\"\x16\n" +
 	"\x04Done\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"P\n" +
 	"\x06Failed\x12\x0e\n" +
@@ -1458,7 +2270,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                   // 0: allot.v1.Code
 	(*Handle)(nil),              // 1: allot.v1.Handle
@@ -1478,16 +2290,28 @@ var file_allot_proto_goTypes = []any{
 	(*QueueStats)(nil),          // 15: allot.v1.QueueStats
 	(*Flush)(nil),               // 16: allot.v1.Flush
 	(*Close)(nil),               // 17: allot.v1.Close
-	(*Done)(nil),                // 18: allot.v1.Done
-	(*Failed)(nil),              // 19: allot.v1.Failed
-	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
-	(*actor.PID)(nil),           // 21: actor.PID
+	(*Retain)(nil),              // 18: allot.v1.Retain
+	(*Give)(nil),                // 19: allot.v1.Give
+	(*Check)(nil),               // 20: allot.v1.Check
+	(*Checked)(nil),             // 21: allot.v1.Checked
+	(*ResetPeak)(nil),           // 22: allot.v1.ResetPeak
+	(*GetLive)(nil),             // 23: allot.v1.GetLive
+	(*Live)(nil),                // 24: allot.v1.Live
+	(*Attach)(nil),              // 25: allot.v1.Attach
+	(*Attached)(nil),            // 26: allot.v1.Attached
+	(*Renew)(nil),               // 27: allot.v1.Renew
+	(*Detach)(nil),              // 28: allot.v1.Detach
+	(*Done)(nil),                // 29: allot.v1.Done
+	(*Failed)(nil),              // 30: allot.v1.Failed
+	(*Live_Entry)(nil),          // 31: allot.v1.Live.Entry
+	(*durationpb.Duration)(nil), // 32: google.protobuf.Duration
+	(*actor.PID)(nil),           // 33: actor.PID
 }
 var file_allot_proto_depIdxs = []int32{
-	20, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	21, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	20, // 2: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	21, // 3: allot.v1.Request.owner:type_name -> actor.PID
+	32, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	33, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	32, // 2: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	33, // 3: allot.v1.Request.owner:type_name -> actor.PID
 	1,  // 4: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 5: allot.v1.Free.handle:type_name -> allot.v1.Handle
 	1,  // 6: allot.v1.Write.handle:type_name -> allot.v1.Handle
@@ -1497,12 +2321,17 @@ var file_allot_proto_depIdxs = []int32{
 	13, // 10: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
 	14, // 11: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
 	15, // 12: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	0,  // 13: allot.v1.Failed.code:type_name -> allot.v1.Code
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	1,  // 13: allot.v1.Retain.handle:type_name -> allot.v1.Handle
+	1,  // 14: allot.v1.Give.handle:type_name -> allot.v1.Handle
+	33, // 15: allot.v1.Give.owner:type_name -> actor.PID
+	1,  // 16: allot.v1.Check.handle:type_name -> allot.v1.Handle
+	31, // 17: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	0,  // 18: allot.v1.Failed.code:type_name -> allot.v1.Code
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -1521,7 +2350,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

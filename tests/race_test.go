@@ -14,6 +14,8 @@ import (
 	"github.com/allot/allot/devices"
 )
 
+const raceDetector = true
+
 func TestRaceDetectorSeesHeapBuffers(t *testing.T) {
 	const inChild = "ALLOT_TEST_RACE"
 	if os.Getenv(inChild) == "" {

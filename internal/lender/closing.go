@@ -75,6 +75,9 @@ func (d *Desk) finishIfIdle() {
 	if d.timer != nil {
 		d.timer.Stop()
 	}
+	for _, connection := range d.connections {
+		d.disconnect(connection)
+	}
 	l := d.lender
 	l.unlist()
 	l.box.Stop()
@@ -131,6 +134,8 @@ type Holding struct {
 	Place core.Place
 	Size  int
 	ledger.Note
+	Key      ledger.Key // 0 for a buffer of a pool
+	FarStack string     // stands for the Stack of another process
 }
 
 // noteOf gives what reports say of a live handle.
@@ -151,7 +156,10 @@ func (l *Lender) Live(ctx context.Context) ([]Holding, error) {
 	b, err := Ask(ctx, l, func(d *Desk) (b books) {
 		for key, id := range d.ledger.Handles() {
 			if block := d.ledger.Block(id); !block.ForPool {
-				b.out = append(b.out, Holding{l.Place(), block.Size, d.noteOf(key)})
+				b.out = append(b.out, Holding{Place: l.Place(), Size: block.Size, Note: d.noteOf(key)})
+				if l.config.Kind == KindDevice {
+					b.out[len(b.out)-1].Key = key
+				}
 			}
 		}
 		b.children = d.children()

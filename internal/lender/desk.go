@@ -43,6 +43,12 @@ type Stock interface {
 	Figures() *messages.Stats
 }
 
+// DeviceStock is the Stock of a device.
+type DeviceStock interface {
+	ResetPeak()
+	Picture() Picture
+}
+
 // Outlook says what may become of a request that Take could not serve.
 type Outlook uint8
 
@@ -73,8 +79,9 @@ type Desk struct {
 	refusals int64
 	checks   *checks.Book // nil while they are off
 
-	owners owners
-	spent  []ledger.Block // to be Put; kept here so that a crash in one Put loses no other
+	owners      owners
+	connections map[uint64]*connection
+	spent       []ledger.Block // to be Put; kept here so that a crash in one Put loses no other
 
 	parked     map[askerID][]*Waiter // raw requests, for Cancel
 	grants     []*heldGrant
@@ -180,7 +187,7 @@ func (d *Desk) retain(c *Call) error {
 	if id == 0 {
 		return d.stale()
 	}
-	c.Key = d.ledger.Issue(id, ledger.Note{Tag: d.ledger.Note(c.Key).Tag, Stack: c.Request.Note.Stack}, 0)
+	c.Key = d.ledger.Issue(id, ledger.Note{Tag: d.ledger.Note(c.Key).Tag, Stack: c.Request.Note.Stack}, d.takeOn(&c.Request).number())
 	return nil
 }
 
@@ -193,6 +200,6 @@ func (d *Desk) give(c *Call) error {
 	if err := d.checkOwner(c.Request.Owner); err != nil {
 		return err
 	}
-	c.Key = d.ledger.Issue(id, d.ledger.Note(old), d.takeOn(c.Request.Owner).number())
+	c.Key = d.ledger.Issue(id, d.ledger.Note(old), d.takeOn(&c.Request).number())
 	return d.Free(old)
 }

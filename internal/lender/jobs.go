@@ -15,8 +15,8 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// MaxTransfer is the most bytes in one Read or Write, which pass through the Go heap.
-const MaxTransfer = 64 << 20
+// The most bytes in one Read or Write, which pass through the Go heap: from this node, and from another.
+const maxTransfer, maxFarTransfer = 64 << 20, 4 << 20
 
 // A job carries out a Read, Write or Copy message. Each issuer involved pins its block and queues the job on it in a
 // turn. Then the bytes move on a goroutine of the job's own, and more turns unpin and answer.
@@ -99,8 +99,12 @@ func (d *Desk) pinSide(j *job, s *side, access Access) error {
 	if ref, err = ref.Narrow(s.offset, s.size); err != nil || ref.size == 0 {
 		return err
 	}
-	if isCopy := j.src.desk != nil && j.dst.desk != nil; !isCopy && ref.size > MaxTransfer {
-		return fmt.Errorf("%w: %v: %d bytes in one message, and the most is %d", core.ErrTooLarge, d.lender.Place(), ref.size, MaxTransfer)
+	most := maxTransfer
+	if j.from.pid != nil && !IsLocal(d.lender.config.System, j.from.pid) {
+		most = maxFarTransfer
+	}
+	if isCopy := j.src.desk != nil && j.dst.desk != nil; !isCopy && ref.size > most {
+		return fmt.Errorf("%w: %v: %d bytes in one message, and the most is %d", core.ErrTooLarge, d.lender.Place(), ref.size, most)
 	}
 	if s.pin, err = d.open(ref.key, access); err != nil {
 		return err

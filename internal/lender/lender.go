@@ -77,12 +77,13 @@ func Spawn(config Config, open func(*Desk) (Stock, error)) (*Lender, error) {
 	}
 	l.waiters.New = func() any { return &Waiter{answered: make(chan struct{}, 1)} }
 	l.desk = &Desk{
-		lender:  l,
-		ledger:  ledger.New(),
-		owners:  owners{byName: map[ownerName]*owner{}, byID: make([]*owner, 1)},
-		parked:  map[askerID][]*Waiter{},
-		tails:   map[ledger.BlockID]*step{},
-		closure: closure{children: map[*Lender]struct{}{}},
+		lender:      l,
+		ledger:      ledger.New(),
+		owners:      owners{byName: map[ownerName]*owner{}, byID: make([]*owner, 1)},
+		connections: map[uint64]*connection{},
+		parked:      map[askerID][]*Waiter{},
+		tails:       map[ledger.BlockID]*step{},
+		closure:     closure{children: map[*Lender]struct{}{}},
 	}
 	l.box = mailbox.New(config.System, (*handler)(l.desk))
 	if report := config.Checks; report != nil {

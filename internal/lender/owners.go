@@ -16,6 +16,7 @@ import (
 type ownerName struct {
 	address, id string
 	process     actor.Process
+	via         *connection // if it is on that connection's node, and ends with it
 }
 
 // An owner is watched for as long as it has a handle or a waiter. It is its own watcher, an actor.Process, so the news
@@ -60,13 +61,14 @@ func (d *Desk) checkOwner(pid *actor.PID) error {
 	return nil
 }
 
-// takeOn counts one more use of an owner, until letGo. A nil PID gives nil.
-func (d *Desk) takeOn(pid *actor.PID) *owner {
+// takeOn counts one more use of a request's owner, until letGo. It gives nil if there is none.
+func (d *Desk) takeOn(r *Request) *owner {
+	pid := r.Owner
 	if pid == nil {
 		return nil
 	}
 	system := d.lender.config.System
-	name := ownerName{address: pid.Address, id: pid.Id}
+	name := ownerName{address: pid.Address, id: pid.Id, via: r.via}
 	if IsLocal(system, pid) {
 		name.address = ""
 		name.process, _ = system.ProcessRegistry.GetLocal(pid.Id)
@@ -74,7 +76,9 @@ func (d *Desk) takeOn(pid *actor.PID) *owner {
 	o := d.owners.byName[name]
 	if o == nil {
 		o = &owner{desk: d, name: name, pid: actor.NewPID(pid.Address, pid.Id), waiters: map[*Waiter]struct{}{}}
-		d.owners.add(o)
+		if d.owners.add(o); name.via != nil {
+			name.via.owners[o] = struct{}{}
+		}
 		d.lender.box.Later(o.watch)
 	}
 	o.uses++
@@ -95,7 +99,9 @@ func (d *Desk) letGo(o *owner) {
 	if o.uses--; o.uses > 0 {
 		return
 	}
-	delete(d.owners.byName, o.name)
+	if delete(d.owners.byName, o.name); o.name.via != nil {
+		delete(o.name.via.owners, o)
+	}
 	d.owners.byID[o.id], d.owners.unused = nil, append(d.owners.unused, o.id)
 	d.lender.box.Later(o.unwatch)
 }
@@ -139,9 +145,18 @@ func (o *owner) SendSystemMessage(_ *actor.PID, message any) {
 // end cancels the owner's waiters and frees its handles.
 func (o *owner) end() {
 	d := o.desk
+	if c := o.name.via; c != nil && c.self == o {
+		d.disconnect(c)
+	}
 	for w := range o.waiters {
-		shortage := d.shortage(w.request.Size, nil)
-		d.Answer(w, 0, fmt.Errorf("%w; its owner %s ended: %w", shortage, o.name.id, context.Canceled))
+		var err error
+		if o.name.via != nil {
+			_, err = d.connection(o.name.via.token)
+		}
+		if err == nil {
+			err = fmt.Errorf("%w; its owner %s ended: %w", d.shortage(w.request.Size, nil), o.name.id, context.Canceled)
+		}
+		d.Answer(w, 0, err)
 		d.unsettled = true
 	}
 	for o.uses > 0 {

@@ -78,9 +78,13 @@ func (h *handler) Undelivered(to *actor.PID, message any) {
 func (d *Desk) receive(c *Call) {
 	switch m := c.payload.(type) {
 	case *messages.Alloc:
-		r := Request{Size: int(m.GetSize()), Alignment: int(m.GetAlignment()), Zeroed: m.GetZeroed(), Owner: m.GetOwner()}
+		r := Request{Size: int(m.GetSize()), Alignment: int(m.GetAlignment()), Zeroed: m.GetZeroed(), Lazy: m.GetLazy(), Owner: m.GetOwner()}
 		if r.Note.Tag = m.GetTag(); r.Alignment == 0 {
 			r.Alignment = 1
+		}
+		if err := d.through(m.GetConnection(), &r); err != nil {
+			d.conclude(askerOf(c), err)
+			return
 		}
 		d.receiveRequest(c, KindDevice, m.GetId(), m.GetWait(), r)
 	case *messages.Request:
@@ -113,7 +117,7 @@ func (d *Desk) receive(c *Call) {
 
 func (d *Desk) receiveControl(c *Call) {
 	from := askerOf(c)
-	switch c.payload.(type) {
+	switch m := c.payload.(type) {
 	case *messages.GetStats:
 		stats := d.stock.Figures()
 		stats.Id = from.id
@@ -127,6 +131,20 @@ func (d *Desk) receiveControl(c *Call) {
 		}
 		d.closure.askers = append(d.closure.askers, from)
 		d.close()
+	case *messages.Retain:
+		d.receiveRekey(from, m.GetHandle(), nil, m.GetConnection(), d.retain)
+	case *messages.Give:
+		d.receiveRekey(from, m.GetHandle(), m.GetOwner(), m.GetConnection(), d.give)
+	case *messages.Check:
+		if ref, err := d.resolve(m.GetHandle()); err != nil {
+			d.conclude(from, err)
+		} else {
+			d.reply(from, &messages.Checked{Id: from.id, HasMemory: ref.key != 0 && !d.ledger.Block(d.ledger.Find(ref.key)).Lazy})
+		}
+	case *messages.GetLive:
+		d.receiveGetLive(from, m.GetStart())
+	case *messages.ResetPeak, *messages.Attach, *messages.Renew, *messages.Detach:
+		d.receiveForDevice(from, m)
 	case *actor.PoisonPill:
 		d.close()
 	case *actor.Touch:
@@ -210,12 +228,31 @@ func (d *Desk) receiveRequest(c *Call, kind Kind, id uint64, wait *durationpb.Du
 		from.patience = wait.AsDuration()
 	}
 	r.Wait = from.patience != 0
+	r.Zeroed = r.Zeroed || !IsLocal(d.lender.config.System, c.sender) // another node never sees an earlier holder's bytes
 	c.Request, c.Waiter = r, nil
 	if d.request(c); c.Waiter == nil {
 		d.answerAsker(&from, &c.Request, c.Key, c.Err)
 	} else {
 		c.Waiter.asker = from
 		d.parkAsker(c.Waiter)
+	}
+}
+
+func (d *Desk) receiveRekey(from *asker, h *messages.Handle, owner *actor.PID, connection uint64, rekey func(*Call) error) {
+	if from.pid == nil {
+		return
+	}
+	ref, err := d.resolve(h)
+	c := Call{Key: ref.key, Request: Request{Owner: owner}}
+	if err == nil && ref.key != 0 {
+		if err = d.through(connection, &c.Request); err == nil {
+			err = rekey(&c)
+		}
+	}
+	if ref.key = c.Key; err != nil {
+		d.conclude(from, err)
+	} else {
+		d.reply(from, &messages.Allocated{Id: from.id, Handle: ref.Handle()})
 	}
 }
 

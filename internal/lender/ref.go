@@ -29,6 +29,9 @@ func NewRef(issuer IssuerID, h *messages.Handle) Ref {
 // Key names the handle.
 func (r Ref) Key() ledger.Key { return r.key }
 
+// Offset gives the start of the range in its block.
+func (r Ref) Offset() int { return r.offset }
+
 // Size gives the length of the range.
 func (r Ref) Size() int { return r.size }
 

@@ -27,11 +27,6 @@ type Picture struct {
 	Cells     []Cell
 }
 
-// Pictured is a Stock that can draw itself.
-type Pictured interface {
-	Picture() Picture
-}
-
 // Report is what there is to see of an actor and its pools.
 type Report struct {
 	Name string
@@ -55,8 +50,8 @@ func (l *Lender) Report(ctx context.Context, detailed bool) (Report, error) {
 	}
 	seen, err := Ask(ctx, l, func(d *Desk) look {
 		r := Report{Name: l.name, Kind: l.config.Kind, Usage: d.stock.Usage(), Waiters: d.Waiters(), Waited: d.waited, Refusals: d.refusals}
-		if pictured, ok := d.stock.(Pictured); ok && detailed {
-			r.Picture = pictured.Picture()
+		if device, ok := d.stock.(DeviceStock); ok && detailed {
+			r.Picture = device.Picture()
 		}
 		if detailed {
 			r.Holders = d.holders()

@@ -19,6 +19,7 @@ type Request struct {
 	Alignment int // 1 for none in particular
 	Note      ledger.Note
 	Owner     *actor.PID
+	via       *connection // set only with an Owner
 	Zeroed    bool
 	Wait      bool
 	Lazy      bool
@@ -27,7 +28,7 @@ type Request struct {
 
 // set copies field by field. A wide copy of what was just stored in pieces would stall the processor.
 func (r *Request) set(from *Request) {
-	r.Size, r.Alignment, r.Owner = from.Size, from.Alignment, from.Owner
+	r.Size, r.Alignment, r.Owner, r.via = from.Size, from.Alignment, from.Owner, nil
 	r.Note.Tag, r.Note.Stack = from.Note.Tag, from.Note.Stack
 	r.Zeroed, r.Wait, r.Lazy, r.ForPool = from.Zeroed, from.Wait, from.Lazy, from.ForPool
 }
@@ -139,7 +140,7 @@ func (d *Desk) lend(r *Request, memory core.Block) ledger.Key {
 	}
 	var owner ledger.Owner
 	if r.Owner != nil {
-		owner = d.takeOn(r.Owner).id
+		owner = d.takeOn(r).id
 	}
 	return d.ledger.Issue(id, r.Note, owner)
 }

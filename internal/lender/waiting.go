@@ -33,6 +33,9 @@ type Waiter struct {
 // withdrawn is the answer to a waiter that gave up. Its own side knows why, and adds that.
 type withdrawn struct{ error }
 
+// Withdrawn marks the answer to a Future that gave up.
+func Withdrawn(err error) error { return withdrawn{err} }
+
 // because gives the error for a waiter that gave up for the reason given, and passes any other error through.
 func because(err, reason error) error {
 	if w, ok := errors.AsType[withdrawn](err); ok {
@@ -77,7 +80,7 @@ func (d *Desk) Park(c *Call, in *line.Line[*Waiter]) {
 	w.request = c.Request
 	w.future, _ = c.payload.(*Future)
 	w.entry.Value, w.entry.Size = w, c.Request.Size
-	if w.owner = d.takeOn(c.Request.Owner); w.owner != nil {
+	if w.owner = d.takeOn(&c.Request); w.owner != nil {
 		w.owner.waiters[w] = struct{}{}
 	}
 	in.Join(&w.entry)

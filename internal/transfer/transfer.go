@@ -18,6 +18,14 @@ type Medium interface {
 	WriteAt(p []byte, addr uintptr) error
 }
 
+// Far is a Medium on another node, whose addresses are offsets into one block.
+type Far interface {
+	// Beside reports whether the other medium is on the same node.
+	Beside(other Medium) bool
+	// CopyFrom copies from a medium that is beside this one. The bytes stay on their node, and may overlap.
+	CopyFrom(dstAddr uintptr, src Medium, srcAddr uintptr, size int) error
+}
+
 // Region is a range of a medium.
 type Region struct {
 	Medium Medium
@@ -30,6 +38,7 @@ const (
 	hostStep = 4 << 20
 	// A device gets long steps, to keep its pipeline full. They bound how late a cancellation is noticed.
 	deviceStep = 256 << 20
+	farStep    = 32 << 20
 	bounceSize = 1 << 20
 )
 
@@ -93,8 +102,11 @@ func steps(ctx context.Context, size, step int, backward bool, move func(offset,
 }
 
 func (r Region) step() int {
-	if _, host := r.Medium.(devices.HostMemory); host {
+	switch r.Medium.(type) {
+	case devices.HostMemory:
 		return hostStep
+	case Far:
+		return farStep
 	}
 	return deviceStep
 }
@@ -139,6 +151,12 @@ func Zero(dst Region) (err error) {
 func Copy(ctx context.Context, dst, src Region) (err error) {
 	defer dst.classify(&err)
 	dst.Size = src.Size
+	if far, ok := dst.Medium.(Far); ok && far.Beside(src.Medium) {
+		// Two handles may be of one block, and this order is right either way.
+		return steps(ctx, src.Size, farStep, dst.Addr > src.Addr, func(offset, size int) error {
+			return far.CopyFrom(dst.Addr+uintptr(offset), src.Medium, src.Addr+uintptr(offset), size)
+		})
+	}
 	overlap := dst.Overlaps(src)
 	backward := overlap && dst.Addr > src.Addr
 	to, toHost := dst.Bytes()

@@ -1,0 +1,56 @@
+package actors
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/link"
+)
+
+// ConnectOption configures Connect.
+type ConnectOption struct {
+	apply func(timeout *time.Duration)
+}
+
+// WithTimeout sets how long a call without a context waits for its answer, and how much silence means that the link is
+// lost. The default is 10 s.
+func WithTimeout(d time.Duration) ConnectOption {
+	return ConnectOption{func(timeout *time.Duration) { *timeout = d }}
+}
+
+// Connect returns a Device for a device actor on another node, which the caller must Close. The system must have been
+// given to node.Start. Connect blocks until the device answers, ctx ends, or the timeout passes; a device that cannot be
+// reached is core.ErrDevice.
+//
+// The Device and its buffers behave as local ones do, with these differences:
+//   - Each call is a round trip, so none belongs in an actor's Receive. Those without a context end at the timeout.
+//   - Bytes, View and Addr are core.ErrNotHost, and there are no streams or queues. New buffers are always zeroed.
+//   - The connection owns what it allocates. Close frees all that at once, and leaves the device running.
+//   - If the link is lost, the device frees it too, and every call is core.ErrDevice from then on: Connect again.
+func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opts ...ConnectOption) (*Device, error) {
+	timeout := 10 * time.Second
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(&timeout)
+		}
+	}
+	if system == nil || pid == nil || timeout <= 0 {
+		return nil, fmt.Errorf("%w: Connect needs an actor system, a PID, and a timeout above 0", core.ErrInvalid)
+	}
+	here, _ := netip.ParseAddrPort(system.Address())
+	there, _ := netip.ParseAddrPort(pid.Address)
+	if here.Addr().IsUnspecified() && !there.Addr().IsLoopback() {
+		return nil, fmt.Errorf("%w: this node's address is %v, to which %s cannot answer; start it on a specific one", core.ErrInvalid, here, pid.Address)
+	}
+	l, err := link.Dial(ctx, lender.Heritage{System: system, LeakError: newLeakError}, pid, timeout)
+	if err != nil {
+		return nil, err
+	}
+	return (*Device)(lender.NewDoor(l, nil)), nil
+}

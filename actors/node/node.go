@@ -1,0 +1,182 @@
+// Package node puts an actor system on the network, with Proto.Actor's own remoting set up for allot's transfers. Both
+// the program that has a device and the one that calls actors.Connect start a node, and each dials the other.
+//
+// A peer that gets in is trusted with the whole actor system: it can message or stop any actor. Mutual TLS is the only
+// boundary.
+package node
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/asynkron/protoactor-go/eventstream"
+	"github.com/asynkron/protoactor-go/remote"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/allot/allot/core"
+)
+
+// Config describes a Node.
+type Config struct {
+	_ struct{}
+	// Address is the host:port to listen on; port 0 picks one, which the system's Address then gives. Empty means
+	// 127.0.0.1:0.
+	Address string
+	// TLS is for both listening and dialling. It is mutual if it has a certificate, ClientCAs, and
+	// tls.RequireAndVerifyClientCert, and does not skip verification.
+	TLS *tls.Config
+	// Insecure allows an address other than loopback without mutual TLS.
+	Insecure bool
+}
+
+const (
+	// Remoting packs messages into one gRPC message, and loses them all if that is too large. So the limit holds a whole
+	// batch even of Writes that are far too long, which can then be refused one by one.
+	batchSize, maxMessage = 8, 1 << 30
+	// Remoting's queues grow as needed, and would otherwise start at 16 MiB for each peer.
+	queueSize = 1024
+	// More than a connection has in flight, so that gRPC's flow control does not stall it.
+	flowWindow = 16 << 20
+	ioBuffer   = 256 << 10
+	// The shortest interval that gRPC allows. Devices notice a silent peer by their own leases; this closes its sockets.
+	pingAfter, pingTimeout, dialTimeout = 10 * time.Second, 4 * time.Second, 5 * time.Second
+)
+
+// Node is an actor system's place on the network.
+type Node struct {
+	system  *actor.ActorSystem
+	remote  *remote.Remote
+	closing context.Context
+	close   context.CancelFunc
+	once    sync.Once
+	closed  chan struct{}
+
+	streams        atomic.Int64 // open, in either direction
+	deadLetters    *eventstream.Subscription
+	lastDeadLetter atomic.Pointer[time.Time]
+}
+
+// Start listens, and gives the system its address, so call it before spawning actors. The caller must Close the node, and
+// a system can have only one in its life. It gives the listener's error for a busy port, and core.ErrInvalid for a bad
+// Config. As a side effect, Proto.Actor silences gRPC's global logger.
+func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
+	if system == nil {
+		return nil, fmt.Errorf("%w: the actor system is nil", core.ErrInvalid)
+	}
+	if len(system.ProcessRegistry.RemoteHandlers) > 0 {
+		return nil, fmt.Errorf("%w: the actor system has been a node before, at %s", core.ErrInvalid, system.Address())
+	}
+	host, port, err := cfg.endpoint()
+	if err != nil {
+		return nil, err
+	}
+	n = &Node{system: system, closed: make(chan struct{})}
+	n.closing, n.close = context.WithCancel(context.Background())
+	config := remote.Configure(host, port, n.options(cfg.TLS)...)
+	config.MaxRetryCount = 1
+	n.remote = remote.NewRemote(system, config)
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			n, err = nil, fmt.Errorf("allot: cannot start a node on %s: %v", config.Address(), recovered)
+		}
+	}()
+	n.remote.Start()
+	n.deadLetters = system.EventStream.Subscribe(func(event any) {
+		if _, dead := event.(*actor.DeadLetterEvent); dead {
+			n.lastDeadLetter.Store(new(time.Now()))
+		}
+	})
+	return n, nil
+}
+
+func (cfg Config) endpoint() (host string, port int, err error) {
+	host, portText, err := net.SplitHostPort(cmp.Or(cfg.Address, "127.0.0.1:0"))
+	number, portErr := strconv.ParseUint(portText, 10, 16)
+	if err := cmp.Or(err, portErr); err != nil {
+		return "", 0, fmt.Errorf("%w: the address %q is not host:port: %w", core.ErrInvalid, cfg.Address, err)
+	}
+	ip, _ := netip.ParseAddr(host)
+	if !ip.IsLoopback() && host != "localhost" && !cfg.Insecure && !isMutual(cfg.TLS) {
+		return "", 0, fmt.Errorf("%w: %q is not loopback, and any peer could use every actor; configure mutual TLS "+
+			"(a certificate, ClientCAs and RequireAndVerifyClientCert), or set Insecure", core.ErrInvalid, cfg.Address)
+	}
+	if strings.Contains(host, ":") {
+		host = "[" + host + "]" // remoting joins host and port with a bare colon
+	}
+	return host, int(number), nil
+}
+
+func isMutual(c *tls.Config) bool {
+	return c != nil && c.ClientAuth == tls.RequireAndVerifyClientCert && c.ClientCAs != nil && !c.InsecureSkipVerify &&
+		(len(c.Certificates) > 0 || c.GetCertificate != nil)
+}
+
+func (n *Node) options(tlsConfig *tls.Config) []remote.ConfigOption {
+	security := insecure.NewCredentials()
+	if tlsConfig != nil {
+		security = credentials.NewTLS(tlsConfig)
+	}
+	return []remote.ConfigOption{
+		remote.WithEndpointWriterBatchSize(batchSize),
+		remote.WithEndpointWriterQueueSize(queueSize),
+		remote.WithServerOptions(
+			grpc.Creds(security), grpc.MaxRecvMsgSize(maxMessage), grpc.ConnectionTimeout(dialTimeout),
+			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(ioBuffer),
+			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
+			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
+			grpc.StreamInterceptor(n.accept), grpc.UnaryInterceptor(refuseUnary),
+		),
+		remote.WithDialOptions(
+			grpc.WithTransportCredentials(security), grpc.WithWriteBufferSize(ioBuffer), grpc.WithNoProxy(),
+			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: dialTimeout}),
+			grpc.WithStreamInterceptor(n.dial),
+		),
+	}
+}
+
+// Close stops listening and cuts every link, so close the connected devices first. It blocks until the node's goroutines
+// have ended, or gives ctx's error. Close can be called again.
+func (n *Node) Close(ctx context.Context) error {
+	n.once.Do(func() { go n.shutDown() })
+	select {
+	case <-n.closed:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("allot: the node at %s is still closing: %w", n.system.Address(), ctx.Err())
+	}
+}
+
+// shutDown avoids remoting's graceful shutdown, which races with its own streams and can panic. Its idle actors stay, and
+// hold no goroutine.
+func (n *Node) shutDown() {
+	const poll, quietPolls = 5 * time.Millisecond, 4
+	defer close(n.closed)
+	n.close()
+	n.remote.Shutdown(false)
+	// The end of a link makes actors send a little more, and each such send opens a stream that fails.
+	for quiet := 0; quiet < quietPolls; quiet++ {
+		if time.Sleep(poll); n.streams.Load() > 0 {
+			quiet = -1
+		}
+	}
+	// A dead letter starts a goroutine that lives for the log's throttling interval.
+	n.system.EventStream.Unsubscribe(n.deadLetters)
+	if last := n.lastDeadLetter.Load(); last != nil {
+		time.Sleep(min(time.Until(last.Add(n.system.Config.DeadLetterThrottleInterval)), time.Second))
+	}
+}

@@ -1,0 +1,166 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/messages"
+)
+
+// This file is the Link as a lender.Issuer.
+
+// A transfer goes in chunks that fit a core's cache. All of a link's transfers share one window, which bounds the memory
+// on both sides.
+const chunkSize, windowChunks = 256 << 10, 32
+
+var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+
+// Identity implements lender.Issuer.
+func (l *Link) Identity() (string, uint64) { return l.attached.Issuer, l.attached.Incarnation }
+
+func (l *Link) handle(key ledger.Key, offset uintptr, size int) *messages.Handle {
+	return &messages.Handle{Issuer: l.attached.Issuer, Incarnation: l.attached.Incarnation, Key: uint64(key), Offset: int64(offset), Size: int64(size)}
+}
+
+// aboutHandle asks with the link's timeout.
+func aboutHandle[T answer](l *Link, request func(id uint64) answer) (T, error) {
+	a, err := ask[T](context.Background(), l, timed, request)
+	return a, l.andFreed(err)
+}
+
+// andFreed adds to the error of a lost link what that means for its handles.
+func (l *Link) andFreed(err error) error {
+	if err != nil && l.isLost() {
+		return fmt.Errorf("%w; so the handle is stale (%w)", err, core.ErrFreed)
+	}
+	return err
+}
+
+// Free implements lender.Issuer.
+func (l *Link) Free(key ledger.Key) error {
+	_, err := aboutHandle[*messages.Done](l, func(id uint64) answer { return &messages.Free{Id: id, Handle: l.handle(key, 0, 0)} })
+	return err
+}
+
+// Discard implements lender.Issuer.
+func (l *Link) Discard(key ledger.Key) {
+	l.mu.Lock()
+	delete(l.poolKeys, key)
+	l.mu.Unlock()
+	l.tell(&messages.Free{Handle: l.handle(key, 0, 0)})
+}
+
+// Retain implements lender.Issuer.
+func (l *Link) Retain(key ledger.Key) (ledger.Key, error) {
+	grant, err := aboutHandle[*messages.Allocated](l, func(id uint64) answer {
+		return &messages.Retain{Id: id, Handle: l.handle(key, 0, 0), Connection: l.attached.Connection}
+	})
+	return ledger.Key(grant.GetHandle().GetKey()), err
+}
+
+// Give implements lender.Issuer.
+func (l *Link) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
+	grant, err := aboutHandle[*messages.Allocated](l, func(id uint64) answer {
+		return &messages.Give{Id: id, Handle: l.handle(key, 0, 0), Owner: l.farPID(owner), Connection: l.attached.Connection}
+	})
+	return ledger.Key(grant.GetHandle().GetKey()), err
+}
+
+func (l *Link) check(h *messages.Handle) (hasMemory bool, err error) {
+	checked, err := aboutHandle[*messages.Checked](l, func(id uint64) answer { return &messages.Check{Id: id, Handle: h} })
+	return checked.GetHasMemory(), err
+}
+
+// Open implements lender.Issuer. It pins nothing: the device checks the handle, and pins it, for each chunk.
+func (l *Link) Open(ref lender.Ref, access lender.Access) (pin lender.Pin, _ error) {
+	if access == lender.ToCheck {
+		if hasMemory, err := l.check(ref.Handle()); !hasMemory {
+			return pin, err
+		}
+	}
+	pin.Region = transfer.Region{Medium: block{l, ref.Key()}, Addr: uintptr(ref.Offset()), Size: ref.Size()}
+	return pin, nil
+}
+
+// A block is a transfer.Far.
+type block struct {
+	link *Link
+	key  ledger.Key
+}
+
+func (b block) ReadAt(p []byte, addr uintptr) error {
+	return b.inChunks(len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
+		request := func(id uint64) answer {
+			return &messages.Read{Id: id, Handle: b.link.handle(b.key, addr+uintptr(offset), size), Size: int64(size)}
+		}
+		return request, func(o outcome) error {
+			data, err := as[*messages.Data](b.link, o)
+			if err == nil && copy(p[offset:][:size], data.Data) != size {
+				return b.link.failure("%d bytes came for %d", len(data.Data), size)
+			}
+			return err
+		}
+	})
+}
+
+func (b block) WriteAt(p []byte, addr uintptr) error {
+	return b.inChunks(len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
+		// A message may still be queued after its call has failed, when p is no longer ours to read.
+		chunk := chunks.Get().(*[chunkSize]byte)
+		copy(chunk[:size], p[offset:])
+		request := func(id uint64) answer {
+			return &messages.Write{Id: id, Handle: b.link.handle(b.key, addr+uintptr(offset), size), Data: chunk[:size]}
+		}
+		return request, func(o outcome) error {
+			if o.err == nil {
+				chunks.Put(chunk)
+			}
+			return o.err
+		}
+	})
+}
+
+// inChunks sends a request for each chunk as the window allows, and returns when every one that it sent has ended.
+func (b block) inChunks(size int, chunk func(offset, size int) (request func(uint64) answer, use func(outcome) error)) error {
+	l := b.link
+	var inFlight sync.WaitGroup
+	failed := make(chan error, 1)
+	for offset := 0; offset < size && len(failed) == 0; offset += chunkSize {
+		l.window <- struct{}{}
+		request, use := chunk(offset, min(chunkSize, size-offset))
+		inFlight.Add(1)
+		l.postTimed(request, func(a answer, err error) {
+			if err := use(outcome{a, err}); err != nil {
+				select {
+				case failed <- err:
+				default:
+				}
+			}
+			<-l.window
+			inFlight.Done()
+		})
+	}
+	inFlight.Wait()
+	close(failed)
+	return l.andFreed(<-failed)
+}
+
+func (b block) Beside(other transfer.Medium) bool {
+	src, far := other.(block)
+	return far && src.link.attached.System == b.link.attached.System
+}
+
+func (b block) CopyFrom(dstAddr uintptr, src transfer.Medium, srcAddr uintptr, size int) error {
+	from := src.(block)
+	_, err := aboutHandle[*messages.Done](b.link, func(id uint64) answer {
+		return &messages.Copy{Id: id, Dst: b.link.handle(b.key, dstAddr, size), Src: from.link.handle(from.key, srcAddr, size)}
+	})
+	return err
+}

@@ -1,0 +1,251 @@
+package tests
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/node"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/messages"
+)
+
+// These tests run this test binary again, as a server or a client on loopback.
+
+const roleVariable, servedName = "ALLOT_TEST_ROLE", "served"
+
+type child struct {
+	*exec.Cmd
+	t     testing.TB
+	input io.WriteCloser
+	lines *bufio.Scanner
+}
+
+func startChild(t testing.TB, role, address string) *child {
+	c := &child{Cmd: exec.Command(os.Args[0], "-test.run", "^TestChildProcess$"), t: t}
+	c.Env, c.Stderr = append(os.Environ(), roleVariable+"="+role+" "+address), os.Stderr
+	c.input, c.lines = must(c.StdinPipe()).in(t), bufio.NewScanner(must(c.StdoutPipe()).in(t))
+	require.NoError(t, c.Start())
+	t.Cleanup(c.kill)
+	return c
+}
+
+func (c *child) line() string {
+	require.True(c.t, c.lines.Scan(), "the child has ended")
+	return c.lines.Text()
+}
+
+func (c *child) kill() {
+	_ = c.Process.Kill() // it may have ended already
+	_ = c.Wait()
+}
+
+// finish lets the child close everything, and pass its own leak check.
+func (c *child) finish() {
+	require.NoError(c.t, c.input.Close())
+	require.Equal(c.t, "PASS", c.line())
+	require.NoError(c.t, c.Wait())
+}
+
+func TestChildProcess(t *testing.T) {
+	role, address, isChild := strings.Cut(os.Getenv(roleVariable), " ")
+	if !isChild {
+		t.Skip("other tests run this in a process of its own")
+	}
+	switch role {
+	case "server":
+		system := startNode(t, node.Config{Address: address})
+		serveDevice(t, system, devices.Host(), actors.WithName(servedName))
+		fmt.Println(system.Address())
+	case "hoarder":
+		dev := connect(t, startNode(t, node.Config{}), actor.NewPID(address, servedName))
+		alloc(t, dev, MiB)
+		alloc(t, dev, MiB, actors.OwnedBy(newProbe(dev.System()).pid))
+		waiter := dev.AllocFuture(background, 4*MiB)
+		awaitWaiters(t, dev, 1)
+		fmt.Println("holding")
+		fmt.Println(errorOf(waiter.Result()))
+	case "round-trip":
+		roundTripGigabyte(t, address)
+	}
+	must(io.Copy(io.Discard, os.Stdin)).in(t)
+}
+
+func peakResident(t *testing.T, pid int) int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		t.Skip("resident memory is read from Linux's /proc")
+	}
+	return KiB * must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+)`).FindSubmatch(status)[1]))).in(t)
+}
+
+func roundTripGigabyte(t *testing.T, address string) {
+	near := connect(t, startNode(t, node.Config{}), actor.NewPID(address, servedName))
+	here, there := alloc(t, plainDevice(t, devices.Host()), GiB), alloc(t, near, GiB)
+	words := must(actors.View[uint64](here)).in(t)
+	for i := range words {
+		words[i] = uint64(i) * 0x9e3779b97f4a7c15
+	}
+	require.NoError(t, actors.Copy(background, there, here))
+	clear(words)
+	require.NoError(t, actors.Copy(background, here, there))
+	for i, word := range words {
+		if word != uint64(i)*0x9e3779b97f4a7c15 {
+			t.Fatalf("word %d differs", i)
+		}
+	}
+	free(t, here, there)
+	fmt.Println("exact")
+}
+
+func TestGigabyteRoundTripIsExactInBoundedMemory(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector multiplies resident memory")
+	}
+	server := startChild(t, "server", "")
+	client := startChild(t, "round-trip", server.line())
+	require.Equal(t, "exact", client.line())
+	for _, c := range []*child{client, server} {
+		beyond := peakResident(t, c.Process.Pid) - GiB
+		t.Logf("the whole process had %d MiB beyond the buffer", beyond/MiB)
+		require.Less(t, beyond, 128*MiB)
+		c.finish()
+	}
+}
+
+// startProxy forwards to a port on loopback, until the function that it returns makes it swallow everything.
+func startProxy(t *testing.T, target string) (address string, goSilent func()) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0")).in(t)
+	var silent atomic.Bool
+	var running sync.WaitGroup
+	pump := func(to, from net.Conn) {
+		defer context.AfterFunc(t.Context(), func() { _ = from.Close() })()
+		for p := make([]byte, 64*KiB); ; {
+			n, err := from.Read(p)
+			if err != nil {
+				return
+			}
+			if !silent.Load() {
+				_, _ = to.Write(p[:n]) // the other pump sees any failure
+			}
+		}
+	}
+	running.Go(func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			if server, err := net.Dial("tcp", target); err == nil {
+				running.Go(func() { pump(server, client) })
+				running.Go(func() { pump(client, server) })
+			}
+		}
+	})
+	t.Cleanup(func() {
+		require.NoError(t, listener.Close())
+		running.Wait()
+	})
+	return listener.Addr().String(), func() { silent.Store(true) }
+}
+
+func TestServerFreesWhatALostClientHeld(t *testing.T) {
+	t.Parallel()
+	for _, how := range []string{"killed", "silent"} {
+		system := startNode(t, node.Config{})
+		dev := serveDevice(t, system, devices.Sim(4*MiB), actors.WithName(servedName))
+		address, goSilent := startProxy(t, system.Address())
+		client := startChild(t, "hoarder", address)
+		require.Equal(t, "holding", client.line())
+		require.Equal(t, 2, stats(t, dev).Buffers)
+
+		start := time.Now()
+		if how == "killed" {
+			client.kill()
+		} else {
+			goSilent()
+		}
+		eventually(t, "the server is back at 0", func() bool { s := stats(t, dev); return s.Buffers+s.Waiters == 0 })
+		t.Logf("%s: back at 0 after %v", how, time.Since(start))
+		if how == "silent" {
+			require.Contains(t, client.line(), core.ErrDevice.Error())
+			client.finish()
+		}
+	}
+}
+
+func TestClientSurvivesAServerThatIsKilledInACopy(t *testing.T) {
+	server := startChild(t, "server", "")
+	pid, system := actor.NewPID(server.line(), servedName), startNode(t, node.Config{})
+	near := connect(t, system, pid)
+	old, reading := alloc(t, near, 64*MiB), newBarrier("ReadAt")
+	src := alloc(t, plainDevice(t, &hooked{Device: devices.Sim(GiB), before: reading.hook}), 64*MiB)
+	copied := async(func() error { return actors.Copy(background, old, src) })
+	receive(t, reading.reached)
+	reading.open()
+	server.kill()
+	require.ErrorIs(t, receive(t, copied), core.ErrDevice)
+	require.ErrorIs(t, errorOf(near.Alloc(background, 1)), core.ErrDevice)
+	free(t, src)
+
+	server = startChild(t, "server", pid.Address)
+	server.line()
+	again := connect(t, system, pid)
+	fresh := alloc(t, again, 64*MiB)
+	require.ErrorIs(t, errorOf(again.Buffer(old.Handle())), core.ErrFreed)
+	require.ErrorIs(t, old.Free(), core.ErrFreed)
+	write(t, fresh, []byte("abc"))
+	require.True(t, bytes.HasPrefix(contents(t, must(fresh.Slice(0, 9)).in(t)), []byte("abc")))
+	require.NoError(t, again.Close(background))
+	server.finish()
+}
+
+// An authority is a self-signed certificate that both sides of a link present and trust.
+type authority tls.Certificate
+
+func newAuthority(t *testing.T) authority {
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	signed := must(x509.CreateCertificate(rand.Reader, template, template, public, private)).in(t)
+	return authority{Certificate: [][]byte{signed}, PrivateKey: private}
+}
+
+func (a authority) config(t *testing.T) *tls.Config {
+	trusted := x509.NewCertPool()
+	trusted.AddCert(must(x509.ParseCertificate(a.Certificate[0])).in(t))
+	return &tls.Config{
+		Certificates: []tls.Certificate{tls.Certificate(a)}, RootCAs: trusted, ClientCAs: trusted,
+		ClientAuth: tls.RequireAndVerifyClientCert,
+	}
+}
+
+func TestClientWithoutAValidCertificateGetsNothing(t *testing.T) {
+	ours := newAuthority(t)
+	far := serveDevice(t, startNode(t, node.Config{TLS: ours.config(t)}), devices.Sim(GiB))
+	stranger, anonymous := ours.config(t), ours.config(t)
+	stranger.Certificates, anonymous.Certificates = []tls.Certificate{tls.Certificate(newAuthority(t))}, nil
+	for _, config := range []*tls.Config{stranger, anonymous, nil} {
+		system := startNode(t, node.Config{TLS: config})
+		newProbe(system).send(actor.NewPID(far.PID().Address, far.PID().Id), &messages.Close{})
+		require.ErrorIs(t, errorOf(actors.Connect(background, system, far.PID())), core.ErrDevice)
+	}
+	free(t, alloc(t, connect(t, startNode(t, node.Config{TLS: ours.config(t)}), far.PID()), 1))
+}
