@@ -1,0 +1,107 @@
+package main
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	"github.com/apache/arrow-go/v18/arrow/ipc"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+	"github.com/apache/arrow-go/v18/parquet"
+	"github.com/apache/arrow-go/v18/parquet/compress"
+	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/arrowmem"
+	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/devices"
+)
+
+// onDirtyMemory runs a test with our checks on, and again with them off so that memory is reused at once.
+func onDirtyMemory(t *testing.T, test func(*testing.T, memory.Allocator)) {
+	const limit = 64 << 20
+	for name, opt := range map[string]actors.Option{"checked": {}, "unchecked": actors.WithChecks(nil)} {
+		t.Run(name, func(t *testing.T) {
+			dev := leaktest.Device(t, devices.Host(), actors.WithLimit(limit), opt)
+			all := must(dev.TryAlloc(limit))
+			copy(must(all.Bytes()), bytes.Repeat([]byte{0xff}, limit))
+			check(all.Free())
+			mem := memory.NewCheckedAllocator(must(arrowmem.New(dev)))
+			test(t, mem)
+			mem.AssertSize(t, 0)
+		})
+	}
+}
+
+var schema = arrow.NewSchema([]arrow.Field{
+	{Name: "number", Type: arrow.PrimitiveTypes.Int64, Nullable: true},
+	{Name: "text", Type: arrow.BinaryTypes.String, Nullable: true},
+	{Name: "flag", Type: arrow.FixedWidthTypes.Boolean, Nullable: true},
+}, nil)
+
+func build(mem memory.Allocator) arrow.RecordBatch {
+	b := array.NewRecordBuilder(mem, schema)
+	defer b.Release()
+	for i := range 20_000 {
+		if i%7 == 0 {
+			for _, field := range b.Fields() {
+				field.AppendNull()
+			}
+			continue
+		}
+		b.Field(0).(*array.Int64Builder).Append(int64(i) * int64(i))
+		b.Field(1).(*array.StringBuilder).Append(strings.Repeat("ab", i%40))
+		b.Field(2).(*array.BooleanBuilder).Append(i%3 == 0)
+	}
+	return b.NewRecordBatch()
+}
+
+func requireAsOnTheGoHeap(t *testing.T, column func(i int) arrow.Array) {
+	want := build(memory.NewGoAllocator())
+	for i, values := range want.Columns() {
+		require.True(t, array.Equal(values, column(i)), "column %d", i)
+	}
+}
+
+func TestArrowBuilders(t *testing.T) {
+	onDirtyMemory(t, func(t *testing.T, mem memory.Allocator) {
+		record := build(mem)
+		defer record.Release()
+		requireAsOnTheGoHeap(t, record.Column)
+	})
+}
+
+func TestArrowIPCRoundTrip(t *testing.T) {
+	onDirtyMemory(t, func(t *testing.T, mem memory.Allocator) {
+		record := build(mem)
+		defer record.Release()
+		var file bytes.Buffer
+		w := ipc.NewWriter(&file, ipc.WithSchema(schema), ipc.WithAllocator(mem), ipc.WithLZ4())
+		require.NoError(t, w.Write(record))
+		require.NoError(t, w.Close())
+
+		r := must(ipc.NewReader(&file, ipc.WithAllocator(mem)))
+		defer r.Release()
+		require.True(t, r.Next())
+		requireAsOnTheGoHeap(t, r.RecordBatch().Column)
+	})
+}
+
+func TestArrowParquetRoundTrip(t *testing.T) {
+	onDirtyMemory(t, func(t *testing.T, mem memory.Allocator) {
+		record := build(mem)
+		defer record.Release()
+		var file bytes.Buffer
+		properties := parquet.NewWriterProperties(parquet.WithAllocator(mem), parquet.WithCompression(compress.Codecs.Snappy))
+		w := must(pqarrow.NewFileWriter(schema, &file, properties, pqarrow.NewArrowWriterProperties(pqarrow.WithAllocator(mem))))
+		require.NoError(t, w.Write(record))
+		require.NoError(t, w.Close())
+
+		table := must(pqarrow.ReadTable(t.Context(), bytes.NewReader(file.Bytes()), parquet.NewReaderProperties(mem), pqarrow.ArrowReadProperties{}, mem))
+		defer table.Release()
+		requireAsOnTheGoHeap(t, func(i int) arrow.Array { return table.Column(i).Data().Chunk(0) })
+	})
+}

@@ -1,0 +1,398 @@
+package tests
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"flag"
+	"math/rand/v2"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/messages"
+	"github.com/allot/allot/pool"
+)
+
+var (
+	soak       = flag.Duration("soak", 0, "run the stress test this long, and check that memory stays flat")
+	stressSeed = flag.Uint64("seed", 1, "the stress test's first seed")
+)
+
+const stressWorkers, stressPoolSize = 64, 1000
+
+func TestStress(t *testing.T) {
+	system, start := quietSystem(), time.Now()
+	var calls int64
+	var settledHeap, settledResident int
+	for round := uint64(0); !t.Failed() && (round < 12 || time.Since(start) < *soak); round++ {
+		steps := 100
+		if *soak > 0 {
+			steps = 2000
+		}
+		calls += stressRound(t, system, *stressSeed+round, steps)
+		if *soak > 0 && settledHeap == 0 && time.Since(start) > *soak/10 {
+			settledHeap, settledResident = memoryInUse(t)
+		}
+	}
+	t.Logf("%d calls and messages in %v", calls, time.Since(start))
+	if *soak > 0 {
+		heap, resident := memoryInUse(t)
+		t.Logf("after a tenth and at the end: heap %d and %d KiB, resident %d and %d KiB", settledHeap/KiB, heap/KiB, settledResident/KiB, resident/KiB)
+		require.Less(t, heap, settledHeap+8*MiB)
+		require.Less(t, resident, settledResident+16*MiB)
+	}
+}
+
+func memoryInUse(t *testing.T) (heap, resident int) {
+	runtime.GC() // sync.Pool lets go at the second
+	debug.FreeOSMemory()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	return int(memory.HeapAlloc), residentBytes(t)
+}
+
+// A world is the actors of one round.
+type world struct {
+	t         *testing.T
+	seed      uint64
+	flaky     atomic.Bool
+	dev, host *actors.Device
+	pool      *pool.Pool
+	queue     *pool.Queue
+	stream    *actors.Stream // nil on most devices
+	doors     map[string]actor.Process
+	calls     atomic.Int64
+}
+
+func (w *world) misbehave(method string) error {
+	switch n := rand.IntN(map[bool]int{true: 2000, false: 20}[method == "ReadAt" || method == "WriteAt"]); {
+	case !w.flaky.Load() || n > 1 || method == "Close":
+		return nil
+	case n == 0:
+		return errInjected
+	}
+	panic(errInjected)
+}
+
+func stressRound(t *testing.T, system *actor.ActorSystem, seed uint64, steps int) int64 {
+	w := &world{t: t, seed: seed, doors: map[string]actor.Process{}}
+	d := []func() devices.Device{
+		func() devices.Device { return devices.Heap() },
+		func() devices.Device { return devices.Sim(GiB) },
+		func() devices.Device { return devices.Host() },
+		func() devices.Device { return hookPager(devices.Sim(GiB), w.misbehave) },
+		func() devices.Device { return &hooked{Device: devices.Heap(), before: w.misbehave, freeWaits: true} },
+		func() devices.Device { return devices.Sim(GiB) },
+	}[seed%6]()
+	opts := []actors.Option{actors.WithLimit(2 * MiB)}
+	if seed%12 == 2 {
+		opts = append(opts, actors.WithChecks(func(err error) { t.Errorf("seed %d: %v", seed, err) }))
+	}
+	w.dev = must(actors.SpawnDevice(system, d, opts...)).in(t)
+	w.host = must(actors.SpawnDevice(system, devices.Heap(), actors.WithLimit(MiB))).in(t)
+	w.pool = spawnPool(t, w.dev, pool.Config{Size: stressPoolSize, Keep: 8, Max: 64})
+	w.queue = must(pool.SpawnQueue(background, w.host, pool.QueueConfig{Size: 64, Keep: 8})).in(t)
+	w.stream, _ = w.dev.NewStream()
+	// A process still answers after its actor has stopped, where its PID would give a dead letter.
+	for _, pid := range []*actor.PID{w.dev.PID(), w.host.PID(), w.pool.PID()} {
+		w.doors[pid.Id], _ = system.ProcessRegistry.Get(pid)
+	}
+	_, isHooked := map[uint64]bool{3: true, 4: true}[seed%6]
+	w.flaky.Store(isHooked)
+
+	var group sync.WaitGroup
+	workers := make([]*worker, stressWorkers)
+	for i := range workers {
+		me := &worker{world: w, random: rand.New(rand.NewPCG(seed, uint64(i))), answers: make(inbox, 16)}
+		me.pid, _ = system.ProcessRegistry.Add(me.answers, system.ProcessRegistry.NextId())
+		workers[i] = me
+		group.Go(func() { me.run(steps, i < 4) })
+	}
+	group.Wait()
+
+	for p, err := w.queue.TryNext(); err == nil; p, err = w.queue.TryNext() {
+		assert.NoError(t, p.MarkRead())
+	}
+	ctx, cancel := context.WithTimeout(background, patience)
+	defer cancel()
+	for _, dev := range []*actors.Device{w.dev, w.host} {
+		if err := dev.Close(ctx); !isHooked || !errors.Is(err, core.ErrDevice) {
+			assert.NoError(t, err, "seed %d", seed)
+		}
+		s := stats(t, dev)
+		assert.True(t, s.Reserved == 0 && s.Allocated == 0 && s.Waiters == 0 && s.PeakReserved <= s.Limit, "seed %d: %+v", seed, s)
+	}
+	for _, me := range workers {
+		assert.Empty(t, me.answers, "seed %d: a request was answered twice", seed)
+		system.ProcessRegistry.Remove(me.pid)
+	}
+	return w.calls.Load()
+}
+
+// inbox is a process that keeps what it is sent.
+type inbox chan answer
+
+func (in inbox) SendUserMessage(_ *actor.PID, message any) { in <- message.(answer) }
+func (inbox) SendSystemMessage(*actor.PID, any)            {}
+func (inbox) Stop(*actor.PID)                              {}
+
+// A holding is a buffer that is filled with one word, which no other has.
+type holding struct {
+	actors.Buffer
+	word uint64
+}
+
+type worker struct {
+	*world
+	random  *rand.Rand
+	pid     *actor.PID
+	answers inbox
+	lastID  uint64
+	held    []holding
+	count   int64
+}
+
+// ok counts a call, and fails the test on an error that nothing in the round explains.
+func (w *worker) ok(err error, expected ...error) bool {
+	w.count++
+	if err != nil && w.flaky.Load() {
+		expected = append(expected, core.ErrDevice)
+	}
+	if err != nil && !slices.ContainsFunc(expected, func(e error) bool { return errors.Is(err, e) }) {
+		w.t.Errorf("seed %d: %v\n%s", w.seed, err, debug.Stack())
+	}
+	return err == nil
+}
+
+var refusals = []error{core.ErrOutOfMemory, core.ErrClosed, context.Canceled, context.DeadlineExceeded}
+
+func (w *worker) run(steps int, closer bool) {
+	closeAt := steps/2 + w.random.IntN(4*steps)
+	for step := range steps {
+		if closer && step == closeAt {
+			all := []*actor.PID{w.dev.PID(), w.host.PID(), w.pool.PID(), w.queue.PID()}
+			if process, running := w.dev.System().ProcessRegistry.Get(all[w.random.IntN(len(all))]); running {
+				process.SendUserMessage(nil, &messages.Close{})
+			}
+		}
+		switch n := w.random.IntN(100); {
+		case len(w.held) > 4 || n < 30 && len(w.held) > 0:
+			w.release()
+		case n < 65:
+			w.keep(w.acquire())
+		case n < 75 && len(w.held) > 0:
+			w.copy()
+		case n < 80 && len(w.held) > 0:
+			w.rehandle()
+		case n < 82:
+			w.dieOwning()
+		case n < 83:
+			w.ok(w.dev.Flush(background))
+		default:
+			w.passPacket()
+		}
+	}
+	for len(w.held) > 0 {
+		w.release()
+	}
+	w.calls.Add(w.count)
+}
+
+func (w *worker) send(to string, request answer) {
+	w.doors[to].SendUserMessage(nil, &actor.MessageEnvelope{Message: request, Sender: w.pid})
+}
+
+func (w *worker) nextID() uint64 { w.lastID++; return w.lastID }
+
+func (w *worker) answer() (answer, error) {
+	a := receive(w.t, w.answers)
+	assert.Equal(w.t, w.lastID, a.GetId(), "seed %d: an answer is lost or doubled", w.seed)
+	if failed, ok := a.(*messages.Failed); ok {
+		return nil, failed
+	}
+	return a, nil
+}
+
+func (w *worker) acquire() (actors.Buffer, error) {
+	size, wait := 8*(1+w.random.IntN(1<<w.random.IntN(12))), time.Duration(w.random.IntN(500))*time.Microsecond
+	if w.random.IntN(200) == 0 {
+		size = 8 * w.random.IntN(MiB/8)
+	}
+	ctx, cancel := context.WithTimeout(background, wait)
+	defer cancel()
+	switch w.random.IntN(10) {
+	case 0:
+		return w.dev.Alloc(ctx, size, actors.AlignedTo(1<<w.random.IntN(13)))
+	case 1:
+		return w.dev.TryAlloc(size, actors.Zeroed(), actors.Tagged("zeroed"))
+	case 2:
+		return w.dev.Lazy(size)
+	case 3:
+		return w.host.TryAlloc(size)
+	case 4:
+		return w.pool.Request(ctx)
+	case 5:
+		return w.pool.TryRequest()
+	case 6:
+		return w.collectOrCancel(w.dev.AllocFuture(ctx, size))
+	case 7:
+		return w.collectOrCancel(w.pool.RequestFuture(ctx, actors.Zeroed()))
+	case 8:
+		return w.acquireByMessage(w.dev.PID(), &messages.Alloc{Id: w.nextID(), Size: int64(size), Wait: durationpb.New(wait), Zeroed: size%16 == 0})
+	}
+	return w.acquireByMessage(w.pool.PID(), &messages.Request{Id: w.nextID(), Wait: durationpb.New(wait)})
+}
+
+func (w *worker) collectOrCancel(f *actors.Future) (actors.Buffer, error) {
+	if w.random.IntN(2) == 0 {
+		go f.Cancel()
+		runtime.Gosched()
+	}
+	return f.Result()
+}
+
+func (w *worker) acquireByMessage(to *actor.PID, request answer) (actors.Buffer, error) {
+	if w.send(to.Id, request); w.random.IntN(3) == 0 {
+		w.send(to.Id, &messages.Cancel{Id: request.GetId()})
+	}
+	a, err := w.answer()
+	if err != nil {
+		return actors.Buffer{}, err
+	}
+	if h := a.(*messages.Allocated).Handle; h.Size > 0 {
+		return w.dev.Buffer(h)
+	}
+	return actors.Buffer{}, core.ErrOutOfMemory
+}
+
+func (h holding) pattern() []byte {
+	return bytes.Repeat(binary.LittleEndian.AppendUint64(nil, h.word), h.Size()/8)
+}
+
+func (w *worker) keep(b actors.Buffer, err error) {
+	if !w.ok(err, refusals...) {
+		return
+	}
+	h := holding{b, w.random.Uint64()}
+	if b.Size() > 0 && w.ok(errorOf(b.WriteAt(h.pattern(), 0)), refusals...) { // a lazy one may be refused now
+		w.held = append(w.held, h)
+	} else {
+		w.ok(b.Free())
+	}
+}
+
+func (w *worker) take() holding {
+	i := w.random.IntN(len(w.held))
+	h := w.held[i]
+	w.held = slices.Delete(w.held, i, i+1)
+	return h
+}
+
+func (w *worker) release() {
+	h := w.take()
+	got, byMessage := make([]byte, h.Size()), w.random.IntN(5) == 0
+	var err error
+	if byMessage {
+		w.send(h.Handle().Issuer, &messages.Read{Id: w.nextID(), Handle: h.Handle(), Size: int64(h.Size())})
+		var a answer
+		if a, err = w.answer(); err == nil {
+			got = a.(*messages.Data).Data
+		}
+	} else {
+		_, err = h.ReadAt(got, 0)
+	}
+	if w.ok(err) && !bytes.Equal(got, h.pattern()) {
+		w.t.Errorf("seed %d: a buffer of %d bytes on %v was overwritten", w.seed, h.Size(), h.Place())
+	}
+	if byMessage {
+		w.send(h.Handle().Issuer, &messages.Free{Id: w.nextID(), Handle: h.Handle()})
+		w.ok(errorOf(w.answer()))
+	} else {
+		w.ok(h.Free())
+	}
+	w.count++
+	if err := h.Free(); !errors.Is(err, core.ErrFreed) {
+		w.t.Errorf("seed %d: a second Free gave %v", w.seed, err)
+	}
+}
+
+// copy moves a pattern to a new buffer, and frees the old one as early as it may.
+func (w *worker) copy() {
+	src := w.take()
+	dst, err := []*actors.Device{w.dev, w.host}[w.random.IntN(2)].TryAlloc(src.Size())
+	if !w.ok(err, refusals...) {
+		w.held = append(w.held, src)
+		return
+	}
+	wait := func() error { return nil }
+	switch how := w.random.IntN(8); {
+	case how == 0 && w.stream != nil:
+		var fence *actors.Fence
+		if err = w.stream.Copy(dst, src.Buffer); err == nil {
+			fence, err = w.stream.Fence()
+		}
+		wait = func() error { <-fence.Done(); return fence.Err() }
+	case how < 3:
+		w.send(dst.Handle().Issuer, &messages.Copy{Id: w.nextID(), Dst: dst.Handle(), Src: src.Handle()})
+		wait = func() error { return errorOf(w.answer()) }
+	default:
+		err = actors.Copy(background, dst, src.Buffer)
+	}
+	if w.ok(src.Free()); w.ok(err, core.ErrClosed) && w.ok(wait()) {
+		w.held = append(w.held, holding{dst, src.word})
+	} else {
+		w.ok(dst.Free())
+	}
+}
+
+func (w *worker) rehandle() {
+	h := w.take()
+	second, err := h.Retain()
+	w.ok(err)
+	w.ok(h.Free())
+	h.Buffer, err = second.Give(nil)
+	w.ok(err)
+	w.held = append(w.held, h)
+}
+
+func (w *worker) dieOwning() {
+	root := w.dev.System().Root
+	owner := root.Spawn(actor.PropsFromFunc(func(actor.Context) {}))
+	b, err := w.pool.TryRequest(actors.OwnedBy(owner))
+	f := w.dev.AllocFuture(background, w.random.IntN(MiB), actors.OwnedBy(owner))
+	if root.Stop(owner); w.ok(err, refusals...) && w.random.IntN(2) == 0 {
+		w.ok(b.Free(), core.ErrFreed)
+	}
+	w.ok(errorOf(f.Result()), refusals...)
+}
+
+func (w *worker) passPacket() {
+	if p, err := w.queue.TryReserve(64); w.ok(err, refusals...) {
+		n := 1 + w.random.IntN(64)
+		copy(must(p.Bytes()).in(w.t), bytes.Repeat([]byte{byte(n)}, n))
+		if n%8 > 0 {
+			w.ok(p.Commit(n))
+		}
+		w.ok(p.Release())
+	}
+	if p, err := w.queue.TryNext(); w.ok(err, pool.ErrEmpty, core.ErrClosed) {
+		if got := must(p.Bytes()).in(w.t); len(got) == 0 || bytes.Count(got, []byte{byte(len(got))}) != len(got) {
+			w.t.Errorf("seed %d: a packet was overwritten: %v", w.seed, got)
+		}
+		w.ok(p.MarkRead())
+	}
+}
