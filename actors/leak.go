@@ -53,7 +53,7 @@ func (e *LeakError) Unwrap() error { return e.cause }
 func (e *LeakError) Error() string {
 	const mostStacks, mostKinds = 100, 20
 	var text strings.Builder
-	fmt.Fprintf(&text, "allot: %d buffers of %d bytes in all were not freed", len(e.Leaks), totalSize(e.Leaks))
+	fmt.Fprintf(&text, "allot: buffers not freed: %d, with %d bytes", len(e.Leaks), totalSize(e.Leaks))
 	if e.cause != nil {
 		fmt.Fprintf(&text, " (%v)", e.cause)
 	}

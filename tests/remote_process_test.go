@@ -167,10 +167,10 @@ func startProxy(t *testing.T, target string) (address string, goSilent func()) {
 }
 
 func TestServerFreesWhatALostClientHeld(t *testing.T) {
+	system := startNode(t, node.Config{})
+	dev := serveDevice(t, system, devices.Sim(4*MiB), actors.WithName(servedName))
 	t.Parallel()
 	for _, how := range []string{"killed", "silent"} {
-		system := startNode(t, node.Config{})
-		dev := serveDevice(t, system, devices.Sim(4*MiB), actors.WithName(servedName))
 		address, goSilent := startProxy(t, system.Address())
 		client := startChild(t, "hoarder", address)
 		require.Equal(t, "holding", client.line())
@@ -242,10 +242,13 @@ func TestClientWithoutAValidCertificateGetsNothing(t *testing.T) {
 	far := serveDevice(t, startNode(t, node.Config{TLS: ours.config(t)}), devices.Sim(GiB))
 	stranger, anonymous := ours.config(t), ours.config(t)
 	stranger.Certificates, anonymous.Certificates = []tls.Certificate{tls.Certificate(newAuthority(t))}, nil
-	for _, config := range []*tls.Config{stranger, anonymous, nil} {
-		system := startNode(t, node.Config{TLS: config})
+	var systems []*actor.ActorSystem
+	for _, config := range []*tls.Config{ours.config(t), stranger, anonymous, nil} {
+		systems = append(systems, startNode(t, node.Config{TLS: config}))
+	}
+	for _, system := range systems[1:] {
 		newProbe(system).send(actor.NewPID(far.PID().Address, far.PID().Id), &messages.Close{})
 		require.ErrorIs(t, errorOf(actors.Connect(background, system, far.PID())), core.ErrDevice)
 	}
-	free(t, alloc(t, connect(t, startNode(t, node.Config{TLS: ours.config(t)}), far.PID()), 1))
+	free(t, alloc(t, connect(t, systems[0], far.PID()), 1))
 }

@@ -116,9 +116,10 @@ func TestRemoteWaitsAndOwners(t *testing.T) {
 
 func TestCopiesReachOtherNodesAndStayWithinOne(t *testing.T) {
 	const size, shift = 33*MiB + 5, 3
+	thirdNode := startNode(t, node.Config{})
 	far, near := remotePair(t, devices.Host())
 	beside := connect(t, near.System(), serveDevice(t, far.System(), devices.Sim(GiB)).PID())
-	third := connect(t, near.System(), serveDevice(t, startNode(t, node.Config{}), devices.Host()).PID())
+	third := connect(t, near.System(), serveDevice(t, thirdNode, devices.Host()).PID())
 	host, wide := plainDevice(t, devices.Host()), alloc(t, near, size+shift)
 	chain := []actors.Buffer{
 		alloc(t, host, size), must(wide.Slice(0, size)).in(t), must(must(wide.Slice(shift, size)).in(t).Retain()).in(t),

@@ -71,7 +71,7 @@ type Node struct {
 }
 
 // Start listens, and gives the system its address, so call it before spawning actors. The caller must Close the node, and
-// a system can have only one in its life. It gives the listener's error for a busy port, and core.ErrInvalid for a bad
+// a system can have only one in its life. It gives an error for a busy port, and core.ErrInvalid for a bad
 // Config. As a side effect, Proto.Actor silences gRPC's global logger.
 func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
 	if system == nil {
@@ -86,15 +86,21 @@ func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
 	}
 	n = &Node{system: system, closed: make(chan struct{})}
 	n.closing, n.close = context.WithCancel(context.Background())
-	config := remote.Configure(host, port, n.options(cfg.TLS)...)
+	security := insecure.NewCredentials()
+	if cfg.TLS != nil {
+		security = credentials.NewTLS(cfg.TLS)
+	}
+	accepting := newProbe(security)
+	config := remote.Configure(host, port, n.options(accepting)...)
 	config.MaxRetryCount = 1
 	n.remote = remote.NewRemote(system, config)
 	defer func() {
-		if recovered := recover(); recovered != nil {
+		if recovered := recover(); recovered != nil { // remoting's way to say that it cannot listen
 			n, err = nil, fmt.Errorf("allot: cannot start a node on %s: %v", config.Address(), recovered)
 		}
 	}()
 	n.remote.Start()
+	accepting.await(system.Address())
 	n.deadLetters = system.EventStream.Subscribe(func(event any) {
 		if _, dead := event.(*actor.DeadLetterEvent); dead {
 			n.lastDeadLetter.Store(new(time.Now()))
@@ -125,11 +131,7 @@ func isMutual(c *tls.Config) bool {
 		(len(c.Certificates) > 0 || c.GetCertificate != nil)
 }
 
-func (n *Node) options(tlsConfig *tls.Config) []remote.ConfigOption {
-	security := insecure.NewCredentials()
-	if tlsConfig != nil {
-		security = credentials.NewTLS(tlsConfig)
-	}
+func (n *Node) options(security credentials.TransportCredentials) []remote.ConfigOption {
 	return []remote.ConfigOption{
 		remote.WithEndpointWriterBatchSize(batchSize),
 		remote.WithEndpointWriterQueueSize(queueSize),

@@ -48,7 +48,7 @@ func (p *plot) observe(event trace.Event, dev *actors.Device, start *time.Time) 
 	}
 	p.events++
 	last := &p.points[len(p.points)-1]
-	if p.live <= last.live {
+	if p.live <= last.live && last.reserved > 0 {
 		return nil
 	}
 	asked := time.Now()

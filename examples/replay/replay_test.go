@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/xml"
 	"os"
 	"path/filepath"
 	"strings"
@@ -70,4 +71,25 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 		_, err := output(args...)
 		require.ErrorContains(t, err, want)
 	}
+}
+
+// The sample was written by version 1 of the log, and must never be changed.
+func TestVersion1LogReplaysAndReportsItsGap(t *testing.T) {
+	plot := filepath.Join(t.TempDir(), "plot.svg")
+	out, err := output("-device", "sim", "-plot", plot, "testdata/log-v1.csv")
+	require.NoError(t, err)
+	for _, want := range []string{`events +7\n`, `skipped +1 `, `gaps +1, in which the log lost 2 events`, `peak live +3146728 bytes`} {
+		require.Regexp(t, want, out)
+	}
+	text, err := os.ReadFile(plot)
+	require.NoError(t, err)
+	var svg struct {
+		Paths []struct {
+			Fill string `xml:"fill,attr"`
+			D    string `xml:"d,attr"`
+		} `xml:"path"`
+	}
+	require.NoError(t, xml.Unmarshal(text, &svg))
+	require.Equal(t, 7, strings.Count(svg.Paths[1].D, "H"), "one step of live bytes for each event")
+	require.Contains(t, svg.Paths[0].D, "V40.0", "reserved reaches the top")
 }

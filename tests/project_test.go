@@ -1,0 +1,75 @@
+package tests
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const module = "github.com/allot/allot/"
+
+// The top-level folders. Imports point down this list, never up.
+var layers = []string{"tests", "examples", "pool", "actors", "internal", "messages", "devices", "core"}
+
+func goList(t *testing.T, format string) map[string][]string {
+	lists := map[string][]string{}
+	for line := range strings.Lines(string(must(exec.Command("go", "list", "-f", "{{.ImportPath}} "+format, module+"...").Output()).in(t))) {
+		fields := strings.Fields(line)
+		lists[strings.TrimPrefix(fields[0], module)] = fields[1:]
+	}
+	require.Contains(t, lists, "core")
+	return lists
+}
+
+func TestImportsFollowTheLayout(t *testing.T) {
+	layerOf := func(pkg string) int {
+		folder, _, _ := strings.Cut(pkg, "/")
+		require.Contains(t, layers, folder)
+		return slices.Index(layers, folder)
+	}
+	banned := map[string]string{
+		"core":    `^(sync|time|os|syscall|runtime|context)|\.`,
+		"devices": `protoactor`,
+		"actors":  `^syscall|x/sys`,
+		"pool":    `^sync$`,
+	}
+	for pkg, imports := range goList(t, `{{join .Imports " "}}`) {
+		for _, imported := range imports {
+			if ours, ok := strings.CutPrefix(imported, module); ok {
+				require.GreaterOrEqual(t, layerOf(ours), layerOf(pkg), "%s imports %s", pkg, ours)
+			} else if pattern := banned[layers[layerOf(pkg)]]; pattern != "" {
+				require.NotRegexp(t, pattern, imported, pkg)
+			}
+		}
+	}
+}
+
+func TestHeavyDependenciesAreLinkedOnlyOnRequest(t *testing.T) {
+	for pkg, deps := range goList(t, `{{join .Deps " "}}`) {
+		if strings.HasPrefix(pkg, "examples/") || pkg == "internal/cudatest" {
+			continue
+		}
+		require.Equal(t, pkg == "devices/cuda", slices.Contains(deps, "github.com/ebitengine/purego"), pkg)
+		require.Equal(t, pkg == "actors/node", slices.Contains(deps, "google.golang.org/grpc"), pkg)
+		require.False(t, slices.ContainsFunc(deps, func(dep string) bool { return strings.Contains(dep, "apache/arrow") }), pkg)
+	}
+}
+
+func TestCodeInTheREADMERuns(t *testing.T) {
+	readme := strings.ReplaceAll(string(must(os.ReadFile("../README.md")).in(t)), "\r\n", "\n")
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readme, -1)
+	require.NotEmpty(t, blocks)
+	for _, block := range blocks {
+		path := filepath.Join(t.TempDir(), "main.go")
+		require.NoError(t, os.WriteFile(path, []byte(block[1]), 0o600))
+		out, err := exec.Command("go", "run", path).CombinedOutput()
+		require.NoError(t, err, string(out))
+		require.Contains(t, block[1], "// "+string(out), "a comment must give the output")
+	}
+}
