@@ -31,7 +31,6 @@ type holderView struct {
 	Buffers int    `json:"buffers"`
 	Bytes   int64  `json:"bytes"`
 	Caller  string `json:"-"`
-	stack   ledger.Stack
 }
 
 type deviceView struct {
@@ -69,37 +68,49 @@ func viewOf(r deviceReport) deviceView {
 	for _, h := range holders {
 		v.Buffers += h.Buffers
 	}
-	v.Tags = largest(holders, func(n ledger.Note) ledger.Note { return ledger.Note{Tag: n.Tag} })
-	v.Stacks = largest(holders, func(n ledger.Note) ledger.Note { return ledger.Note{Stack: n.Stack} })
+	v.Tags = largest(holders, func(n ledger.Note) string { return n.Tag }, func(tag string) holderView {
+		return holderView{Tag: clip(tag)}
+	})
+	v.Stacks = largest(holders, func(n ledger.Note) ledger.Stack { return n.Stack }, stackView)
 	return v
 }
 
+func stackView(stack ledger.Stack) (h holderView) {
+	if frames := stack.Frames(); len(frames) > 0 {
+		h.Stack, h.Caller = stack.String(), fmt.Sprintf("%s, %s:%d", frames[0].Function, path.Base(frames[0].File), frames[0].Line)
+	}
+	return h
+}
+
 // largest sums the holders that have the same key, and gives those with the most bytes.
-func largest(holders []lender.Holder, key func(ledger.Note) ledger.Note) []holderView {
-	sums, index := make([]holderView, 0, len(holders)), make(map[ledger.Note]int)
+func largest[K comparable](holders []lender.Holder, keyOf func(ledger.Note) K, viewOf func(K) holderView) []holderView {
+	type total struct {
+		key     K
+		buffers int
+		bytes   int64
+	}
+	sums, index := make([]total, 0, len(holders)), make(map[K]int, len(holders))
 	for _, h := range holders {
-		note := key(h.Note)
-		i, known := index[note]
+		key := keyOf(h.Note)
+		i, known := index[key]
 		if !known {
-			i, index[note], sums = len(sums), len(sums), append(sums, holderView{Tag: note.Tag, stack: note.Stack})
+			i, index[key], sums = len(sums), len(sums), append(sums, total{key: key})
 		}
-		sums[i].Buffers += h.Buffers
-		sums[i].Bytes += h.Bytes
+		sums[i].buffers += h.Buffers
+		sums[i].bytes += h.Bytes
 	}
 	// A million tags need not be sorted to find a few.
-	top := []holderView{}
+	var top []total
 	for _, sum := range sums {
-		at, _ := slices.BinarySearchFunc(top, sum.Bytes-1, func(h holderView, bytes int64) int { return cmp.Compare(bytes, h.Bytes) })
+		at, _ := slices.BinarySearchFunc(top, sum.bytes-1, func(t total, bytes int64) int { return cmp.Compare(bytes, t.bytes) })
 		if at < mostHolders {
 			top = slices.Insert(top[:min(len(top), mostHolders-1)], at, sum)
 		}
 	}
-	for i := range top {
-		h := &top[i]
-		if h.Tag, h.Stack = clip(h.Tag), h.stack.String(); h.Stack != "" {
-			caller := h.stack.Frames()[0]
-			h.Caller = fmt.Sprintf("%s, %s:%d", caller.Function, path.Base(caller.File), caller.Line)
-		}
+	views := make([]holderView, len(top))
+	for i, t := range top {
+		views[i] = viewOf(t.key)
+		views[i].Buffers, views[i].Bytes = t.buffers, t.bytes
 	}
-	return top
+	return views
 }

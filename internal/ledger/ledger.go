@@ -140,6 +140,11 @@ func (l *Ledger) Find(k Key) BlockID {
 // Note gives what was noted of a live handle.
 func (l *Ledger) Note(k Key) Note { return l.notes.entries[l.handles[k.Slot()].note].Note }
 
+// NoteNumber gives a small number that live handles share if they have the same Note, and a bound on those numbers.
+func (l *Ledger) NoteNumber(k Key) (number, bound int) {
+	return int(l.handles[k.Slot()].note), len(l.notes.entries)
+}
+
 // Retire ends a live handle, and gives its owner. Its hold on the block passes to the caller, to Drop.
 func (l *Ledger) Retire(k Key) Owner {
 	slot := k.Slot()

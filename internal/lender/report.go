@@ -65,23 +65,24 @@ func (l *Lender) Report(ctx context.Context, detailed bool) (Report, error) {
 	return seen.Report, err
 }
 
-func (d *Desk) holders() (all []Holder) {
-	index, counted := map[ledger.Note]int{}, make([]bool, d.ledger.BlockIDs())
-	at := -1
+// holders uses no map, because it runs in a turn and there may be a million tags. A queue's note can come more than once.
+func (d *Desk) holders() []Holder {
+	_, notes := d.ledger.NoteNumber(0)
+	all, newest := make([]Holder, 0, notes), make([]int, notes) // one more than an index in all
+	counted := make([]bool, d.ledger.BlockIDs())
 	for key, id := range d.ledger.Handles() {
 		block := d.ledger.Block(id)
 		if block.ForPool {
 			continue
 		}
-		// Neighbours mostly have the same note, which saves a look-up.
-		if note := d.noteOf(key); at < 0 || all[at].Note != note {
-			var known bool
-			if at, known = index[note]; !known {
-				at, index[note], all = len(all), len(all), append(all, Holder{Note: note})
-			}
+		number, _ := d.ledger.NoteNumber(key)
+		if note := d.noteOf(key); newest[number] == 0 || all[newest[number]-1].Note != note {
+			all = append(all, Holder{Note: note})
+			newest[number] = len(all)
 		}
-		if all[at].Buffers++; !counted[id] && !block.Lazy {
-			all[at].Bytes += int64(block.Size)
+		holder := &all[newest[number]-1]
+		if holder.Buffers++; !counted[id] && !block.Lazy {
+			holder.Bytes += int64(block.Size)
 		}
 		counted[id] = true
 	}
