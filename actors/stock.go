@@ -15,10 +15,6 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// How long TryAlloc stays for cache that is on its way back to the driver. That takes milliseconds, unless the GPU is
-// stuck.
-const tryPatience = 500 * time.Millisecond
-
 // stock is what is particular to the device actor: an allocator, under a budget. It implements lender.Stock.
 type stock struct {
 	budget    budget
@@ -87,26 +83,7 @@ func (s *stock) Take(size, alignment int) (core.Block, lender.Outlook, error) {
 	if s.log != nil {
 		s.log.Add(trace.Allocate, block.Addr, size)
 	}
-	return block, lender.Hopeless, nil
-}
-
-func (s *stock) outlook(err error) (lender.Outlook, error) {
-	b := &s.budget
-	refused := b.refused
-	b.refused = false
-	switch {
-	case !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice):
-		return lender.Hopeless, fault.Classify(s.place(), err)
-	case b.pending > 0 && !s.overdue:
-		return lender.Imminent, core.ErrOutOfMemory
-	case refused:
-		return lender.AfterWhile, err
-	case s.streams.busy.Load() > 0 && s.buffers > 0:
-		return lender.Imminent, core.ErrOutOfMemory
-	case s.buffers == 0 && b.pending == 0:
-		return lender.Hopeless, err
-	}
-	return lender.AfterFree, core.ErrOutOfMemory
+	return block, lender.Decided, nil
 }
 
 func (s *stock) Put(block *ledger.Block) error {
@@ -126,67 +103,6 @@ func (s *stock) Locate(block *ledger.Block) transfer.Region {
 }
 
 func (s *stock) Room() int { return int(s.budget.limit - s.allocated) }
-
-// shortage formats late: callers of TryAlloc mostly just match it.
-type shortage struct {
-	place core.Place
-	size  int
-	stats core.Stats
-	tags  string
-	cause error
-}
-
-func (s *stock) Shortage(size int, cause error) error {
-	if s.log != nil {
-		s.log.Add(trace.Skip, 0, size)
-	}
-	return &shortage{s.place(), size, s.stats(), s.budget.desk.Ledger().LargestTags(), cause}
-}
-
-func (e *shortage) Error() string {
-	text := fmt.Sprintf("%v: %v: %d bytes asked; %d allocated, %d reserved, limit %d",
-		core.ErrOutOfMemory, e.place, e.size, e.stats.Allocated, e.stats.Reserved, e.stats.Limit)
-	if e.tags != "" {
-		text += "; largest tags: " + e.tags
-	}
-	if e.cause != nil {
-		text += " (" + e.cause.Error() + ")"
-	}
-	return text
-}
-
-func (e *shortage) Unwrap() error {
-	if e.cause != nil {
-		return e.cause
-	}
-	return core.ErrOutOfMemory
-}
-
-// Balance refuses the held tries once nothing more is on its way.
-func (s *stock) Balance() {
-	desk, pending := s.budget.desk, s.budget.pending > 0
-	if !pending && s.patience != nil {
-		s.patience.Stop()
-		s.patience, s.overdue = nil, false
-	}
-	switch {
-	case desk.Tries() == 0:
-		s.streams.lookedFor = 0
-	case (!pending || s.overdue) && s.streams.collecting(desk):
-	case !pending || s.overdue:
-		desk.FailTry(nil)
-		desk.Unsettle()
-	case s.patience == nil:
-		var timer *time.Timer
-		timer = time.AfterFunc(tryPatience, func() {
-			desk.Post(func() {
-				s.overdue = s.overdue || s.patience == timer
-				desk.Unsettle()
-			})
-		})
-		s.patience = timer
-	}
-}
 
 func (s *stock) Flush(done func(error)) {
 	if s.allocator == nil {

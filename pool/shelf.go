@@ -84,11 +84,11 @@ func (s *shelf) Take(size, _ int) (core.Block, lender.Outlook, error) {
 		// The longest idle, so that a write after Free has time to land on poison.
 		index := s.idle[0]
 		s.idle = s.idle[1:]
-		return core.Block{Addr: uintptr(index), Size: size}, lender.Hopeless, nil
+		return core.Block{Addr: uintptr(index), Size: size}, lender.Decided, nil
 	case last >= 0:
 		index := s.idle[last]
 		s.idle = s.idle[:last]
-		return core.Block{Addr: uintptr(index), Size: size}, lender.Hopeless, nil
+		return core.Block{Addr: uintptr(index), Size: size}, lender.Decided, nil
 	case s.count < s.cfg.Max:
 		return core.Block{}, lender.Imminent, core.ErrOutOfMemory
 	}

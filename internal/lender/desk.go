@@ -21,7 +21,7 @@ import (
 type Stock interface {
 	// Admit completes a request, or refuses one that could never be served.
 	Admit(*Request) error
-	// Take gives memory, or an error and its outlook.
+	// Take gives memory, or an error.
 	Take(size, alignment int) (core.Block, Outlook, error)
 	// Put takes back a spent block.
 	Put(*ledger.Block) error
@@ -49,12 +49,12 @@ type DeviceStock interface {
 	Picture() Picture
 }
 
-// Outlook says what may become of a request that Take could not serve.
+// Outlook says what may become of a request.
 type Outlook uint8
 
 const (
-	// Hopeless requests fail at once, with Take's error.
-	Hopeless Outlook = iota
+	// Decided requests are granted, or fail at once with Take's error.
+	Decided Outlook = iota
 	// AfterFree requests may wait for memory to come back.
 	AfterFree
 	// AfterWhile requests may wait too, and are retried on a timer: the shortage is someone else's.

@@ -48,7 +48,7 @@ func because(err, reason error) error {
 func (d *Desk) wait(c *Call, outlook Outlook, cause error) {
 	r := &c.Request
 	switch {
-	case outlook == Hopeless:
+	case outlook == Decided:
 		c.Err = d.explain(r.Size, cause)
 	case r.Wait && d.waiters.Len() < d.lender.config.MaxWaiters:
 		d.Park(c, &d.waiters)
@@ -153,7 +153,7 @@ func (d *Desk) serve() {
 		d.waiters.Pass(most, func(e *line.Entry[*Waiter]) int {
 			w := e.Value
 			// What a plain request did not get, no larger one will.
-			if e == d.waiters.Oldest() || d.attempt(w) != Hopeless {
+			if e == d.waiters.Oldest() || d.attempt(w) != Decided {
 				if w.request.Alignment == 1 {
 					most = w.request.Size - 1
 				}
@@ -167,20 +167,20 @@ func (d *Desk) serve() {
 
 func (d *Desk) serveInOrder(in *line.Line[*Waiter]) Outlook {
 	for in.Len() > 0 {
-		if outlook := d.attempt(in.Oldest().Value); outlook != Hopeless {
+		if outlook := d.attempt(in.Oldest().Value); outlook != Decided {
 			return outlook
 		}
 	}
-	return Hopeless
+	return Decided
 }
 
-// attempt gives Hopeless once the waiter is answered, one way or the other.
+// attempt gives Decided once the waiter is answered, one way or the other.
 func (d *Desk) attempt(w *Waiter) Outlook {
 	ended, _ := w.ended.Load().(<-chan struct{})
 	select {
 	case <-ended:
 		d.withdraw(w)
-		return Hopeless
+		return Decided
 	default:
 	}
 	d.serving = w
@@ -189,7 +189,7 @@ func (d *Desk) attempt(w *Waiter) Outlook {
 	switch {
 	case err == nil:
 		d.Answer(w, d.lend(&w.request, memory), nil)
-	case outlook == Hopeless:
+	case outlook == Decided:
 		d.refuse(w, err)
 	}
 	return outlook
