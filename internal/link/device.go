@@ -203,7 +203,7 @@ func (l *Link) Flush(ctx context.Context) error {
 // Close implements lender.Backend. It waits for no buffer: the device frees them.
 func (l *Link) Close(ctx context.Context) (err error) {
 	l.mu.Lock()
-	again, wasLost := l.closing, l.err != nil
+	again := l.closing
 	l.closing = true
 	l.mu.Unlock()
 	if again {
@@ -223,8 +223,8 @@ func (l *Link) Close(ctx context.Context) (err error) {
 	l.mu.Unlock()
 	l.hangUp(l.refusal())
 	l.id.Leave()
-	if wasLost {
-		err = nil
+	if errors.Is(err, core.ErrDevice) {
+		err = nil // the link is lost, so the device frees everything by itself
 	}
 	for _, pool := range l.children() {
 		if lent, _ := pool.Live(ctx); len(lent) == 0 && err == nil {
