@@ -167,9 +167,11 @@ func startProxy(t *testing.T, target string) (address string, goSilent func()) {
 }
 
 func TestServerFreesWhatALostClientHeld(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	system := startNode(t, node.Config{})
 	dev := serveDevice(t, system, devices.Sim(4*MiB), actors.WithName(servedName))
-	t.Parallel()
 	for _, how := range []string{"killed", "silent"} {
 		address, goSilent := startProxy(t, system.Address())
 		client := startChild(t, "hoarder", address)
@@ -192,6 +194,9 @@ func TestServerFreesWhatALostClientHeld(t *testing.T) {
 }
 
 func TestClientSurvivesAServerThatIsKilledInACopy(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	server := startChild(t, "server", "")
 	pid, system := actor.NewPID(server.line(), servedName), startNode(t, node.Config{})
 	near := connect(t, system, pid)
@@ -238,6 +243,9 @@ func (a authority) config(t *testing.T) *tls.Config {
 }
 
 func TestClientWithoutAValidCertificateGetsNothing(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	ours := newAuthority(t)
 	far := serveDevice(t, startNode(t, node.Config{TLS: ours.config(t)}), devices.Sim(GiB))
 	stranger, anonymous := ours.config(t), ours.config(t)

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -20,6 +22,22 @@ import (
 )
 
 // These tests have both nodes in this process, so that they can look at the device from both sides.
+
+// ranApart runs the test again in a process of its own, unless this is that process. Starting a node replaces gRPC's
+// global logger, which would race with what an earlier test's nodes did; and each test gets its own goleak check.
+func ranApart(t *testing.T) bool {
+	const apart = "ALLOT_TEST_APART"
+	if os.Getenv(apart) != "" {
+		return false
+	}
+	t.Parallel()
+	test := exec.Command(os.Args[0], "-test.v", "-test.timeout", "3m", "-test.run", "^"+t.Name()+"$")
+	test.Env = append(os.Environ(), apart+"=1", "GORACE=atexit_sleep_ms=0")
+	out, err := test.CombinedOutput()
+	t.Logf("%s", out)
+	require.NoError(t, err)
+	return true
+}
 
 func startNode(t testing.TB, cfg node.Config) *actor.ActorSystem {
 	system := quietSystem()
@@ -51,6 +69,9 @@ func remotePair(t testing.TB, d devices.Device, opts ...actors.Option) (far, nea
 }
 
 func TestRemoteBuffersBehaveAsLocalOnes(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	far, near := remotePair(t, devices.Host(), actors.WithLimit(8*MiB))
 	dirty := alloc(t, far, 8*MiB)
 	write(t, dirty, pattern(1, 8*MiB))
@@ -92,6 +113,9 @@ func TestRemoteBuffersBehaveAsLocalOnes(t *testing.T) {
 }
 
 func TestRemoteWaitsAndOwners(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	far, near := remotePair(t, devices.Sim(2*MiB))
 	owner := newProbe(near.System())
 	alloc(t, near, 2*MiB, actors.OwnedBy(owner.pid))
@@ -115,6 +139,9 @@ func TestRemoteWaitsAndOwners(t *testing.T) {
 }
 
 func TestCopiesReachOtherNodesAndStayWithinOne(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	const size, shift = 33*MiB + 5, 3
 	thirdNode := startNode(t, node.Config{})
 	far, near := remotePair(t, devices.Host())
@@ -135,6 +162,9 @@ func TestCopiesReachOtherNodesAndStayWithinOne(t *testing.T) {
 }
 
 func TestRemoteCloseFreesWhatTheConnectionHolds(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	far, near := remotePair(t, devices.Sim(4*MiB))
 	other := connect(t, near.System(), far.PID())
 	theirs, p := alloc(t, other, 1), spawnPool(t, near, pool.Config{Size: 9, Keep: 2, Max: 3})
@@ -158,6 +188,9 @@ func TestRemoteCloseFreesWhatTheConnectionHolds(t *testing.T) {
 }
 
 func TestRemoteLiveComesInPages(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	far, near := remotePair(t, devices.Sim(GiB))
 	var held []actors.Buffer
 	for range 3000 {
@@ -168,6 +201,9 @@ func TestRemoteLiveComesInPages(t *testing.T) {
 }
 
 func TestRawMessagesFromAnotherNodeAreBounded(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	far, near := remotePair(t, devices.Sim(GiB))
 	b, p := alloc(t, near, 64*MiB), newProbe(near.System())
 	refused(t, p, near.PID(), &messages.Read{Handle: b.Handle(), Size: 4*MiB + 1}, core.ErrTooLarge)
@@ -182,10 +218,13 @@ func TestRawMessagesFromAnotherNodeAreBounded(t *testing.T) {
 }
 
 func TestSlowCallEndsAtTheTimeoutAndLosesNothing(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	zeroing := newBarrier("WriteAt")
 	server, client := startNode(t, node.Config{}), startNode(t, node.Config{})
 	far := serveDevice(t, server, &hooked{Device: devices.Sim(GiB), before: zeroing.hook})
-	near := connect(t, client, far.PID(), actors.WithTimeout(time.Second))
+	near := connect(t, client, far.PID(), actors.WithTimeout(3*time.Second))
 	require.ErrorIs(t, errorOf(near.TryAlloc(1)), core.ErrDevice)
 	zeroing.open()
 	awaitEmpty(t, far)
@@ -193,6 +232,9 @@ func TestSlowCallEndsAtTheTimeoutAndLosesNothing(t *testing.T) {
 }
 
 func TestNodeAndConnectRefuseClearly(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	server, client := startNode(t, node.Config{}), startNode(t, node.Config{})
 	require.ErrorContains(t, errorOf(node.Start(quietSystem(), node.Config{Address: server.Address()})), "cannot start a node")
 	require.ErrorIs(t, errorOf(node.Start(server, node.Config{})), core.ErrInvalid)

@@ -140,7 +140,7 @@ func (n *Node) options(security credentials.TransportCredentials) []remote.Confi
 			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(ioBuffer),
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
-			grpc.StreamInterceptor(n.accept), grpc.UnaryInterceptor(refuseUnary),
+			grpc.StreamInterceptor(n.accept), grpc.UnaryInterceptor(refuseUnary), grpc.WaitForHandlers(true),
 		),
 		remote.WithDialOptions(
 			grpc.WithTransportCredentials(security), grpc.WithWriteBufferSize(ioBuffer), grpc.WithNoProxy(),
