@@ -70,6 +70,8 @@ func (t *table) next() (err error) {
 		switch {
 		case filled == 0:
 			continue
+		case t.header == nil && strings.Contains(strings.Join(t.row, ""), "\r"):
+			return t.errorf("the rows end in a bare CR; save the file with LF or CRLF between rows")
 		case t.header == nil:
 			t.row = t.row[:filled]
 		case cells < len(t.header) || filled > len(t.header):

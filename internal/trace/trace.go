@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -118,7 +119,7 @@ func (p *player) read(r io.Reader) error {
 		return p.lifetimes(t, c[0], c[1], c[2])
 	}
 	return t.errorf("the first row is %.100q; it must name the columns Action, Pointer and Size, or lower, upper and size, "+
-		"once each. Save the file as CSV in UTF-8, with commas between cells, LF or CRLF between rows, and nothing above the header",
+		"once each. Save the file as CSV in UTF-8, with commas between cells, and nothing above the header",
 		strings.Join(t.header, ","))
 }
 
@@ -166,9 +167,13 @@ func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) e
 	return nil
 }
 
+// A spreadsheet's row of sums would pass for one huge buffer.
+var totalLabel = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum)?:?$`)
+
 func (p *player) lifetimes(t *table, lowerColumn, upperColumn, sizeColumn int) error {
 	type moment struct{ time, size, line int } // size 0 is a free
 	var moments []moment
+	idColumn := t.columns("id")
 	err := t.next()
 	for ; err == nil && !p.stopped; err = t.next() {
 		lower, lowerErr := t.number(lowerColumn)
@@ -177,6 +182,8 @@ func (p *player) lifetimes(t *table, lowerColumn, upperColumn, sizeColumn int) e
 		switch err := cmp.Or(lowerErr, upperErr, sizeErr); {
 		case err != nil:
 			return err
+		case idColumn != nil && totalLabel.MatchString(t.row[idColumn[0]]):
+			return t.errorf("id is %q, as in a row of totals; remove the row, or give it another id", t.row[idColumn[0]])
 		case lower > upper:
 			return t.errorf("lower, %d, is above upper, %d", lower, upper)
 		case lower == upper || size == 0:
