@@ -99,33 +99,22 @@ func (l *Lender) BeginClose() { l.Post(l.desk.close) }
 // Fail is Desk.Fail from outside. It does not wait.
 func (l *Lender) Fail(err error) { l.Post(func() { l.desk.Fail(err) }) }
 
-// Closed is closed when the actor has stopped.
-func (l *Lender) Closed() <-chan struct{} { return l.closed }
-
 // Close waits for the actor to stop, or reports what is still out when ctx ends.
 func (l *Lender) Close(ctx context.Context) error {
 	l.BeginClose()
-	if err := AwaitClose(ctx, l.closed, l.config.Heritage, l.Live); err != nil {
-		return err
-	}
-	return l.desk.closure.err
-}
-
-// AwaitClose waits for closed, or reports what is live when ctx ends.
-func AwaitClose(ctx context.Context, closed <-chan struct{}, h Heritage, live func(context.Context) ([]Holding, error)) error {
 	select {
-	case <-closed:
-		return nil
+	case <-l.closed:
+		return l.desk.closure.err
 	case <-ctx.Done():
 	}
-	if out, _ := live(context.WithoutCancel(ctx)); len(out) > 0 {
-		return h.LeakError(out, ctx.Err())
+	if out, _ := l.Live(context.WithoutCancel(ctx)); len(out) > 0 {
+		return l.config.LeakError(out, ctx.Err())
 	}
 	select {
-	case <-closed:
-		return nil
+	case <-l.closed:
+		return l.desk.closure.err
 	case <-time.After(lastTurns):
-		return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running: %w", h.Info.Place, ctx.Err())
+		return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running: %w", l.Place(), ctx.Err())
 	}
 }
 
