@@ -34,7 +34,7 @@ func WithLimit(bytes int64) Option { return Option{func(s *settings) { s.limit =
 // WithMaxWaiters sets how many requests may wait. Further ones get core.ErrOutOfMemory at once. The default is 1<<20.
 func WithMaxWaiters(n int) Option { return Option{func(s *settings) { s.maxWaiters = n }} }
 
-// WithStacks records where each buffer was allocated, for Live and LeakError, at about a microsecond each.
+// WithStacks records where each buffer was allocated, for Live and LeakError, at the cost of a walk of the stack.
 func WithStacks() Option { return Option{func(s *settings) { s.stacks = true }} }
 
 // WithChecks finds misuse of host memory, in the device and its pools: freed memory is poisoned and held back for a
