@@ -72,7 +72,7 @@ func (b Buffer) Retain() (Buffer, error) {
 }
 
 // Give moves the handle: b goes stale, and the result is freed when owner terminates, unless it is freed first. A nil
-// owner is none, and a future's PID is core.ErrInvalid. After an error b is still good.
+// owner is none, and one that OwnedBy refuses is core.ErrInvalid. After an error b is still good.
 func (b Buffer) Give(owner *actor.PID) (Buffer, error) {
 	moved, err := b.ref().Give(owner)
 	return Buffer(moved), err

@@ -72,5 +72,6 @@ func AlignedTo(n int) AllocOption { return AllocOption(lender.AlignedTo(n)) }
 func Tagged(tag string) AllocOption { return AllocOption(lender.Tagged(tag)) }
 
 // OwnedBy frees the handle, or cancels the wait for it, when owner terminates or the link to its node is lost. A restart
-// is not an end. A nil owner is none, and a future's PID is core.ErrInvalid.
+// is not an end. A nil owner is none. One that the device cannot watch is core.ErrInvalid: a future, or an actor that
+// is not found on the device's actor system or through its node.
 func OwnedBy(owner *actor.PID) AllocOption { return AllocOption(lender.OwnedBy(owner)) }

@@ -3,13 +3,12 @@ package lender
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
 
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
+	watching "github.com/allot/allot/internal/owners"
 )
 
 // An ownerName has the process of a local actor, because a successor may take its name before we hear of its end.
@@ -48,15 +47,14 @@ func (o *owner) number() ledger.Owner {
 }
 
 // IsLocal reports whether a PID is on the given system's own node.
-func IsLocal(system *actor.ActorSystem, pid *actor.PID) bool {
-	const beforeRemoting = "nonhost"
-	return pid.Address == beforeRemoting || pid.Address == system.Address()
-}
+func IsLocal(system *actor.ActorSystem, pid *actor.PID) bool { return watching.IsLocal(system, pid) }
 
 func (d *Desk) checkOwner(pid *actor.PID) error {
-	// A future would take our Watch for its result.
-	if strings.HasPrefix(pid.GetId(), "future$") {
-		return fmt.Errorf("%w: %v: the future %s cannot be an owner", core.ErrInvalid, d.lender.Place(), pid.Id)
+	if pid == nil {
+		return nil
+	}
+	if _, err := watching.Find(d.lender.config.System, pid); err != nil {
+		return fmt.Errorf("%v: %w", d.lender.Place(), err)
 	}
 	return nil
 }
@@ -71,7 +69,9 @@ func (d *Desk) takeOn(r *Request) *owner {
 	name := ownerName{address: pid.Address, id: pid.Id, via: r.via}
 	if IsLocal(system, pid) {
 		name.address = ""
-		name.process, _ = system.ProcessRegistry.GetLocal(pid.Id)
+		if name.process, _ = watching.Find(system, pid); name.process == nil {
+			name.process = system.DeadLetter // it was found a moment ago
+		}
 	}
 	o := d.owners.byName[name]
 	if o == nil {
@@ -116,7 +116,7 @@ func (o *owner) watch() {
 		o.desk.Post(o.end)
 		return
 	}
-	o.watcher, _ = registry.Add(o, "allot-watcher"+registry.NextId())
+	o.watcher, _ = registry.Add(o, "allot-watcher"+registry.NextId()+"@"+system.ID)
 	// A PID remembers the process that it first reached. So news that races unwatch still comes here, and is no dead letter.
 	actor.NewRootContext(system, nil).Send(o.watcher, nil)
 	o.watched.SendSystemMessage(o.pid, &actor.Watch{Watcher: o.watcher})

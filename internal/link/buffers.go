@@ -67,6 +67,9 @@ func (l *Link) Retain(key ledger.Key) (ledger.Key, error) {
 
 // Give implements lender.Issuer.
 func (l *Link) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
+	if err := l.checkOwner(owner); err != nil {
+		return 0, err
+	}
 	grant, err := aboutHandle[*messages.Allocated](l, func(id uint64) answer {
 		return &messages.Give{Id: id, Handle: l.handle(key, 0, 0), Owner: l.farPID(owner), Connection: l.attached.Connection}
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/owners"
 	"github.com/allot/allot/messages"
 )
 
@@ -49,6 +50,19 @@ func (l *Link) refusalLocked() error {
 	return l.err
 }
 
+// checkOwner refuses an owner in this process that the device would not find under this node's address.
+func (l *Link) checkOwner(pid *actor.PID) error {
+	system := l.heritage.System
+	if pid == nil || !owners.IsLocal(system, pid) {
+		return nil
+	}
+	process, err := owners.Find(system, pid)
+	if registered, _ := system.ProcessRegistry.Get(pid); err == nil && process != registered {
+		return fmt.Errorf("%w: %v: the owner %s is not on the connection's actor system", core.ErrInvalid, l.place(), pid.Id)
+	}
+	return err
+}
+
 // farPID gives a PID as another node must see it.
 func (l *Link) farPID(pid *actor.PID) *actor.PID {
 	if pid != nil && lender.IsLocal(l.heritage.System, pid) {
@@ -65,7 +79,7 @@ func (l *Link) Request(ctx context.Context, r *lender.Request) (lender.Ref, erro
 // RequestFuture implements lender.Backend.
 func (l *Link) RequestFuture(ctx context.Context, r lender.Request) *lender.Future {
 	f := lender.NewFuture(ctx)
-	err := cmp.Or(l.refusal(), lender.CheckAlignment(l.place(), r.Alignment))
+	err := cmp.Or(l.refusal(), lender.CheckAlignment(l.place(), r.Alignment), l.checkOwner(r.Owner))
 	if ctx.Err() != nil {
 		err = lender.Ended(ctx, l.place())
 	} else if len(r.Note.Tag) > maxTag {
