@@ -9,7 +9,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
@@ -19,9 +19,9 @@ import (
 //
 // A method that returns an error gives core.ErrFreed for a handle that was freed or given away, and core.ErrInvalid
 // for the zero Buffer. Only ReadAt and WriteAt block, unless the device is on another node: see Connect.
-type Buffer lender.Ref
+type Buffer handle.Ref
 
-func (b Buffer) ref() lender.Ref { return lender.Ref(b) }
+func (b Buffer) ref() handle.Ref { return handle.Ref(b) }
 
 // Size gives the length in bytes, as requested or sliced.
 func (b Buffer) Size() int { return b.ref().Size() }
@@ -31,7 +31,7 @@ func (b Buffer) Place() core.Place { return b.ref().Place() }
 
 // HasMemory is false for a buffer that is zero, empty, freed, or lazy and untouched.
 func (b Buffer) HasMemory() bool {
-	pin, err := b.ref().Open(lender.ToCheck)
+	pin, err := b.ref().Open(handle.ToCheck)
 	return err == nil && pin.Size > 0
 }
 
@@ -84,7 +84,7 @@ func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
 	size := int64(b.Size())
 	start := min(offset, size)
 	n := int(min(int64(len(p)), size-max(start, 0)))
-	err := b.with(start, n, lender.ToRead, func(part transfer.Region) error {
+	err := b.with(start, n, handle.ToRead, func(part transfer.Region) error {
 		return transfer.Read(context.Background(), p[:n], part)
 	})
 	switch {
@@ -99,7 +99,7 @@ func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
 // WriteAt implements io.WriterAt on any device. A range that is not wholly in the buffer is core.ErrInvalid, and writes
 // nothing.
 func (b Buffer) WriteAt(p []byte, offset int64) (int, error) {
-	err := b.with(offset, len(p), lender.ToWrite, func(part transfer.Region) error {
+	err := b.with(offset, len(p), handle.ToWrite, func(part transfer.Region) error {
 		return transfer.Write(context.Background(), part, p)
 	})
 	if err != nil {
@@ -108,20 +108,8 @@ func (b Buffer) WriteAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// pin opens a part of the buffer, for the caller to Release. An empty part is only checked.
-func (b Buffer) pin(offset int64, size int, access lender.Access) (lender.Pin, error) {
-	part, err := b.ref().Narrow(offset, int64(size))
-	if err != nil || size == 0 {
-		if stale := b.ref().Check(); stale != nil {
-			return lender.Pin{}, stale
-		}
-		return lender.Pin{}, err
-	}
-	return part.Open(access)
-}
-
-func (b Buffer) with(offset int64, size int, access lender.Access, move func(transfer.Region) error) error {
-	pin, err := b.pin(offset, size, access)
+func (b Buffer) with(offset int64, size int, access handle.Access, move func(transfer.Region) error) error {
+	pin, err := handle.PinPart(b.ref(), offset, size, access)
 	if err != nil || size == 0 {
 		return err
 	}
@@ -139,17 +127,6 @@ func (b Buffer) Handle() *messages.Handle { return b.ref().Handle() }
 // is not reused until they are done with it. To free an empty buffer does nothing.
 func (b Buffer) Free() error { return b.ref().Free() }
 
-// pinPair pins both sides of a copy, or neither. The source goes first, so that a bad one gives no lazy dst its memory.
-func pinPair(dst, src Buffer) (to, from lender.Pin, err error) {
-	if from, err = src.pin(0, src.Size(), lender.ToRead); err != nil {
-		return to, from, err
-	}
-	if to, err = dst.pin(0, src.Size(), lender.ToWrite); err != nil {
-		from.Release()
-	}
-	return to, from, err
-}
-
 // Copy copies all of src to the start of dst, between any two devices, and blocks until the data is there. They may
 // overlap. A dst that is too short is core.ErrInvalid. If ctx ends, dst may be partly written; no byte is touched after
 // Copy returns.
@@ -157,23 +134,13 @@ func Copy(ctx context.Context, dst, src Buffer) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	to, from, err := pinPair(dst, src)
+	to, from, err := handle.PinPair(dst.ref(), src.ref())
 	if err != nil || src.Size() == 0 {
 		return err
 	}
 	defer from.Release()
 	defer to.Release()
-	return copyPinned(ctx, &to, &from)
-}
-
-func copyPinned(ctx context.Context, to, from *lender.Pin) error {
-	if err := from.Wait(ctx); err != nil {
-		return err
-	}
-	if err := to.Wait(ctx); err != nil {
-		return err
-	}
-	return transfer.Copy(ctx, to.Region, from.Region)
+	return handle.CopyPinned(ctx, &to, &from)
 }
 
 // Number is the fixed-size integers and floats.

@@ -9,7 +9,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/link"
 )
 
@@ -48,9 +49,9 @@ func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opt
 	if here.Addr().IsUnspecified() && !there.Addr().IsLoopback() {
 		return nil, fmt.Errorf("%w: this node's address is %v, to which %s cannot answer; start it on a specific one", core.ErrInvalid, here, pid.Address)
 	}
-	l, err := link.Dial(ctx, lender.Heritage{System: system, LeakError: newLeakError}, pid, timeout)
+	l, err := link.Dial(ctx, backend.DeviceConfig{System: system, LeakError: newLeakError}, pid, timeout)
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(lender.NewDoor(l, nil)), nil
+	return (*Device)(front.New(l, nil)), nil
 }

@@ -12,18 +12,20 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
 )
 
 // Device is a running device actor. Its methods are safe for any number of goroutines.
-type Device lender.Door
+type Device front.Device
 
-func (d *Device) backend() lender.Backend { return (*lender.Door)(d).Backend() }
+func (d *Device) backend() backend.Backend { return (*front.Device)(d).Backend() }
 
-func (d *Device) request(ctx context.Context, r *lender.Request, opts []AllocOption) (Buffer, error) {
-	lender.Apply(r, opts)
-	ref, err := (*lender.Door)(d).Request(ctx, r)
+func (d *Device) request(ctx context.Context, r *request.Request, opts []AllocOption) (Buffer, error) {
+	request.Apply(r, opts)
+	ref, err := (*front.Device)(d).Request(ctx, r)
 	return Buffer(ref), err
 }
 
@@ -34,18 +36,18 @@ func (d *Device) request(ctx context.Context, r *lender.Request, opts []AllocOpt
 // nothing. A size that could never fit is core.ErrTooLarge at once. It can also give core.ErrInvalid, core.ErrClosed
 // and core.ErrDevice. Size 0 gives an empty buffer that counts nowhere.
 func (d *Device) Alloc(ctx context.Context, size int, opts ...AllocOption) (Buffer, error) {
-	return d.request(ctx, &lender.Request{Size: size, Alignment: 1, Wait: true}, opts)
+	return d.request(ctx, &request.Request{Size: size, Alignment: 1, Wait: true}, opts)
 }
 
 // TryAlloc is Alloc that never waits for room: it takes what fits now, or gives core.ErrOutOfMemory.
 func (d *Device) TryAlloc(size int, opts ...AllocOption) (Buffer, error) {
-	return d.request(context.Background(), &lender.Request{Size: size, Alignment: 1}, opts)
+	return d.request(context.Background(), &request.Request{Size: size, Alignment: 1}, opts)
 }
 
 // AllocFuture is Alloc that does not block. The caller must call the future's Result or Cancel.
 func (d *Device) AllocFuture(ctx context.Context, size int, opts ...AllocOption) *Future {
-	r := lender.Request{Size: size, Alignment: 1, Wait: true}
-	lender.Apply(&r, opts)
+	r := request.Request{Size: size, Alignment: 1, Wait: true}
+	request.Apply(&r, opts)
 	return (*Future)(d.backend().RequestFuture(ctx, r))
 }
 
@@ -53,7 +55,7 @@ func (d *Device) AllocFuture(ctx context.Context, size int, opts ...AllocOption)
 // and with its errors, on the first Bytes, Addr or write. Lazy itself does not block, and gives core.ErrInvalid,
 // core.ErrTooLarge or core.ErrClosed.
 func (d *Device) Lazy(size int, opts ...AllocOption) (Buffer, error) {
-	return d.request(context.Background(), &lender.Request{Size: size, Alignment: 1, Lazy: true}, opts)
+	return d.request(context.Background(), &request.Request{Size: size, Alignment: 1, Lazy: true}, opts)
 }
 
 // Buffer gives the typed form of a handle of this device or one of its pools. It is the same handle, so free only one
@@ -91,4 +93,4 @@ func (d *Device) Close(ctx context.Context) error { return d.backend().Close(ctx
 func (d *Device) PID() *actor.PID { return d.backend().PID() }
 
 // System gives the actor system that the device is on.
-func (d *Device) System() *actor.ActorSystem { return d.backend().Heritage().System }
+func (d *Device) System() *actor.ActorSystem { return d.backend().Config().System }

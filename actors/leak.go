@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/report"
 )
 
 // Leak is a handle that is out.
@@ -28,20 +28,20 @@ type LeakError struct {
 	cause error
 }
 
-func newLeakError(out []lender.Holding, cause error) error {
+func newLeakError(out []report.Holding, cause error) error {
 	return &LeakError{Leaks: leaksOf(out), cause: cause}
 }
 
-func leaksOf(out []lender.Holding) []Leak {
+func leaksOf(out []report.Holding) []Leak {
 	leaks := slices.Grow([]Leak(nil), len(out))
-	texts := map[ledger.Stack]string{}
+	texts := map[callstack.Stack]string{}
 	for _, h := range out {
 		text, known := texts[h.Stack]
 		if !known {
 			text = h.Stack.String()
 			texts[h.Stack] = text
 		}
-		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: text + h.FarStack})
+		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: text + h.RemoteStack})
 	}
 	return leaks
 }

@@ -5,37 +5,28 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/actors/internal/device"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/request"
 )
 
 // Option configures SpawnDevice.
 type Option struct {
-	apply func(*settings)
-}
-
-type settings struct {
-	name       string
-	limit      int64
-	maxWaiters int
-	stacks     bool
-	checks     func(error)
-	log        io.Writer
-	build      func(raw core.Allocator) (core.Allocator, error)
+	apply func(*device.Settings)
 }
 
 // WithName sets the id of the actor's PID. By default one is made up.
-func WithName(name string) Option { return Option{func(s *settings) { s.name = name }} }
+func WithName(name string) Option { return Option{func(s *device.Settings) { s.Name = name }} }
 
 // WithLimit sets the most bytes that the device may hold, cache included. It is rounded down to whole pages, and to the
 // device's capacity, which is the default.
-func WithLimit(bytes int64) Option { return Option{func(s *settings) { s.limit = bytes }} }
+func WithLimit(bytes int64) Option { return Option{func(s *device.Settings) { s.Limit = bytes }} }
 
 // WithMaxWaiters sets how many requests may wait. Further ones get core.ErrOutOfMemory at once. The default is 1<<20.
-func WithMaxWaiters(n int) Option { return Option{func(s *settings) { s.maxWaiters = n }} }
+func WithMaxWaiters(n int) Option { return Option{func(s *device.Settings) { s.MaxWaiters = n }} }
 
 // WithStacks records where each buffer was allocated, for Live and LeakError, at the cost of a walk of the stack.
-func WithStacks() Option { return Option{func(s *settings) { s.stacks = true }} }
+func WithStacks() Option { return Option{func(s *device.Settings) { s.Stacks = true }} }
 
 // WithChecks finds misuse of host memory, in the device and its pools: freed memory is poisoned and held back for a
 // while, and a guard follows each buffer. A write past the end is found at the Free, and a write after Free at the latest
@@ -44,34 +35,36 @@ func WithStacks() Option { return Option{func(s *settings) { s.stacks = true }} 
 //
 // The checks change neither what fits nor Stats, but take real memory beyond the limit. They turn stacks on, and do
 // nothing else for memory that the CPU cannot address. A nil report turns them off.
-func WithChecks(report func(error)) Option { return Option{func(s *settings) { s.checks = report }} }
+func WithChecks(report func(error)) Option {
+	return Option{func(s *device.Settings) { s.Checks = report }}
+}
 
 // WithLog writes each allocation, free and refusal to w, as the CSV that examples/replay reads. A slow or failing w never
 // stalls the device: the events that are lost leave a gap row. Close waits up to two seconds for the last rows, and does
 // not close w.
-func WithLog(w io.Writer) Option { return Option{func(s *settings) { s.log = w }} }
+func WithLog(w io.Writer) Option { return Option{func(s *device.Settings) { s.Log = w }} }
 
 // WithAllocator replaces the default placement by the allocator that build returns. Each request to raw is one driver
 // call, under the limit, and Close returns whatever was taken from it. Use raw only in build and in the allocator's
 // own methods. These run in the actor's turns, so they must not block or call the Device. They get sizes as requested.
 func WithAllocator(build func(raw core.Allocator) (core.Allocator, error)) Option {
-	return Option{func(s *settings) { s.build = build }}
+	return Option{func(s *device.Settings) { s.Build = build }}
 }
 
 // AllocOption configures one request for a buffer. It costs no heap allocation.
-type AllocOption lender.Option
+type AllocOption request.Option
 
 // Zeroed clears the buffer. Otherwise its contents are undefined, and may be an earlier holder's.
-func Zeroed() AllocOption { return AllocOption(lender.Zeroed()) }
+func Zeroed() AllocOption { return AllocOption(request.Zeroed()) }
 
 // AlignedTo puts the buffer at a multiple of n, a power of two up to 1 GiB; any other n is core.ErrInvalid. The default
 // allocators waste no padding on it.
-func AlignedTo(n int) AllocOption { return AllocOption(lender.AlignedTo(n)) }
+func AlignedTo(n int) AllocOption { return AllocOption(request.AlignedTo(n)) }
 
 // Tagged names the buffer in reports and errors.
-func Tagged(tag string) AllocOption { return AllocOption(lender.Tagged(tag)) }
+func Tagged(tag string) AllocOption { return AllocOption(request.Tagged(tag)) }
 
 // OwnedBy frees the handle, or cancels the wait for it, when owner terminates or the link to its node is lost. A restart
 // is not an end. A nil owner is none. One that the device cannot watch is core.ErrInvalid: a future, or an actor that
 // is not found on the device's actor system or through its node.
-func OwnedBy(owner *actor.PID) AllocOption { return AllocOption(lender.OwnedBy(owner)) }
+func OwnedBy(owner *actor.PID) AllocOption { return AllocOption(request.OwnedBy(owner)) }

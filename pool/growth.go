@@ -4,14 +4,31 @@ import (
 	"context"
 	"slices"
 
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/fault"
-	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/request"
 )
 
-// A growth is one request to the device, made on a goroutine of its own because a turn may not wait. It belongs to no
-// waiter: its buffer goes to the oldest, or back to the device if a returned one came first.
+// However many wait, this many goroutines ask for them.
+const mostAsking = 4
+
+// growth is a pool's requests to its device. Each runs on a goroutine of its own, because a turn may not wait. None belongs
+// to a waiter: its buffer goes to the next in line, or back to the device if a returned one came first.
 type growth struct {
+	device backend.Backend
+	each   request.Request
+	post   func(func()) // queues a turn
+	add    func(item)
+
+	requests  []*growthRequest
+	completed uint64
+	// A request that failed in this turn fails one try, or one waiter.
+	tryErr, waiterErr error
+}
+
+type growthRequest struct {
 	state  growthState
 	cancel context.CancelFunc
 }
@@ -26,83 +43,83 @@ const (
 	growthStates
 )
 
-// However many wait, this many goroutines ask for them.
-const mostAsking = 4
+func (g *growth) isIdle() bool { return len(g.requests) == 0 && g.tryErr == nil && g.waiterErr == nil }
 
-func (s *shelf) growthRequest(wait bool) *lender.Request {
-	return &lender.Request{Size: s.cfg.Size, Alignment: s.cfg.Alignment, Note: ledger.Note{Tag: s.title}, Wait: wait, ForPool: true}
+func (g *growth) allParked() bool {
+	return !slices.ContainsFunc(g.requests, func(r *growthRequest) bool { return r.state != parked })
 }
 
-// balanceGrowth matches the growths to the requests that are held.
-func (s *shelf) balanceGrowth() {
-	wanted := min(s.desk.Waiters(), mostAsking)
+func (g *growth) takeFailure(forTry bool) (err error) {
+	if forTry {
+		err, g.tryErr = g.tryErr, nil
+	} else {
+		err, g.waiterErr = g.waiterErr, nil
+	}
+	return err
+}
+
+// match starts and cancels requests to fit the demand. It starts no more than most.
+func (g *growth) match(demand lending.Demand, most int) {
+	g.tryErr, g.waiterErr = nil, nil
+	wanted := min(demand.Waiters, mostAsking)
 	var count [growthStates]int
-	for _, g := range s.growths {
-		if (g.state == asking || g.state == parked) && count[asking]+count[parked] == wanted {
-			g.state = cancelled
-			g.cancel()
+	for _, r := range g.requests {
+		if (r.state == asking || r.state == parked) && count[asking]+count[parked] == wanted {
+			r.state = cancelled
+			r.cancel()
 		}
-		count[g.state]++
+		count[r.state]++
 	}
-	for ; s.count+len(s.growths) < s.cfg.Max && count[asking]+count[parked] < wanted; count[asking]++ {
-		s.grow(asking)
+	forWaiters := min(most, wanted-count[asking]-count[parked])
+	for range forWaiters {
+		g.start(asking)
 	}
-	for ; s.count+len(s.growths) < s.cfg.Max && count[trying] < s.desk.Tries(); count[trying]++ {
-		s.grow(trying)
-	}
-	// A try is refused only on what is settled. Until then a growth may yet bring it a buffer, or leave it a place.
-	if s.desk.Tries() > 0 && count[parked] == len(s.growths) {
-		s.refuseTry()
+	for range min(most-forWaiters, demand.Tries-count[trying]) {
+		g.start(trying)
 	}
 }
 
-func (s *shelf) refuseTry() {
-	s.desk.FailTry(nil)
-	s.desk.Unsettle()
-}
-
-func (s *shelf) grow(state growthState) {
+func (g *growth) start(state growthState) {
 	ctx, cancel := context.WithCancel(context.Background())
-	g := &growth{state, cancel}
-	s.growths = append(s.growths, g)
-
+	r, ask := &growthRequest{state, cancel}, g.each
+	g.requests = append(g.requests, r)
+	ask.Wait = state == asking
 	var it item
-	fault.Go(s.place(), func() (err error) {
-		if state == trying {
-			it, err = itemOf(s.device.Request(ctx, s.growthRequest(false)))
+	fault.Go(g.device.Config().Place, func() (err error) {
+		if ask.Wait {
+			it, err = itemOf(g.await(r, g.device.RequestFuture(ctx, ask)))
 		} else {
-			it, err = itemOf(s.await(g, s.device.RequestFuture(ctx, *s.growthRequest(true))))
+			it, err = itemOf(g.device.Request(ctx, &ask))
 		}
 		return err
 	}, func(err error) {
 		cancel()
-		s.desk.Post(func() { s.grown(g, it, err) })
+		g.post(func() { g.end(r, it, err) })
 	})
 }
 
-func (s *shelf) await(g *growth, f *lender.Future) (lender.Ref, error) {
+func (g *growth) await(r *growthRequest, f *handle.Future) (handle.Ref, error) {
 	select {
 	case <-f.Done():
 	default:
-		s.desk.Post(func() {
-			if g.state == asking {
-				g.state = parked
-				s.desk.Unsettle()
+		g.post(func() {
+			if r.state == asking {
+				r.state = parked
 			}
 		})
 	}
 	return f.Result()
 }
 
-func (s *shelf) grown(g *growth, it item, err error) {
-	s.growths = slices.DeleteFunc(s.growths, func(other *growth) bool { return other == g })
-	s.desk.Unsettle()
+func (g *growth) end(r *growthRequest, it item, err error) {
+	g.requests = slices.DeleteFunc(g.requests, func(other *growthRequest) bool { return other == r })
+	g.completed++
 	switch {
 	case err == nil:
-		s.add(it)
-	case g.state == trying:
-		s.desk.FailTry(err)
-	case g.state != cancelled:
-		s.desk.FailWaiter(err)
+		g.add(it)
+	case r.state == trying:
+		g.tryErr = err
+	case r.state != cancelled:
+		g.waiterErr = err
 	}
 }

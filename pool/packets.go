@@ -2,23 +2,15 @@ package pool
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
-)
-
-// The queue's own calls. Those about a packet carry its key, and in Request.Size what it reserved.
-const (
-	opNext = lender.FirstOwnOp + iota
-	opTryNext
-	opBytes
-	opSize
-	opCommit // the bytes to commit are in Pin.Size
-	opRelease
-	opMarkRead
 )
 
 // A packet is one handle from Reserve to MarkRead, and goes through these phases.
@@ -39,14 +31,27 @@ type packetState struct {
 	released ledger.Key // the last in this slot to be given back unread
 }
 
-// packets is the lender.Stock of a queue: a shelf, and the packets that are committed.
+// packets is the inside of a Queue: a free list, the packets that are committed, and the readers that wait for one.
 type packets struct {
-	shelf
+	freeList
+	actor *shell.State
+	calls queueCalls
+
 	states         []packetState // by the slot of the key
 	oldest, newest ledger.Key
 	ready, reading int
-	readers        line.Line[*lender.Waiter]
+	readers        line.Line[*lending.Waiter]
 }
+
+func newPackets() *packets {
+	q := new(packets)
+	q.calls = newQueueCalls(q)
+	return q
+}
+
+func (q *packets) bind(state *shell.State, _ *wire.Server) { q.actor = state }
+
+func (*packets) Receive(wire.Asker, any) bool { return false }
 
 func (q *packets) state(key ledger.Key) *packetState {
 	for int(key.Slot()) >= len(q.states) {
@@ -55,45 +60,7 @@ func (q *packets) state(key ledger.Key) *packetState {
 	return &q.states[key.Slot()]
 }
 
-func (q *packets) Describe(key ledger.Key) string { return phaseNames[q.state(key).phase] }
-
-func (q *packets) Handle(c *lender.Call) {
-	if c.Op == opNext || c.Op == opTryNext {
-		q.next(c)
-		return
-	}
-	state, id := q.state(c.Key), q.desk.Ledger().Find(c.Key)
-	isWriter := c.Request.Size != forReading
-	switch {
-	case c.Op == opRelease && isWriter && (id == 0 && state.released != c.Key || id != 0 && state.phase != writing):
-		// It was committed.
-	case id == 0:
-		c.Err = fmt.Errorf("%w: %v: the packet has gone back to its queue", core.ErrFreed, q.place())
-	case c.Op == opSize:
-		c.Pin.Size = state.size
-	case c.Op == opBytes && !isWriter:
-		c.Pin.Region = q.Locate(q.desk.Ledger().Block(id)).Slice(0, state.size)
-	case c.Op == opMarkRead && !isWriter:
-		q.reading--
-		state.phase, state.size = writing, 0
-		c.Err = q.desk.FreeCall(c)
-	case !isWriter:
-		c.Err = fmt.Errorf("%w: %v: a reader cannot Commit or Release a packet, only MarkRead it", core.ErrInvalid, q.place())
-	case c.Op == opMarkRead:
-		c.Err = fmt.Errorf("%w: %v: a writer cannot MarkRead a packet", core.ErrInvalid, q.place())
-	case state.phase != writing:
-		c.Err = fmt.Errorf("%w: %v: the packet is already committed", core.ErrInvalid, q.place())
-	case c.Op == opBytes:
-		c.Pin.Region = q.Locate(q.desk.Ledger().Block(id)).Slice(0, c.Request.Size)
-	case c.Op == opRelease:
-		state.released = c.Key
-		c.Err = q.desk.FreeCall(c)
-	default:
-		if c.Err = q.checkSize(c.Pin.Size, c.Request.Size, "the packet has reserved"); c.Err == nil {
-			q.commit(c.Key, c.Pin.Size)
-		}
-	}
-}
+func (q *packets) Label(key ledger.Key, _ string) string { return phaseNames[q.state(key).phase] }
 
 func (q *packets) checkSize(size, most int, what string) error {
 	switch {
@@ -108,14 +75,15 @@ func (q *packets) checkSize(size, most int, what string) error {
 func (q *packets) commit(key ledger.Key, size int) {
 	state := q.state(key)
 	state.phase, state.size = ready, size
-	if q.ready++; q.ready == 1 {
+	q.ready++
+	if q.ready == 1 {
 		q.oldest = key
 	} else {
 		q.state(q.newest).next = key
 	}
 	q.newest = key
 	if reader := q.readers.Oldest(); reader != nil {
-		q.desk.Answer(reader.Value, q.takeOldest(), nil)
+		q.actor.Waiters.AnswerIn(reader.Value, q.takeOldest(), nil)
 	}
 }
 
@@ -125,45 +93,28 @@ func (q *packets) takeOldest() ledger.Key {
 	state.phase, q.oldest = reading, state.next
 	q.ready--
 	q.reading++
-	if q.desk.Closing() {
-		q.desk.Unsettle()
-	}
 	return key
 }
 
-func (q *packets) next(c *lender.Call) {
-	switch {
-	case q.ready > 0:
-		c.Key = q.takeOldest()
-	case q.ended():
-		c.Err = q.desk.Refusal()
-	case c.Op == opTryNext:
-		c.Err = ErrEmpty
-	default:
-		q.desk.Park(c, &q.readers)
-	}
-}
-
 // ended reports that no packet will ever be ready again.
-func (q *packets) ended() bool { return q.desk.Closing() && q.count-len(q.idle) == q.reading }
+func (q *packets) ended() bool { return q.actor.Shutdown.Begun() && q.inUse() == q.reading }
 
-func (q *packets) Balance() {
-	q.shelf.Balance()
+func (q *packets) Balance(demand lending.Demand, refusal error, now time.Time) time.Time {
 	for q.readers.Len() > 0 && q.ended() {
-		q.desk.Answer(q.readers.Oldest().Value, 0, q.desk.Refusal())
+		q.actor.Waiters.AnswerIn(q.readers.Oldest().Value, 0, refusal)
 	}
+	return q.freeList.Balance(demand, refusal, now)
 }
 
-func (q *packets) queueStats() QueueStats {
-	stats := q.stats()
+func (q *packets) stats() QueueStats {
 	return QueueStats{
-		Writing: stats.InUse - q.ready - q.reading, Ready: q.ready, Reading: q.reading,
-		Idle: stats.Idle, Waiters: stats.Waiters + q.readers.Len(),
+		Writing: q.inUse() - q.ready - q.reading, Ready: q.ready, Reading: q.reading,
+		Idle: len(q.idle), Waiters: q.actor.Waiters.Demand().Waiters + q.readers.Len(),
 	}
 }
 
-func (q *packets) Figures() *messages.Stats {
-	stats := q.queueStats()
+func (q *packets) Stats() *messages.Stats {
+	stats := q.stats()
 	return &messages.Stats{Figures: &messages.Stats_Queue{Queue: &messages.QueueStats{
 		Writing: int64(stats.Writing), Ready: int64(stats.Ready), Reading: int64(stats.Reading),
 		Idle: int64(stats.Idle), Waiters: int64(stats.Waiters),

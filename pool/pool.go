@@ -10,7 +10,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/actors"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 )
 
 // Config describes a Pool.
@@ -38,26 +39,26 @@ type Stats struct {
 
 // Pool is a running pool actor. Its methods are safe for any number of goroutines.
 type Pool struct {
-	lender *lender.Lender
-	shelf  *shelf
+	actor   *shell.Actor
+	buffers *buffers
 }
 
 // Spawn starts a pool on dev's actor system, which the caller must Close, itself or through dev. It blocks until dev has
 // room for all Keep buffers; if ctx ends first, it holds none, and the error is as from dev.Alloc. A bad Config is
 // core.ErrInvalid, and a Size or Keep that could never fit core.ErrTooLarge.
 func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
-	p := &Pool{shelf: new(shelf)}
+	p := &Pool{buffers: new(buffers)}
 	var err error
-	if p.lender, err = spawn(ctx, dev, cfg, lender.KindPool, p.shelf, p.shelf); err != nil {
+	if p.actor, err = spawn(ctx, dev, cfg, "pool", &p.buffers.freeList, p.buffers); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
 func (p *Pool) request(ctx context.Context, wait bool, opts []actors.AllocOption) (actors.Buffer, error) {
-	r := lender.Request{Alignment: 1, Wait: wait}
-	lender.Apply(&r, opts)
-	ref, err := p.lender.Request(ctx, &r)
+	r := request.Request{Alignment: 1, Wait: wait}
+	request.Apply(&r, opts)
+	ref, err := p.actor.Request(ctx, &r)
 	return actors.Buffer(ref), err
 }
 
@@ -76,20 +77,20 @@ func (p *Pool) TryRequest(opts ...actors.AllocOption) (actors.Buffer, error) {
 
 // RequestFuture is Request that does not block. The caller must call the future's Result or Cancel.
 func (p *Pool) RequestFuture(ctx context.Context, opts ...actors.AllocOption) *actors.Future {
-	r := lender.Request{Alignment: 1, Wait: true}
-	lender.Apply(&r, opts)
-	return (*actors.Future)(p.lender.RequestFuture(ctx, r))
+	r := request.Request{Alignment: 1, Wait: true}
+	request.Apply(&r, opts)
+	return (*actors.Future)(p.actor.RequestFuture(ctx, r))
 }
 
 // Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.
 func (p *Pool) Stats(ctx context.Context) (Stats, error) {
-	return lender.Ask(ctx, p.lender, func(*lender.Desk) Stats { return p.shelf.stats() })
+	return shell.Ask(ctx, p.actor, func(*shell.State) Stats { return p.buffers.stats() })
 }
 
 // Close fails waiters and later requests with core.ErrClosed, and blocks until every buffer is back with the device. If
 // ctx ends first, it returns an *actors.LeakError that lists the lent ones and matches ctx's error; the last late Free
 // then finishes the shutdown. Close can be called again.
-func (p *Pool) Close(ctx context.Context) error { return p.lender.Close(ctx) }
+func (p *Pool) Close(ctx context.Context) error { return p.actor.Close(ctx) }
 
 // PID is the door for the messages of package messages. To stop or poison it is to Close it.
-func (p *Pool) PID() *actor.PID { return p.lender.PID() }
+func (p *Pool) PID() *actor.PID { return p.actor.PID() }

@@ -11,7 +11,9 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 )
 
 // ErrEmpty is what TryNext gives when no committed packet waits.
@@ -32,8 +34,8 @@ type QueueStats struct {
 // Queue is a running actor that passes packets from writers to readers without copying them: Reserve, fill, Commit;
 // then Next, read, MarkRead. Its methods are safe for any number of goroutines.
 type Queue struct {
-	lender *lender.Lender
-	stock  *packets
+	actor   *shell.Actor
+	packets *packets
 }
 
 // SpawnQueue starts a queue, and blocks and fails as Spawn does. A device whose memory the CPU cannot address is
@@ -41,15 +43,15 @@ type Queue struct {
 func SpawnQueue(ctx context.Context, dev *actors.Device, cfg QueueConfig) (*Queue, error) {
 	const defaultSize, defaultKeep, surge = 4096, 5, 3
 	if dev != nil {
-		if heritage := (*lender.Door)(dev).Backend().Heritage(); !heritage.Host {
-			return nil, fmt.Errorf("%w: %v: a queue needs memory that the CPU can address", core.ErrNotHost, heritage.Info.Place)
+		if device := (*front.Device)(dev).Backend().Config(); !device.Host {
+			return nil, fmt.Errorf("%w: %v: a queue needs memory that the CPU can address", core.ErrNotHost, device.Place)
 		}
 	}
-	shelved := Config{Size: cmp.Or(cfg.Size, defaultSize), Keep: cmp.Or(cfg.Keep, defaultKeep)}
-	shelved.Max = cmp.Or(cfg.Max, surge*min(max(shelved.Keep, 0), math.MaxInt/surge))
-	q := &Queue{stock: new(packets)}
+	list := Config{Size: cmp.Or(cfg.Size, defaultSize), Keep: cmp.Or(cfg.Keep, defaultKeep)}
+	list.Max = cmp.Or(cfg.Max, surge*min(max(list.Keep, 0), math.MaxInt/surge))
+	q := &Queue{packets: newPackets()}
 	var err error
-	if q.lender, err = spawn(ctx, dev, shelved, lender.KindQueue, &q.stock.shelf, q.stock); err != nil {
+	if q.actor, err = spawn(ctx, dev, list, "queue", &q.packets.freeList, q.packets); err != nil {
 		return nil, err
 	}
 	return q, nil
@@ -67,45 +69,47 @@ func (q *Queue) TryReserve(size int) (Packet, error) {
 }
 
 func (q *Queue) reserve(ctx context.Context, size int, wait bool) (Packet, error) {
-	if err := q.stock.checkSize(size, q.stock.cfg.Size, "the queue's packets hold"); err != nil {
+	if err := q.packets.checkSize(size, q.packets.cfg.Size, "the queue's packets hold"); err != nil {
 		return Packet{}, err
 	}
-	ref, err := q.lender.Request(ctx, &lender.Request{Alignment: 1, Wait: wait})
+	ref, err := q.actor.Request(ctx, &request.Request{Alignment: 1, Wait: wait})
 	if err != nil {
 		return Packet{}, err
 	}
-	return Packet{q, ref.Key(), size}, nil
+	return Packet{queue: q, key: ref.Key(), reserved: size}, nil
 }
 
 // Next returns the oldest committed packet, which the caller must MarkRead. It blocks until there is one, or gives
 // ctx's error. A closing queue gives core.ErrClosed only when no reserved or committed packet remains.
 func (q *Queue) Next(ctx context.Context) (Packet, error) {
 	if ctx.Err() != nil {
-		return Packet{}, fmt.Errorf("allot: %v: no packet was taken: %w", q.lender.Place(), ctx.Err())
+		return Packet{}, fmt.Errorf("allot: %v: no packet was taken: %w", q.packets.place(), ctx.Err())
 	}
-	return q.next(ctx, opNext)
+	return q.next(ctx, q.packets.calls.next)
 }
 
 // TryNext is Next that does not block: it gives ErrEmpty instead.
-func (q *Queue) TryNext() (Packet, error) { return q.next(context.Background(), opTryNext) }
+func (q *Queue) TryNext() (Packet, error) {
+	return q.next(context.Background(), q.packets.calls.tryNext)
+}
 
-func (q *Queue) next(ctx context.Context, op lender.Op) (Packet, error) {
-	key, _, err := q.lender.Own(ctx, op, 0, 0, 0)
+func (q *Queue) next(ctx context.Context, handler handler) (Packet, error) {
+	key, _, err := q.actor.Call(ctx, handler, 0, 0)
 	if err != nil {
 		return Packet{}, err
 	}
-	return Packet{q, key, forReading}, nil
+	return Packet{queue: q, key: key, forReading: true}, nil
 }
 
 // Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.
 func (q *Queue) Stats(ctx context.Context) (QueueStats, error) {
-	return lender.Ask(ctx, q.lender, func(*lender.Desk) QueueStats { return q.stock.queueStats() })
+	return shell.Ask(ctx, q.actor, func(*shell.State) QueueStats { return q.packets.stats() })
 }
 
 // Close refuses new reservations, and blocks until every packet is released or read: what was reserved can still be
 // committed, and nothing is dropped. If ctx ends first, it returns an *actors.LeakError that lists the packets, unread
 // ones included, and matches ctx's error. Close can be called again.
-func (q *Queue) Close(ctx context.Context) error { return q.lender.Close(ctx) }
+func (q *Queue) Close(ctx context.Context) error { return q.actor.Close(ctx) }
 
 // PID takes the messages GetStats, Flush and Close. To stop or poison it is to Close it.
-func (q *Queue) PID() *actor.PID { return q.lender.PID() }
+func (q *Queue) PID() *actor.PID { return q.actor.PID() }

@@ -9,51 +9,65 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/wire"
 )
 
-// spawn fills a shelf, and starts an actor around the stock that it is part of.
-func spawn(ctx context.Context, dev *actors.Device, cfg Config, kind lender.Kind, s *shelf, stock lender.Stock) (*lender.Lender, error) {
+// A kind is what makes an actor around a freeList a pool, or a queue.
+type kind interface {
+	shell.Source
+	wire.Kind
+	// bind gives it its actor, before that starts.
+	bind(*shell.State, *wire.Server)
+}
+
+// spawn fills a free list, and starts an actor around the kind that it is part of.
+func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string, f *freeList, k kind) (*shell.Actor, error) {
 	if dev == nil {
-		return nil, fmt.Errorf("%w: the device of a %s is nil", core.ErrInvalid, kind)
+		return nil, fmt.Errorf("%w: the device of a %s is nil", core.ErrInvalid, kindName)
 	}
-	door := (*lender.Door)(dev)
-	heritage := door.Backend().Heritage()
 	cfg.Max = cmp.Or(cfg.Max, cfg.Keep)
 	cfg.Alignment = cmp.Or(cfg.Alignment, 1)
-	cfg.MaxWaiters = cmp.Or(cfg.MaxWaiters, lender.DefaultMaxWaiters)
-	s.cfg, s.device, s.title = cfg, door.Backend(), string(kind)
+	cfg.MaxWaiters = cmp.Or(cfg.MaxWaiters, shell.DefaultMaxWaiters)
+	f.cfg, f.device, f.title = cfg, (*front.Device)(dev).Backend(), kindName
 	if cfg.Name != "" {
-		s.title += " " + cfg.Name
+		f.title += " " + cfg.Name
 	}
-	if err := cfg.check(heritage, s.title); err != nil {
+	device := f.device.Config()
+	if err := cfg.check(device, f.title); err != nil {
 		return nil, err
 	}
 	if ctx.Err() != nil {
-		return nil, lender.Ended(ctx, heritage.Info.Place)
+		return nil, request.Ended(ctx, device.Place)
 	}
-	if err := s.fill(ctx, door.Stocking()); err != nil {
+	a := shell.New(shell.Config{DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters, Parent: f.device})
+	f.checks = a.State().Books.Checks
+	f.growth = growth{
+		device: f.device, post: a.Post, add: f.add,
+		each: request.Request{Size: cfg.Size, Alignment: cfg.Alignment, Note: ledger.Note{Tag: f.title}, ForPool: true},
+	}
+	if err := f.fill(ctx, (*front.Device)(dev).Filling()); err != nil {
 		return nil, err
 	}
-
-	config := lender.Config{Heritage: *heritage, Kind: kind, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters, Parent: s.device}
-	l, err := lender.Spawn(config, func(desk *lender.Desk) (lender.Stock, error) {
-		s.desk = desk
-		return stock, nil
-	})
-	if err != nil {
-		s.giveBack(0)
+	server := wire.NewServer(a, k)
+	k.bind(a.State(), server)
+	if err := a.Start(k, server); err != nil {
+		f.giveBack(0)
 		return nil, err
 	}
-	if err := s.device.Adopt(l); err != nil {
-		return nil, errors.Join(err, l.Close(context.WithoutCancel(ctx)))
+	if err := f.device.AddChild(a); err != nil {
+		return nil, errors.Join(err, a.Close(context.WithoutCancel(ctx)))
 	}
-	return l, nil
+	return a, nil
 }
 
-func (cfg Config) check(device *lender.Heritage, title string) error {
+func (cfg Config) check(device *backend.DeviceConfig, title string) error {
 	refuse := func(kind error, format string, args ...any) error {
-		return fmt.Errorf("%w: %v: %s: %s", kind, device.Info.Place, title, fmt.Sprintf(format, args...))
+		return fmt.Errorf("%w: %v: %s: %s", kind, device.Place, title, fmt.Sprintf(format, args...))
 	}
 	switch {
 	case cfg.Size < 1:
@@ -67,7 +81,7 @@ func (cfg Config) check(device *lender.Heritage, title string) error {
 	case cfg.Max > math.MaxInt/cfg.Size:
 		return refuse(core.ErrInvalid, "%d buffers of %d bytes overflow an int", cfg.Max, cfg.Size)
 	}
-	if err := lender.CheckAlignment(device.Info.Place, cfg.Alignment); err != nil {
+	if err := request.CheckAlignment(device.Place, cfg.Alignment); err != nil {
 		return err
 	}
 	if each := int64((cfg.Size + device.Unit - 1) &^ (device.Unit - 1)); int64(cfg.Keep) > device.Limit/each {
@@ -77,8 +91,8 @@ func (cfg Config) check(device *lender.Heritage, title string) error {
 }
 
 // fill takes Keep buffers, or none. It waits for room only while it has the device's turn to do so.
-func (s *shelf) fill(ctx context.Context, turn chan struct{}) error {
-	err := s.takeKeep(ctx, false)
+func (f *freeList) fill(ctx context.Context, turn chan struct{}) error {
+	err := f.takeKeep(ctx, false)
 	if !errors.Is(err, core.ErrOutOfMemory) {
 		return err
 	}
@@ -88,21 +102,23 @@ func (s *shelf) fill(ctx context.Context, turn chan struct{}) error {
 	case <-ctx.Done():
 		return fmt.Errorf("%w; the wait ended: %w", err, ctx.Err())
 	}
-	waitErr := s.takeKeep(ctx, true)
+	waitErr := f.takeKeep(ctx, true)
 	if waitErr != nil && ctx.Err() != nil && !errors.Is(waitErr, core.ErrOutOfMemory) {
 		return errors.Join(err, waitErr)
 	}
 	return waitErr
 }
 
-func (s *shelf) takeKeep(ctx context.Context, wait bool) error {
-	for s.count < s.cfg.Keep {
-		it, err := itemOf(s.device.Request(ctx, s.growthRequest(wait)))
+func (f *freeList) takeKeep(ctx context.Context, wait bool) error {
+	for f.items.Len() < f.cfg.Keep {
+		ask := f.growth.each
+		ask.Wait = wait
+		it, err := itemOf(f.device.Request(ctx, &ask))
 		if err != nil {
-			s.giveBack(0)
+			f.giveBack(0)
 			return err
 		}
-		s.add(it)
+		f.add(it)
 	}
 	return nil
 }

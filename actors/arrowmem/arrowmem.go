@@ -15,7 +15,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/front"
 )
 
 const arrowAlignment = 64
@@ -34,8 +34,8 @@ func New(dev *actors.Device) (*Allocator, error) {
 	if dev == nil {
 		return nil, fmt.Errorf("%w: the device is nil", core.ErrInvalid)
 	}
-	if heritage := (*lender.Door)(dev).Backend().Heritage(); !heritage.Host {
-		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, heritage.Info.Place)
+	if config := (*front.Device)(dev).Backend().Config(); !config.Host {
+		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, config.Place)
 	}
 	return &Allocator{dev: dev, buffers: map[uintptr]actors.Buffer{}}, nil
 }

@@ -40,7 +40,7 @@ func Handler(devs ...*actors.Device) http.Handler {
 			return
 		}
 		var body bytes.Buffer
-		reports, err := look(r.Context(), devs, true)
+		reports, err := reportsOf(r.Context(), devs, true)
 		if err == nil {
 			err = format.write(&body, reports)
 		}

@@ -9,11 +9,12 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/report"
 )
 
 type deviceReport struct {
-	lender.Report
+	report.Report
 	place core.Place
 }
 
@@ -26,22 +27,22 @@ func checkDevices(devs []*actors.Device) error {
 	return nil
 }
 
-// look gives the devices names that differ, even if they are on different actor systems.
-func look(ctx context.Context, devs []*actors.Device, detailed bool) ([]deviceReport, error) {
+// reportsOf gives the devices names that differ, even if they are on different actor systems.
+func reportsOf(ctx context.Context, devs []*actors.Device, detailed bool) ([]deviceReport, error) {
 	if err := checkDevices(devs); err != nil {
 		return nil, err
 	}
 	reports, taken := make([]deviceReport, len(devs)), map[string]bool{}
 	for i, dev := range devs {
-		backend := (*lender.Door)(dev).Backend()
-		report, err := backend.Report(ctx, detailed)
+		device := (*front.Device)(dev).Backend()
+		r, err := device.Report(ctx, detailed)
 		if err != nil {
 			return nil, err
 		}
-		if taken[report.Name] {
-			report.Name = fmt.Sprintf("%s#%d", report.Name, i)
+		if taken[r.Name] {
+			r.Name = fmt.Sprintf("%s#%d", r.Name, i)
 		}
-		reports[i], taken[report.Name] = deviceReport{report, backend.Heritage().Info.Place}, true
+		reports[i], taken[r.Name] = deviceReport{r, device.Config().Place}, true
 	}
 	return reports, nil
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/report"
 )
 
 // RegisterMetrics has meter observe the devices, and whichever pools and queues they have at each collection, until the
@@ -29,7 +29,7 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 		return nil, err
 	}
 	return meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
-		reports, err := look(ctx, devs, false)
+		reports, err := reportsOf(ctx, devs, false)
 		for _, device := range reports {
 			place, name := attribute.String("place", text(device.place.String())), attribute.String("device", text(device.Name))
 			forDevices.observe(observer, device.Report, metric.WithAttributes(place, name))
@@ -69,7 +69,7 @@ func (in instruments) all() []metric.Observable {
 	return []metric.Observable{in.allocated, in.reserved, in.limit, in.waiters, in.waited, in.refusals}
 }
 
-func (in instruments) observe(o metric.Observer, r lender.Report, attributes metric.ObserveOption) {
+func (in instruments) observe(o metric.Observer, r report.Report, attributes metric.ObserveOption) {
 	o.ObserveInt64(in.allocated, r.Allocated, attributes)
 	o.ObserveInt64(in.reserved, r.Reserved, attributes)
 	o.ObserveInt64(in.limit, r.Limit, attributes)

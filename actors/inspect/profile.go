@@ -9,14 +9,14 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/allot/allot/actors"
-	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/report"
 )
 
 // WriteProfile writes the live buffers of a device and its pools as a profile for go tool pprof: inuse_space and
 // inuse_objects by stack, with the labels tag, place and pool. It gives the error of ctx or of w.
 func WriteProfile(ctx context.Context, w io.Writer, dev *actors.Device) error {
-	reports, err := look(ctx, []*actors.Device{dev}, true)
+	reports, err := reportsOf(ctx, []*actors.Device{dev}, true)
 	if err != nil {
 		return err
 	}
@@ -25,14 +25,14 @@ func WriteProfile(ctx context.Context, w io.Writer, dev *actors.Device) error {
 
 type profileBuilder struct {
 	profile.Profile
-	stacks    map[ledger.Stack][]*profile.Location
+	stacks    map[callstack.Stack][]*profile.Location
 	locations map[runtime.Frame]*profile.Location
 	functions map[string]*profile.Function
 }
 
 func profileOf(reports []deviceReport) *profile.Profile {
 	b := &profileBuilder{
-		stacks:    map[ledger.Stack][]*profile.Location{},
+		stacks:    map[callstack.Stack][]*profile.Location{},
 		locations: map[runtime.Frame]*profile.Location{},
 		functions: map[string]*profile.Function{},
 	}
@@ -49,7 +49,7 @@ func profileOf(reports []deviceReport) *profile.Profile {
 	return &b.Profile
 }
 
-func (b *profileBuilder) add(holders []lender.Holder, place, pool string) {
+func (b *profileBuilder) add(holders []report.Holder, place, pool string) {
 	for _, h := range holders {
 		labels := map[string][]string{}
 		for key, value := range map[string]string{"tag": h.Tag, "place": place, "pool": pool} {
@@ -61,7 +61,7 @@ func (b *profileBuilder) add(holders []lender.Holder, place, pool string) {
 	}
 }
 
-func (b *profileBuilder) stack(stack ledger.Stack) []*profile.Location {
+func (b *profileBuilder) stack(stack callstack.Stack) []*profile.Location {
 	if b.stacks[stack] == nil {
 		frames := stack.Frames()
 		if frames == nil {

@@ -6,8 +6,9 @@ import (
 	"path"
 	"slices"
 
+	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lender"
+	"github.com/allot/allot/internal/report"
 )
 
 // These bound the page and the JSON, whatever the program holds. The profile has everything.
@@ -35,13 +36,13 @@ type holderView struct {
 
 type deviceView struct {
 	usageView
-	Place     string         `json:"place"`
-	Buffers   int            `json:"buffers"`
-	Pools     []usageView    `json:"pools"`
-	MorePools int            `json:"morePools"`
-	Tags      []holderView   `json:"tags"`
-	Stacks    []holderView   `json:"stacks"`
-	Picture   lender.Picture `json:"-"`
+	Place      string            `json:"place"`
+	Buffers    int               `json:"buffers"`
+	Pools      []usageView       `json:"pools"`
+	MorePools  int               `json:"morePools"`
+	Tags       []holderView      `json:"tags"`
+	Stacks     []holderView      `json:"stacks"`
+	AddressMap report.AddressMap `json:"-"`
 }
 
 func clip(s string) string {
@@ -51,16 +52,17 @@ func clip(s string) string {
 	return text(s)
 }
 
-func usageOf(r lender.Report) usageView {
-	return usageView{clip(r.Name), string(r.Kind), r.Allocated, r.Reserved, r.Limit, r.Waiters, r.Waited.Seconds(), r.Refusals}
+func usageOf(r report.Report) usageView {
+	return usageView{clip(r.Name), r.Kind, r.Allocated, r.Reserved, r.Limit, r.Waiters, r.Waited.Seconds(), r.Refusals}
 }
 
 func viewOf(r deviceReport) deviceView {
-	v := deviceView{usageView: usageOf(r.Report), Place: clip(r.place.String()), Picture: r.Picture, Pools: []usageView{}}
+	v := deviceView{usageView: usageOf(r.Report), Place: clip(r.place.String()), AddressMap: r.AddressMap, Pools: []usageView{}}
 	holders := r.Holders
-	slices.SortStableFunc(r.Pools, func(a, b lender.Report) int { return cmp.Compare(b.Reserved, a.Reserved) })
+	slices.SortStableFunc(r.Pools, func(a, b report.Report) int { return cmp.Compare(b.Reserved, a.Reserved) })
 	for _, pool := range r.Pools {
-		if holders = append(holders, pool.Holders...); len(v.Pools) < mostPools {
+		holders = append(holders, pool.Holders...)
+		if len(v.Pools) < mostPools {
 			v.Pools = append(v.Pools, usageOf(pool))
 		}
 	}
@@ -71,11 +73,11 @@ func viewOf(r deviceReport) deviceView {
 	v.Tags = largest(holders, func(n ledger.Note) string { return n.Tag }, func(tag string) holderView {
 		return holderView{Tag: clip(tag)}
 	})
-	v.Stacks = largest(holders, func(n ledger.Note) ledger.Stack { return n.Stack }, stackView)
+	v.Stacks = largest(holders, func(n ledger.Note) callstack.Stack { return n.Stack }, stackView)
 	return v
 }
 
-func stackView(stack ledger.Stack) (h holderView) {
+func stackView(stack callstack.Stack) (h holderView) {
 	if frames := stack.Frames(); len(frames) > 0 {
 		h.Stack, h.Caller = stack.String(), fmt.Sprintf("%s, %s:%d", frames[0].Function, path.Base(frames[0].File), frames[0].Line)
 	}
@@ -83,7 +85,7 @@ func stackView(stack ledger.Stack) (h holderView) {
 }
 
 // largest sums the holders that have the same key, and gives those with the most bytes.
-func largest[K comparable](holders []lender.Holder, keyOf func(ledger.Note) K, viewOf func(K) holderView) []holderView {
+func largest[K comparable](holders []report.Holder, keyOf func(ledger.Note) K, viewOf func(K) holderView) []holderView {
 	type total struct {
 		key     K
 		buffers int

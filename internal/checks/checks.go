@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/transfer"
 )
@@ -27,7 +28,7 @@ var pattern = bytes.Repeat([]byte{0xdb, 0xe7, 0xdd, 0xf3, 0xd5, 0xeb, 0xdf, 0xf9
 type record struct {
 	memory    []byte // with the guard
 	allocated ledger.Note
-	freed     ledger.Stack
+	freed     callstack.Stack
 	poisoned  bool
 }
 
@@ -52,7 +53,7 @@ func (b *Book) Lend(region transfer.Region, note ledger.Note) {
 }
 
 // Freed notes where a handle to a buffer was freed. The last such place is reported.
-func (b *Book) Freed(addr uintptr, stack ledger.Stack) { b.records[addr].freed = stack }
+func (b *Book) Freed(addr uintptr, stack callstack.Stack) { b.records[addr].freed = stack }
 
 // Return checks the guard of a buffer that has come back, and poisons it.
 func (b *Book) Return(addr uintptr) {
@@ -115,12 +116,12 @@ type misuse struct {
 	place        core.Place
 	size, offset int
 	allocated    ledger.Note
-	freed        ledger.Stack
+	freed        callstack.Stack
 }
 
 func (m *misuse) Error() string {
-	where := func(stack ledger.Stack, otherwise string) string {
-		if stack == (ledger.Stack{}) {
+	where := func(stack callstack.Stack, otherwise string) string {
+		if stack == (callstack.Stack{}) {
 			return otherwise + "\n"
 		}
 		return "at\n" + stack.String()

@@ -23,11 +23,17 @@ func (k Key) generation() uint32 { return uint32(k >> 32) }
 // BlockID names a block while it is held. 0 names none.
 type BlockID uint32
 
+// Memory is what a source gave for a block.
+type Memory struct {
+	core.Block
+	Item uint32 // the source's own number for it, if it needs one
+}
+
 // Block is memory that is lent.
 type Block struct {
-	Memory core.Block // as its source gave it; zero while the block is lazy
-	Size   int        // as requested
-	holds  uint32     // handles plus pins; in an unused block, the next one
+	Memory        Memory // zero while the block is lazy
+	Size          int    // as requested
+	handles, pins uint32
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
 	AlignBits uint8
 	Lazy      bool // has no memory yet
@@ -49,18 +55,17 @@ type handle struct {
 	block      BlockID
 	note       noteID
 	owner      Owner
-	prev, next uint32 // the owner's list; next also chains unused slots
+	prev, next uint32 // in the owner's list
 }
 
-// Ledger is the books of one actor.
+// Ledger is the books of one actor. Its tables are no slots.Table, because what is removed from them must stay readable.
 type Ledger struct {
 	handles      []handle
 	blocks       []Block
-	unusedHandle uint32
-	unusedBlock  BlockID
+	unusedSlots  []uint32
+	unusedBlocks []BlockID
 	owned        []uint32 // by Owner: its first slot
 	notes        notes
-	held         int
 }
 
 // New returns an empty ledger.
@@ -69,7 +74,7 @@ func New() Ledger {
 }
 
 // Held counts the blocks that have a handle or a pin.
-func (l *Ledger) Held() int { return l.held }
+func (l *Ledger) Held() int { return len(l.blocks) - 1 - len(l.unusedBlocks) }
 
 // BlockIDs is more than any BlockID.
 func (l *Ledger) BlockIDs() int { return len(l.blocks) }
@@ -79,45 +84,47 @@ func (l *Ledger) Block(id BlockID) *Block { return &l.blocks[id] }
 
 // Add records a block, to which the caller must Issue a handle.
 func (l *Ledger) Add() (BlockID, *Block) {
-	id := l.unusedBlock
-	if id == 0 {
-		id = BlockID(len(l.blocks))
+	id := BlockID(len(l.blocks))
+	if last := len(l.unusedBlocks) - 1; last >= 0 {
+		id, l.unusedBlocks = l.unusedBlocks[last], l.unusedBlocks[:last]
+		l.blocks[id] = Block{}
+	} else {
 		l.blocks = append(l.blocks, Block{})
 	}
-	b := &l.blocks[id]
-	l.unusedBlock = BlockID(b.holds)
-	*b = Block{}
-	l.held++
-	return id, b
+	return id, &l.blocks[id]
 }
 
-// Hold pins a block.
-func (l *Ledger) Hold(id BlockID) { l.blocks[id].holds++ }
+// Pin keeps a block that is held from being spent, until Unpin.
+func (l *Ledger) Pin(id BlockID) { l.blocks[id].pins++ }
 
-// Drop takes away one hold, and reports whether it was the last. The spent block can be read until the next Add.
-func (l *Ledger) Drop(id BlockID) (spent bool) {
+// Unpin undoes Pin. A block that is spent can be read until the next Add.
+func (l *Ledger) Unpin(id BlockID) (spent bool) {
+	l.blocks[id].pins--
+	return l.removeIfSpent(id)
+}
+
+func (l *Ledger) removeIfSpent(id BlockID) bool {
 	b := &l.blocks[id]
-	if b.holds--; b.holds > 0 {
+	if b.handles > 0 || b.pins > 0 {
 		return false
 	}
-	b.holds, l.unusedBlock = uint32(l.unusedBlock), id
-	l.held--
+	l.unusedBlocks = append(l.unusedBlocks, id)
 	return true
 }
 
 // Issue makes a handle that holds a block.
 func (l *Ledger) Issue(id BlockID, note Note, owner Owner) Key {
-	slot := l.unusedHandle
-	if slot == 0 {
-		slot = uint32(len(l.handles))
+	slot := uint32(len(l.handles))
+	if last := len(l.unusedSlots) - 1; last >= 0 {
+		slot, l.unusedSlots = l.unusedSlots[last], l.unusedSlots[:last]
+	} else {
 		l.handles = append(l.handles, handle{})
 	}
 	h := &l.handles[slot]
-	l.unusedHandle = h.next
 	h.generation++
 	h.block, h.note, h.owner = id, 0, owner
 	b := &l.blocks[id]
-	b.holds++
+	b.handles++
 	if note != (Note{}) {
 		h.note = l.notes.add(note, b.Size)
 	}
@@ -138,15 +145,15 @@ func (l *Ledger) Find(k Key) BlockID {
 }
 
 // Note gives what was noted of a live handle.
-func (l *Ledger) Note(k Key) Note { return l.notes.entries[l.handles[k.Slot()].note].Note }
+func (l *Ledger) Note(k Key) Note { return l.notes.get(l.handles[k.Slot()].note) }
 
 // NoteNumber gives a small number that live handles share if they have the same Note, and a bound on those numbers.
 func (l *Ledger) NoteNumber(k Key) (number, bound int) {
-	return int(l.handles[k.Slot()].note), len(l.notes.entries)
+	return int(l.handles[k.Slot()].note), l.notes.entries.Bound()
 }
 
-// Retire ends a live handle, and gives its owner. Its hold on the block passes to the caller, to Drop.
-func (l *Ledger) Retire(k Key) Owner {
+// Retire ends a live handle, and gives its owner. A block that is spent can be read until the next Add.
+func (l *Ledger) Retire(k Key) (owner Owner, spent bool) {
 	slot := k.Slot()
 	h := &l.handles[slot]
 	if h.note != 0 {
@@ -155,13 +162,15 @@ func (l *Ledger) Retire(k Key) Owner {
 	if h.owner != 0 {
 		l.unlink(slot)
 	}
+	id := h.block
 	h.block = 0
+	l.blocks[id].handles--
 	// A slot that has run out of generations is never used again, so that no stale key can come back to life.
 	if h.generation < math.MaxUint32 {
 		h.generation++
-		h.next, l.unusedHandle = l.unusedHandle, slot
+		l.unusedSlots = append(l.unusedSlots, slot)
 	}
-	return h.owner
+	return h.owner, l.removeIfSpent(id)
 }
 
 func (l *Ledger) link(slot uint32) {
@@ -189,7 +198,7 @@ func (l *Ledger) unlink(slot uint32) {
 
 // Owned gives one of an owner's handles, or 0.
 func (l *Ledger) Owned(owner Owner) Key {
-	if int(owner) >= len(l.owned) {
+	if int(owner) >= len(l.owned) || l.owned[owner] == 0 {
 		return 0
 	}
 	return l.key(l.owned[owner])

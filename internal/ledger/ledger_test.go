@@ -10,6 +10,7 @@ import (
 func TestStaleKeyNeverComesBackToLife(t *testing.T) {
 	l := New()
 	block, _ := l.Add()
+	l.Pin(block)
 	first := l.Issue(block, Note{}, 0)
 	l.Retire(first)
 	l.handles[first.Slot()].generation = math.MaxUint32 - 3 // as after two billion more uses

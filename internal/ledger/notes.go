@@ -6,14 +6,18 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/slots"
 )
 
 // Note is what is remembered about a handle, for reports.
 type Note struct {
 	Tag   string
-	Stack Stack
+	Stack callstack.Stack
 }
 
+// noteID names a Note. 0 is the empty one.
 type noteID uint32
 
 type noteEntry struct {
@@ -22,40 +26,43 @@ type noteEntry struct {
 	bytes   int64
 }
 
-// notes keeps each distinct Note once, for as long as a handle has it. Entry 0 is the empty Note.
+// notes keeps each distinct Note once, for as long as a handle has it.
 type notes struct {
-	entries []noteEntry
+	entries slots.Table[noteEntry]
 	ids     map[Note]noteID
-	unused  []noteID
 
 	largestTags string
 	reuses      int // how many more times largestTags is given without a fresh look
 }
 
-func newNotes() notes { return notes{entries: make([]noteEntry, 1), ids: map[Note]noteID{}} }
+func newNotes() notes { return notes{ids: map[Note]noteID{}} }
+
+func (n *notes) get(id noteID) Note {
+	if id == 0 {
+		return Note{}
+	}
+	return n.entries.At(uint32(id)).Note
+}
 
 func (n *notes) add(note Note, size int) noteID {
 	id, known := n.ids[note]
 	if !known {
-		if last := len(n.unused) - 1; last >= 0 {
-			id, n.unused = n.unused[last], n.unused[:last]
-		} else {
-			id, n.entries = noteID(len(n.entries)), append(n.entries, noteEntry{})
-		}
-		n.entries[id].Note, n.ids[note] = note, id
+		id = noteID(n.entries.Add(noteEntry{Note: note}))
+		n.ids[note] = id
 	}
-	n.entries[id].handles++
-	n.entries[id].bytes += int64(size)
+	entry := n.entries.At(uint32(id))
+	entry.handles++
+	entry.bytes += int64(size)
 	return id
 }
 
 func (n *notes) remove(id noteID, size int) {
-	entry := &n.entries[id]
+	entry := n.entries.At(uint32(id))
 	entry.bytes -= int64(size)
-	if entry.handles--; entry.handles == 0 {
+	entry.handles--
+	if entry.handles == 0 {
 		delete(n.ids, entry.Note)
-		entry.Note = Note{}
-		n.unused = append(n.unused, id)
+		n.entries.Remove(uint32(id))
 	}
 }
 
@@ -64,14 +71,15 @@ func (n *notes) remove(id noteID, size int) {
 func (l *Ledger) LargestTags() string {
 	const named, notesPerCall = 3, 64
 	n := &l.notes
-	if n.reuses = min(n.reuses, len(n.ids)/notesPerCall); n.reuses > 0 {
+	n.reuses = min(n.reuses, len(n.ids)/notesPerCall)
+	if n.reuses > 0 {
 		n.reuses--
 		return n.largestTags
 	}
 	totals := map[string]int64{}
 	for note, id := range n.ids {
 		if note.Tag != "" {
-			totals[note.Tag] += n.entries[id].bytes
+			totals[note.Tag] += n.entries.At(uint32(id)).bytes
 		}
 	}
 	tags := slices.SortedFunc(maps.Keys(totals), func(a, b string) int {

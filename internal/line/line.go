@@ -1,26 +1,20 @@
-// Package line is the waiting line of allot's actors: oldest first, with constant-time joining and leaving, and a way
-// for old, small requests to pass larger ones.
+// Package line is a first-in, first-out list that any entry can leave in constant time.
 package line
 
-import "time"
+import "iter"
 
 // Entry is a place in a line. Its holder owns the memory, so joining allocates nothing.
 type Entry[T any] struct {
-	Value   T
-	Size    int
-	Arrived time.Time
+	Value T
 
 	line       *Line[T]
 	prev, next *Entry[T]
-	seat       int // one more than its position among the passers; 0 until it has aged
 }
 
 // Line is a queue of entries. The zero Line is empty.
 type Line[T any] struct {
 	oldest, newest *Entry[T]
-	young          *Entry[T] // the oldest entry that has not aged; all before it have
 	len            int
-	passers        passers[T]
 }
 
 // Len counts the entries.
@@ -29,30 +23,46 @@ func (l *Line[T]) Len() int { return l.len }
 // Oldest gives the head of the line, or nil.
 func (l *Line[T]) Oldest() *Entry[T] { return l.oldest }
 
-// Young gives the oldest entry that has not aged, or nil.
-func (l *Line[T]) Young() *Entry[T] { return l.young }
+// Newest gives the end of the line, or nil.
+func (l *Line[T]) Newest() *Entry[T] { return l.newest }
+
+// All yields the values, oldest first. The entry of the one just yielded may leave.
+func (l *Line[T]) All() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for e := l.oldest; e != nil; {
+			next := e.next
+			if !yield(e.Value) {
+				return
+			}
+			e = next
+		}
+	}
+}
 
 // Join adds an entry that is in no line.
-func (l *Line[T]) Join(e *Entry[T]) {
-	e.line, e.prev = l, l.newest
+func (l *Line[T]) Join(e *Entry[T], value T) {
+	e.Value, e.line, e.prev = value, l, l.newest
 	if l.newest == nil {
 		l.oldest = e
 	} else {
 		l.newest.next = e
 	}
 	l.newest = e
-	if l.young == nil {
-		l.young = e
-	}
 	l.len++
 }
 
-// In reports whether the entry is in that line; or, for nil, in none.
-func (e *Entry[T]) In(l *Line[T]) bool { return e.line == l }
+// Next gives the entry behind this one, or nil.
+func (e *Entry[T]) Next() *Entry[T] { return e.next }
 
-// Leave takes the entry out of its line.
+// Line gives the line that the entry is in, or nil.
+func (e *Entry[T]) Line() *Line[T] { return e.line }
+
+// Leave takes the entry out of its line, if it is in one.
 func (e *Entry[T]) Leave() {
 	l := e.line
+	if l == nil {
+		return
+	}
 	if e.prev == nil {
 		l.oldest = e.next
 	} else {
@@ -63,29 +73,6 @@ func (e *Entry[T]) Leave() {
 	} else {
 		e.next.prev = e.prev
 	}
-	if l.young == e {
-		l.young = e.next
-	}
-	if e.seat > 0 {
-		l.passers.seat(e.seat-1, nil)
-	}
-	if l.len--; l.len == 0 {
-		l.passers.entries = l.passers.entries[:0]
-	}
-	e.line, e.prev, e.next, e.seat = nil, nil, nil, 0
-}
-
-// Age lets the entries that arrived by the cutoff pass others.
-func (l *Line[T]) Age(cutoff time.Time) {
-	for ; l.young != nil && !l.young.Arrived.After(cutoff); l.young = l.young.next {
-		l.passers.add(l.young)
-	}
-}
-
-// Pass offers the aged entries of at most the given size, oldest first. Each offer may take its entry out of the line,
-// and gives the largest size still worth offering.
-func (l *Line[T]) Pass(most int, offer func(*Entry[T]) (most int)) {
-	for at := l.passers.find(0, most); at >= 0; at = l.passers.find(at+1, most) {
-		most = offer(l.passers.entries[at])
-	}
+	l.len--
+	e.line, e.prev, e.next = nil, nil, nil
 }

@@ -8,13 +8,13 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lender"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
-// This file is the Link as a lender.Issuer.
+// This file is the Link as a handle.Issuer.
 
 // A transfer goes in chunks that fit a core's cache. All of a link's transfers share one window, which bounds the memory
 // on both sides.
@@ -22,10 +22,10 @@ const chunkSize, windowChunks = 256 << 10, 32
 
 var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 
-// Identity implements lender.Issuer.
+// Identity implements handle.Issuer.
 func (l *Link) Identity() (string, uint64) { return l.attached.Issuer, l.attached.Incarnation }
 
-func (l *Link) handle(key ledger.Key, offset uintptr, size int) *messages.Handle {
+func (l *Link) handleOf(key ledger.Key, offset uintptr, size int) *messages.Handle {
 	return &messages.Handle{Issuer: l.attached.Issuer, Incarnation: l.attached.Incarnation, Key: uint64(key), Offset: int64(offset), Size: int64(size)}
 }
 
@@ -43,35 +43,35 @@ func (l *Link) andFreed(err error) error {
 	return err
 }
 
-// Free implements lender.Issuer.
+// Free implements handle.Issuer.
 func (l *Link) Free(key ledger.Key) error {
-	_, err := aboutHandle[*messages.Done](l, func(id uint64) answer { return &messages.Free{Id: id, Handle: l.handle(key, 0, 0)} })
+	_, err := aboutHandle[*messages.Done](l, func(id uint64) answer { return &messages.Free{Id: id, Handle: l.handleOf(key, 0, 0)} })
 	return err
 }
 
-// Discard implements lender.Issuer.
+// Discard implements handle.Issuer.
 func (l *Link) Discard(key ledger.Key) {
 	l.mu.Lock()
 	delete(l.poolKeys, key)
 	l.mu.Unlock()
-	l.tell(&messages.Free{Handle: l.handle(key, 0, 0)})
+	l.tell(&messages.Free{Handle: l.handleOf(key, 0, 0)})
 }
 
-// Retain implements lender.Issuer.
+// Retain implements handle.Issuer.
 func (l *Link) Retain(key ledger.Key) (ledger.Key, error) {
 	grant, err := aboutHandle[*messages.Allocated](l, func(id uint64) answer {
-		return &messages.Retain{Id: id, Handle: l.handle(key, 0, 0), Connection: l.attached.Connection}
+		return &messages.Retain{Id: id, Handle: l.handleOf(key, 0, 0), Connection: l.attached.Connection}
 	})
 	return ledger.Key(grant.GetHandle().GetKey()), err
 }
 
-// Give implements lender.Issuer.
+// Give implements handle.Issuer.
 func (l *Link) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 	if err := l.checkOwner(owner); err != nil {
 		return 0, err
 	}
 	grant, err := aboutHandle[*messages.Allocated](l, func(id uint64) answer {
-		return &messages.Give{Id: id, Handle: l.handle(key, 0, 0), Owner: l.farPID(owner), Connection: l.attached.Connection}
+		return &messages.Give{Id: id, Handle: l.handleOf(key, 0, 0), Owner: l.remotePID(owner), Connection: l.attached.Connection}
 	})
 	return ledger.Key(grant.GetHandle().GetKey()), err
 }
@@ -81,9 +81,9 @@ func (l *Link) check(h *messages.Handle) (hasMemory bool, err error) {
 	return checked.GetHasMemory(), err
 }
 
-// Open implements lender.Issuer. It pins nothing: the device checks the handle, and pins it, for each chunk.
-func (l *Link) Open(ref lender.Ref, access lender.Access) (pin lender.Pin, _ error) {
-	if access == lender.ToCheck {
+// Open implements handle.Issuer. It pins nothing: the device checks the handle, and pins it, for each chunk.
+func (l *Link) Open(ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
+	if access == handle.ToCheck {
 		if hasMemory, err := l.check(ref.Handle()); !hasMemory {
 			return pin, err
 		}
@@ -101,7 +101,7 @@ type block struct {
 func (b block) ReadAt(p []byte, addr uintptr) error {
 	return b.inChunks(len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
 		request := func(id uint64) answer {
-			return &messages.Read{Id: id, Handle: b.link.handle(b.key, addr+uintptr(offset), size), Size: int64(size)}
+			return &messages.Read{Id: id, Handle: b.link.handleOf(b.key, addr+uintptr(offset), size), Size: int64(size)}
 		}
 		return request, func(o outcome) error {
 			data, err := as[*messages.Data](b.link, o)
@@ -119,7 +119,7 @@ func (b block) WriteAt(p []byte, addr uintptr) error {
 		chunk := chunks.Get().(*[chunkSize]byte)
 		copy(chunk[:size], p[offset:])
 		request := func(id uint64) answer {
-			return &messages.Write{Id: id, Handle: b.link.handle(b.key, addr+uintptr(offset), size), Data: chunk[:size]}
+			return &messages.Write{Id: id, Handle: b.link.handleOf(b.key, addr+uintptr(offset), size), Data: chunk[:size]}
 		}
 		return request, func(o outcome) error {
 			if o.err == nil {
@@ -163,7 +163,7 @@ func (b block) Beside(other transfer.Medium) bool {
 func (b block) CopyFrom(dstAddr uintptr, src transfer.Medium, srcAddr uintptr, size int) error {
 	from := src.(block)
 	_, err := aboutHandle[*messages.Done](b.link, func(id uint64) answer {
-		return &messages.Copy{Id: id, Dst: b.link.handle(b.key, dstAddr, size), Src: from.link.handle(from.key, srcAddr, size)}
+		return &messages.Copy{Id: id, Dst: b.link.handleOf(b.key, dstAddr, size), Src: from.link.handleOf(from.key, srcAddr, size)}
 	})
 	return err
 }

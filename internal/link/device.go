@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,13 +14,17 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lender"
 	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
 )
 
-// This file is the Link as a lender.Backend.
+// This file is the Link as a backend.Backend.
 
 const (
 	maxTag = 64 << 10
@@ -29,13 +32,13 @@ const (
 	withdrawalPatience = 500 * time.Millisecond
 )
 
-// Heritage implements lender.Backend.
-func (l *Link) Heritage() *lender.Heritage { return &l.heritage }
+// Config implements backend.Backend.
+func (l *Link) Config() *backend.DeviceConfig { return &l.config }
 
-// PID implements lender.Backend.
+// PID implements backend.Backend.
 func (l *Link) PID() *actor.PID { return l.device }
 
-func (l *Link) place() core.Place { return l.heritage.Info.Place }
+func (l *Link) place() core.Place { return l.config.Place }
 
 func (l *Link) refusal() error {
 	l.mu.Lock()
@@ -52,7 +55,7 @@ func (l *Link) refusalLocked() error {
 
 // checkOwner refuses an owner in this process that the device would not find under this node's address.
 func (l *Link) checkOwner(pid *actor.PID) error {
-	system := l.heritage.System
+	system := l.config.System
 	if pid == nil || !owners.IsLocal(system, pid) {
 		return nil
 	}
@@ -63,51 +66,51 @@ func (l *Link) checkOwner(pid *actor.PID) error {
 	return err
 }
 
-// farPID gives a PID as another node must see it.
-func (l *Link) farPID(pid *actor.PID) *actor.PID {
-	if pid != nil && lender.IsLocal(l.heritage.System, pid) {
-		return l.heritage.System.NewLocalPID(pid.Id)
+// remotePID gives a PID as another node must see it.
+func (l *Link) remotePID(pid *actor.PID) *actor.PID {
+	if pid != nil && owners.IsLocal(l.config.System, pid) {
+		return l.config.System.NewLocalPID(pid.Id)
 	}
 	return pid
 }
 
-// Request implements lender.Backend.
-func (l *Link) Request(ctx context.Context, r *lender.Request) (lender.Ref, error) {
+// Request implements backend.Backend.
+func (l *Link) Request(ctx context.Context, r *request.Request) (handle.Ref, error) {
 	return l.RequestFuture(ctx, *r).Result()
 }
 
-// RequestFuture implements lender.Backend.
-func (l *Link) RequestFuture(ctx context.Context, r lender.Request) *lender.Future {
-	f := lender.NewFuture(ctx)
-	err := cmp.Or(l.refusal(), lender.CheckAlignment(l.place(), r.Alignment), l.checkOwner(r.Owner))
+// RequestFuture implements backend.Backend.
+func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
+	f := handle.NewFuture(ctx, false)
+	err := cmp.Or(l.refusal(), request.CheckAlignment(l.place(), r.Alignment), l.checkOwner(r.Owner.PID))
 	if ctx.Err() != nil {
-		err = lender.Ended(ctx, l.place())
+		err = request.Ended(ctx, l.place())
 	} else if len(r.Note.Tag) > maxTag {
 		err = fmt.Errorf("%w: %v: a tag of %d bytes, and the most is %d", core.ErrInvalid, l.place(), len(r.Note.Tag), maxTag)
 	}
 	if err != nil {
-		f.Resolve(lender.Ref{}, err)
+		f.Resolve(handle.Ref{}, err)
 		return f
 	}
-	request := &messages.Alloc{
+	alloc := &messages.Alloc{
 		Size: int64(r.Size), Alignment: int64(r.Alignment), Lazy: r.Lazy, Connection: l.attached.Connection,
-		Tag: strings.ToValidUTF8(r.Note.Tag, "\uFFFD"), Owner: l.farPID(r.Owner),
+		Tag: strings.ToValidUTF8(r.Note.Tag, "\uFFFD"), Owner: l.remotePID(r.Owner.PID),
 	}
 	post := timed
 	if r.Wait {
-		post, request.Wait = untimed, durationpb.New(-1)
+		post, alloc.Wait = untimed, durationpb.New(-1)
 	}
 	var withdrawing atomic.Bool
-	id := post(l, func(id uint64) answer { request.Id = id; return request }, func(a answer, err error) {
+	id := post(l, func(id uint64) answer { alloc.Id = id; return alloc }, func(a answer, err error) {
 		grant, err := as[*messages.Allocated](l, outcome{a, err})
-		ref := lender.NewRef(l.id, grant.GetHandle())
+		ref := handle.FromMessage(l.id, grant.GetHandle())
 		switch {
 		case err == nil && r.ForPool:
 			l.mu.Lock()
 			l.poolKeys[ref.Key()] = struct{}{}
 			l.mu.Unlock()
 		case errors.Is(err, context.Canceled) && withdrawing.Load():
-			err = lender.Withdrawn(fmt.Errorf("%w: %v: %d bytes asked, limit %d", core.ErrOutOfMemory, l.place(), r.Size, l.heritage.Limit))
+			err = request.Withdrawn(fmt.Errorf("%w: %v: %d bytes asked, limit %d", core.ErrOutOfMemory, l.place(), r.Size, l.config.Limit))
 		case errors.Is(err, core.ErrDevice):
 			err = cmp.Or(l.refusal(), err) // it may be our own Close that ended the connection
 		}
@@ -125,18 +128,18 @@ func (l *Link) RequestFuture(ctx context.Context, r lender.Request) *lender.Futu
 	return f
 }
 
-// Resolve implements lender.Backend.
-func (l *Link) Resolve(h *messages.Handle) (lender.Ref, error) {
-	if pool := lender.IssuerOf(h); pool != nil && slices.Contains(l.children(), pool) {
+// Resolve implements backend.Backend.
+func (l *Link) Resolve(h *messages.Handle) (handle.Ref, error) {
+	if pool := shell.ChildThatIssued(h, l.device); pool != nil {
 		return pool.Resolve(h)
 	}
 	if _, err := l.check(h); err != nil {
-		return lender.Ref{}, err
+		return handle.Ref{}, err
 	}
-	return lender.NewRef(l.id, h), nil
+	return handle.FromMessage(l.id, h), nil
 }
 
-// Stats implements lender.Backend.
+// Stats implements backend.Backend.
 func (l *Link) Stats(ctx context.Context) (core.Stats, error) {
 	l.mu.Lock()
 	final := l.final
@@ -152,17 +155,14 @@ func (l *Link) Stats(ctx context.Context) (core.Stats, error) {
 	}, err
 }
 
-// Live implements lender.Backend.
-func (l *Link) Live(ctx context.Context) ([]lender.Holding, error) {
+// Live implements backend.Backend.
+func (l *Link) Live(ctx context.Context) ([]report.Holding, error) {
 	out, err := l.deviceLive(ctx)
-	for _, pool := range l.children() {
-		lent, poolErr := pool.Live(ctx)
-		out, err = append(out, lent...), errors.Join(err, poolErr)
-	}
-	return out, err
+	out, poolErr := backend.AppendLive(ctx, out, l.children())
+	return out, errors.Join(err, poolErr)
 }
 
-func (l *Link) deviceLive(ctx context.Context) (out []lender.Holding, _ error) {
+func (l *Link) deviceLive(ctx context.Context) (out []report.Holding, _ error) {
 	l.mu.Lock()
 	poolKeys, closed := maps.Clone(l.poolKeys), l.final != nil
 	l.mu.Unlock()
@@ -173,7 +173,7 @@ func (l *Link) deviceLive(ctx context.Context) (out []lender.Holding, _ error) {
 		}
 		for _, e := range page.Entries {
 			if _, ours := poolKeys[ledger.Key(e.Key)]; !ours {
-				out = append(out, lender.Holding{Place: l.place(), Size: int(e.Size), Note: ledger.Note{Tag: e.Tag}, FarStack: e.Stack})
+				out = append(out, report.Holding{Place: l.place(), Size: int(e.Size), Note: ledger.Note{Tag: e.Tag}, RemoteStack: e.Stack})
 			}
 		}
 		start, more = start+len(page.Entries), page.More
@@ -181,40 +181,38 @@ func (l *Link) deviceLive(ctx context.Context) (out []lender.Holding, _ error) {
 	return out, nil
 }
 
-// Report implements lender.Backend. Stacks, the picture, and the device's waits and refusals stay on its own node.
-func (l *Link) Report(ctx context.Context, detailed bool) (lender.Report, error) {
+// Report implements backend.Backend. Stacks, the address map, and the device's waits and refusals stay on its own node.
+func (l *Link) Report(ctx context.Context, detailed bool) (report.Report, error) {
 	stats, err := l.Stats(ctx)
-	report := lender.Report{
-		Name: l.device.Id, Kind: lender.KindDevice, Waiters: stats.Waiters,
-		Usage: lender.Usage{Allocated: stats.Allocated, Reserved: stats.Reserved, Limit: stats.Limit},
+	r := report.Report{
+		Name: l.device.Id, Kind: "device", Waiters: stats.Waiters,
+		Usage: report.Usage{Allocated: stats.Allocated, Reserved: stats.Reserved, Limit: stats.Limit},
 	}
 	if detailed && err == nil {
-		var out []lender.Holding
+		var out []report.Holding
 		out, err = l.deviceLive(ctx)
 		for _, h := range out {
-			report.Holders = append(report.Holders, lender.Holder{Note: h.Note, Buffers: 1, Bytes: int64(h.Size)})
+			r.Holders = append(r.Holders, report.Holder{Note: h.Note, Buffers: 1, Bytes: int64(h.Size)})
 		}
 	}
-	for _, pool := range l.children() {
-		poolReport, poolErr := pool.Report(ctx, detailed)
-		report.Pools, err = append(report.Pools, poolReport), errors.Join(err, poolErr)
-	}
-	return report, err
+	pools, poolErr := backend.Reports(ctx, l.children(), detailed)
+	r.Pools = pools
+	return r, errors.Join(err, poolErr)
 }
 
-// ResetPeak implements lender.Backend.
+// ResetPeak implements backend.Backend.
 func (l *Link) ResetPeak(ctx context.Context) error {
 	_, err := ask[*messages.Done](ctx, l, untimed, func(id uint64) answer { return &messages.ResetPeak{Id: id} })
 	return err
 }
 
-// Flush implements lender.Backend.
+// Flush implements backend.Backend.
 func (l *Link) Flush(ctx context.Context) error {
 	_, err := ask[*messages.Done](ctx, l, untimed, func(id uint64) answer { return &messages.Flush{Id: id} })
 	return err
 }
 
-// Close implements lender.Backend. It waits for no buffer: the device frees them.
+// Close implements backend.Backend. It waits for no buffer: the device frees them.
 func (l *Link) Close(ctx context.Context) (err error) {
 	l.mu.Lock()
 	again := l.closing
@@ -236,7 +234,7 @@ func (l *Link) Close(ctx context.Context) (err error) {
 	l.final = &final
 	l.mu.Unlock()
 	l.hangUp(l.refusal())
-	l.id.Leave()
+	l.id.Unregister()
 	if errors.Is(err, core.ErrDevice) {
 		err = nil // the link is lost, so the device frees everything by itself
 	}
@@ -248,26 +246,26 @@ func (l *Link) Close(ctx context.Context) (err error) {
 	return err
 }
 
-func (l *Link) children() []*lender.Lender {
+func (l *Link) children() []backend.Child {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Collect(maps.Keys(l.pools))
+	return l.pools.List()
 }
 
-// Adopt implements lender.Backend.
-func (l *Link) Adopt(pool *lender.Lender) error {
+// AddChild implements backend.Backend.
+func (l *Link) AddChild(pool backend.Child) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	err := l.refusalLocked()
 	if err == nil {
-		l.pools[pool] = struct{}{}
+		l.pools.Add(pool)
 	}
 	return err
 }
 
-// Disown implements lender.Backend.
-func (l *Link) Disown(pool *lender.Lender) {
+// RemoveChild implements backend.Backend.
+func (l *Link) RemoveChild(pool backend.Child) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.pools, pool)
+	l.pools.Remove(pool)
 }

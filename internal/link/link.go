@@ -11,22 +11,23 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lender"
 	"github.com/allot/allot/messages"
 )
 
 // A tenth of the device's lease.
 const renewEvery = time.Second
 
-// Link is a lender.Backend and a lender.Issuer. It is an actor.Process too, to which the answers come.
+// Link is a backend.Backend and a handle.Issuer. It is an actor.Process too, to which the answers come.
 type Link struct {
-	heritage     lender.Heritage
+	config       backend.DeviceConfig
 	device, self *actor.PID
 	process      actor.Process // the device's
 	timeout      time.Duration
 	attached     *messages.Attached
-	id           lender.IssuerID
+	id           handle.IssuerID
 	window       chan struct{} // a place for each chunk in flight
 	lost         chan struct{}
 
@@ -38,22 +39,22 @@ type Link struct {
 	err      error // why the link is lost
 	closing  bool
 	final    *core.Stats // as of Close
-	pools    map[*lender.Lender]struct{}
+	pools    backend.Children
 	poolKeys map[ledger.Key]struct{} // the buffers that those have from the device
 }
 
 type answer interface{ GetId() uint64 }
 
-// Dial attaches to a device. Of heritage it needs System and LeakError.
-func Dial(ctx context.Context, heritage lender.Heritage, device *actor.PID, timeout time.Duration) (*Link, error) {
-	registry := heritage.System.ProcessRegistry
+// Dial attaches to a device. Of config it needs System and LeakError.
+func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, timeout time.Duration) (*Link, error) {
+	registry := config.System.ProcessRegistry
 	// A PID remembers the process that it first reached, which may be in another system. So this is a copy.
 	l := &Link{
-		heritage: heritage, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
+		config: config, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
 		window: make(chan struct{}, windowChunks), lost: make(chan struct{}),
-		pending: map[uint64]func(answer, error){}, pools: map[*lender.Lender]struct{}{}, poolKeys: map[ledger.Key]struct{}{},
+		pending: map[uint64]func(answer, error){}, poolKeys: map[ledger.Key]struct{}{},
 	}
-	l.heritage.Info.Place = core.Place{Kind: "device", Node: device.Address}
+	l.config.Place = core.Place{Kind: "device", Node: device.Address}
 	var reachable bool
 	if l.process, reachable = registry.Get(l.device); !reachable {
 		return nil, fmt.Errorf("%w: there is no actor %s/%s; for another node, call node.Start first", core.ErrDevice, device.Address, device.Id)
@@ -68,9 +69,9 @@ func Dial(ctx context.Context, heritage lender.Heritage, device *actor.PID, time
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.heritage.Info.Place.Kind, l.heritage.Info.Place.Index = l.attached.Kind, int(l.attached.Index)
-	l.heritage.Limit, l.heritage.Unit = l.attached.Limit, max(int(l.attached.Unit), 1)
-	l.id = lender.Seat(l)
+	l.config.Place.Kind, l.config.Place.Index = l.attached.Kind, int(l.attached.Index)
+	l.config.Limit, l.config.Unit = l.attached.Limit, max(int(l.attached.Unit), 1)
+	l.id = handle.Register(l, l.config.Place, false)
 	l.renewal = time.AfterFunc(l.renewalInterval(), l.renew)
 	return l, nil
 }
@@ -113,7 +114,7 @@ func (l *Link) lose(err error) {
 	if l.renewal != nil {
 		l.renewal.Stop()
 	}
-	for pool := range l.pools {
+	for _, pool := range l.pools.List() {
 		pool.Fail(err)
 	}
 	l.mu.Unlock()
@@ -127,7 +128,7 @@ func (l *Link) hangUp(err error) {
 		l.process.SendSystemMessage(l.device, &actor.Unwatch{Watcher: l.self})
 	}
 	l.lose(err)
-	l.heritage.System.ProcessRegistry.Remove(l.self)
+	l.config.System.ProcessRegistry.Remove(l.self)
 }
 
 func (l *Link) isLost() bool {

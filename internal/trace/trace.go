@@ -1,5 +1,4 @@
-// Package trace reads allocation traces, plain or gzipped: the log of RAPIDS RMM, and the lifetimes of minimalloc. It
-// also writes the first of these.
+// Package trace reads allocation traces, plain or gzipped: the log of RAPIDS RMM, and the lifetimes of minimalloc.
 package trace
 
 import (

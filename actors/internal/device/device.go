@@ -1,0 +1,140 @@
+// Package device is the actor of a device in this process: a shell around that device's memory and streams.
+package device
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/actors/internal/memory"
+	"github.com/allot/allot/actors/internal/stream"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/alloclog"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/wire"
+)
+
+// Long enough that a busy device gathers room for a large request, and short enough to end a deadlock unnoticed.
+const passingGrace = 100 * time.Millisecond
+
+// Settings is what the options of actors.SpawnDevice set.
+type Settings struct {
+	Name       string
+	Limit      int64
+	MaxWaiters int
+	Stacks     bool
+	Checks     func(error)
+	Log        io.Writer
+	Build      memory.Build
+	LeakError  func(out []report.Holding, cause error) error
+}
+
+// Device is the backend.Backend of a device in this process.
+type Device struct {
+	*shell.Actor
+	source *source
+}
+
+// Spawn starts the actor. It takes over d and closes it, on failure too.
+func Spawn(system *actor.ActorSystem, d devices.Device, settings Settings) (*Device, error) {
+	dev := &Device{source: &source{place: d.Info().Place, device: d}}
+	var err error
+	if dev.source.memory, err = memory.New(d, settings.Limit, settings.Build); err == nil {
+		err = dev.start(system, settings)
+	}
+	if err != nil {
+		return nil, errors.Join(err, dev.source.close())
+	}
+	return dev, nil
+}
+
+func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
+	s := d.source
+	if settings.MaxWaiters < 0 {
+		return fmt.Errorf("%w: %v: the most waiters cannot be %d", core.ErrInvalid, s.place, settings.MaxWaiters)
+	}
+	config := backend.DeviceConfig{
+		System: system, Place: s.place, Limit: s.memory.Limit(), Unit: s.memory.Unit(),
+		Stacks: settings.Stacks || settings.Checks != nil, LeakError: settings.LeakError,
+	}
+	if _, host := s.device.(devices.HostMemory); host {
+		config.Host, config.Checks = true, settings.Checks
+	}
+	d.Actor = shell.New(shell.Config{
+		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Grace: passingGrace,
+	})
+	s.post, s.streams = d.Post, stream.NewSet(s.place, d.Post, d.fail)
+	if err := fault.Shield(s.place, func() error {
+		if failer, ok := s.device.(devices.Failer); ok {
+			failer.OnFailure(d.fail)
+		}
+		return s.memory.Open(d.Post, d.State().Books.Checks)
+	}); err != nil {
+		return err
+	}
+	if settings.Log != nil {
+		s.log = alloclog.New(settings.Log)
+	}
+	own := &ownMessages{device: d}
+	own.server = wire.NewServer(d.Actor, own)
+	return d.Start(s, own.server)
+}
+
+// fail marks the device failed. It is for any goroutine.
+func (d *Device) fail(err error) {
+	if !errors.Is(err, core.ErrDevice) {
+		err = fmt.Errorf("%w: %v: %v", core.ErrDevice, d.source.place, err) //nolint:errorlint // it must match nothing else
+	}
+	d.Fail(err)
+}
+
+func (d *Device) stats(state *shell.State) core.Stats {
+	stats := d.source.stats()
+	stats.Waiters = state.Waiters.Demand().Waiters
+	return stats
+}
+
+// Stats implements backend.Backend.
+func (d *Device) Stats(ctx context.Context) (core.Stats, error) {
+	return shell.Ask(ctx, d.Actor, d.stats)
+}
+
+// ResetPeak implements backend.Backend.
+func (d *Device) ResetPeak(ctx context.Context) error {
+	_, err := shell.Ask(ctx, d.Actor, func(*shell.State) struct{} {
+		d.source.resetPeak()
+		return struct{}{}
+	})
+	return err
+}
+
+// OpenStream makes a stream around the native one that open gives.
+func (d *Device) OpenStream(borrowed bool, open func(devices.Streamer) (devices.Stream, error)) (*stream.Stream, error) {
+	streamer, ok := d.source.device.(devices.Streamer)
+	if !ok {
+		return nil, stream.Unsupported(d.source.place)
+	}
+	var s *stream.Stream
+	err := d.Do(func(state *shell.State) error {
+		if err := state.Waiters.Refusal(); err != nil {
+			return err
+		}
+		s = d.source.streams.Add(borrowed)
+		return nil
+	})
+	if err == nil {
+		err = stream.Open(s, func() (devices.Stream, error) { return open(streamer) })
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}

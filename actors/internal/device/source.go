@@ -1,0 +1,188 @@
+package device
+
+import (
+	"errors"
+	"time"
+
+	"github.com/allot/allot/actors/internal/memory"
+	"github.com/allot/allot/actors/internal/stream"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/alloclog"
+	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// How long TryAlloc stays for cache that is on its way back to the driver. That takes milliseconds, unless the GPU is
+// stuck.
+const tryPatience = 500 * time.Millisecond
+
+// source is the shell.Source of a device.
+type source struct {
+	place   core.Place
+	device  devices.Device
+	memory  *memory.Memory
+	streams *stream.Set
+	log     *alloclog.Log // or nil
+	post    func(func())
+
+	allocated, peak int64
+	buffers         int
+
+	// When tries stop waiting for the background frees that are pending. It is zero until one has waited.
+	patienceEnds time.Time
+
+	finishing, finished bool
+	finishErr           error
+}
+
+func (s *source) Admit(r *request.Request) error {
+	if int64(r.Size) > s.memory.Limit() {
+		return s.memory.TooLarge(r.Size)
+	}
+	if r.Alignment <= s.memory.Unit() {
+		r.Alignment = 1
+	}
+	return nil
+}
+
+func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, error) {
+	block, driverRefused, err := s.memory.Alloc(want.Size, want.Alignment)
+	if err != nil {
+		obstacle, err := s.obstacle(want, driverRefused, err)
+		return ledger.Memory{}, obstacle, err
+	}
+	s.buffers++
+	s.allocated += int64(want.Size)
+	s.peak = max(s.peak, s.allocated)
+	if s.log != nil {
+		s.log.Add(alloclog.Allocate, block.Addr, want.Size)
+	}
+	return ledger.Memory{Block: block}, admission.None, nil
+}
+
+// obstacle says what a request that failed with err may wait for.
+func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (admission.Obstacle, error) {
+	pending, _ := s.memory.BackgroundFrees()
+	switch {
+	case !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice):
+		return admission.None, fault.Classify(s.place, err)
+	case s.isReclaiming(time.Now()):
+		return admission.AwaitsReclaim, core.ErrOutOfMemory
+	case driverRefused:
+		return admission.AwaitsTime, err
+	case s.buffers == 0 && pending == 0:
+		return admission.None, err
+	case want.Try && s.streams.AwaitsPoll(want.Ticket):
+		return admission.AwaitsReclaim, core.ErrOutOfMemory
+	}
+	return admission.AwaitsFree, core.ErrOutOfMemory
+}
+
+// isReclaiming reports whether cache is on its way back to the driver, and worth a try's wait.
+func (s *source) isReclaiming(now time.Time) bool {
+	pending, _ := s.memory.BackgroundFrees()
+	return pending > 0 && (s.patienceEnds.IsZero() || now.Before(s.patienceEnds))
+}
+
+func (s *source) Put(block *ledger.Block) error {
+	s.buffers--
+	s.allocated -= int64(block.Size)
+	if s.log != nil {
+		s.log.Add(alloclog.Free, block.Memory.Addr, block.Size)
+	}
+	return s.memory.Free(block.Memory.Block)
+}
+
+func (s *source) Locate(block *ledger.Block) transfer.Region {
+	return transfer.Region{Medium: s.device, Addr: block.Addr(), Size: block.Size}
+}
+
+func (s *source) Supply() admission.Supply {
+	pending, frees := s.memory.BackgroundFrees()
+	return admission.Supply{
+		Room: int(s.memory.Limit() - s.allocated), Reserved: s.memory.Stats().Reserved,
+		Completed: frees + s.streams.PolledTicket(), Reclaiming: pending > 0 && s.isReclaiming(time.Now()),
+	}
+}
+
+func (s *source) IsBalanced() bool { return s.patienceEnds.IsZero() }
+
+// Balance sees to it that no try waits for long.
+func (s *source) Balance(demand lending.Demand, _ error, now time.Time) time.Time {
+	if pending, _ := s.memory.BackgroundFrees(); pending == 0 {
+		s.patienceEnds = time.Time{}
+	}
+	if demand.Tries == 0 {
+		return time.Time{}
+	}
+	if !s.isReclaiming(now) {
+		s.streams.Poll(demand.LastTicket)
+		return time.Time{} // the end of the poll is a turn
+	}
+	if s.patienceEnds.IsZero() {
+		s.patienceEnds = now.Add(tryPatience)
+	}
+	return s.patienceEnds
+}
+
+func (s *source) Flush(done func(error)) { s.memory.Flush(done) }
+
+// Finish closes the streams, then gives back the memory and closes the device and the log.
+func (s *source) Finish() (bool, error) {
+	if !s.streams.CloseAll() {
+		return false, nil
+	}
+	drained, err := s.memory.Drain()
+	s.finishErr = errors.Join(s.finishErr, err)
+	if !drained || s.finishing {
+		return s.finished, s.finishErr
+	}
+	s.finishing = true
+	finish := func(err error) {
+		s.memory.Closed()
+		s.finished, s.finishErr = true, errors.Join(s.finishErr, err)
+	}
+	if s.device.Info().FreeWaits || s.log != nil {
+		fault.Go(s.place, s.close, func(err error) { s.post(func() { finish(err) }) })
+		return false, nil
+	}
+	finish(s.close())
+	return true, s.finishErr
+}
+
+// close may wait, and may run outside a turn.
+func (s *source) close() error {
+	err := s.memory.Close()
+	if s.log != nil {
+		s.log.Close()
+	}
+	return err
+}
+
+// stats leaves out the waiters, which the source does not know.
+func (s *source) stats() core.Stats {
+	stats := s.memory.Stats()
+	stats.Allocated, stats.PeakAllocated, stats.Buffers = s.allocated, s.peak, s.buffers
+	return stats
+}
+
+func (s *source) resetPeak() {
+	s.peak = s.allocated
+	s.memory.ResetPeak()
+}
+
+func (s *source) Describe(r *report.Report, books *ledger.Ledger, detailed bool) {
+	stats := s.stats()
+	r.Usage = report.Usage{Allocated: stats.Allocated, Reserved: stats.Reserved, Limit: stats.Limit}
+	if detailed {
+		r.AddressMap = s.memory.AddressMap(books)
+	}
+}
+
+func (*source) Label(_ ledger.Key, tag string) string { return tag }

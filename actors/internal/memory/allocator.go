@@ -1,0 +1,74 @@
+package memory
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+)
+
+// allocator is what a device actor places its buffers with.
+type allocator interface {
+	AllocAligned(size, alignment int) (core.Block, error)
+	Free(core.Block) error
+	Flush() error
+}
+
+// For devices without pages. Larger chunks would pack better, but each is kept whole by its last small buffer.
+const growingChunk = 4 << 20
+
+func chooseAllocator(d *driver, build func(core.Allocator) (core.Allocator, error)) (allocator, error) {
+	if build == nil {
+		return defaultAllocator(d)
+	}
+	built, err := build(raw{d})
+	if err == nil && built == nil {
+		err = fmt.Errorf("%w: %v: WithAllocator built no allocator", core.ErrInvalid, d.info.Place)
+	}
+	return usersAllocator{built, d.info.Place}, err
+}
+
+// defaultAllocator gives core.Paged where the device has pages, and core.Growing elsewhere.
+func defaultAllocator(d *driver) (allocator, error) {
+	pager, ok := d.device.(devices.Pager)
+	if !ok {
+		return core.NewGrowing(raw{d}, int(min(d.limit, growingChunk))), nil
+	}
+	// Holes cost only addresses, so be generous with those; but a process has just 128 TiB, and may be given less.
+	limit := int(d.limit)
+	size := max(4*limit, min(64*limit, 64<<30)) + 2<<30
+	region, err := pager.Reserve(size)
+	for err != nil && errors.Is(err, core.ErrOutOfMemory) && size > limit {
+		size = max(limit, size/2&^(pager.PageSize()-1))
+		region, err = pager.Reserve(size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	d.region = region
+	d.paged, err = core.NewPaged(pages{d, pager}, region, pager.PageSize(), d.limit)
+	return d.paged, err
+}
+
+// usersAllocator adds to a user's allocator what the default ones do themselves: alignment, and a flush before a refusal.
+type usersAllocator struct {
+	core.Allocator
+	place core.Place
+}
+
+// AllocAligned pads. The ledger finds the aligned address in the block.
+func (a usersAllocator) AllocAligned(size, alignment int) (core.Block, error) {
+	size += alignment - 1
+	block, err := a.Alloc(size)
+	if errors.Is(err, core.ErrOutOfMemory) {
+		if err = a.Flush(); err == nil {
+			block, err = a.Alloc(size)
+		}
+	}
+	if err == nil && block.Size < size {
+		err = fmt.Errorf("%w: %v: the allocator gave %d bytes for %d", core.ErrDevice, a.place, block.Size, size)
+		return core.Block{}, errors.Join(err, a.Free(block))
+	}
+	return block, err
+}

@@ -1,0 +1,198 @@
+package memory
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/request"
+)
+
+// Beyond any machine, and small enough that no sum or multiple of sizes wraps.
+const maxLimit = 1 << 56
+
+// A driver stands between an allocator and the device. It counts what is held, and keeps that under the limit.
+type driver struct {
+	device devices.Device
+	info   devices.Info
+	post   func(func()) // queues a turn
+
+	limit, reserved, peak, calls int64
+
+	blocks  map[core.Block]struct{} // from the device's Alloc
+	region  core.Block              // from its Reserve
+	paged   *core.Paged             // of the region
+	top     uintptr                 // the end of the highest page ever committed
+	refused bool                    // the last call for memory was under the limit, and failed for lack of it
+
+	// Frees that can wait for a GPU run outside the turn, and stay reserved until they end.
+	pending   int
+	completed uint64
+	freeing   sync.WaitGroup
+	flushers  []func(error)
+	freeErr   error
+}
+
+func newDriver(device devices.Device) driver {
+	return driver{device: device, info: device.Info(), blocks: map[core.Block]struct{}{}}
+}
+
+func (d *driver) setLimit(limit int64) error {
+	unit := d.info.Alignment
+	if err := request.CheckAlignment(d.info.Place, unit); err != nil {
+		return fmt.Errorf("the device's Info: %w", err)
+	}
+	if pager, ok := d.device.(devices.Pager); ok {
+		unit = max(unit, pager.PageSize())
+	}
+	d.limit = min(limit, d.info.Capacity, maxLimit)
+	if d.limit < int64(unit) {
+		return fmt.Errorf("%w: %v: the limit, %d, is less than one page of %d (the capacity is %d)",
+			core.ErrInvalid, d.info.Place, d.limit, unit, d.info.Capacity)
+	}
+	d.limit -= d.limit % int64(unit)
+	return nil
+}
+
+func (d *driver) took(size int) {
+	d.calls++
+	d.reserved += int64(size)
+	d.peak = max(d.peak, d.reserved)
+}
+
+func (d *driver) returned(size int) {
+	d.calls++
+	d.reserved -= int64(size)
+}
+
+// raw is the core.Allocator of a driver: one driver call for each request.
+type raw struct{ d *driver }
+
+func (r raw) Alloc(size int) (core.Block, error) {
+	d := r.d
+	d.refused = false
+	switch {
+	case size == 0:
+		return core.Block{}, nil
+	case size < 0:
+		return core.Block{}, fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, d.info.Place, size)
+	case int64(size) > d.limit:
+		return core.Block{}, d.tooLarge(size)
+	case int64(size) > d.limit-d.reserved:
+		return core.Block{}, core.ErrOutOfMemory
+	}
+	block, err := d.device.Alloc(size)
+	if err != nil {
+		d.refused = errors.Is(err, core.ErrOutOfMemory)
+		return core.Block{}, fault.Classify(d.info.Place, err)
+	}
+	if int64(block.Size) > d.limit-d.reserved {
+		// The device rounded up, past the limit.
+		return core.Block{}, errors.Join(core.ErrOutOfMemory, fault.Classify(d.info.Place, d.device.Free(block)))
+	}
+	d.blocks[block] = struct{}{}
+	d.took(block.Size)
+	return block, nil
+}
+
+func (r raw) Free(block core.Block) error {
+	d := r.d
+	if block == (core.Block{}) {
+		return nil
+	}
+	if _, ours := d.blocks[block]; !ours {
+		return fmt.Errorf("%w: %v: no block of %d bytes at %#x", core.ErrFreed, d.info.Place, block.Size, block.Addr)
+	}
+	if d.info.FreeWaits {
+		d.freeOutside(block)
+		return nil
+	}
+	if err := d.device.Free(block); err != nil {
+		return fault.Classify(d.info.Place, err)
+	}
+	delete(d.blocks, block)
+	d.returned(block.Size)
+	return nil
+}
+
+func (raw) Flush() error { return nil }
+
+func (d *driver) freeOutside(block core.Block) {
+	delete(d.blocks, block)
+	d.pending++
+	d.freeing.Add(1)
+	fault.Go(d.info.Place, func() error { return d.device.Free(block) }, func(err error) {
+		d.post(func() { d.freed(block, err) })
+		d.freeing.Done()
+	})
+}
+
+func (d *driver) freed(block core.Block, err error) {
+	if err == nil {
+		d.returned(block.Size)
+	} else {
+		d.blocks[block], d.freeErr = struct{}{}, err // Close tries again
+	}
+	d.completed++
+	d.pending--
+	if d.pending > 0 {
+		return
+	}
+	for _, done := range d.flushers {
+		done(d.freeErr)
+	}
+	d.flushers, d.freeErr = nil, nil
+}
+
+// pages is the core.Pager of a driver. The paged allocator keeps to the limit itself.
+type pages struct {
+	d     *driver
+	pager devices.Pager
+}
+
+func (p pages) Commit(block core.Block) error {
+	err := p.pager.Commit(block)
+	p.d.refused = errors.Is(err, core.ErrOutOfMemory)
+	if err == nil {
+		p.d.took(block.Size)
+		p.d.top = max(p.d.top, block.Addr+uintptr(block.Size))
+	}
+	return err
+}
+
+func (p pages) Decommit(block core.Block) error {
+	err := p.pager.Decommit(block)
+	if err == nil {
+		p.d.returned(block.Size)
+	}
+	return err
+}
+
+// giveBackAll goes on whatever fails. It changes nothing in the driver, so it may run outside a turn.
+func (d *driver) giveBackAll() error {
+	d.freeing.Wait()
+	var errs []error
+	call := func(work func() error) { errs = append(errs, fault.Shield(d.info.Place, work)) }
+	for block := range d.blocks {
+		call(func() error { return d.device.Free(block) })
+	}
+	if pager, ok := d.device.(devices.Pager); ok && d.region.Size > 0 {
+		call(func() error { return pager.Release(d.region) })
+	}
+	return errors.Join(errs...)
+}
+
+// closed accounts for giveBackAll.
+func (d *driver) closed() {
+	if d.reserved > 0 {
+		d.calls += int64(max(len(d.blocks), 1))
+	}
+	d.reserved, d.blocks, d.paged = 0, nil, nil
+}
+
+func (d *driver) tooLarge(size int) error {
+	return fmt.Errorf("%w: %v: %d bytes asked, and the limit is %d", core.ErrTooLarge, d.info.Place, size, d.limit)
+}

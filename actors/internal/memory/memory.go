@@ -1,0 +1,120 @@
+// Package memory is a device's allocator under its limit, with the calls of the driver that fill and empty its cache. It
+// knows nothing of handles or waiters, and is used only in the turns of the device's actor.
+package memory
+
+import (
+	"errors"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/checks"
+	"github.com/allot/allot/internal/fault"
+)
+
+// Build makes a user's allocator.
+type Build func(raw core.Allocator) (core.Allocator, error)
+
+// Memory places the blocks of one device.
+type Memory struct {
+	driver    driver
+	allocator allocator         // nil once it is closing
+	guarded   *guardedAllocator // nil while checks are off
+	build     Build             // nil for the default placement
+	unit      int
+}
+
+// New takes over a device. Call Close even if it fails.
+func New(device devices.Device, limit int64, build Build) (*Memory, error) {
+	m := &Memory{driver: newDriver(device), build: build, unit: 1}
+	if build == nil {
+		m.unit = m.driver.info.Alignment
+	}
+	return m, m.driver.setLimit(limit)
+}
+
+// Open makes the allocator. post queues a turn, and book is nil while checks are off.
+func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
+	m.driver.post = post
+	if m.allocator, err = chooseAllocator(&m.driver, m.build); err != nil || book == nil {
+		return err
+	}
+	m.guarded, err = newGuardedAllocator(m.allocator, &m.driver, book, m.build != nil)
+	m.allocator = m.guarded
+	return err
+}
+
+// Unit is what sizes are rounded up to, which keeps every address aligned to it.
+func (m *Memory) Unit() int { return m.unit }
+
+// Limit is the most that may be reserved.
+func (m *Memory) Limit() int64 { return m.driver.limit }
+
+// TooLarge is the error for a size above the limit.
+func (m *Memory) TooLarge(size int) error { return m.driver.tooLarge(size) }
+
+// Alloc gives a block. For a lack of memory, it says whether the driver refused although the limit had room.
+func (m *Memory) Alloc(size, alignment int) (block core.Block, driverRefused bool, err error) {
+	m.driver.refused = false
+	block, err = m.allocator.AllocAligned((size+m.unit-1)&-m.unit, alignment)
+	return block, m.driver.refused, err
+}
+
+// Free takes back a block, which stays cached.
+func (m *Memory) Free(block core.Block) error {
+	if err := m.allocator.Free(block); err != nil {
+		return fault.Classify(m.driver.info.Place, err)
+	}
+	return nil
+}
+
+// BackgroundFrees counts the frees that run outside the turns: those that are pending, and those that have ended.
+func (m *Memory) BackgroundFrees() (pending int, completed uint64) {
+	return m.driver.pending, m.driver.completed
+}
+
+// Flush gives back the cache, and calls done in this turn or a later one.
+func (m *Memory) Flush(done func(error)) {
+	if m.allocator == nil {
+		done(nil)
+		return
+	}
+	err := fault.Shield(m.driver.info.Place, m.allocator.Flush)
+	if err != nil || m.driver.pending == 0 {
+		done(err)
+		return
+	}
+	m.driver.flushers = append(m.driver.flushers, done)
+}
+
+// Stats gives the figures about what is reserved.
+func (m *Memory) Stats() core.Stats {
+	d := &m.driver
+	return core.Stats{Reserved: d.reserved, PeakReserved: d.peak, Limit: d.limit, DriverCalls: d.calls}
+}
+
+// ResetPeak makes the peak what is reserved now.
+func (m *Memory) ResetPeak() { m.driver.peak = m.driver.reserved }
+
+// Drain lets go of the allocator, once nothing is live. It reports whether the background frees have ended, so that Close
+// may follow.
+func (m *Memory) Drain() (done bool, err error) {
+	switch m.allocator.(type) {
+	case nil, *core.Paged, *core.Growing: // their cache goes back with the rest
+	default:
+		err = fault.Shield(m.driver.info.Place, m.allocator.Flush)
+	}
+	m.allocator = nil
+	return m.driver.pending == 0 && (m.guarded == nil || m.guarded.uncounted.pending == 0), err
+}
+
+// Close gives everything back and closes the device. It may wait, and may run outside a turn; then call Closed in one.
+func (m *Memory) Close() error {
+	err := m.driver.giveBackAll()
+	if m.guarded != nil {
+		err = errors.Join(err, m.guarded.uncounted.giveBackAll())
+	}
+	return errors.Join(err, fault.Shield(m.driver.info.Place, m.driver.device.Close))
+}
+
+// Closed accounts for Close.
+func (m *Memory) Closed() { m.driver.closed() }

@@ -1,0 +1,95 @@
+package stream
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/fault"
+)
+
+// Set is the streams of one device. Unless a method says otherwise, it is for the device's turns.
+type Set struct {
+	place core.Place
+	post  func(func()) // queues a turn
+	fail  func(error)  // marks the device failed, from any goroutine
+
+	busy    atomic.Int32 // streams with work in flight
+	open    map[*Stream]struct{}
+	closing bool
+
+	// Work that has finished, but whose pins are not yet gone, must not cause a refusal. So each try waits for one poll.
+	polling      bool
+	polledTicket uint64 // the tries with tickets up to this arrived before the last poll, and may now be refused
+}
+
+// NewSet makes an empty set.
+func NewSet(place core.Place, post func(func()), fail func(error)) *Set {
+	return &Set{place: place, post: post, fail: fail, open: map[*Stream]struct{}{}}
+}
+
+// Unsupported is the error for a device without streams.
+func Unsupported(place core.Place) error {
+	return fmt.Errorf("%w: %v has no streams here: %w", core.ErrInvalid, place, errors.ErrUnsupported)
+}
+
+// Add makes a stream, which the caller must Open. It is added first so that the device cannot close under the driver call.
+func (set *Set) Add(borrowed bool) *Stream {
+	s := &Stream{set: set, borrowed: borrowed, entering: 1, closed: make(chan struct{})}
+	set.open[s] = struct{}{}
+	return s
+}
+
+// Open gives a new stream its native one. It runs outside the turns.
+func Open(s *Stream, open func() (devices.Stream, error)) error {
+	defer s.leave()
+	err := fault.Shield(s.set.place, func() error {
+		native, err := open()
+		if err == nil {
+			s.native = native
+		}
+		return err
+	})
+	if err != nil {
+		s.beginClose()
+	}
+	return err
+}
+
+// AwaitsPoll reports whether a try with this ticket must wait for a poll.
+func (set *Set) AwaitsPoll(ticket uint64) bool {
+	return ticket > set.polledTicket && set.busy.Load() > 0
+}
+
+// PolledTicket gives the last ticket that a poll has covered.
+func (set *Set) PolledTicket() uint64 { return set.polledTicket }
+
+// Poll releases, in the background, the pins of work that has finished; unless the last poll covered this ticket.
+func (set *Set) Poll(ticket uint64) {
+	if set.polling || ticket <= set.polledTicket {
+		return
+	}
+	set.polling = true
+	streams := slices.Collect(maps.Keys(set.open))
+	go func() {
+		for _, s := range streams {
+			s.collect()
+		}
+		set.post(func() { set.polling, set.polledTicket = false, ticket })
+	}()
+}
+
+// CloseAll closes the streams that their users left open, and reports whether all are gone.
+func (set *Set) CloseAll() bool {
+	if !set.closing {
+		set.closing = true
+		for s := range set.open {
+			go s.beginClose()
+		}
+	}
+	return len(set.open) == 0
+}

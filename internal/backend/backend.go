@@ -1,0 +1,110 @@
+// Package backend is a device as its users and pools see it, whether it is an actor in this process or on another node.
+package backend
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/messages"
+)
+
+// DeviceConfig is what is fixed when a device is spawned. Its pools have the same.
+type DeviceConfig struct {
+	System *actor.ActorSystem
+	Place  core.Place
+	Limit  int64
+	Unit   int  // every size is rounded up to this, and every address is a multiple of it
+	Host   bool // the CPU can address the memory
+	Stacks bool
+	Checks func(error) // reports a misuse; nil while checks are off
+	// LeakError makes the error that users know, whose type lives above this package.
+	LeakError func(out []report.Holding, cause error) error
+}
+
+// Backend is a device's actor, or the link to one.
+type Backend interface {
+	Config() *DeviceConfig
+	PID() *actor.PID
+	Request(context.Context, *request.Request) (handle.Ref, error)
+	RequestFuture(context.Context, request.Request) *handle.Future
+	Resolve(*messages.Handle) (handle.Ref, error)
+	Stats(context.Context) (core.Stats, error)
+	Live(context.Context) ([]report.Holding, error)
+	Report(ctx context.Context, detailed bool) (report.Report, error)
+	ResetPeak(context.Context) error
+	Flush(context.Context) error
+	Close(context.Context) error
+	// AddChild makes a pool or queue close and fail with the device.
+	AddChild(Child) error
+	// RemoveChild does not wait.
+	RemoveChild(Child)
+}
+
+// Child is a pool or a queue as its device sees it.
+type Child interface {
+	Live(context.Context) ([]report.Holding, error)
+	Report(ctx context.Context, detailed bool) (report.Report, error)
+	Close(context.Context) error
+	// BeginClose and Fail do not wait.
+	BeginClose()
+	Fail(error)
+}
+
+// Children is a set of them that keeps the order of their arrival. The zero Children is empty.
+type Children struct {
+	arrivals map[Child]uint64
+	count    uint64
+}
+
+// Add adds a child.
+func (c *Children) Add(child Child) {
+	if c.arrivals == nil {
+		c.arrivals = map[Child]uint64{}
+	}
+	c.count++
+	c.arrivals[child] = c.count
+}
+
+// Remove removes a child.
+func (c *Children) Remove(child Child) { delete(c.arrivals, child) }
+
+// Len counts the children.
+func (c *Children) Len() int { return len(c.arrivals) }
+
+// List gives the children, oldest first.
+func (c *Children) List() []Child {
+	if len(c.arrivals) == 0 {
+		return nil
+	}
+	return slices.SortedFunc(maps.Keys(c.arrivals), func(a, b Child) int { return cmp.Compare(c.arrivals[a], c.arrivals[b]) })
+}
+
+// AppendLive adds the handles that children have out. Their keys are dropped, as the device does not know them.
+func AppendLive(ctx context.Context, out []report.Holding, children []Child) (_ []report.Holding, err error) {
+	for _, child := range children {
+		lent, childErr := child.Live(ctx)
+		for i := range lent {
+			lent[i].Key = 0
+		}
+		out, err = append(out, lent...), errors.Join(err, childErr)
+	}
+	return out, err
+}
+
+// Reports gives the report of each child.
+func Reports(ctx context.Context, children []Child, detailed bool) (all []report.Report, err error) {
+	for _, child := range children {
+		one, childErr := child.Report(ctx, detailed)
+		all, err = append(all, one), errors.Join(err, childErr)
+	}
+	return all, err
+}

@@ -1,0 +1,151 @@
+package blockio
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// Job is one read, write or copy. Each actor involved pins its block and queues the job on it, in a turn. Then the bytes move
+// on a goroutine of the job's own, and more turns unpin and answer.
+type Job struct {
+	step     handle.Step
+	home     *Blocks
+	src, dst *side  // nil where data stands in
+	data     []byte // to write, or that was read
+	done     func(data []byte, err error)
+	absent   atomic.Int32 // actors that have yet to Join
+}
+
+// Range is one side of a job. Resolve runs in a turn of the actor that has Blocks.
+type Range struct {
+	Blocks  *Blocks
+	Resolve func() (handle.Ref, error)
+}
+
+type side struct {
+	Range
+	pin handle.Pin
+	err error
+}
+
+// NewJob makes a job that copies src to dst. With no dst it reads, and with no src it writes data. The actor of each side
+// must Join it. done is called in a turn of dst's actor, or else of src's.
+func NewJob(dst, src *Range, data []byte, done func(read []byte, err error)) *Job {
+	j := &Job{step: handle.Step{Done: make(chan struct{})}, home: cmp.Or(dst, src).Blocks, data: data, done: done}
+	j.absent.Store(1)
+	if dst != nil {
+		j.dst = &side{Range: *dst}
+	}
+	if src != nil {
+		j.src = &side{Range: *src}
+		if src.Blocks != j.home {
+			j.absent.Add(1)
+		}
+	}
+	return j
+}
+
+func (s *side) isOf(bs *Blocks) bool { return s != nil && s.Blocks == bs }
+
+func (s *side) isPinned() bool { return s != nil && s.pin.Block != 0 }
+
+// Join pins this actor's sides of a job.
+func (bs *Blocks) Join(j *Job) {
+	var err error
+	if j.src.isOf(bs) {
+		err = bs.pinSide(j, j.src, handle.ToRead)
+	}
+	if j.dst.isOf(bs) && err == nil {
+		err = bs.pinSide(j, j.dst, handle.ToWrite)
+	}
+	bs.Joined(j, err)
+}
+
+func (bs *Blocks) pinSide(j *Job, s *side, access handle.Access) error {
+	ref, err := s.Resolve()
+	if err != nil || ref.Size() == 0 {
+		return err
+	}
+	if s.pin, err = bs.Open(ref.Key(), access); err != nil {
+		return err
+	}
+	s.pin.Region = s.pin.Slice(ref.Offset(), ref.Size())
+	if s.pin.After == &j.step {
+		s.pin.After = nil // both sides are on one block
+	}
+	bs.lastStep[s.pin.Block] = &j.step
+	return nil
+}
+
+// Joined records how an actor's Join went; call it for one that crashed. The last actor starts the job.
+func (bs *Blocks) Joined(j *Job, err error) {
+	if j.src.isOf(bs) {
+		j.src.err = err
+	} else {
+		j.dst.err = err
+	}
+	if j.absent.Add(-1) > 0 {
+		return
+	}
+	if err != nil && !j.src.isPinned() && !j.dst.isPinned() && j.home == bs {
+		j.done(nil, j.refusal())
+		return
+	}
+	fault.Go(j.home.books.Place, j.move, j.finish)
+}
+
+func (j *Job) sides() []*side {
+	return slices.DeleteFunc([]*side{j.src, j.dst}, func(s *side) bool { return s == nil })
+}
+
+func (j *Job) refusal() (err error) {
+	for _, s := range j.sides() {
+		err = errors.Join(err, s.err)
+	}
+	return err
+}
+
+func (j *Job) move() error {
+	ctx := context.Background()
+	// Even a job that has failed keeps its place, so that those behind it stay in order.
+	for _, s := range j.sides() {
+		j.step.ZeroingErr = errors.Join(j.step.ZeroingErr, s.pin.Wait(ctx))
+		s.pin.After = nil // or each job would keep all those before it
+	}
+	switch err := errors.Join(j.refusal(), j.step.ZeroingErr); {
+	case err != nil || !j.src.isPinned() && !j.dst.isPinned():
+		return err
+	case j.src == nil:
+		return transfer.Write(ctx, j.dst.pin.Region, j.data)
+	case j.dst == nil:
+		j.data = make([]byte, j.src.pin.Size)
+		return transfer.Read(ctx, j.data, j.src.pin.Region)
+	default:
+		return transfer.Copy(ctx, j.dst.pin.Region, j.src.pin.Region)
+	}
+}
+
+func (j *Job) finish(err error) {
+	unpin := func(bs *Blocks) {
+		for _, s := range j.sides() {
+			if s.isOf(bs) && s.isPinned() {
+				bs.endStep(s.pin.Block, &j.step)
+			}
+		}
+	}
+	if j.src != nil && j.src.Blocks != j.home {
+		j.src.Blocks.post(func() { unpin(j.src.Blocks) })
+	}
+	j.home.post(func() {
+		unpin(j.home)
+		j.done(j.data, err)
+	})
+	close(j.step.Done)
+}

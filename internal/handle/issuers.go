@@ -1,0 +1,118 @@
+package handle
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+)
+
+// Issuer is whoever has a handle in its books: an actor, or the link to one on another node.
+type Issuer interface {
+	// Identity gives what a messages.Handle knows the issuer by.
+	Identity() (name string, incarnation uint64)
+	Free(ledger.Key) error
+	// Discard is Free that does not wait, and so may be called in a turn. Later calls see its effect.
+	Discard(ledger.Key)
+	Retain(ledger.Key) (ledger.Key, error)
+	Give(ledger.Key, *actor.PID) (ledger.Key, error)
+	// Open gives the part of a block that the Ref covers.
+	Open(Ref, Access) (Pin, error)
+}
+
+// IssuerID is an index in the table of issuers, and a serial number that tells apart those that have had that index. A Ref
+// has this and no pointer, so that the collector does not scan a program's million buffers. The zero IssuerID names none.
+type IssuerID uint64
+
+const nextSerial = 1 << 32
+
+// A slot is reused only by issuers of the same memory, so Buffer.Place stays right after its issuer closes.
+type slot struct {
+	id     IssuerID // 0 while the slot is vacant
+	issuer Issuer
+	memory
+}
+
+type memory struct {
+	place core.Place
+	host  bool // the CPU can address it
+}
+
+var issuers struct {
+	slots atomic.Pointer[[]atomic.Pointer[slot]]
+
+	mu     sync.Mutex // for Register and Unregister only
+	count  int
+	vacant map[memory][]IssuerID
+}
+
+func (id IssuerID) cell() *atomic.Pointer[slot] { return &(*issuers.slots.Load())[uint32(id)] }
+
+func (id IssuerID) slot() *slot { return id.cell().Load() }
+
+func (id IssuerID) issuer() Issuer {
+	s := id.slot()
+	if s.id != id {
+		return (*closedIssuer)(&s.place)
+	}
+	return s.issuer
+}
+
+// Register enters an issuer in the table, until Unregister. host says whether the CPU can address its memory.
+func Register(issuer Issuer, place core.Place, host bool) IssuerID {
+	issuers.mu.Lock()
+	defer issuers.mu.Unlock()
+	id := takeSlot(memory{place, host}) + nextSerial
+	id.cell().Store(&slot{id, issuer, memory{place, host}})
+	return id
+}
+
+func takeSlot(m memory) IssuerID {
+	if vacant := issuers.vacant[m]; len(vacant) > 0 {
+		issuers.vacant[m] = vacant[:len(vacant)-1]
+		return vacant[len(vacant)-1]
+	}
+	id := IssuerID(issuers.count)
+	issuers.count++
+	if id == 0 || int(id) == len(*issuers.slots.Load()) {
+		grown := make([]atomic.Pointer[slot], 2*issuers.count)
+		for i := range id {
+			grown[i].Store(i.slot())
+		}
+		issuers.slots.Store(&grown)
+	}
+	return id
+}
+
+// Unregister makes all the issuer's handles stale. Call it once.
+func (id IssuerID) Unregister() {
+	issuers.mu.Lock()
+	defer issuers.mu.Unlock()
+	m := id.slot().memory
+	id.cell().Store(&slot{memory: m})
+	if issuers.vacant == nil {
+		issuers.vacant = map[memory][]IssuerID{}
+	}
+	if id/nextSerial < math.MaxUint32 {
+		issuers.vacant[m] = append(issuers.vacant[m], id)
+	}
+}
+
+// closedIssuer answers for an issuer that has stopped, which it did only when no handle was left.
+type closedIssuer core.Place
+
+func (c *closedIssuer) stale() error {
+	return fmt.Errorf("%w: %v: the handle's issuer has closed", core.ErrFreed, core.Place(*c))
+}
+
+func (*closedIssuer) Identity() (string, uint64)                        { return "", 0 }
+func (c *closedIssuer) Free(ledger.Key) error                           { return c.stale() }
+func (*closedIssuer) Discard(ledger.Key)                                {}
+func (c *closedIssuer) Retain(ledger.Key) (ledger.Key, error)           { return 0, c.stale() }
+func (c *closedIssuer) Give(ledger.Key, *actor.PID) (ledger.Key, error) { return 0, c.stale() }
+func (c *closedIssuer) Open(Ref, Access) (Pin, error)                   { return Pin{}, c.stale() }

@@ -1,0 +1,115 @@
+package handle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// Access says why a handle is opened.
+type Access uint8
+
+const (
+	// ToCheck only finds out whether the handle is live. The region is empty if it has no memory.
+	ToCheck Access = iota
+	// ToAddress gives a lazy buffer its memory, and pins nothing.
+	ToAddress
+	// ToRead pins. A lazy buffer that has no memory yet is an error.
+	ToRead
+	// ToWrite pins, and gives a lazy buffer its memory.
+	ToWrite
+	// ToZero pins a fresh grant for its receiver to clear.
+	ToZero
+)
+
+// Pin is an opened handle. If it was opened to read or write, its memory is not reused before Release.
+type Pin struct {
+	transfer.Region
+	Unpinner Unpinner
+	Block    ledger.BlockID // 0 if nothing is pinned
+	After    *Step          // the last step that was queued on the block, or nil
+}
+
+// Unpinner is the actor that has a pin in its books.
+type Unpinner interface{ Unpin(ledger.BlockID) }
+
+// Step is work on a block's bytes that a message asked for. Steps on one block run in the order that they came.
+type Step struct {
+	Done chan struct{}
+	// ZeroingErr is set before Done closes, if the block is still not zeroed as promised. It fails the steps behind.
+	ZeroingErr error
+}
+
+// Wait returns when the messages that reached the block earlier have taken effect.
+func (p *Pin) Wait(ctx context.Context) error {
+	if p.After == nil {
+		return nil
+	}
+	select {
+	case <-p.After.Done:
+		return p.After.ZeroingErr
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Release unpins.
+func (p *Pin) Release() {
+	if p.Block != 0 {
+		p.Unpinner.Unpin(p.Block)
+	}
+}
+
+// PinPart opens a part of a Ref, for the caller to Release. An empty part is only checked.
+func PinPart(r Ref, offset int64, size int, access Access) (Pin, error) {
+	part, err := r.Narrow(offset, int64(size))
+	if err != nil || size == 0 {
+		return Pin{}, cmp.Or(r.Check(), err)
+	}
+	return part.Open(access)
+}
+
+// PinPair pins both sides of a copy, or neither. The source goes first, so that a bad one gives no lazy dst its memory.
+func PinPair(dst, src Ref) (to, from Pin, err error) {
+	if from, err = PinPart(src, 0, src.size, ToRead); err != nil {
+		return to, from, err
+	}
+	if to, err = PinPart(dst, 0, src.size, ToWrite); err != nil {
+		from.Release()
+	}
+	return to, from, err
+}
+
+// CopyPinned copies once the steps queued on both sides are done.
+func CopyPinned(ctx context.Context, to, from *Pin) error {
+	if err := from.Wait(ctx); err != nil {
+		return err
+	}
+	if err := to.Wait(ctx); err != nil {
+		return err
+	}
+	return transfer.Copy(ctx, to.Region, from.Region)
+}
+
+// Zeroed clears a fresh grant on its receiver's goroutine, and frees it if that fails.
+func Zeroed(r Ref) (_ Ref, err error) {
+	cleared := false
+	defer func() {
+		if !cleared {
+			err = errors.Join(err, r.Free())
+		}
+	}()
+	pin, err := r.Open(ToZero)
+	if err != nil {
+		return Ref{}, err
+	}
+	defer pin.Release()
+	if err := transfer.Zero(pin.Region); err != nil {
+		return Ref{}, err
+	}
+	cleared = true
+	return r, nil
+}

@@ -1,0 +1,169 @@
+// Package handle is what a Buffer is made of: a reference to a handle in some issuer's books, the table that finds that
+// issuer, the pin that keeps its memory during a copy, and the future that waits for it.
+package handle
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/messages"
+)
+
+// Ref is a handle and a range of its block. It is what an actors.Buffer is made of, so it exports no field. An empty
+// buffer has an issuer and no key.
+type Ref ref
+
+// Buffer is Ref, or a type that is defined as it.
+type Buffer interface{ ~ref }
+
+type ref = struct {
+	from         IssuerID
+	key          ledger.Key
+	offset, size int
+}
+
+var errZeroBuffer = fmt.Errorf("%w: the zero Buffer", core.ErrInvalid)
+
+// Whole gives the Ref for all of a block.
+func Whole(issuer IssuerID, key ledger.Key, size int) Ref { return Ref{issuer, key, 0, size} }
+
+// FromMessage trusts that the handle is the issuer's, and that its range is right.
+func FromMessage(issuer IssuerID, h *messages.Handle) Ref {
+	return Ref{issuer, ledger.Key(h.GetKey()), int(h.GetOffset()), int(h.GetSize())}
+}
+
+// Key names the handle.
+func (r Ref) Key() ledger.Key { return r.key }
+
+// Offset gives the start of the range in its block.
+func (r Ref) Offset() int { return r.offset }
+
+// Size gives the length of the range.
+func (r Ref) Size() int { return r.size }
+
+// Place says where the memory is.
+func (r Ref) Place() core.Place {
+	if r.from == 0 {
+		return core.Place{}
+	}
+	return r.from.slot().place
+}
+
+// keyless is the outcome of any operation on a Ref with no key.
+func (r Ref) keyless() error {
+	if r.from == 0 {
+		return errZeroBuffer
+	}
+	return nil
+}
+
+// Free ends the handle.
+func (r Ref) Free() error {
+	if r.key == 0 {
+		return r.keyless()
+	}
+	return r.from.issuer().Free(r.key)
+}
+
+// Discard is Free for a turn: it does not wait.
+func (r Ref) Discard() { r.from.issuer().Discard(r.key) }
+
+// Open checks the handle and gives its range.
+func (r Ref) Open(access Access) (Pin, error) {
+	if r.key == 0 {
+		return Pin{}, r.keyless()
+	}
+	return r.from.issuer().Open(r, access)
+}
+
+// Check reports a handle that is not live.
+func (r Ref) Check() error {
+	_, err := r.Open(ToCheck)
+	return err
+}
+
+// Address gives the range, for direct use.
+func (r Ref) Address() (Pin, error) {
+	pin, err := r.Open(ToAddress)
+	if err == nil {
+		err = pin.Wait(context.Background())
+	}
+	return pin, err
+}
+
+// Bytes gives the range as a slice.
+func (r Ref) Bytes() ([]byte, error) {
+	if r.from != 0 && !r.from.slot().host {
+		if err := r.Check(); err != nil {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%w: %v: use ReadAt, WriteAt or Copy", core.ErrNotHost, r.Place())
+	}
+	pin, err := r.Address()
+	if err != nil {
+		return nil, err
+	}
+	if r.size == 0 {
+		return []byte{}, nil
+	}
+	p, _ := pin.Bytes()
+	return p, nil
+}
+
+// Narrow gives a part of the range. It does not check the handle.
+func (r Ref) Narrow(offset, size int64) (Ref, error) {
+	if offset < 0 || size < 0 || offset > int64(r.size) || size > int64(r.size)-offset {
+		return Ref{}, fmt.Errorf("%w: %v: %d bytes at offset %d do not lie in a buffer of %d", core.ErrInvalid, r.Place(), size, offset, r.size)
+	}
+	r.offset, r.size = r.offset+int(offset), int(size)
+	return r, nil
+}
+
+// Retain makes a second handle for the same range.
+func (r Ref) Retain() (Ref, error) {
+	if r.key == 0 {
+		return r, r.keyless()
+	}
+	return r.rekeyed(r.from.issuer().Retain(r.key))
+}
+
+// Give moves the handle to an owner.
+func (r Ref) Give(owner *actor.PID) (Ref, error) {
+	if r.key == 0 {
+		return r, r.keyless()
+	}
+	return r.rekeyed(r.from.issuer().Give(r.key, owner))
+}
+
+func (r Ref) rekeyed(key ledger.Key, err error) (Ref, error) {
+	if err != nil {
+		return Ref{}, err
+	}
+	return r.WithKey(key), nil
+}
+
+// WithKey gives the same range of another handle to the block.
+func (r Ref) WithKey(key ledger.Key) Ref {
+	r.key = key
+	return r
+}
+
+// Handle gives the Ref in its form for messages, or nil for the zero Ref.
+func (r Ref) Handle() *messages.Handle {
+	if r.from == 0 {
+		return nil
+	}
+	h := new(messages.Handle)
+	r.Fill(h)
+	return h
+}
+
+// Fill is Handle for a message that the caller has.
+func (r Ref) Fill(h *messages.Handle) {
+	h.Issuer, h.Incarnation = r.from.issuer().Identity()
+	h.Key, h.Offset, h.Size = uint64(r.key), int64(r.offset), int64(r.size)
+}

@@ -1,0 +1,72 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+)
+
+// Check reports the first invariant that does not hold. It reads everything, so it is for tests.
+func (l *Ledger) Check() error {
+	handles := make([]uint32, len(l.blocks))
+	noted := map[noteID]noteEntry{}
+	owned := 0
+	for key, id := range l.Handles() {
+		h := l.handles[key.Slot()]
+		if h.generation%2 == 0 {
+			return fmt.Errorf("the live handle %#x has an even generation", key)
+		}
+		handles[id]++
+		if h.owner != 0 {
+			owned++
+		}
+		if h.note != 0 {
+			sum := noted[h.note]
+			noted[h.note] = noteEntry{l.notes.get(h.note), sum.handles + 1, sum.bytes + int64(l.blocks[id].Size)}
+		}
+	}
+	return cmp.Or(l.checkBlocks(handles), l.checkOwners(owned), l.notes.check(noted))
+}
+
+func (l *Ledger) checkBlocks(handles []uint32) error {
+	unused := map[BlockID]bool{0: true}
+	for _, id := range l.unusedBlocks {
+		if unused[id] {
+			return fmt.Errorf("block %d is unused twice", id)
+		}
+		unused[id] = true
+	}
+	for id, b := range l.blocks {
+		if b.handles != handles[id] || unused[BlockID(id)] != (b.handles+b.pins == 0) {
+			return fmt.Errorf("block %d (unused: %t) counts %d handles and %d pins, and has %d handles",
+				id, unused[BlockID(id)], b.handles, b.pins, handles[id])
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) checkOwners(owned int) error {
+	for owner, first := range l.owned {
+		for prev, slot := uint32(0), first; slot != 0; prev, slot = slot, l.handles[slot].next {
+			if h := l.handles[slot]; h.block == 0 || h.owner != Owner(owner) || h.prev != prev {
+				return fmt.Errorf("slot %d is wrongly in the list of owner %d", slot, owner)
+			}
+			owned--
+		}
+	}
+	if owned != 0 {
+		return fmt.Errorf("%d handles are missing from their owners' lists", owned)
+	}
+	return nil
+}
+
+func (n *notes) check(want map[noteID]noteEntry) error {
+	if len(n.ids) != len(want) || n.entries.Len() != len(want) {
+		return fmt.Errorf("%d notes are kept, and %d are in use", len(n.ids), len(want))
+	}
+	for id, entry := range want {
+		if kept := *n.entries.At(uint32(id)); kept != entry || n.ids[entry.Note] != id {
+			return fmt.Errorf("note %d is %+v, and its handles add up to %+v", id, kept, entry)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package lending
+
+import (
+	"fmt"
+	"math/bits"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/checks"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
+)
+
+// Config describes the actor that lends.
+type Config struct {
+	Place  core.Place
+	Name   string
+	Source Source
+	Owners Owners
+	Checks *checks.Book // nil while they are off
+}
+
+// Books keeps a ledger, the source, the owners and the checks in step.
+type Books struct {
+	Config
+	Ledger ledger.Ledger
+
+	spent    []ledger.Block // not yet back at the source; kept here so that a crash in one Put loses no other
+	returned uint64
+}
+
+// NewBooks makes books in which nothing is lent.
+func NewBooks(config Config) Books { return Books{Config: config, Ledger: ledger.New()} }
+
+// Stale is the error for a handle that is not live.
+func (b *Books) Stale() error {
+	return fmt.Errorf("%w: %v: the handle is not one that %s has out", core.ErrFreed, b.Place, b.Name)
+}
+
+// IsEmpty reports whether the source has all its memory back.
+func (b *Books) IsEmpty() bool { return b.Ledger.Held() == 0 && len(b.spent) == 0 }
+
+func (b *Books) supply() admission.Supply {
+	supply := b.Source.Supply()
+	supply.Returned = b.returned
+	return supply
+}
+
+// CheckOwner refuses an owner that cannot be watched.
+func (b *Books) CheckOwner(who request.Owner) error {
+	if who.PID == nil {
+		return nil
+	}
+	if err := b.Owners.Check(who); err != nil {
+		return fmt.Errorf("%v: %w", b.Place, err)
+	}
+	return nil
+}
+
+func (b *Books) useOwner(who request.Owner) ledger.Owner {
+	if who.PID == nil {
+		return 0
+	}
+	return b.Owners.Use(who)
+}
+
+// lend records a grant. The handle takes over a use of the owner.
+func (b *Books) lend(r *request.Request, memory ledger.Memory, owner ledger.Owner) ledger.Key {
+	id, block := b.Ledger.Add()
+	block.Memory, block.Size = memory, r.Size
+	block.AlignBits = uint8(bits.TrailingZeros(uint(r.Alignment)))
+	block.Lazy, block.Dirty, block.ForPool = r.Lazy, r.Zeroed, r.ForPool
+	if b.Checks != nil && !r.Lazy {
+		b.Checks.Lend(b.Source.Locate(block), r.Note)
+	}
+	return b.Ledger.Issue(id, r.Note, owner)
+}
+
+// Free ends a handle. The stack is its caller's, for the checks.
+func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
+	id := b.Ledger.Find(key)
+	if id == 0 {
+		return b.Stale()
+	}
+	block := b.Ledger.Block(id)
+	if b.Checks != nil && !block.Lazy {
+		b.Checks.Freed(b.Source.Locate(block).Addr, stack)
+	}
+	owner, spent := b.Ledger.Retire(key)
+	if owner != 0 {
+		b.Owners.Release(owner)
+	}
+	if !spent || block.Lazy {
+		return nil
+	}
+	return b.put(block)
+}
+
+func (b *Books) put(block *ledger.Block) error {
+	b.returned++
+	if b.Checks != nil {
+		b.Checks.Return(b.Source.Locate(block).Addr)
+	}
+	return b.Source.Put(block)
+}
+
+// FreeOwned ends all of an owner's handles.
+func (b *Books) FreeOwned(owner ledger.Owner) {
+	for key := b.Ledger.Owned(owner); key != 0; key = b.Ledger.Owned(owner) {
+		b.Drop(key)
+	}
+}
+
+// Drop ends a handle, unless it has ended, and leaves its block to PutSpent. Unlike Free it calls no foreign code.
+func (b *Books) Drop(key ledger.Key) {
+	id := b.Ledger.Find(key)
+	if id == 0 {
+		return
+	}
+	owner, spent := b.Ledger.Retire(key)
+	if owner != 0 {
+		b.Owners.Release(owner)
+	}
+	if spent {
+		b.putLater(id)
+	}
+}
+
+// Unpin takes a pin from a block.
+func (b *Books) Unpin(id ledger.BlockID) {
+	if b.Ledger.Unpin(id) {
+		b.putLater(id)
+	}
+}
+
+func (b *Books) putLater(id ledger.BlockID) {
+	if block := b.Ledger.Block(id); !block.Lazy {
+		b.spent = append(b.spent, *block)
+	}
+}
+
+// HasSpent reports whether PutSpent has work.
+func (b *Books) HasSpent() bool { return len(b.spent) > 0 }
+
+// PutSpent gives the source one of the blocks that Unpin and Drop have spent.
+func (b *Books) PutSpent() error {
+	last := len(b.spent) - 1
+	block := &b.spent[last]
+	b.spent = b.spent[:last]
+	return b.put(block)
+}
+
+// Retain makes a second handle.
+func (b *Books) Retain(key ledger.Key, owner request.Owner, stack callstack.Stack) (ledger.Key, error) {
+	id := b.Ledger.Find(key)
+	if id == 0 {
+		return 0, b.Stale()
+	}
+	return b.Ledger.Issue(id, ledger.Note{Tag: b.Ledger.Note(key).Tag, Stack: stack}, b.useOwner(owner)), nil
+}
+
+// Give replaces a handle by one that is the owner's.
+func (b *Books) Give(key ledger.Key, owner request.Owner) (ledger.Key, error) {
+	id := b.Ledger.Find(key)
+	if id == 0 {
+		return 0, b.Stale()
+	}
+	if err := b.CheckOwner(owner); err != nil {
+		return 0, err
+	}
+	given := b.Ledger.Issue(id, b.Ledger.Note(key), b.useOwner(owner))
+	return given, b.Free(key, callstack.Stack{})
+}

@@ -1,0 +1,48 @@
+// Package lending lends an actor's memory. Books has what is lent, and to whom; Waiters has the requests that wait for it.
+// Both are plain state machines, used only in turns: they are told the time, and start nothing.
+package lending
+
+import (
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// Source is where an actor's memory comes from. It knows nothing of handles, owners or the order of waiters.
+type Source interface {
+	// Admit completes a request, or refuses one that could never be served.
+	Admit(*request.Request) error
+	// Take gives memory. Otherwise it gives an error, and says whether the request may wait, and for what.
+	Take(Want) (ledger.Memory, admission.Obstacle, error)
+	// Put takes back a spent block.
+	Put(*ledger.Block) error
+	// Locate says where a block's bytes are.
+	Locate(*ledger.Block) transfer.Region
+	// Supply must change whenever Take could answer differently. Returned is left to the caller.
+	Supply() admission.Supply
+	// Shortage is the core.ErrOutOfMemory for a request that gives up. The cause is Take's error, or nil.
+	Shortage(size int, cause error, books *ledger.Ledger) error
+}
+
+// Want is one attempt to get memory.
+type Want struct {
+	Size, Alignment int
+	Try             bool // the request may not wait for room
+	// Ticket numbers the parked requests from 1, in the order of their arrival. A newcomer has the next number.
+	Ticket uint64
+}
+
+// Demand is what waits for a source.
+type Demand struct {
+	Waiters, Tries int
+	LastTicket     uint64
+}
+
+// Owners gives numbers to the owners that handles and waiters use.
+type Owners interface {
+	Check(request.Owner) error
+	Use(request.Owner) ledger.Owner
+	UseAgain(ledger.Owner)
+	Release(ledger.Owner)
+}

@@ -1,0 +1,147 @@
+package owners
+
+import (
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/slots"
+)
+
+// Hooks connect a Registry to its actor.
+type Hooks struct {
+	// Post queues a turn, from any goroutine.
+	Post func(func())
+	// Later runs work after this turn, in order.
+	Later func(func())
+	// Ended must Release every use of the owner, in this turn. cause is its group's, or nil.
+	Ended func(id ledger.Owner, name string, cause error)
+}
+
+// Registry gives numbers to the owners that are in use, and watches them. It is used only in turns.
+type Registry struct {
+	system *actor.ActorSystem
+	hooks  Hooks
+	byName map[name]*owner
+	byID   slots.Table[*owner]
+	groups map[uint64]*group
+}
+
+type name struct {
+	address, id string
+	process     actor.Process // of a local actor, because a successor may take its id before we hear of its end
+	group       uint64
+}
+
+type owner struct {
+	name  name
+	id    ledger.Owner
+	uses  int // handles and waiters
+	watch *watch
+}
+
+// A group is owners that all end when one of them, its leader, does.
+type group struct {
+	leader  *owner
+	members map[*owner]struct{}
+	cause   error
+	onEnd   func()
+}
+
+// NewRegistry makes an empty registry.
+func NewRegistry(system *actor.ActorSystem, hooks Hooks) *Registry {
+	return &Registry{system: system, hooks: hooks, byName: map[name]*owner{}, groups: map[uint64]*group{}}
+}
+
+// Check refuses an owner that cannot be watched.
+func (r *Registry) Check(who request.Owner) error {
+	_, err := Find(r.system, who.PID)
+	return err
+}
+
+// Use counts one more use of an owner that has passed Check, until Release.
+func (r *Registry) Use(who request.Owner) ledger.Owner {
+	pid := who.PID
+	process, err := Find(r.system, pid)
+	if err != nil {
+		process = r.system.DeadLetter // it has ended since Check
+	}
+	n := name{address: pid.Address, id: pid.Id, group: who.Group}
+	if IsLocal(r.system, pid) {
+		n.address, n.process = "", process
+	}
+	o := r.byName[n]
+	if o == nil {
+		o = r.add(n, pid, process)
+	}
+	o.uses++
+	return o.id
+}
+
+func (r *Registry) add(n name, pid *actor.PID, process actor.Process) *owner {
+	o := &owner{name: n}
+	o.id = ledger.Owner(r.byID.Add(o))
+	r.byName[n] = o
+	if g := r.groups[n.group]; g != nil {
+		g.members[o] = struct{}{}
+	}
+	o.watch = newWatch(r.system, pid, process, func() { r.hooks.Post(func() { r.end(o) }) })
+	r.hooks.Later(o.watch.start)
+	return o
+}
+
+// UseAgain is Use for an owner that is in use.
+func (r *Registry) UseAgain(id ledger.Owner) { (*r.byID.At(uint32(id))).uses++ }
+
+// Release undoes one Use.
+func (r *Registry) Release(id ledger.Owner) {
+	o := *r.byID.At(uint32(id))
+	o.uses--
+	if o.uses > 0 {
+		return
+	}
+	delete(r.byName, o.name)
+	r.byID.Remove(uint32(id))
+	if g := r.groups[o.name.group]; g != nil {
+		delete(g.members, o)
+	}
+	r.hooks.Later(o.watch.stop)
+}
+
+func (r *Registry) end(o *owner) {
+	if g := r.groups[o.name.group]; g != nil && g.leader == o {
+		r.EndGroup(o.name.group)
+	} else if o.uses > 0 {
+		r.hooks.Ended(o.id, o.name.id, nil)
+	}
+}
+
+// OpenGroup starts the group that its leader names. When it ends, onEnd is called and its waiters fail with cause.
+func (r *Registry) OpenGroup(leader request.Owner, cause error, onEnd func()) {
+	g := &group{members: map[*owner]struct{}{}, cause: cause, onEnd: onEnd}
+	r.groups[leader.Group] = g
+	g.leader = *r.byID.At(uint32(r.Use(leader)))
+}
+
+// EndGroup ends each owner of a group, if that is open.
+func (r *Registry) EndGroup(id uint64) {
+	g := r.groups[id]
+	if g == nil {
+		return
+	}
+	delete(r.groups, id)
+	g.onEnd()
+	r.Release(g.leader.id)
+	for o := range g.members {
+		if o.uses > 0 {
+			r.hooks.Ended(o.id, o.name.id, g.cause)
+		}
+	}
+}
+
+// EndGroups ends every group.
+func (r *Registry) EndGroups() {
+	for id := range r.groups {
+		r.EndGroup(id)
+	}
+}

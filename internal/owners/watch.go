@@ -1,0 +1,56 @@
+package owners
+
+import (
+	"sync/atomic"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+// A watch is an actor.Process that watches one actor, so the news of an end is never taken for another's. Its methods run
+// outside turns, since they send.
+type watch struct {
+	system  *actor.ActorSystem
+	target  *actor.PID
+	process actor.Process // the target's
+	onEnd   func()
+
+	self  *actor.PID
+	ended atomic.Bool // Unwatch would only dial a lost node again
+}
+
+func newWatch(system *actor.ActorSystem, target *actor.PID, process actor.Process, onEnd func()) *watch {
+	return &watch{system: system, target: actor.NewPID(target.Address, target.Id), process: process, onEnd: onEnd}
+}
+
+func (w *watch) start() {
+	if w.process == w.system.DeadLetter {
+		w.onEnd()
+		return
+	}
+	registry := w.system.ProcessRegistry
+	// The target knows its watchers by name, and may have some from another system.
+	w.self, _ = registry.Add(w, "allot-watcher"+registry.NextId()+"@"+w.system.ID)
+	// A PID remembers the process that it first reached. So news that races stop still comes here, and is no dead letter.
+	actor.NewRootContext(w.system, nil).Send(w.self, nil)
+	w.process.SendSystemMessage(w.target, &actor.Watch{Watcher: w.self})
+}
+
+func (w *watch) stop() {
+	if w.self == nil {
+		return
+	}
+	if !w.ended.Load() {
+		w.process.SendSystemMessage(w.target, &actor.Unwatch{Watcher: w.self})
+	}
+	w.system.ProcessRegistry.Remove(w.self)
+}
+
+func (*watch) SendUserMessage(*actor.PID, any) {}
+func (*watch) Stop(*actor.PID)                 {}
+
+func (w *watch) SendSystemMessage(_ *actor.PID, message any) {
+	if _, ok := message.(*actor.Terminated); ok {
+		w.ended.Store(true)
+		w.onEnd()
+	}
+}

@@ -1,0 +1,50 @@
+package request
+
+import "github.com/asynkron/protoactor-go/actor"
+
+// Option is one choice about a request. It is a plain value, so that it costs no allocation.
+type Option option
+
+type option = struct {
+	kind      optionKind
+	alignment int
+	tag       string
+	owner     *actor.PID
+}
+
+type optionKind uint8
+
+const (
+	zeroed optionKind = iota + 1
+	aligned
+	tagged
+	owned
+)
+
+// Zeroed is actors.Zeroed.
+func Zeroed() Option { return Option{kind: zeroed} }
+
+// AlignedTo is actors.AlignedTo.
+func AlignedTo(n int) Option { return Option{kind: aligned, alignment: n} }
+
+// Tagged is actors.Tagged.
+func Tagged(tag string) Option { return Option{kind: tagged, tag: tag} }
+
+// OwnedBy is actors.OwnedBy.
+func OwnedBy(owner *actor.PID) Option { return Option{kind: owned, owner: owner} }
+
+// Apply sets options.
+func Apply[O ~option](r *Request, opts []O) {
+	for i := range opts {
+		switch o := option(opts[i]); o.kind {
+		case zeroed:
+			r.Zeroed = true
+		case aligned:
+			r.Alignment = o.alignment
+		case tagged:
+			r.Note.Tag = o.tag
+		case owned:
+			r.Owner.PID = o.owner
+		}
+	}
+}

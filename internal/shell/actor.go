@@ -1,0 +1,154 @@
+// Package shell is the actor that devices, pools and queues all are: its mailbox, timer and shutdown, and the typed calls.
+// What differs between them is the Source of their memory and the Protocol of their messages.
+//
+// An Actor is the outside, safe for any goroutine: each method is a message. Its State is the inside, touched only in a turn.
+package shell
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/mailbox"
+	"github.com/allot/allot/messages"
+)
+
+// DefaultMaxWaiters bounds the memory that parked requests take.
+const DefaultMaxWaiters = 1 << 20
+
+// Config describes an actor.
+type Config struct {
+	backend.DeviceConfig
+	Kind       string // for names and reports
+	Name       string // made from the kind if empty
+	MaxWaiters int
+	Grace      time.Duration   // how long a waiter waits before it may pass a larger one; 0 if all are one size
+	Parent     backend.Backend // the device that it closes with, or nil
+}
+
+// Protocol takes the messages that are sent to the actor's PID.
+type Protocol interface {
+	// Deliver runs on the sender's goroutine, and may pass the message to PostMessage.
+	Deliver(message any, sender *actor.PID)
+	// Receive is the turn of a message that was posted, and Crashed ends one that crashed.
+	Receive(message any, sender *actor.PID)
+	Crashed(message any, sender *actor.PID, err error)
+	// Undelivered gets, outside any turn, each message of Send whose target does not exist.
+	Undelivered(to *actor.PID, message any)
+}
+
+// Actor is the outside of an actor. No method may be called in a turn unless it says that it does not wait.
+type Actor struct {
+	config      Config
+	id          handle.IssuerID
+	incarnation uint64
+	pid         *actor.PID
+	box         *mailbox.Mailbox[call]
+	protocol    Protocol
+	calls       sync.Pool // of *blockedCall
+	closed      chan struct{}
+	state       State
+}
+
+// running finds the issuer of a handle, by incarnation, among the actors of this process that have not stopped.
+var running sync.Map
+
+// New makes an actor that has yet to Start.
+func New(config Config) *Actor {
+	if config.Name == "" {
+		config.Name = "allot-" + config.Kind + config.System.ProcessRegistry.NextId()
+	}
+	a := &Actor{config: config, incarnation: rand.Uint64(), closed: make(chan struct{})}
+	a.calls.New = func() any { return &blockedCall{answered: make(chan struct{}, 1)} }
+	a.box = mailbox.New(config.System, (*handler)(a))
+	a.state.init(a)
+	return a
+}
+
+// Start spawns the actor at the root of its system.
+func (a *Actor) Start(source Source, protocol Protocol) (err error) {
+	a.state.Source, a.state.Books.Source, a.protocol = source, source, protocol
+	a.id = handle.Register((*issuer)(a), a.config.Place, a.config.Host)
+	running.Store(a.incarnation, a)
+	if a.pid, err = a.box.Spawn(a.config.Name); err != nil {
+		a.unregister()
+		return fmt.Errorf("%w: %v: cannot spawn %q: %w", core.ErrInvalid, a.config.Place, a.config.Name, err)
+	}
+	return nil
+}
+
+func (a *Actor) unregister() {
+	running.Delete(a.incarnation)
+	a.id.Unregister()
+}
+
+// IssuerOf finds the running actor in this process that a handle names, or nil.
+func IssuerOf(h *messages.Handle) *Actor {
+	found, _ := running.Load(h.GetIncarnation())
+	issuer, _ := found.(*Actor)
+	return issuer
+}
+
+// PID is where the actor's messages go.
+func (a *Actor) PID() *actor.PID { return a.pid }
+
+// Config gives the configuration of the actor's device.
+func (a *Actor) Config() *backend.DeviceConfig { return &a.config.DeviceConfig }
+
+// State gives the inside, which may be used only in a turn, or before Start.
+func (a *Actor) State() *State { return &a.state }
+
+// Post queues a turn for do, and does not wait.
+func (a *Actor) Post(do func()) { a.box.Post(work(do), nil) }
+
+// PostMessage queues a turn for the Protocol, and does not wait.
+func (a *Actor) PostMessage(message any, sender *actor.PID) { a.box.Post(message, sender) }
+
+// Do runs do in a turn.
+func (a *Actor) Do(do func(*State) error) error {
+	var err error
+	c := call{op: opWork, work: func() { err = do(&a.state) }}
+	a.send(&c)
+	return cmp.Or(c.err, err)
+}
+
+// await runs start in a turn, and gives what that passes to finish, then or later. It returns early when ctx ends.
+func await[T any](ctx context.Context, a *Actor, start func(s *State, finish func(T))) (answer T, err error) {
+	if ctx.Err() == nil {
+		answers := make(chan T, 1)
+		a.Post(func() { start(&a.state, func(answer T) { answers <- answer }) })
+		select {
+		case answer = <-answers:
+			return answer, nil
+		case <-ctx.Done():
+		}
+	}
+	return answer, fmt.Errorf("allot: %v: %w", a.config.Place, ctx.Err())
+}
+
+// Ask gives what question finds in a turn. It returns early when ctx ends.
+func Ask[T any](ctx context.Context, a *Actor, question func(*State) T) (T, error) {
+	return await(ctx, a, func(s *State, finish func(T)) { finish(question(s)) })
+}
+
+// Flush gives back idle memory.
+func (a *Actor) Flush(ctx context.Context) error {
+	flushErr, err := await(ctx, a, func(s *State, finish func(error)) {
+		s.Source.Flush(func(err error) {
+			if s.Books.Checks == nil {
+				finish(err)
+			} else {
+				a.box.Later(func() { finish(err) }) // after the reports of what the flush found
+			}
+		})
+	})
+	return cmp.Or(err, flushErr)
+}

@@ -1,0 +1,86 @@
+package shell
+
+import (
+	"cmp"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/messages"
+)
+
+// issuer is an Actor as a handle.Issuer: the calls that a Buffer makes.
+type issuer Actor
+
+func (i *issuer) Identity() (name string, incarnation uint64) { return i.config.Name, i.incarnation }
+
+func (i *issuer) Free(key ledger.Key) error {
+	stack := (*Actor)(i).stackForChecks()
+	r := i.box.Begin()
+	r.Body.op, r.Body.key, r.Body.stack = opFree, key, stack
+	i.box.Run(r)
+	err := r.Body.err
+	i.box.End(r)
+	return err
+}
+
+func (i *issuer) Discard(key ledger.Key) {
+	s := &i.state
+	(*Actor)(i).Post(func() { s.Shutdown.remember(s.Books.Free(key, callstack.Stack{})) })
+}
+
+func (i *issuer) Retain(key ledger.Key) (ledger.Key, error) {
+	c := call{op: opRetain, key: key}
+	if i.config.Stacks {
+		c.stack = callstack.Caller()
+	}
+	(*Actor)(i).send(&c)
+	return c.key, c.err
+}
+
+func (i *issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
+	c := call{op: opGive, key: key, owner: owner}
+	(*Actor)(i).send(&c)
+	return c.key, c.err
+}
+
+func (i *issuer) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {
+	r := i.box.Begin()
+	r.Body.op, r.Body.key, r.Body.access = opOpen, ref.Key(), access
+	i.box.Run(r)
+	pin, err := r.Body.pin, r.Body.err
+	i.box.End(r)
+	if err != nil {
+		return handle.Pin{}, err
+	}
+	if pin.Medium != nil {
+		pin.Region = pin.Slice(ref.Offset(), ref.Size())
+	}
+	return pin, nil
+}
+
+func (i *issuer) Unpin(id ledger.BlockID) {
+	r := i.box.Begin()
+	r.Body.op, r.Body.block = opUnpin, id
+	i.box.Run(r)
+	i.box.End(r)
+}
+
+// Resolve gives the Ref for a live handle of this actor or one of its pools.
+func (a *Actor) Resolve(h *messages.Handle) (ref handle.Ref, err error) {
+	err = cmp.Or(ChildThatIssued(h, a.pid), a).Do(func(s *State) (err error) {
+		ref, err = s.Resolve(h)
+		return err
+	})
+	return ref, err
+}
+
+// ChildThatIssued finds the pool that a handle names, if it is a child of the device with that very PID.
+func ChildThatIssued(h *messages.Handle, device *actor.PID) *Actor {
+	if child := IssuerOf(h); child != nil && child.config.Parent != nil && child.config.Parent.PID() == device {
+		return child
+	}
+	return nil
+}

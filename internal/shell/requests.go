@@ -1,0 +1,184 @@
+package shell
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// Request gets a buffer. If the request may wait, ctx ends the wait.
+func (a *Actor) Request(ctx context.Context, r *request.Request) (handle.Ref, error) {
+	if r.Wait && ctx.Err() != nil {
+		return handle.Ref{}, request.Ended(ctx, a.config.Place)
+	}
+	if a.config.Stacks {
+		r.Note.Stack = callstack.Caller()
+	}
+	record := a.box.Begin()
+	c := &record.Body
+	c.op, c.future, c.blocked = opRequest, nil, nil
+	c.request.Set(r)
+	a.box.Run(record)
+	key, size, blocked, err := c.key, c.request.Size, c.blocked, c.err
+	a.box.End(record)
+	if blocked != nil {
+		key, err = a.wait(ctx, blocked)
+	}
+	if err != nil {
+		return handle.Ref{}, err
+	}
+	ref := handle.Whole(a.id, key, size)
+	if r.Zeroed && !r.Lazy {
+		return handle.Zeroed(ref)
+	}
+	return ref, nil
+}
+
+// RequestFuture is Request without blocking. A parked future holds no goroutine.
+func (a *Actor) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
+	f := handle.NewFuture(ctx, r.Zeroed)
+	if ctx.Err() != nil {
+		f.Resolve(handle.Ref{}, request.Ended(ctx, a.config.Place))
+		return f
+	}
+	if a.config.Stacks {
+		r.Note.Stack = callstack.Caller()
+	}
+	reply := &futureReply{future: f, issuer: a.id}
+	c := call{op: opRequest, request: r, future: reply}
+	a.send(&c)
+	if reply.waiter.Reply == nil {
+		f.Resolve(handle.Whole(a.id, c.key, c.request.Size), c.err)
+		return f
+	}
+	reply.watch(ctx)
+	f.Parked(func() { a.send(&call{op: opWithdraw, waiter: &reply.waiter}) })
+	return f
+}
+
+// park runs in the turn of a request that must wait.
+func (a *Actor) park(c *call) {
+	var w *lending.Waiter
+	if c.future != nil {
+		w = &c.future.waiter
+		w.Request, w.Reply = c.request, c.future
+	} else {
+		c.blocked = a.newBlockedCall(&c.request)
+		w = &c.blocked.waiter
+	}
+	a.state.Waiters.Park(w, time.Now())
+}
+
+// callerContext tells a turn whether a context has ended, without a call of its methods, which are foreign code.
+type callerContext struct{ done atomic.Value }
+
+// watch is called only once a request has parked, because Done allocates.
+func (c *callerContext) watch(ctx context.Context) { c.done.Store(ctx.Done()) }
+
+func (c *callerContext) Abandoned() bool {
+	done, _ := c.done.Load().(<-chan struct{})
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+// A futureReply is the lending.Reply of a future.
+type futureReply struct {
+	callerContext
+	waiter lending.Waiter
+	future *handle.Future
+	issuer handle.IssuerID
+}
+
+func (r *futureReply) Answer(key ledger.Key, err error) {
+	r.future.Resolve(handle.Whole(r.issuer, key, r.waiter.Request.Size), err)
+}
+
+// A blockedCall is the lending.Reply of a goroutine that blocks.
+type blockedCall struct {
+	callerContext
+	waiter   lending.Waiter
+	key      ledger.Key
+	err      error
+	answered chan struct{} // has room for the one signal
+}
+
+func (a *Actor) newBlockedCall(r *request.Request) *blockedCall {
+	b := a.calls.Get().(*blockedCall)
+	b.waiter.Request, b.waiter.Reply = *r, b
+	return b
+}
+
+func (b *blockedCall) Answer(key ledger.Key, err error) {
+	b.key, b.err = key, err
+	b.answered <- struct{}{}
+}
+
+// wait blocks for the answer, and withdraws the request when ctx ends. A grant that wins that race stands.
+func (a *Actor) wait(ctx context.Context, b *blockedCall) (ledger.Key, error) {
+	if ctx.Done() == nil {
+		<-b.answered
+	} else {
+		b.watch(ctx)
+		select {
+		case <-b.answered:
+		case <-ctx.Done():
+			a.send(&call{op: opWithdraw, waiter: &b.waiter})
+			<-b.answered
+		}
+	}
+	key, err := b.key, b.err
+	*b = blockedCall{answered: b.answered}
+	a.calls.Put(b)
+	if err != nil {
+		return 0, request.Because(err, ctx.Err())
+	}
+	return key, nil
+}
+
+// Custom is a typed call that only one kind of actor has. Unlike Do, it allocates nothing.
+type Custom struct {
+	run func(*Custom) error
+
+	Key   ledger.Key // the handle that the call is about, and the one that it answers with
+	Size  int
+	Stack callstack.Stack // the caller's, while checks are on
+
+	// The handler may set these.
+	Region transfer.Region
+	WaitIn *line.Line[*lending.Waiter] // has the call wait there for its Key
+}
+
+// Call runs a Custom call's handler in a turn. ctx ends a wait.
+func (a *Actor) Call(ctx context.Context, run func(*Custom) error, key ledger.Key, size int) (ledger.Key, transfer.Region, error) {
+	stack := a.stackForChecks()
+	record := a.box.Begin()
+	c := &record.Body
+	c.op, c.blocked = opCustom, nil
+	c.custom.run, c.custom.Key, c.custom.Size, c.custom.Stack, c.custom.WaitIn = run, key, size, stack, nil
+	a.box.Run(record)
+	key, region, blocked, err := c.custom.Key, c.custom.Region, c.blocked, c.err
+	a.box.End(record)
+	if blocked != nil {
+		key, err = a.wait(ctx, blocked)
+	}
+	return key, region, err
+}
+
+func (a *Actor) stackForChecks() (stack callstack.Stack) {
+	if a.config.Checks != nil {
+		stack = callstack.Caller()
+	}
+	return stack
+}

@@ -1,0 +1,138 @@
+package shell
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/blockio"
+	"github.com/allot/allot/internal/checks"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/messages"
+)
+
+// Source is what is particular to a kind of actor. Its methods are called in turns.
+type Source interface {
+	lending.Source
+	// IsBalanced reports that Balance would do nothing while nobody waits. Each turn asks, so it must be quick.
+	IsBalanced() bool
+	// Balance runs once the waiters have had their chance. It starts or stops background tasks to match the demand, and
+	// gives the time by which it must be called again, or the zero time. refusal is set once nothing more is lent.
+	Balance(demand lending.Demand, refusal error, now time.Time) time.Time
+	// Flush gives back idle memory, and calls done in this turn or a later one.
+	Flush(done func(error))
+	// Finish gives back everything, once nothing is lent. Until it is done, each turn calls it again.
+	Finish() (done bool, err error)
+	// Describe fills in the source's part of a report.
+	Describe(r *report.Report, books *ledger.Ledger, detailed bool)
+	// Label is a report.Label.
+	Label(key ledger.Key, tag string) string
+}
+
+// State is the inside of an actor.
+type State struct {
+	Source   Source
+	Books    lending.Books
+	Waiters  lending.Waiters
+	Blocks   blockio.Blocks
+	Owners   *owners.Registry
+	Shutdown Shutdown
+
+	actor    *Actor
+	alarm    alarm
+	settling bool
+}
+
+func (s *State) init(a *Actor) {
+	config := &a.config
+	s.actor, s.alarm.actor, s.Shutdown.actor = a, a, a
+	s.Owners = owners.NewRegistry(config.System, owners.Hooks{
+		Post: a.Post, Later: a.box.Later,
+		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause, time.Now()) },
+	})
+	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners})
+	if misuse := config.Checks; misuse != nil {
+		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { misuse(err) }) })
+	}
+	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters, admission.Queue{Grace: config.Grace})
+	s.Blocks = blockio.New(&s.Books, &s.Waiters, (*issuer)(a), a.Post)
+}
+
+// Send puts a message in the outbox.
+func (s *State) Send(to *actor.PID, message any) { s.actor.box.Send(to, message) }
+
+// Identity gives what a messages.Handle knows this actor by.
+func (s *State) Identity() (name string, incarnation uint64) { return (*issuer)(s.actor).Identity() }
+
+// Ref gives all of a block that this actor has lent.
+func (s *State) Ref(key ledger.Key, size int) handle.Ref { return handle.Whole(s.actor.id, key, size) }
+
+// Resolve checks a handle that came from outside.
+func (s *State) Resolve(h *messages.Handle) (handle.Ref, error) {
+	if h == nil {
+		return handle.Ref{}, fmt.Errorf("%w: %v: no handle", core.ErrInvalid, s.Books.Place)
+	}
+	key := ledger.Key(h.Key)
+	id := s.Books.Ledger.Find(key)
+	block := s.Books.Ledger.Block(id)
+	if h.Incarnation != s.actor.incarnation || h.Issuer != s.Books.Name || id == 0 && key != 0 || block.ForPool {
+		return handle.Ref{}, s.Books.Stale()
+	}
+	ref, err := s.Ref(key, block.Size).Narrow(h.Offset, h.Size)
+	if err != nil {
+		return handle.Ref{}, s.Books.Stale()
+	}
+	return ref, nil
+}
+
+// isSettled reports that settle would do nothing. It reads the state itself, so no handler has to ask for a settle.
+func (s *State) isSettled() bool {
+	return !s.Waiters.Any() && !s.Books.HasSpent() && s.Waiters.Refusal() == nil && s.Source.IsBalanced()
+}
+
+// settle ends a turn by doing all that its changes have made possible.
+func (s *State) settle() {
+	s.settling = true
+	for s.Books.HasSpent() {
+		s.Shutdown.remember(s.Books.PutSpent())
+	}
+	now := time.Now()
+	s.alarm.ringBy(s.Waiters.Serve(now))
+	s.alarm.ringBy(s.Source.Balance(s.Waiters.Demand(), s.Waiters.Refusal(), now))
+	s.Shutdown.finishIfIdle()
+	s.settling = false
+}
+
+// An alarm causes a turn at a deadline. It is never put off: a turn too many does no harm.
+type alarm struct {
+	actor *Actor
+	timer *time.Timer
+	at    time.Time // zero while it is not set
+}
+
+func (al *alarm) ringBy(deadline time.Time) {
+	if admission.Earliest(al.at, deadline).Equal(al.at) {
+		return
+	}
+	al.at = deadline
+	if al.timer != nil {
+		al.timer.Reset(time.Until(deadline))
+		return
+	}
+	al.timer = time.AfterFunc(time.Until(deadline), func() {
+		al.actor.Post(func() { al.at = time.Time{} })
+	})
+}
+
+func (al *alarm) stop() {
+	if al.timer != nil {
+		al.timer.Stop()
+	}
+}

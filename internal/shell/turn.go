@@ -1,0 +1,141 @@
+package shell
+
+import (
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/mailbox"
+	"github.com/allot/allot/internal/request"
+)
+
+type op uint8
+
+const (
+	opRequest op = iota
+	opFree
+	opRetain
+	opGive
+	opOpen
+	opUnpin
+	opWithdraw
+	opCustom
+	opWork
+	opMessage
+)
+
+// A call is the one message type of the mailbox: a question, and room for its answer. Calls are used again without being
+// cleared, so a caller sets all that its op reads, and a handler all that its caller reads.
+type call struct {
+	op     op
+	access handle.Access   // opOpen
+	block  ledger.BlockID  // opUnpin
+	key    ledger.Key      // the handle that the call is about, and the one that it answers with
+	stack  callstack.Stack // opFree, opRetain
+	owner  *actor.PID      // opGive
+	err    error
+
+	request request.Request // opRequest
+	future  *futureReply    // opRequest, if the caller does not block
+	blocked *blockedCall    // set by opRequest and opCustom, if a caller that blocks must wait
+	waiter  *lending.Waiter // opWithdraw
+	pin     handle.Pin      // the answer to opOpen
+	custom  Custom
+	work    work
+
+	message any // opMessage
+	sender  *actor.PID
+}
+
+// work is a message of our own, to be run in a turn.
+type work func()
+
+// send runs a call's turn, and leaves the answer in it. The hottest calls spare themselves its two copies.
+func (a *Actor) send(c *call) {
+	r := a.box.Begin()
+	r.Body = *c
+	a.box.Run(r)
+	*c = r.Body
+	a.box.End(r)
+}
+
+// handler is an Actor as a mailbox.Handler.
+type handler Actor
+
+func (h *handler) Receive(ctx actor.Context) {
+	if r, ok := ctx.Message().(*mailbox.Record[call]); ok {
+		h.Handle(&r.Body)
+	}
+}
+
+func (h *handler) Deliver(message any, sender *actor.PID) { h.protocol.Deliver(message, sender) }
+
+func (h *handler) Undelivered(to *actor.PID, message any) { h.protocol.Undelivered(to, message) }
+
+func (*handler) Wrap(c *call, message any, sender *actor.PID) {
+	if do, isWork := message.(work); isWork {
+		c.op, c.work = opWork, do
+	} else {
+		c.op, c.message, c.sender, c.work = opMessage, message, sender, nil
+	}
+}
+
+func (h *handler) Handle(c *call) {
+	s := &h.state
+	switch c.op {
+	case opRequest:
+		var mustPark bool
+		c.key, mustPark, c.err = s.Waiters.Request(&c.request)
+		if mustPark {
+			(*Actor)(h).park(c)
+		}
+	case opFree:
+		c.err = s.Books.Free(c.key, c.stack)
+	case opRetain:
+		c.key, c.err = s.Books.Retain(c.key, request.Owner{}, c.stack)
+	case opGive:
+		c.key, c.err = s.Books.Give(c.key, request.Owner{PID: c.owner})
+	case opOpen:
+		c.pin, c.err = s.Blocks.Open(c.key, c.access)
+	case opUnpin:
+		s.Books.Unpin(c.block)
+	case opWithdraw:
+		s.Waiters.Withdraw(c.waiter, time.Now())
+	case opCustom:
+		c.err = c.custom.run(&c.custom)
+		if c.custom.WaitIn != nil {
+			c.blocked = (*Actor)(h).newBlockedCall(&request.Request{})
+			s.Waiters.ParkIn(c.custom.WaitIn, &c.blocked.waiter)
+		}
+	case opWork:
+		c.work()
+	case opMessage:
+		h.protocol.Receive(c.message, c.sender)
+	}
+	if !s.isSettled() {
+		s.settle()
+	}
+}
+
+// Crashed blames whoever foreign code was working for. Every such call comes before or after a change of state, never
+// in the middle of one, so the books are sound and another turn can do what this one left.
+func (h *handler) Crashed(c *call, recovered any) {
+	s := &h.state
+	err := fault.Crash(h.config.Place, recovered)
+	switch {
+	case s.Waiters.FailAttempt(err, time.Now()):
+	case s.settling:
+		s.Shutdown.remember(err)
+	case c.op == opMessage:
+		h.protocol.Crashed(c.message, c.sender, err)
+	default:
+		c.err = err
+	}
+	s.settling = false
+	(*Actor)(h).Post(func() {})
+}

@@ -1,0 +1,96 @@
+package wire
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/messages"
+)
+
+// A watch tells of a client that was killed. Only a lease tells of one whose messages stopped coming.
+const lease = 10 * time.Second
+
+// A connection is the server's side of actors.Connect: an owner that must keep renewing its lease. The actors on its node
+// that it names as owners form a group that ends with it.
+type connection struct {
+	client *actor.PID
+	expiry *time.Timer
+}
+
+// connections has the open ones by token, which is also the number of their group of owners.
+type connections map[uint64]*connection
+
+// ReceiveConnection serves Attach, Renew and Detach, and reports whether the message was one of those.
+func (s *Server) ReceiveConnection(from Asker, message any) bool {
+	switch m := message.(type) {
+	case *messages.Attach:
+		s.attach(from)
+	case *messages.Renew:
+		s.Conclude(from, s.renew(m.GetConnection()))
+	case *messages.Detach:
+		s.state.Owners.EndGroup(m.GetConnection())
+		s.Conclude(from, nil)
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *Server) attach(from Asker) {
+	token := rand.Uint64() | 1
+	client := request.Owner{PID: from.PID, Group: token}
+	if err := cmp.Or(s.state.Waiters.Refusal(), s.state.Books.CheckOwner(client)); err != nil || from.PID == nil {
+		s.Conclude(from, err)
+		return
+	}
+	c := &connection{client: from.PID}
+	c.expiry = time.AfterFunc(lease, func() {
+		s.actor.Post(func() { s.state.Owners.EndGroup(token) })
+	})
+	s.connections[token] = c
+	s.state.Owners.OpenGroup(client, s.disconnected(), func() {
+		c.expiry.Stop()
+		delete(s.connections, token)
+	})
+	config := s.actor.Config()
+	name, incarnation := s.state.Identity()
+	s.Reply(from, &messages.Attached{
+		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
+		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: config.Limit, Unit: int64(config.Unit),
+	})
+}
+
+func (s *Server) renew(token uint64) error {
+	c := s.connections[token]
+	if c == nil {
+		return s.disconnected()
+	}
+	c.expiry.Reset(lease)
+	return nil
+}
+
+func (s *Server) disconnected() error {
+	return fmt.Errorf("%w: %v: the connection has ended, and its buffers were freed", core.ErrDevice, s.state.Books.Place)
+}
+
+// ownerOn gives the owner of what is asked through a connection: that itself, unless pid names another. Token 0 is none.
+func (s *Server) ownerOn(token uint64, pid *actor.PID) (request.Owner, error) {
+	if token == 0 {
+		return request.Owner{PID: pid}, nil
+	}
+	c := s.connections[token]
+	if c == nil {
+		return request.Owner{}, s.disconnected()
+	}
+	owner := request.Owner{PID: cmp.Or(pid, c.client)}
+	if owner.PID.Address == c.client.Address {
+		owner.Group = token
+	}
+	return owner, nil
+}

@@ -1,0 +1,156 @@
+// Package wire serves the messages of package messages: it turns each into the calls that the typed methods make too, and
+// sends its one answer.
+package wire
+
+import (
+	"fmt"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/blockio"
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/messages"
+)
+
+// Kind is the messages that are particular to a device, a pool or a queue.
+type Kind interface {
+	// Receive reports whether the message was one of those.
+	Receive(from Asker, message any) bool
+	// Stats answers GetStats.
+	Stats() *messages.Stats
+}
+
+// Server is the shell.Protocol of an actor. But for Deliver and Undelivered, its methods are for turns.
+type Server struct {
+	Answers
+	actor       *shell.Actor
+	state       *shell.State
+	kind        Kind
+	connections connections
+	parked      map[askerID]*line.Line[*parkedRequest] // for Cancel
+	request     request.Request                        // the one being served, which would otherwise cost a heap allocation
+}
+
+// NewServer makes the protocol of an actor.
+func NewServer(a *shell.Actor, kind Kind) *Server {
+	return &Server{
+		Answers: Answers{state: a.State()}, actor: a, state: a.State(), kind: kind,
+		connections: connections{}, parked: map[askerID]*line.Line[*parkedRequest]{},
+	}
+}
+
+// Deliver implements shell.Protocol.
+func (s *Server) Deliver(message any, sender *actor.PID) {
+	if m, ok := message.(*messages.Copy); ok {
+		s.deliverCopy(askerOf(m, sender), m)
+	} else {
+		s.actor.PostMessage(message, sender)
+	}
+}
+
+// Undelivered takes back a grant whose receiver has gone.
+func (s *Server) Undelivered(to *actor.PID, message any) {
+	if grant, ok := message.(*messages.Allocated); ok {
+		s.Deliver(&messages.Free{Handle: grant.Handle}, nil)
+		s.actor.Config().System.DeadLetter.SendUserMessage(to, grant)
+	}
+}
+
+// Receive implements shell.Protocol.
+func (s *Server) Receive(message any, sender *actor.PID) {
+	from := askerOf(message, sender)
+	if s.kind.Receive(from, message) {
+		return
+	}
+	switch m := message.(type) {
+	case *messages.Free:
+		s.Conclude(from, s.free(m.GetHandle()))
+	case *messages.Cancel:
+		s.cancel(from)
+	case *messages.Read:
+		s.read(from, m)
+	case *messages.Write:
+		s.write(from, m)
+	case *blockio.Job:
+		s.state.Blocks.Join(m)
+	case *messages.Retain:
+		s.rekey(from, m.GetHandle(), nil, m.GetConnection(), func(key ledger.Key, owner request.Owner) (ledger.Key, error) {
+			return s.state.Books.Retain(key, owner, callstack.Stack{})
+		})
+	case *messages.Give:
+		s.rekey(from, m.GetHandle(), m.GetOwner(), m.GetConnection(), s.state.Books.Give)
+	case *messages.Check:
+		s.check(from, m.GetHandle())
+	case *messages.GetStats:
+		stats := s.kind.Stats()
+		stats.Id = from.ID
+		s.Reply(from, stats)
+	case *messages.GetLive:
+		s.getLive(from, m.GetStart())
+	case *messages.Flush:
+		s.state.Source.Flush(func(err error) { s.Conclude(from, err) })
+	case *messages.Close:
+		s.state.Shutdown.OnFinish(func(err error) { s.Conclude(from, err) })
+		s.state.Shutdown.Begin()
+	case *actor.PoisonPill:
+		s.state.Shutdown.Begin()
+	case *actor.Touch:
+		s.Reply(from, &actor.Touched{Who: actor.NewPID(s.actor.Config().System.Address(), s.state.Books.Name)})
+	case *messages.Failed, *actor.DeadLetterResponse:
+		// To answer these could start an endless exchange.
+	default:
+		s.Conclude(from, fmt.Errorf("%w: %v: %s takes no %T", core.ErrInvalid, s.state.Books.Place, s.state.Books.Name, message))
+	}
+}
+
+// Crashed implements shell.Protocol.
+func (s *Server) Crashed(message any, sender *actor.PID, err error) {
+	if job, ok := message.(*blockio.Job); ok {
+		s.state.Blocks.Joined(job, err)
+	} else {
+		s.Conclude(askerOf(message, sender), err)
+	}
+}
+
+func (s *Server) free(h *messages.Handle) error {
+	ref, err := s.state.Resolve(h)
+	if err != nil || ref.Key() == 0 {
+		return err
+	}
+	return s.state.Books.Free(ref.Key(), callstack.Stack{})
+}
+
+func (s *Server) check(from Asker, h *messages.Handle) {
+	ref, err := s.state.Resolve(h)
+	if err != nil {
+		s.Conclude(from, err)
+		return
+	}
+	books := &s.state.Books.Ledger
+	s.Reply(from, &messages.Checked{Id: from.ID, HasMemory: ref.Key() != 0 && !books.Block(books.Find(ref.Key())).Lazy})
+}
+
+// rekey answers Retain and Give.
+func (s *Server) rekey(from Asker, h *messages.Handle, pid *actor.PID, connection uint64, issue func(ledger.Key, request.Owner) (ledger.Key, error)) {
+	if from.PID == nil {
+		return
+	}
+	ref, err := s.state.Resolve(h)
+	key := ref.Key()
+	if err == nil && key != 0 {
+		var owner request.Owner
+		if owner, err = s.ownerOn(connection, pid); err == nil {
+			key, err = issue(key, owner)
+		}
+	}
+	if err != nil {
+		s.Conclude(from, err)
+	} else {
+		s.Reply(from, &messages.Allocated{Id: from.ID, Handle: ref.WithKey(key).Handle()})
+	}
+}

@@ -1,0 +1,71 @@
+package wire
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/blockio"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/messages"
+)
+
+// The most bytes in one Read or Write, which pass through the Go heap: from this node, and from another.
+const maxTransfer, maxRemoteTransfer = 64 << 20, 4 << 20
+
+// crossCopies makes a copy between two actors join both their mailboxes at one instant. Otherwise two opposite copies
+// could each be first on one block, and wait for ever for the other. It guards no state.
+var crossCopies sync.Mutex
+
+// rangeOf gives a part of a handle that an actor has issued, which may be at most so long.
+func rangeOf(state *shell.State, h *messages.Handle, offset, size int64, most int) *blockio.Range {
+	return &blockio.Range{Blocks: &state.Blocks, Resolve: func() (handle.Ref, error) {
+		ref, err := state.Resolve(h)
+		if err == nil {
+			ref, err = ref.Narrow(offset, size)
+		}
+		if err == nil && ref.Size() > most {
+			err = fmt.Errorf("%w: %v: %d bytes in one message, and the most is %d", core.ErrTooLarge, state.Books.Place, size, most)
+		}
+		return ref, err
+	}}
+}
+
+func (s *Server) mostBytes(from Asker) int {
+	if from.PID != nil && !owners.IsLocal(s.actor.Config().System, from.PID) {
+		return maxRemoteTransfer
+	}
+	return maxTransfer
+}
+
+func (s *Server) read(from Asker, m *messages.Read) {
+	src := rangeOf(s.state, m.GetHandle(), m.GetOffset(), m.GetSize(), s.mostBytes(from))
+	s.state.Blocks.Join(blockio.NewJob(nil, src, nil, func(data []byte, err error) {
+		if err != nil {
+			s.Conclude(from, err)
+		} else {
+			s.Reply(from, &messages.Data{Id: from.ID, Data: data})
+		}
+	}))
+}
+
+func (s *Server) write(from Asker, m *messages.Write) {
+	dst := rangeOf(s.state, m.GetHandle(), m.GetOffset(), int64(len(m.GetData())), s.mostBytes(from))
+	s.state.Blocks.Join(blockio.NewJob(dst, nil, m.GetData(), func(_ []byte, err error) { s.Conclude(from, err) }))
+}
+
+func (s *Server) deliverCopy(from Asker, m *messages.Copy) {
+	other, size := cmp.Or(shell.IssuerOf(m.GetSrc()), s.actor), m.GetSrc().GetSize()
+	dst, src := rangeOf(s.state, m.GetDst(), 0, size, math.MaxInt), rangeOf(other.State(), m.GetSrc(), 0, size, math.MaxInt)
+	job := blockio.NewJob(dst, src, nil, func(_ []byte, err error) { s.Conclude(from, err) })
+	if other != s.actor {
+		crossCopies.Lock()
+		defer crossCopies.Unlock()
+		other.PostMessage(job, nil)
+	}
+	s.actor.PostMessage(job, nil)
+}

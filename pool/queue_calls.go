@@ -1,0 +1,135 @@
+package pool
+
+import (
+	"fmt"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// A handler is the turn of one of a queue's typed calls.
+type handler = func(*shell.Custom) error
+
+// queueCalls has the handlers, bound to their queue once so that a call allocates nothing.
+type queueCalls struct {
+	next, tryNext  handler
+	writer, reader packetCalls
+}
+
+// packetCalls is what each method of a Packet does.
+type packetCalls struct {
+	bytes, size, commit, mayCommit, release, markRead handler
+}
+
+func newQueueCalls(q *packets) queueCalls {
+	notForReaders := q.wrongStep("a reader cannot Commit or Release a packet, only MarkRead it")
+	return queueCalls{
+		next: q.next, tryNext: q.tryNext,
+		writer: packetCalls{
+			bytes: q.reservedBytes, size: q.committedBytes, commit: q.commitCall, mayCommit: q.checkWriting, release: q.release,
+			markRead: q.wrongStep("a writer cannot MarkRead a packet"),
+		},
+		reader: packetCalls{
+			bytes: q.committedBytes, size: q.committedBytes, commit: notForReaders, mayCommit: notForReaders, release: notForReaders,
+			markRead: q.markRead,
+		},
+	}
+}
+
+func (q *packets) tryNext(c *shell.Custom) error {
+	switch {
+	case q.ready > 0:
+		c.Key = q.takeOldest()
+		return nil
+	case q.ended():
+		return q.actor.Waiters.Refusal()
+	}
+	return ErrEmpty
+}
+
+func (q *packets) next(c *shell.Custom) error {
+	if q.ready > 0 || q.ended() {
+		return q.tryNext(c)
+	}
+	c.WaitIn = &q.readers
+	return nil
+}
+
+func (q *packets) isLive(key ledger.Key) bool { return q.actor.Books.Ledger.Find(key) != 0 }
+
+func (q *packets) gone() error {
+	return fmt.Errorf("%w: %v: the packet has gone back to its queue", core.ErrFreed, q.place())
+}
+
+func (q *packets) wrongStep(why string) handler {
+	return func(c *shell.Custom) error {
+		if !q.isLive(c.Key) {
+			return q.gone()
+		}
+		return fmt.Errorf("%w: %v: %s", core.ErrInvalid, q.place(), why)
+	}
+}
+
+func (q *packets) checkWriting(c *shell.Custom) error {
+	switch {
+	case !q.isLive(c.Key):
+		return q.gone()
+	case q.state(c.Key).phase != writing:
+		return fmt.Errorf("%w: %v: the packet is already committed", core.ErrInvalid, q.place())
+	}
+	return nil
+}
+
+func (q *packets) region(key ledger.Key, size int) transfer.Region {
+	books := &q.actor.Books.Ledger
+	return q.Locate(books.Block(books.Find(key))).Slice(0, size)
+}
+
+func (q *packets) reservedBytes(c *shell.Custom) error {
+	if err := q.checkWriting(c); err != nil {
+		return err
+	}
+	c.Region = q.region(c.Key, c.Size)
+	return nil
+}
+
+func (q *packets) committedBytes(c *shell.Custom) error {
+	if !q.isLive(c.Key) {
+		return q.gone()
+	}
+	c.Region = q.region(c.Key, q.state(c.Key).size)
+	return nil
+}
+
+func (q *packets) commitCall(c *shell.Custom) error {
+	if err := q.checkWriting(c); err != nil {
+		return err
+	}
+	q.commit(c.Key, c.Size)
+	return nil
+}
+
+// release does nothing for a packet that was committed, even once that was read.
+func (q *packets) release(c *shell.Custom) error {
+	state := q.state(c.Key)
+	switch {
+	case state.released == c.Key:
+		return q.gone()
+	case !q.isLive(c.Key) || state.phase != writing:
+		return nil
+	}
+	state.released = c.Key
+	return q.actor.Books.Free(c.Key, c.Stack)
+}
+
+func (q *packets) markRead(c *shell.Custom) error {
+	if !q.isLive(c.Key) {
+		return q.gone()
+	}
+	state := q.state(c.Key)
+	state.phase, state.size = writing, 0
+	q.reading--
+	return q.actor.Books.Free(c.Key, c.Stack)
+}
