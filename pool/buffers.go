@@ -15,7 +15,7 @@ type buffers struct {
 	server *wire.Server
 }
 
-func (b *buffers) bind(state *shell.State, server *wire.Server) { b.state, b.server = state, server }
+func (b *buffers) bind(a *shell.Actor, server *wire.Server) { b.state, b.server = a.State(), server }
 
 func (b *buffers) Receive(from wire.Asker, message any) bool {
 	m, ok := message.(*messages.Request)

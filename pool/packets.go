@@ -34,8 +34,9 @@ type packetState struct {
 // packets is the inside of a Queue: a free list, the packets that are committed, and the readers that wait for one.
 type packets struct {
 	freeList
-	actor *shell.State
-	calls queueCalls
+	actor  *shell.Actor
+	inside *shell.State
+	calls  queueCalls
 
 	states         []packetState // by the slot of the key
 	oldest, newest ledger.Key
@@ -49,7 +50,7 @@ func newPackets() *packets {
 	return q
 }
 
-func (q *packets) bind(state *shell.State, _ *wire.Server) { q.actor = state }
+func (q *packets) bind(a *shell.Actor, _ *wire.Server) { q.actor, q.inside = a, a.State() }
 
 func (*packets) Receive(wire.Asker, any) bool { return false }
 
@@ -83,7 +84,7 @@ func (q *packets) commit(key ledger.Key, size int) {
 	}
 	q.newest = key
 	if reader := q.readers.Oldest(); reader != nil {
-		q.actor.Waiters.AnswerIn(reader.Value, q.takeOldest(), nil)
+		q.inside.Waiters.AnswerIn(reader.Value, q.takeOldest(), nil)
 	}
 }
 
@@ -97,11 +98,11 @@ func (q *packets) takeOldest() ledger.Key {
 }
 
 // ended reports that no packet will ever be ready again.
-func (q *packets) ended() bool { return q.actor.Shutdown.Begun() && q.inUse() == q.reading }
+func (q *packets) ended() bool { return q.inside.Shutdown.Begun() && q.inUse() == q.reading }
 
 func (q *packets) Balance(demand lending.Demand, refusal error, now time.Time) time.Time {
 	for q.readers.Len() > 0 && q.ended() {
-		q.actor.Waiters.AnswerIn(q.readers.Oldest().Value, 0, refusal)
+		q.inside.Waiters.AnswerIn(q.readers.Oldest().Value, 0, refusal)
 	}
 	return q.freeList.Balance(demand, refusal, now)
 }
@@ -109,7 +110,7 @@ func (q *packets) Balance(demand lending.Demand, refusal error, now time.Time) t
 func (q *packets) stats() QueueStats {
 	return QueueStats{
 		Writing: q.inUse() - q.ready - q.reading, Ready: q.ready, Reading: q.reading,
-		Idle: len(q.idle), Waiters: q.actor.Waiters.Demand().Waiters + q.readers.Len(),
+		Idle: len(q.idle), Waiters: q.inside.Waiters.Demand().Waiters + q.readers.Len(),
 	}
 }
 

@@ -76,7 +76,7 @@ func (q *Queue) reserve(ctx context.Context, size int, wait bool) (Packet, error
 	if err != nil {
 		return Packet{}, err
 	}
-	return Packet{queue: q, key: ref.Key(), reserved: size}, nil
+	return Packet{calls: &q.packets.calls.writer, key: ref.Key(), reserved: size}, nil
 }
 
 // Next returns the oldest committed packet, which the caller must MarkRead. It blocks until there is one, or gives
@@ -94,11 +94,11 @@ func (q *Queue) TryNext() (Packet, error) {
 }
 
 func (q *Queue) next(ctx context.Context, handler handler) (Packet, error) {
-	key, _, err := q.actor.Call(ctx, handler, 0, 0)
+	key, err := q.actor.Call(ctx, handler, 0, 0, nil)
 	if err != nil {
 		return Packet{}, err
 	}
-	return Packet{queue: q, key: key, forReading: true}, nil
+	return Packet{calls: &q.packets.calls.reader, key: key}, nil
 }
 
 // Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.

@@ -6,7 +6,6 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/shell"
-	"github.com/allot/allot/internal/transfer"
 )
 
 // A handler is the turn of one of a queue's typed calls.
@@ -20,6 +19,8 @@ type queueCalls struct {
 
 // packetCalls is what each method of a Packet does.
 type packetCalls struct {
+	queue *packets
+
 	bytes, size, commit, mayCommit, release, markRead handler
 }
 
@@ -28,10 +29,12 @@ func newQueueCalls(q *packets) queueCalls {
 	return queueCalls{
 		next: q.next, tryNext: q.tryNext,
 		writer: packetCalls{
+			queue: q,
 			bytes: q.reservedBytes, size: q.committedBytes, commit: q.commitCall, mayCommit: q.checkWriting, release: q.release,
 			markRead: q.wrongStep("a writer cannot MarkRead a packet"),
 		},
 		reader: packetCalls{
+			queue: q,
 			bytes: q.committedBytes, size: q.committedBytes, commit: notForReaders, mayCommit: notForReaders, release: notForReaders,
 			markRead: q.markRead,
 		},
@@ -44,7 +47,7 @@ func (q *packets) tryNext(c *shell.Custom) error {
 		c.Key = q.takeOldest()
 		return nil
 	case q.ended():
-		return q.actor.Waiters.Refusal()
+		return q.inside.Waiters.Refusal()
 	}
 	return ErrEmpty
 }
@@ -57,7 +60,7 @@ func (q *packets) next(c *shell.Custom) error {
 	return nil
 }
 
-func (q *packets) isLive(key ledger.Key) bool { return q.actor.Books.Ledger.Find(key) != 0 }
+func (q *packets) isLive(key ledger.Key) bool { return q.inside.Books.Ledger.Find(key) != 0 }
 
 func (q *packets) gone() error {
 	return fmt.Errorf("%w: %v: the packet has gone back to its queue", core.ErrFreed, q.place())
@@ -82,16 +85,18 @@ func (q *packets) checkWriting(c *shell.Custom) error {
 	return nil
 }
 
-func (q *packets) region(key ledger.Key, size int) transfer.Region {
-	books := &q.actor.Books.Ledger
-	return q.Locate(books.Block(books.Find(key))).Slice(0, size)
+// setRegion stores field by field. A wide copy of what was just stored in pieces would stall the processor.
+func (q *packets) setRegion(c *shell.Custom, size int) {
+	books := &q.inside.Books.Ledger
+	whole := &q.items.At(books.Block(books.Find(c.Key)).Memory.Item).region
+	c.Region.Medium, c.Region.Addr, c.Region.Size = whole.Medium, whole.Addr, size
 }
 
 func (q *packets) reservedBytes(c *shell.Custom) error {
 	if err := q.checkWriting(c); err != nil {
 		return err
 	}
-	c.Region = q.region(c.Key, c.Size)
+	q.setRegion(c, c.Size)
 	return nil
 }
 
@@ -99,7 +104,7 @@ func (q *packets) committedBytes(c *shell.Custom) error {
 	if !q.isLive(c.Key) {
 		return q.gone()
 	}
-	c.Region = q.region(c.Key, q.state(c.Key).size)
+	q.setRegion(c, q.state(c.Key).size)
 	return nil
 }
 
@@ -121,7 +126,7 @@ func (q *packets) release(c *shell.Custom) error {
 		return nil
 	}
 	state.released = c.Key
-	return q.actor.Books.Free(c.Key, c.Stack)
+	return q.inside.Books.Free(c.Key, c.Stack)
 }
 
 func (q *packets) markRead(c *shell.Custom) error {
@@ -131,5 +136,5 @@ func (q *packets) markRead(c *shell.Custom) error {
 	state := q.state(c.Key)
 	state.phase, state.size = writing, 0
 	q.reading--
-	return q.actor.Books.Free(c.Key, c.Stack)
+	return q.inside.Books.Free(c.Key, c.Stack)
 }

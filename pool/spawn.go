@@ -22,7 +22,7 @@ type kind interface {
 	shell.Source
 	wire.Kind
 	// bind gives it its actor, before that starts.
-	bind(*shell.State, *wire.Server)
+	bind(*shell.Actor, *wire.Server)
 }
 
 // spawn fills a free list, and starts an actor around the kind that it is part of.
@@ -54,7 +54,7 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 		return nil, err
 	}
 	server := wire.NewServer(a, k)
-	k.bind(a.State(), server)
+	k.bind(a, server)
 	if err := a.Start(k, server); err != nil {
 		f.giveBack(0)
 		return nil, err

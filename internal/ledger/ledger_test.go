@@ -1,10 +1,14 @@
 package ledger
 
 import (
+	"flag"
+	"maps"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 )
 
 func TestStaleKeyNeverComesBackToLife(t *testing.T) {
@@ -38,4 +42,88 @@ func TestNotesGoWithTheirLastHandle(t *testing.T) {
 	}
 	require.Empty(t, l.notes.ids)
 	require.Zero(t, l.Owned(1)|l.Owned(2))
+}
+
+func TestLedgerAgreesWithAMap(t *testing.T) {
+	require.NoError(t, flag.Set("rapid.seed", "1"))
+	rapid.Check(t, func(t *rapid.T) {
+		type issued struct {
+			block BlockID
+			note  Note
+			owner Owner
+		}
+		l, live, holds := New(), map[Key]issued{}, map[BlockID]int{}
+		var stale []Key
+		var pins []BlockID
+		issue := func(t *rapid.T, block BlockID) {
+			h := issued{block, Note{Tag: rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "tag")}, Owner(rapid.IntRange(0, 3).Draw(t, "owner"))}
+			live[l.Issue(block, h.note, h.owner)] = h
+			holds[block]++
+		}
+		anyLive := func(t *rapid.T) Key {
+			if len(live) == 0 {
+				t.Skip()
+			}
+			return rapid.SampledFrom(slices.Sorted(maps.Keys(live))).Draw(t, "key")
+		}
+		release := func(t *rapid.T, block BlockID, spent bool) {
+			holds[block]--
+			require.Equal(t, holds[block] == 0, spent)
+			maps.DeleteFunc(holds, func(_ BlockID, n int) bool { return n == 0 })
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"add": func(t *rapid.T) {
+				id, block := l.Add()
+				require.NotContains(t, holds, id)
+				block.Size = rapid.IntRange(1, 100).Draw(t, "size")
+				issue(t, id)
+			},
+			"retain": func(t *rapid.T) { issue(t, live[anyLive(t)].block) },
+			"pin": func(t *rapid.T) {
+				block := live[anyLive(t)].block
+				l.Pin(block)
+				pins = append(pins, block)
+				holds[block]++
+			},
+			"unpin": func(t *rapid.T) {
+				if len(pins) == 0 {
+					t.Skip()
+				}
+				release(t, pins[0], l.Unpin(pins[0]))
+				pins = pins[1:]
+			},
+			"retire": func(t *rapid.T) {
+				key := anyLive(t)
+				owner, spent := l.Retire(key)
+				require.Equal(t, live[key].owner, owner)
+				release(t, live[key].block, spent)
+				delete(live, key)
+				stale = append(stale, key)
+			},
+			"": func(t *rapid.T) {
+				require.NoError(t, l.Check())
+				require.Equal(t, len(holds), l.Held())
+				for key, h := range live {
+					require.Equal(t, h.block, l.Find(key))
+					require.Equal(t, h.note, l.Note(key))
+				}
+				for _, key := range stale {
+					require.Zero(t, l.Find(key))
+				}
+			},
+		})
+	})
+}
+
+func TestCheckFindsBrokenBooks(t *testing.T) {
+	for name, spoil := range map[string]func(*Ledger, Key){
+		"a count of handles": func(l *Ledger, k Key) { l.Block(l.Find(k)).handles++ },
+		"an owner's list":    func(l *Ledger, _ Key) { l.owned[1] = 0 },
+		"the bytes of a tag": func(l *Ledger, k Key) { l.Block(l.Find(k)).Size++ },
+	} {
+		l := New()
+		block, _ := l.Add()
+		spoil(&l, l.Issue(block, Note{Tag: "a"}, 1))
+		require.Error(t, l.Check(), name)
+	}
 }

@@ -160,20 +160,23 @@ type Custom struct {
 	WaitIn *line.Line[*lending.Waiter] // has the call wait there for its Key
 }
 
-// Call runs a Custom call's handler in a turn. ctx ends a wait.
-func (a *Actor) Call(ctx context.Context, run func(*Custom) error, key ledger.Key, size int) (ledger.Key, transfer.Region, error) {
+// Call runs a Custom call's handler in a turn. ctx ends a wait. region, unless it is nil, gets the call's.
+func (a *Actor) Call(ctx context.Context, run func(*Custom) error, key ledger.Key, size int, region *transfer.Region) (ledger.Key, error) {
 	stack := a.stackForChecks()
 	record := a.box.Begin()
 	c := &record.Body
 	c.op, c.blocked = opCustom, nil
 	c.custom.run, c.custom.Key, c.custom.Size, c.custom.Stack, c.custom.WaitIn = run, key, size, stack, nil
 	a.box.Run(record)
-	key, region, blocked, err := c.custom.Key, c.custom.Region, c.blocked, c.err
+	key, blocked, err := c.custom.Key, c.blocked, c.err
+	if region != nil {
+		region.Medium, region.Addr, region.Size = c.custom.Region.Medium, c.custom.Region.Addr, c.custom.Region.Size
+	}
 	a.box.End(record)
 	if blocked != nil {
 		key, err = a.wait(ctx, blocked)
 	}
-	return key, region, err
+	return key, err
 }
 
 func (a *Actor) stackForChecks() (stack callstack.Stack) {

@@ -1,0 +1,157 @@
+package lending
+
+import (
+	"errors"
+	"flag"
+	"testing"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// bytesSource counts bytes, and places nothing.
+type bytesSource struct{ room int }
+
+func (*bytesSource) Admit(*request.Request) error { return nil }
+
+func (s *bytesSource) Take(want Want) (ledger.Memory, admission.Obstacle, error) {
+	if want.Size > s.room {
+		return ledger.Memory{}, admission.AwaitsFree, core.ErrOutOfMemory
+	}
+	s.room -= want.Size
+	return ledger.Memory{}, admission.None, nil
+}
+
+func (s *bytesSource) Put(block *ledger.Block) error {
+	s.room += block.Size
+	return nil
+}
+
+func (*bytesSource) Locate(*ledger.Block) transfer.Region      { return transfer.Region{} }
+func (s *bytesSource) Supply() admission.Supply                { return admission.Supply{Room: s.room} }
+func (*bytesSource) Shortage(int, error, *ledger.Ledger) error { return core.ErrOutOfMemory }
+
+// countedOwners knows an owner by the length of its name, and counts its uses.
+type countedOwners map[ledger.Owner]int
+
+func (countedOwners) Check(request.Owner) error  { return nil }
+func (c countedOwners) UseAgain(id ledger.Owner) { c[id]++ }
+func (c countedOwners) Release(id ledger.Owner)  { c[id]-- }
+
+func (c countedOwners) Use(who request.Owner) ledger.Owner {
+	id := ledger.Owner(len(who.PID.Id))
+	c[id]++
+	return id
+}
+
+// A caller makes one request, and keeps its answers.
+type caller struct {
+	waiter  Waiter
+	answers int
+	keys    *[]ledger.Key
+}
+
+func (*caller) Abandoned() bool { return false }
+
+func (c *caller) Answer(key ledger.Key, err error) {
+	c.answers++
+	if err == nil {
+		*c.keys = append(*c.keys, key)
+	}
+}
+
+func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
+	require.NoError(t, flag.Set("rapid.seed", "1"))
+	rapid.Check(t, func(t *rapid.T) {
+		const limit = 32
+		source, uses, now := &bytesSource{limit}, countedOwners{}, time.Unix(1, 0)
+		books := NewBooks(Config{Source: source, Owners: uses})
+		ws := NewWaiters(&books, 8, admission.Queue{Grace: time.Second})
+		var keys []ledger.Key // some are stale
+		var pins []ledger.BlockID
+		var callers []*caller
+		anyOwner := rapid.SampledFrom([]request.Owner{{}, {PID: actor.NewPID("", "a")}, {PID: actor.NewPID("", "bb")}})
+		anyKey := func(t *rapid.T) ledger.Key { return rapid.SampledFrom(append(keys, 0)).Draw(t, "key") }
+		settle := func() {
+			for books.HasSpent() {
+				require.NoError(t, books.PutSpent())
+			}
+			ws.Serve(now)
+			require.NoError(t, ws.Check())
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"request": func(t *rapid.T) {
+				c := &caller{keys: &keys}
+				callers = append(callers, c)
+				c.waiter.Reply = c
+				c.waiter.Request = request.Request{
+					Size: rapid.IntRange(1, limit).Draw(t, "size"), Alignment: 1, Owner: anyOwner.Draw(t, "owner"),
+					Wait: rapid.Bool().Draw(t, "wait"), Lazy: rapid.IntRange(0, 9).Draw(t, "lazy") == 9,
+				}
+				if key, mustPark, err := ws.Request(&c.waiter.Request); mustPark {
+					ws.Park(&c.waiter, now)
+				} else {
+					c.Answer(key, err)
+				}
+			},
+			"withdraw": func(t *rapid.T) {
+				if len(callers) > 0 {
+					ws.Withdraw(&rapid.SampledFrom(callers).Draw(t, "caller").waiter, now)
+				}
+			},
+			"free": func(t *rapid.T) {
+				key := anyKey(t)
+				require.Equal(t, books.Ledger.Find(key) == 0, errors.Is(books.Free(key, callstack.Stack{}), core.ErrFreed))
+			},
+			"retain": func(t *rapid.T) {
+				key, _ := books.Retain(anyKey(t), anyOwner.Draw(t, "owner"), callstack.Stack{})
+				keys = append(keys, key)
+			},
+			"give": func(t *rapid.T) {
+				key, _ := books.Give(anyKey(t), anyOwner.Draw(t, "owner"))
+				keys = append(keys, key)
+			},
+			"pin": func(t *rapid.T) {
+				if id := books.Ledger.Find(anyKey(t)); id != 0 {
+					books.Ledger.Pin(id)
+					pins = append(pins, id)
+				}
+			},
+			"end an owner": func(t *rapid.T) {
+				owner := ledger.Owner(rapid.IntRange(1, 2).Draw(t, "owner"))
+				ws.EndOwner(owner, "", nil, now)
+				require.Zero(t, uses[owner])
+			},
+			"wait": func(*rapid.T) { now = now.Add(400 * time.Millisecond) },
+			"": func(t *rapid.T) {
+				settle()
+				for _, c := range callers {
+					require.Equal(t, c.waiter.Parked(), c.answers == 0)
+					require.LessOrEqual(t, c.answers, 1)
+				}
+			},
+		})
+
+		// Once all is given back, every waiter has been served.
+		for _, id := range pins {
+			books.Unpin(id)
+		}
+		for settle(); len(keys) > 0; settle() {
+			books.Drop(keys[0])
+			keys = keys[1:]
+		}
+		require.False(t, ws.Any())
+		require.True(t, books.IsEmpty())
+		require.Equal(t, limit, source.room)
+		require.Zero(t, uses[1]|uses[2])
+	})
+}
