@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
 )
@@ -29,14 +30,31 @@ func (d *Device) request(ctx context.Context, r *request.Request, opts []AllocOp
 	return Buffer(ref), err
 }
 
-// Alloc returns a buffer that the caller must Free, and blocks until there is room. Waiters are served oldest first,
-// but one that fits passes a larger one after about 100 ms.
+// Alloc returns a buffer that the caller must Free, and blocks until there is room. Waiters are served by Priority and
+// then oldest first. A request that fits may be held back so that room gathers for an earlier one, while that is working.
+// To wait while holding a buffer can deadlock: use AllocAll.
 //
 // A wait that ctx ends matches both ctx's error and core.ErrOutOfMemory; a ctx that has already ended allocates
 // nothing. A size that could never fit is core.ErrTooLarge at once. It can also give core.ErrInvalid, core.ErrClosed
 // and core.ErrDevice. Size 0 gives an empty buffer that counts nowhere.
 func (d *Device) Alloc(ctx context.Context, size int, opts ...AllocOption) (Buffer, error) {
 	return d.request(ctx, &request.Request{Size: size, Alignment: 1, Wait: true}, opts)
+}
+
+// AllocAll is Alloc for several buffers, all or none, which the caller must Free one by one. It waits as one request for
+// their sum, and holds nothing meanwhile, so callers that need several at once cannot deadlock. The options apply to each.
+// More than 65,536 sizes are core.ErrTooLarge.
+func (d *Device) AllocAll(ctx context.Context, sizes []int, opts ...AllocOption) ([]Buffer, error) {
+	all, err := request.NewAll(d.backend().Config().Place, len(sizes))
+	if err != nil {
+		return nil, err
+	}
+	copy(all.Sizes, sizes)
+	answer, err := d.request(ctx, &request.Request{All: all, Alignment: 1, Wait: true}, opts)
+	if err != nil {
+		return nil, err
+	}
+	return handle.Buffers[Buffer](answer.ref(), all), nil
 }
 
 // TryAlloc is Alloc that never waits for room: it takes what fits now, or gives core.ErrOutOfMemory.

@@ -34,14 +34,9 @@ func newLeakError(out []report.Holding, cause error) error {
 
 func leaksOf(out []report.Holding) []Leak {
 	leaks := slices.Grow([]Leak(nil), len(out))
-	texts := map[callstack.Stack]string{}
+	var texts callstack.Texts
 	for _, h := range out {
-		text, known := texts[h.Stack]
-		if !known {
-			text = h.Stack.String()
-			texts[h.Stack] = text
-		}
-		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: text + h.RemoteStack})
+		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: texts.Of(h.Stack) + h.RemoteStack})
 	}
 	return leaks
 }

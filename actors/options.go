@@ -2,6 +2,7 @@ package actors
 
 import (
 	"io"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -24,6 +25,13 @@ func WithLimit(bytes int64) Option { return Option{func(s *device.Settings) { s.
 
 // WithMaxWaiters sets how many requests may wait. Further ones get core.ErrOutOfMemory at once. The default is 1<<20.
 func WithMaxWaiters(n int) Option { return Option{func(s *device.Settings) { s.MaxWaiters = n }} }
+
+// WithPassAfter bounds how long the order of waiters, of the device and its pools, can hold back a request that fits. The
+// price is that a stream of small requests can starve a large one. By default there is no bound; a negative d is
+// core.ErrInvalid.
+func WithPassAfter(d time.Duration) Option {
+	return Option{func(s *device.Settings) { s.PassAfter = d }}
+}
 
 // WithStacks records where each buffer was allocated, for Live and LeakError, at the cost of a walk of the stack.
 func WithStacks() Option { return Option{func(s *device.Settings) { s.Stacks = true }} }
@@ -68,3 +76,7 @@ func Tagged(tag string) AllocOption { return AllocOption(request.Tagged(tag)) }
 // is not an end. A nil owner is none. One that the device cannot watch is core.ErrInvalid: a future, or an actor that
 // is not found on the device's actor system or through its node.
 func OwnedBy(owner *actor.PID) AllocOption { return AllocOption(request.OwnedBy(owner)) }
+
+// Priority puts a request ahead of the waiters that have a lower one, which it can starve. The default is 0. It takes nothing
+// from a holder, and means nothing to a request that does not wait.
+func Priority(n int) AllocOption { return AllocOption(request.Priority(n)) }

@@ -10,6 +10,7 @@ import (
 	"github.com/allot/allot/actors/internal/device"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/shell"
 )
@@ -20,7 +21,7 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 	if d == nil {
 		return nil, fmt.Errorf("%w: the device is nil", core.ErrInvalid)
 	}
-	settings := device.Settings{Limit: math.MaxInt64, MaxWaiters: shell.DefaultMaxWaiters, LeakError: newLeakError}
+	settings := device.Settings{Limit: math.MaxInt64, MaxWaiters: shell.DefaultMaxWaiters, PassAfter: admission.Never, LeakError: newLeakError}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(&settings)

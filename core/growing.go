@@ -11,6 +11,7 @@ type Growing struct {
 	under Allocator
 	chunk int
 	space *space
+	inUse int64
 }
 
 const (
@@ -51,7 +52,13 @@ func (a *Growing) AllocAligned(size, alignment int) (Block, error) {
 	return a.grow(size, alignment)
 }
 
+// InUse gives the bytes of the chunks that hold a live block.
+func (a *Growing) InUse() int64 { return a.inUse }
+
 func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
+	if seg := &a.space.segments[chunk]; seg.prev == 0 && seg.next == 0 {
+		a.inUse += int64(seg.size)
+	}
 	a.space.unfile(chunk)
 	a.space.file(chunk, partChunks)
 	return a.space.carve(chunk, addr, size)
@@ -107,6 +114,7 @@ func (a *Growing) Free(b Block) error {
 		return refuseBlock(b)
 	}
 	if seg := &a.space.segments[hole]; seg.prev == 0 && seg.next == 0 {
+		a.inUse -= int64(seg.size)
 		a.space.file(hole, idleChunks)
 	} else {
 		a.space.file(hole, partChunks)

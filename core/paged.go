@@ -144,6 +144,9 @@ func (a *Paged) Free(b Block) error {
 // Flush implements Allocator. It gives back every page that holds no live byte.
 func (a *Paged) Flush() error { return a.evict(a.committed.count-a.used, span{}) }
 
+// InUse gives the bytes of the pages that hold a live byte.
+func (a *Paged) InUse() int64 { return int64(a.used) << a.pageBits }
+
 // Committed yields the runs of committed pages, lowest first. The allocator must not be used meanwhile.
 func (a *Paged) Committed() iter.Seq[Block] {
 	return func(yield func(Block) bool) {

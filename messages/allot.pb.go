@@ -14,6 +14,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -192,7 +193,11 @@ type Alloc struct {
 	// The memory comes on the first write.
 	Lazy bool `protobuf:"varint,8,opt,name=lazy,proto3" json:"lazy,omitempty"`
 	// From Attached, or 0. That connection is the owner, unless another is named.
-	Connection    uint64 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	Connection uint64 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	// Among waiters, a higher one is served first.
+	Priority int64 `protobuf:"varint,10,opt,name=priority,proto3" json:"priority,omitempty"`
+	// It takes what comes free, and nobody is held back for it. A pool that has buffers in use grows this way.
+	Passive       bool `protobuf:"varint,11,opt,name=passive,proto3" json:"passive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,6 +295,138 @@ func (x *Alloc) GetConnection() uint64 {
 	return 0
 }
 
+func (x *Alloc) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Alloc) GetPassive() bool {
+	if x != nil {
+		return x.Passive
+	}
+	return false
+}
+
+// AllocAll asks a device for several buffers, all or none, and is answered by AllocatedAll. It holds nothing while it
+// waits. Its other fields are those of Alloc.
+type AllocAll struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Sizes         []int64                `protobuf:"varint,2,rep,packed,name=sizes,proto3" json:"sizes,omitempty"`
+	Wait          *durationpb.Duration   `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	Alignment     int64                  `protobuf:"varint,4,opt,name=alignment,proto3" json:"alignment,omitempty"`
+	Zeroed        bool                   `protobuf:"varint,5,opt,name=zeroed,proto3" json:"zeroed,omitempty"`
+	Tag           string                 `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
+	Owner         *actor.PID             `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	Priority      int64                  `protobuf:"varint,10,opt,name=priority,proto3" json:"priority,omitempty"`
+	Passive       bool                   `protobuf:"varint,11,opt,name=passive,proto3" json:"passive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllocAll) Reset() {
+	*x = AllocAll{}
+	mi := &file_allot_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllocAll) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllocAll) ProtoMessage() {}
+
+func (x *AllocAll) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllocAll.ProtoReflect.Descriptor instead.
+func (*AllocAll) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AllocAll) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *AllocAll) GetSizes() []int64 {
+	if x != nil {
+		return x.Sizes
+	}
+	return nil
+}
+
+func (x *AllocAll) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *AllocAll) GetAlignment() int64 {
+	if x != nil {
+		return x.Alignment
+	}
+	return 0
+}
+
+func (x *AllocAll) GetZeroed() bool {
+	if x != nil {
+		return x.Zeroed
+	}
+	return false
+}
+
+func (x *AllocAll) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *AllocAll) GetOwner() *actor.PID {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *AllocAll) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+func (x *AllocAll) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *AllocAll) GetPassive() bool {
+	if x != nil {
+		return x.Passive
+	}
+	return false
+}
+
 // Request asks a pool for a buffer. Its fields and its answer are those of Alloc.
 type Request struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -298,13 +435,14 @@ type Request struct {
 	Zeroed        bool                   `protobuf:"varint,3,opt,name=zeroed,proto3" json:"zeroed,omitempty"`
 	Tag           string                 `protobuf:"bytes,4,opt,name=tag,proto3" json:"tag,omitempty"`
 	Owner         *actor.PID             `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
+	Priority      int64                  `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Request) Reset() {
 	*x = Request{}
-	mi := &file_allot_proto_msgTypes[2]
+	mi := &file_allot_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +454,7 @@ func (x *Request) String() string {
 func (*Request) ProtoMessage() {}
 
 func (x *Request) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[2]
+	mi := &file_allot_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +467,7 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Request.ProtoReflect.Descriptor instead.
 func (*Request) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{2}
+	return file_allot_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Request) GetId() uint64 {
@@ -367,6 +505,107 @@ func (x *Request) GetOwner() *actor.PID {
 	return nil
 }
 
+func (x *Request) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+// RequestAll asks a pool for several buffers, all or none, and is answered by AllocatedAll. Its other fields are those of
+// Request.
+type RequestAll struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Wait          *durationpb.Duration   `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	Zeroed        bool                   `protobuf:"varint,3,opt,name=zeroed,proto3" json:"zeroed,omitempty"`
+	Tag           string                 `protobuf:"bytes,4,opt,name=tag,proto3" json:"tag,omitempty"`
+	Owner         *actor.PID             `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
+	Priority      int64                  `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
+	Count         int64                  `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RequestAll) Reset() {
+	*x = RequestAll{}
+	mi := &file_allot_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RequestAll) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RequestAll) ProtoMessage() {}
+
+func (x *RequestAll) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RequestAll.ProtoReflect.Descriptor instead.
+func (*RequestAll) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RequestAll) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *RequestAll) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *RequestAll) GetZeroed() bool {
+	if x != nil {
+		return x.Zeroed
+	}
+	return false
+}
+
+func (x *RequestAll) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *RequestAll) GetOwner() *actor.PID {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *RequestAll) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *RequestAll) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // Allocated grants a buffer, which the receiver must free.
 type Allocated struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -378,7 +617,7 @@ type Allocated struct {
 
 func (x *Allocated) Reset() {
 	*x = Allocated{}
-	mi := &file_allot_proto_msgTypes[3]
+	mi := &file_allot_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +629,7 @@ func (x *Allocated) String() string {
 func (*Allocated) ProtoMessage() {}
 
 func (x *Allocated) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[3]
+	mi := &file_allot_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +642,7 @@ func (x *Allocated) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Allocated.ProtoReflect.Descriptor instead.
 func (*Allocated) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{3}
+	return file_allot_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Allocated) GetId() uint64 {
@@ -420,6 +659,59 @@ func (x *Allocated) GetHandle() *Handle {
 	return nil
 }
 
+// AllocatedAll grants several buffers, in the order asked. The receiver must free each.
+type AllocatedAll struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handles       []*Handle              `protobuf:"bytes,2,rep,name=handles,proto3" json:"handles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AllocatedAll) Reset() {
+	*x = AllocatedAll{}
+	mi := &file_allot_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllocatedAll) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllocatedAll) ProtoMessage() {}
+
+func (x *AllocatedAll) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllocatedAll.ProtoReflect.Descriptor instead.
+func (*AllocatedAll) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AllocatedAll) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *AllocatedAll) GetHandles() []*Handle {
+	if x != nil {
+		return x.Handles
+	}
+	return nil
+}
+
 // Cancel withdraws the sender's parked request with this id, which is then answered by Failed. If that request was
 // already answered, nothing happens.
 type Cancel struct {
@@ -431,7 +723,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_allot_proto_msgTypes[4]
+	mi := &file_allot_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -443,7 +735,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[4]
+	mi := &file_allot_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -456,7 +748,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{4}
+	return file_allot_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cancel) GetId() uint64 {
@@ -477,7 +769,7 @@ type Free struct {
 
 func (x *Free) Reset() {
 	*x = Free{}
-	mi := &file_allot_proto_msgTypes[5]
+	mi := &file_allot_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +781,7 @@ func (x *Free) String() string {
 func (*Free) ProtoMessage() {}
 
 func (x *Free) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[5]
+	mi := &file_allot_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +794,7 @@ func (x *Free) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Free.ProtoReflect.Descriptor instead.
 func (*Free) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{5}
+	return file_allot_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Free) GetId() uint64 {
@@ -532,7 +824,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_allot_proto_msgTypes[6]
+	mi := &file_allot_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +836,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[6]
+	mi := &file_allot_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +849,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{6}
+	return file_allot_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Write) GetId() uint64 {
@@ -601,7 +893,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_allot_proto_msgTypes[7]
+	mi := &file_allot_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +905,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[7]
+	mi := &file_allot_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +918,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{7}
+	return file_allot_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Read) GetId() uint64 {
@@ -668,7 +960,7 @@ type Data struct {
 
 func (x *Data) Reset() {
 	*x = Data{}
-	mi := &file_allot_proto_msgTypes[8]
+	mi := &file_allot_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -680,7 +972,7 @@ func (x *Data) String() string {
 func (*Data) ProtoMessage() {}
 
 func (x *Data) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[8]
+	mi := &file_allot_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -693,7 +985,7 @@ func (x *Data) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Data.ProtoReflect.Descriptor instead.
 func (*Data) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{8}
+	return file_allot_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Data) GetId() uint64 {
@@ -723,7 +1015,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_allot_proto_msgTypes[9]
+	mi := &file_allot_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +1027,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[9]
+	mi := &file_allot_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +1040,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{9}
+	return file_allot_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Copy) GetId() uint64 {
@@ -782,7 +1074,7 @@ type GetStats struct {
 
 func (x *GetStats) Reset() {
 	*x = GetStats{}
-	mi := &file_allot_proto_msgTypes[10]
+	mi := &file_allot_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -794,7 +1086,7 @@ func (x *GetStats) String() string {
 func (*GetStats) ProtoMessage() {}
 
 func (x *GetStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[10]
+	mi := &file_allot_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -807,7 +1099,7 @@ func (x *GetStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStats.ProtoReflect.Descriptor instead.
 func (*GetStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{10}
+	return file_allot_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetStats) GetId() uint64 {
@@ -833,7 +1125,7 @@ type Stats struct {
 
 func (x *Stats) Reset() {
 	*x = Stats{}
-	mi := &file_allot_proto_msgTypes[11]
+	mi := &file_allot_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +1137,7 @@ func (x *Stats) String() string {
 func (*Stats) ProtoMessage() {}
 
 func (x *Stats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[11]
+	mi := &file_allot_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +1150,7 @@ func (x *Stats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stats.ProtoReflect.Descriptor instead.
 func (*Stats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{11}
+	return file_allot_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Stats) GetId() uint64 {
@@ -924,7 +1216,7 @@ func (*Stats_Pool) isStats_Figures() {}
 
 func (*Stats_Queue) isStats_Figures() {}
 
-// DeviceStats has the fields of core.Stats.
+// DeviceStats has the fields of core.Stats, and two more.
 type DeviceStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Allocated     int64                  `protobuf:"varint,1,opt,name=allocated,proto3" json:"allocated,omitempty"`
@@ -935,13 +1227,16 @@ type DeviceStats struct {
 	Buffers       int64                  `protobuf:"varint,6,opt,name=buffers,proto3" json:"buffers,omitempty"`
 	Waiters       int64                  `protobuf:"varint,7,opt,name=waiters,proto3" json:"waiters,omitempty"`
 	DriverCalls   int64                  `protobuf:"varint,8,opt,name=driver_calls,json=driverCalls,proto3" json:"driver_calls,omitempty"`
+	// What the waiters ask for, and for how long the oldest has.
+	WaitingBytes  int64                `protobuf:"varint,9,opt,name=waiting_bytes,json=waitingBytes,proto3" json:"waiting_bytes,omitempty"`
+	OldestWait    *durationpb.Duration `protobuf:"bytes,10,opt,name=oldest_wait,json=oldestWait,proto3" json:"oldest_wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeviceStats) Reset() {
 	*x = DeviceStats{}
-	mi := &file_allot_proto_msgTypes[12]
+	mi := &file_allot_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1248,7 @@ func (x *DeviceStats) String() string {
 func (*DeviceStats) ProtoMessage() {}
 
 func (x *DeviceStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[12]
+	mi := &file_allot_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1261,7 @@ func (x *DeviceStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceStats.ProtoReflect.Descriptor instead.
 func (*DeviceStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{12}
+	return file_allot_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeviceStats) GetAllocated() int64 {
@@ -1025,6 +1320,20 @@ func (x *DeviceStats) GetDriverCalls() int64 {
 	return 0
 }
 
+func (x *DeviceStats) GetWaitingBytes() int64 {
+	if x != nil {
+		return x.WaitingBytes
+	}
+	return 0
+}
+
+func (x *DeviceStats) GetOldestWait() *durationpb.Duration {
+	if x != nil {
+		return x.OldestWait
+	}
+	return nil
+}
+
 // PoolStats has the fields of pool.Stats.
 type PoolStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1037,7 +1346,7 @@ type PoolStats struct {
 
 func (x *PoolStats) Reset() {
 	*x = PoolStats{}
-	mi := &file_allot_proto_msgTypes[13]
+	mi := &file_allot_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1358,7 @@ func (x *PoolStats) String() string {
 func (*PoolStats) ProtoMessage() {}
 
 func (x *PoolStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[13]
+	mi := &file_allot_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1371,7 @@ func (x *PoolStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStats.ProtoReflect.Descriptor instead.
 func (*PoolStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{13}
+	return file_allot_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PoolStats) GetInUse() int64 {
@@ -1100,7 +1409,7 @@ type QueueStats struct {
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_allot_proto_msgTypes[14]
+	mi := &file_allot_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1421,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[14]
+	mi := &file_allot_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1434,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{14}
+	return file_allot_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *QueueStats) GetWriting() int64 {
@@ -1173,7 +1482,7 @@ type Flush struct {
 
 func (x *Flush) Reset() {
 	*x = Flush{}
-	mi := &file_allot_proto_msgTypes[15]
+	mi := &file_allot_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1494,7 @@ func (x *Flush) String() string {
 func (*Flush) ProtoMessage() {}
 
 func (x *Flush) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[15]
+	mi := &file_allot_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1507,7 @@ func (x *Flush) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flush.ProtoReflect.Descriptor instead.
 func (*Flush) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{15}
+	return file_allot_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Flush) GetId() uint64 {
@@ -1219,7 +1528,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_allot_proto_msgTypes[16]
+	mi := &file_allot_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1540,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[16]
+	mi := &file_allot_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1553,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{16}
+	return file_allot_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Close) GetId() uint64 {
@@ -1266,7 +1575,7 @@ type Retain struct {
 
 func (x *Retain) Reset() {
 	*x = Retain{}
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1278,7 +1587,7 @@ func (x *Retain) String() string {
 func (*Retain) ProtoMessage() {}
 
 func (x *Retain) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1291,7 +1600,7 @@ func (x *Retain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retain.ProtoReflect.Descriptor instead.
 func (*Retain) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{17}
+	return file_allot_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Retain) GetId() uint64 {
@@ -1328,7 +1637,7 @@ type Give struct {
 
 func (x *Give) Reset() {
 	*x = Give{}
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1649,7 @@ func (x *Give) String() string {
 func (*Give) ProtoMessage() {}
 
 func (x *Give) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1662,7 @@ func (x *Give) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Give.ProtoReflect.Descriptor instead.
 func (*Give) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{18}
+	return file_allot_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Give) GetId() uint64 {
@@ -1395,7 +1704,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_allot_proto_msgTypes[19]
+	mi := &file_allot_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1716,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[19]
+	mi := &file_allot_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1729,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{19}
+	return file_allot_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Check) GetId() uint64 {
@@ -1448,7 +1757,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_allot_proto_msgTypes[20]
+	mi := &file_allot_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1769,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[20]
+	mi := &file_allot_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1782,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{20}
+	return file_allot_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Checked) GetId() uint64 {
@@ -1500,7 +1809,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[21]
+	mi := &file_allot_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1821,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[21]
+	mi := &file_allot_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1834,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{21}
+	return file_allot_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -1547,7 +1856,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1868,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1881,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{22}
+	return file_allot_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -1601,7 +1910,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1922,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1935,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{23}
+	return file_allot_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Live) GetId() uint64 {
@@ -1650,6 +1959,121 @@ func (x *Live) GetMore() bool {
 	return false
 }
 
+// GetWaiting asks for a page of the requests that wait for room, oldest first, and is answered by Waiting.
+type GetWaiting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// How many to skip.
+	Start         int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetWaiting) Reset() {
+	*x = GetWaiting{}
+	mi := &file_allot_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetWaiting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetWaiting) ProtoMessage() {}
+
+func (x *GetWaiting) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
+func (*GetWaiting) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *GetWaiting) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *GetWaiting) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+// Waiting answers GetWaiting.
+type Waiting struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Entries       []*Waiting_Entry       `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	More          bool                   `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Waiting) Reset() {
+	*x = Waiting{}
+	mi := &file_allot_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Waiting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Waiting) ProtoMessage() {}
+
+func (x *Waiting) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
+func (*Waiting) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Waiting) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Waiting) GetEntries() []*Waiting_Entry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *Waiting) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
 // Attach opens a connection to a device, and is answered by Attached. The connection ends with Detach, with its sender,
 // or when no Renew has come for ten seconds. Then its buffers are freed and its waiters are cancelled.
 type Attach struct {
@@ -1661,7 +2085,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +2097,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +2110,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{24}
+	return file_allot_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -1711,14 +2135,17 @@ type Attached struct {
 	Index int64  `protobuf:"varint,7,opt,name=index,proto3" json:"index,omitempty"`
 	Limit int64  `protobuf:"varint,8,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Every size is rounded up to this, and every address is a multiple of it.
-	Unit          int64 `protobuf:"varint,9,opt,name=unit,proto3" json:"unit,omitempty"`
+	Unit int64 `protobuf:"varint,9,opt,name=unit,proto3" json:"unit,omitempty"`
+	// The messages, as "AllocAll", and fields, as "priority", that the device knows beyond those of the first release. Send
+	// no other: an older node ends the link on an unknown message, and drops an unknown field in silence.
+	Features      []string `protobuf:"bytes,10,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +2157,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +2170,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{25}
+	return file_allot_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -1809,6 +2236,13 @@ func (x *Attached) GetUnit() int64 {
 	return 0
 }
 
+func (x *Attached) GetFeatures() []string {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
 // Renew keeps a connection open, and is answered by Done.
 type Renew struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1820,7 +2254,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +2266,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +2279,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{26}
+	return file_allot_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -1873,7 +2307,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +2319,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +2332,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{27}
+	return file_allot_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -1925,7 +2359,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2371,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2384,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{28}
+	return file_allot_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Done) GetId() uint64 {
@@ -1972,7 +2406,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1984,7 +2418,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1997,7 +2431,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -2035,7 +2469,7 @@ type Live_Entry struct {
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2047,7 +2481,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2060,7 +2494,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{23, 0}
+	return file_allot_proto_rawDescGZIP(), []int{26, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -2091,17 +2525,102 @@ func (x *Live_Entry) GetKey() uint64 {
 	return 0
 }
 
+// Entry has the fields of actors.Waiter.
+type Waiting_Entry struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Size          int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	Tag           string                 `protobuf:"bytes,2,opt,name=tag,proto3" json:"tag,omitempty"`
+	Stack         string                 `protobuf:"bytes,3,opt,name=stack,proto3" json:"stack,omitempty"`
+	Budget        string                 `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
+	Priority      int64                  `protobuf:"varint,5,opt,name=priority,proto3" json:"priority,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Waiting_Entry) Reset() {
+	*x = Waiting_Entry{}
+	mi := &file_allot_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Waiting_Entry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Waiting_Entry) ProtoMessage() {}
+
+func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
+func (*Waiting_Entry) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{28, 0}
+}
+
+func (x *Waiting_Entry) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Waiting_Entry) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *Waiting_Entry) GetStack() string {
+	if x != nil {
+		return x.Stack
+	}
+	return ""
+}
+
+func (x *Waiting_Entry) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
+func (x *Waiting_Entry) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Waiting_Entry) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 var File_allot_proto protoreflect.FileDescriptor
 
 const file_allot_proto_rawDesc = "" +
 	"\n" +
-	"\vallot.proto\x12\ballot.v1\x1a\vactor.proto\x1a\x1egoogle/protobuf/duration.proto\"\x80\x01\n" +
+	"\vallot.proto\x12\ballot.v1\x1a\vactor.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x80\x01\n" +
 	"\x06Handle\x12\x16\n" +
 	"\x06issuer\x18\x01 \x01(\tR\x06issuer\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\x06R\x03key\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\x03R\x04size\"\xf8\x01\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\"\xae\x02\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12-\n" +
@@ -2114,17 +2633,49 @@ const file_allot_proto_rawDesc = "" +
 	"\x04lazy\x18\b \x01(\bR\x04lazy\x12\x1e\n" +
 	"\n" +
 	"connection\x18\t \x01(\x06R\n" +
-	"connection\"\x94\x01\n" +
+	"connection\x12\x1a\n" +
+	"\bpriority\x18\n" +
+	" \x01(\x03R\bpriority\x12\x18\n" +
+	"\apassive\x18\v \x01(\bR\apassive\"\x9f\x02\n" +
+	"\bAllocAll\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12-\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x1c\n" +
+	"\talignment\x18\x04 \x01(\x03R\talignment\x12\x16\n" +
+	"\x06zeroed\x18\x05 \x01(\bR\x06zeroed\x12\x10\n" +
+	"\x03tag\x18\x06 \x01(\tR\x03tag\x12 \n" +
+	"\x05owner\x18\a \x01(\v2\n" +
+	".actor.PIDR\x05owner\x12\x1e\n" +
+	"\n" +
+	"connection\x18\t \x01(\x06R\n" +
+	"connection\x12\x1a\n" +
+	"\bpriority\x18\n" +
+	" \x01(\x03R\bpriority\x12\x18\n" +
+	"\apassive\x18\v \x01(\bR\apassive\"\xb0\x01\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
 	"\x06zeroed\x18\x03 \x01(\bR\x06zeroed\x12\x10\n" +
 	"\x03tag\x18\x04 \x01(\tR\x03tag\x12 \n" +
 	"\x05owner\x18\x05 \x01(\v2\n" +
-	".actor.PIDR\x05owner\"E\n" +
+	".actor.PIDR\x05owner\x12\x1a\n" +
+	"\bpriority\x18\x06 \x01(\x03R\bpriority\"\xc9\x01\n" +
+	"\n" +
+	"RequestAll\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
+	"\x06zeroed\x18\x03 \x01(\bR\x06zeroed\x12\x10\n" +
+	"\x03tag\x18\x04 \x01(\tR\x03tag\x12 \n" +
+	"\x05owner\x18\x05 \x01(\v2\n" +
+	".actor.PIDR\x05owner\x12\x1a\n" +
+	"\bpriority\x18\x06 \x01(\x03R\bpriority\x12\x14\n" +
+	"\x05count\x18\a \x01(\x03R\x05count\"E\n" +
 	"\tAllocated\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
-	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"\x18\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"J\n" +
+	"\fAllocatedAll\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12*\n" +
+	"\ahandles\x18\x02 \x03(\v2\x10.allot.v1.HandleR\ahandles\"\x18\n" +
 	"\x06Cancel\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"@\n" +
 	"\x04Free\x12\x0e\n" +
@@ -2154,7 +2705,7 @@ const file_allot_proto_rawDesc = "" +
 	"\x06device\x18\x02 \x01(\v2\x15.allot.v1.DeviceStatsH\x00R\x06device\x12)\n" +
 	"\x04pool\x18\x03 \x01(\v2\x13.allot.v1.PoolStatsH\x00R\x04pool\x12,\n" +
 	"\x05queue\x18\x04 \x01(\v2\x14.allot.v1.QueueStatsH\x00R\x05queueB\t\n" +
-	"\afigures\"\x80\x02\n" +
+	"\afigures\"\xe1\x02\n" +
 	"\vDeviceStats\x12\x1c\n" +
 	"\tallocated\x18\x01 \x01(\x03R\tallocated\x12%\n" +
 	"\x0epeak_allocated\x18\x02 \x01(\x03R\rpeakAllocated\x12\x1a\n" +
@@ -2163,7 +2714,11 @@ const file_allot_proto_rawDesc = "" +
 	"\x05limit\x18\x05 \x01(\x03R\x05limit\x12\x18\n" +
 	"\abuffers\x18\x06 \x01(\x03R\abuffers\x12\x18\n" +
 	"\awaiters\x18\a \x01(\x03R\awaiters\x12!\n" +
-	"\fdriver_calls\x18\b \x01(\x03R\vdriverCalls\"P\n" +
+	"\fdriver_calls\x18\b \x01(\x03R\vdriverCalls\x12#\n" +
+	"\rwaiting_bytes\x18\t \x01(\x03R\fwaitingBytes\x12:\n" +
+	"\voldest_wait\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"oldestWait\"P\n" +
 	"\tPoolStats\x12\x15\n" +
 	"\x06in_use\x18\x01 \x01(\x03R\x05inUse\x12\x12\n" +
 	"\x04idle\x18\x02 \x01(\x03R\x04idle\x12\x18\n" +
@@ -2213,9 +2768,24 @@ const file_allot_proto_rawDesc = "" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x14\n" +
 	"\x05stack\x18\x03 \x01(\tR\x05stack\x12\x10\n" +
-	"\x03key\x18\x04 \x01(\x06R\x03key\"\x18\n" +
+	"\x03key\x18\x04 \x01(\x06R\x03key\"2\n" +
+	"\n" +
+	"GetWaiting\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\"\x8c\x02\n" +
+	"\aWaiting\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x121\n" +
+	"\aentries\x18\x02 \x03(\v2\x17.allot.v1.Waiting.EntryR\aentries\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x1a\xa9\x01\n" +
+	"\x05Entry\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
+	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x14\n" +
+	"\x05stack\x18\x03 \x01(\tR\x05stack\x12\x16\n" +
+	"\x06budget\x18\x04 \x01(\tR\x06budget\x12\x1a\n" +
+	"\bpriority\x18\x05 \x01(\x03R\bpriority\x120\n" +
+	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x18\n" +
 	"\x06Attach\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\xe0\x01\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\xfc\x01\n" +
 	"\bAttached\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -2227,7 +2797,9 @@ const file_allot_proto_rawDesc = "" +
 	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05index\x18\a \x01(\x03R\x05index\x12\x14\n" +
 	"\x05limit\x18\b \x01(\x03R\x05limit\x12\x12\n" +
-	"\x04unit\x18\t \x01(\x03R\x04unit\"7\n" +
+	"\x04unit\x18\t \x01(\x03R\x04unit\x12\x1a\n" +
+	"\bfeatures\x18\n" +
+	" \x03(\tR\bfeatures\"7\n" +
 	"\x05Renew\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -2270,68 +2842,83 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_allot_proto_goTypes = []any{
-	(Code)(0),                   // 0: allot.v1.Code
-	(*Handle)(nil),              // 1: allot.v1.Handle
-	(*Alloc)(nil),               // 2: allot.v1.Alloc
-	(*Request)(nil),             // 3: allot.v1.Request
-	(*Allocated)(nil),           // 4: allot.v1.Allocated
-	(*Cancel)(nil),              // 5: allot.v1.Cancel
-	(*Free)(nil),                // 6: allot.v1.Free
-	(*Write)(nil),               // 7: allot.v1.Write
-	(*Read)(nil),                // 8: allot.v1.Read
-	(*Data)(nil),                // 9: allot.v1.Data
-	(*Copy)(nil),                // 10: allot.v1.Copy
-	(*GetStats)(nil),            // 11: allot.v1.GetStats
-	(*Stats)(nil),               // 12: allot.v1.Stats
-	(*DeviceStats)(nil),         // 13: allot.v1.DeviceStats
-	(*PoolStats)(nil),           // 14: allot.v1.PoolStats
-	(*QueueStats)(nil),          // 15: allot.v1.QueueStats
-	(*Flush)(nil),               // 16: allot.v1.Flush
-	(*Close)(nil),               // 17: allot.v1.Close
-	(*Retain)(nil),              // 18: allot.v1.Retain
-	(*Give)(nil),                // 19: allot.v1.Give
-	(*Check)(nil),               // 20: allot.v1.Check
-	(*Checked)(nil),             // 21: allot.v1.Checked
-	(*ResetPeak)(nil),           // 22: allot.v1.ResetPeak
-	(*GetLive)(nil),             // 23: allot.v1.GetLive
-	(*Live)(nil),                // 24: allot.v1.Live
-	(*Attach)(nil),              // 25: allot.v1.Attach
-	(*Attached)(nil),            // 26: allot.v1.Attached
-	(*Renew)(nil),               // 27: allot.v1.Renew
-	(*Detach)(nil),              // 28: allot.v1.Detach
-	(*Done)(nil),                // 29: allot.v1.Done
-	(*Failed)(nil),              // 30: allot.v1.Failed
-	(*Live_Entry)(nil),          // 31: allot.v1.Live.Entry
-	(*durationpb.Duration)(nil), // 32: google.protobuf.Duration
-	(*actor.PID)(nil),           // 33: actor.PID
+	(Code)(0),                     // 0: allot.v1.Code
+	(*Handle)(nil),                // 1: allot.v1.Handle
+	(*Alloc)(nil),                 // 2: allot.v1.Alloc
+	(*AllocAll)(nil),              // 3: allot.v1.AllocAll
+	(*Request)(nil),               // 4: allot.v1.Request
+	(*RequestAll)(nil),            // 5: allot.v1.RequestAll
+	(*Allocated)(nil),             // 6: allot.v1.Allocated
+	(*AllocatedAll)(nil),          // 7: allot.v1.AllocatedAll
+	(*Cancel)(nil),                // 8: allot.v1.Cancel
+	(*Free)(nil),                  // 9: allot.v1.Free
+	(*Write)(nil),                 // 10: allot.v1.Write
+	(*Read)(nil),                  // 11: allot.v1.Read
+	(*Data)(nil),                  // 12: allot.v1.Data
+	(*Copy)(nil),                  // 13: allot.v1.Copy
+	(*GetStats)(nil),              // 14: allot.v1.GetStats
+	(*Stats)(nil),                 // 15: allot.v1.Stats
+	(*DeviceStats)(nil),           // 16: allot.v1.DeviceStats
+	(*PoolStats)(nil),             // 17: allot.v1.PoolStats
+	(*QueueStats)(nil),            // 18: allot.v1.QueueStats
+	(*Flush)(nil),                 // 19: allot.v1.Flush
+	(*Close)(nil),                 // 20: allot.v1.Close
+	(*Retain)(nil),                // 21: allot.v1.Retain
+	(*Give)(nil),                  // 22: allot.v1.Give
+	(*Check)(nil),                 // 23: allot.v1.Check
+	(*Checked)(nil),               // 24: allot.v1.Checked
+	(*ResetPeak)(nil),             // 25: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 26: allot.v1.GetLive
+	(*Live)(nil),                  // 27: allot.v1.Live
+	(*GetWaiting)(nil),            // 28: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 29: allot.v1.Waiting
+	(*Attach)(nil),                // 30: allot.v1.Attach
+	(*Attached)(nil),              // 31: allot.v1.Attached
+	(*Renew)(nil),                 // 32: allot.v1.Renew
+	(*Detach)(nil),                // 33: allot.v1.Detach
+	(*Done)(nil),                  // 34: allot.v1.Done
+	(*Failed)(nil),                // 35: allot.v1.Failed
+	(*Live_Entry)(nil),            // 36: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 37: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
+	(*actor.PID)(nil),             // 39: actor.PID
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	32, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	33, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	32, // 2: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	33, // 3: allot.v1.Request.owner:type_name -> actor.PID
-	1,  // 4: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
-	1,  // 5: allot.v1.Free.handle:type_name -> allot.v1.Handle
-	1,  // 6: allot.v1.Write.handle:type_name -> allot.v1.Handle
-	1,  // 7: allot.v1.Read.handle:type_name -> allot.v1.Handle
-	1,  // 8: allot.v1.Copy.dst:type_name -> allot.v1.Handle
-	1,  // 9: allot.v1.Copy.src:type_name -> allot.v1.Handle
-	13, // 10: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
-	14, // 11: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
-	15, // 12: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	1,  // 13: allot.v1.Retain.handle:type_name -> allot.v1.Handle
-	1,  // 14: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	33, // 15: allot.v1.Give.owner:type_name -> actor.PID
-	1,  // 16: allot.v1.Check.handle:type_name -> allot.v1.Handle
-	31, // 17: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	0,  // 18: allot.v1.Failed.code:type_name -> allot.v1.Code
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	38, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	39, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	38, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	39, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	38, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	39, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	38, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	39, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
+	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
+	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
+	1,  // 11: allot.v1.Write.handle:type_name -> allot.v1.Handle
+	1,  // 12: allot.v1.Read.handle:type_name -> allot.v1.Handle
+	1,  // 13: allot.v1.Copy.dst:type_name -> allot.v1.Handle
+	1,  // 14: allot.v1.Copy.src:type_name -> allot.v1.Handle
+	16, // 15: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
+	17, // 16: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
+	18, // 17: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
+	38, // 18: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	1,  // 19: allot.v1.Retain.handle:type_name -> allot.v1.Handle
+	1,  // 20: allot.v1.Give.handle:type_name -> allot.v1.Handle
+	39, // 21: allot.v1.Give.owner:type_name -> actor.PID
+	1,  // 22: allot.v1.Check.handle:type_name -> allot.v1.Handle
+	36, // 23: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	37, // 24: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	0,  // 25: allot.v1.Failed.code:type_name -> allot.v1.Code
+	40, // 26: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -2339,7 +2926,7 @@ func file_allot_proto_init() {
 	if File_allot_proto != nil {
 		return
 	}
-	file_allot_proto_msgTypes[11].OneofWrappers = []any{
+	file_allot_proto_msgTypes[14].OneofWrappers = []any{
 		(*Stats_Device)(nil),
 		(*Stats_Pool)(nil),
 		(*Stats_Queue)(nil),
@@ -2350,7 +2937,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -59,3 +59,6 @@ func (x *Failed) Is(target error) bool {
 // IgnoreDeadLetterLogging keeps a grant that found no receiver out of Proto.Actor's log: its issuer takes it back. The
 // dead letter is still published on the event stream.
 func (*Allocated) IgnoreDeadLetterLogging() {}
+
+// IgnoreDeadLetterLogging is as for Allocated.
+func (*AllocatedAll) IgnoreDeadLetterLogging() {}

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/wire"
@@ -18,17 +17,25 @@ type buffers struct {
 func (b *buffers) bind(a *shell.Actor, server *wire.Server) { b.state, b.server = a.State(), server }
 
 func (b *buffers) Receive(from wire.Asker, message any) bool {
-	m, ok := message.(*messages.Request)
-	if ok {
-		b.server.Request(from, request.Request{
-			Alignment: 1, Zeroed: m.GetZeroed(), Note: ledger.Note{Tag: m.GetTag()}, Owner: request.Owner{PID: m.GetOwner()},
-		}, m.GetWait(), 0)
+	switch m := message.(type) {
+	case *messages.Request:
+		b.server.Request(from, wire.RequestOf(m), m.GetWait(), 0)
+	case *messages.RequestAll:
+		r := wire.RequestOf(m)
+		var err error
+		if r.All, err = request.NewAll(b.place(), int(m.GetCount())); err != nil {
+			b.server.Conclude(from, err)
+		} else {
+			b.server.Request(from, r, m.GetWait(), 0)
+		}
+	default:
+		return false
 	}
-	return ok
+	return true
 }
 
 func (b *buffers) stats() Stats {
-	return Stats{InUse: b.inUse(), Idle: len(b.idle), Waiters: b.state.Waiters.Demand().Waiters}
+	return Stats{InUse: b.inUse(), Idle: len(b.idle), Waiters: b.state.Books.Queue.Demand().Waiters}
 }
 
 func (b *buffers) Stats() *messages.Stats {

@@ -24,15 +24,20 @@ type item struct {
 	region transfer.Region
 }
 
-func itemOf(ref handle.Ref, err error) (item, error) {
+// itemsOf finds where buffers are, or frees them all.
+func itemsOf(refs []handle.Ref, err error) ([]item, error) {
 	if err != nil {
-		return item{}, err
+		return nil, err
 	}
-	pin, err := ref.Address()
-	if err != nil {
-		return item{}, errors.Join(err, ref.Free())
+	items := make([]item, len(refs))
+	for i, ref := range refs {
+		pin, err := ref.Address()
+		if err != nil {
+			return nil, errors.Join(err, handle.FreeAll(refs))
+		}
+		items[i] = item{ref, pin.Region}
 	}
-	return item{ref, pin.Region}, nil
+	return items, nil
 }
 
 // A freeList is the shell.Source of a pool or a queue: the items that it has, and which of them are idle.
@@ -44,22 +49,31 @@ type freeList struct {
 
 	items  slots.Table[item]
 	idle   []uint32 // the last is the warmest in the cache
-	growth growth   // items.Len() + len(growth.requests) <= Max
+	growth growth   // items.Len() + growth.asked <= Max
+
+	oldestWaiter time.Time // as of the last Balance; zero if nobody waits
 }
 
-func (f *freeList) add(it item) { f.idle = append(f.idle, f.items.Add(it)) }
+func (f *freeList) add(items []item) {
+	for _, it := range items {
+		f.idle = append(f.idle, f.items.Add(it))
+	}
+}
 
 // giveBack returns idle items to the device until keep are left in all.
 func (f *freeList) giveBack(keep int) {
 	for f.items.Len() > keep && len(f.idle) > 0 {
-		number := f.takeNewest()
-		it := f.items.At(number)
-		if f.checks != nil {
-			f.checks.Forget(it.region.Addr)
-		}
-		it.ref.Discard()
-		f.items.Remove(number)
+		f.discard(f.takeNewest())
 	}
+}
+
+func (f *freeList) discard(number uint32) {
+	it := f.items.At(number)
+	if f.checks != nil {
+		f.checks.Forget(it.region.Addr)
+	}
+	it.ref.Discard()
+	f.items.Remove(number)
 }
 
 func (f *freeList) takeNewest() uint32 {
@@ -76,7 +90,31 @@ func (f *freeList) Admit(r *request.Request) error {
 		return fmt.Errorf("%w: %v: %s: alignment %d is above its Config's", core.ErrInvalid, f.place(), f.title, r.Alignment)
 	}
 	r.Size, r.Alignment = f.cfg.Size, 1
+	if r.All == nil {
+		return nil
+	}
+	count := len(r.All.Sizes)
+	if count > f.cfg.Max {
+		return fmt.Errorf("%w: %v: %s: %d buffers asked, and Max is %d", core.ErrTooLarge, f.place(), f.title, count, f.cfg.Max)
+	}
+	if err := f.cfg.checkFit(f.device.Config(), f.title, "the request is for", count); err != nil {
+		return err
+	}
+	for i := range r.All.Sizes {
+		r.All.Sizes[i] = f.cfg.Size
+	}
+	r.Size *= count
 	return nil
+}
+
+func (f *freeList) TakeAll(want lending.Want, _ []int, into []ledger.Memory) (admission.Obstacle, error) {
+	if len(f.idle) < len(into) {
+		return f.obstacle(want)
+	}
+	for i := range into {
+		into[i], _, _ = f.Take(want) // one is idle
+	}
+	return admission.None, nil
 }
 
 func (f *freeList) Take(want lending.Want) (ledger.Memory, admission.Obstacle, error) {
@@ -107,10 +145,15 @@ func (f *freeList) obstacle(want lending.Want) (admission.Obstacle, error) {
 func (f *freeList) maySoonGrow() bool { return f.mayAdd() > 0 || !f.growth.allParked() }
 
 // mayAdd counts the further buffers that may be asked of the device.
-func (f *freeList) mayAdd() int { return f.cfg.Max - f.items.Len() - len(f.growth.requests) }
+func (f *freeList) mayAdd() int { return f.cfg.Max - f.items.Len() - f.growth.asked }
 
+// Put gives a buffer above Keep back to the device if an older request waits there, so that a busy pool starves nobody.
 func (f *freeList) Put(block *ledger.Block) error {
-	f.idle = append(f.idle, block.Memory.Item)
+	if !f.oldestWaiter.IsZero() && f.items.Len() > f.cfg.Keep && f.device.HasOlderWaiter(f.growth.each.Pool, f.oldestWaiter) {
+		f.discard(block.Memory.Item)
+	} else {
+		f.idle = append(f.idle, block.Memory.Item)
+	}
 	return nil
 }
 
@@ -119,7 +162,7 @@ func (f *freeList) Locate(block *ledger.Block) transfer.Region {
 }
 
 func (f *freeList) Supply() admission.Supply {
-	return admission.Supply{Room: len(f.idle) * f.cfg.Size, Completed: f.growth.completed, Reclaiming: f.maySoonGrow()}
+	return admission.Supply{Free: int64(len(f.idle) * f.cfg.Size), Completed: f.growth.completed, Reclaiming: f.maySoonGrow()}
 }
 
 // exhausted formats late: callers of TryRequest mostly just match it.
@@ -146,18 +189,33 @@ func (e *exhausted) Error() string {
 func (*exhausted) Unwrap() error { return core.ErrOutOfMemory }
 
 func (f *freeList) IsBalanced() bool {
-	return (len(f.idle) == 0 || f.items.Len() <= f.cfg.Keep) && f.growth.isIdle()
+	return (len(f.idle) == 0 || f.items.Len() <= f.cfg.Keep) && f.oldestWaiter.IsZero() && f.growth.isIdle()
 }
 
-// Balance runs after the waiters were served, so an idle item means that nobody waits.
-func (f *freeList) Balance(demand lending.Demand, refusal error, _ time.Time) time.Time {
-	keep := f.cfg.Keep
-	if refusal != nil {
-		keep = 0
+// The waiters of a pool with buffers in use are served as those come back, so the device need not hold anybody back for its
+// growth. That changes once the oldest has waited this long.
+const insistAfter = 500 * time.Millisecond
+
+// Balance gives back the idle items that no waiter can use, and asks for those that are missing.
+func (f *freeList) Balance(demand admission.Demand, refusal error, now time.Time) (deadline time.Time) {
+	f.oldestWaiter = demand.Oldest
+	size := int64(f.cfg.Size)
+	least := int(demand.Smallest / size) // that would serve a waiter
+	switch {
+	case refusal != nil:
+		f.giveBack(0)
+	case demand.Waiters == 0 || len(f.idle) < least && f.growth.anyParked():
+		f.giveBack(f.cfg.Keep) // to keep some while waiting for more could deadlock with another pool
 	}
-	f.giveBack(keep)
-	f.growth.match(demand, f.mayAdd())
-	return time.Time{}
+	need := shortage{
+		buffers: int(demand.Bytes/size) - len(f.idle), together: max(least-len(f.idle), 1),
+		tries: demand.Tries, most: f.cfg.Max - f.items.Len(), priority: demand.Priority,
+	}
+	if insistAt := demand.Oldest.Add(insistAfter); need.buffers > 0 && need.most > 0 && f.items.Len() >= least && now.Before(insistAt) {
+		need.passive, deadline = true, insistAt
+	}
+	f.growth.match(need)
+	return deadline
 }
 
 // Flush has nothing to do: buffers above Keep go back as soon as they are idle.

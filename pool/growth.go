@@ -6,8 +6,6 @@ import (
 
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/fault"
-	"github.com/allot/allot/internal/handle"
-	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
 )
 
@@ -20,17 +18,20 @@ type growth struct {
 	device backend.Backend
 	each   request.Request
 	post   func(func()) // queues a turn
-	add    func(item)
+	add    func([]item)
 
 	requests  []*growthRequest
+	asked     int // buffers, by all the requests
 	completed uint64
 	// A request that failed in this turn fails one try, or one waiter.
 	tryErr, waiterErr error
 }
 
 type growthRequest struct {
-	state  growthState
-	cancel context.CancelFunc
+	state   growthState
+	count   int
+	passive bool
+	cancel  context.CancelFunc
 }
 
 type growthState uint8
@@ -39,14 +40,17 @@ const (
 	trying    growthState = iota // by TryAlloc
 	asking                       // by Alloc, and not yet answered or parked
 	parked                       // waits for room; every other state ends promptly
-	cancelled                    // no waiter is left for it
-	growthStates
+	cancelled                    // it no longer fits the need
 )
 
 func (g *growth) isIdle() bool { return len(g.requests) == 0 && g.tryErr == nil && g.waiterErr == nil }
 
 func (g *growth) allParked() bool {
 	return !slices.ContainsFunc(g.requests, func(r *growthRequest) bool { return r.state != parked })
+}
+
+func (g *growth) anyParked() bool {
+	return slices.ContainsFunc(g.requests, func(r *growthRequest) bool { return r.state == parked })
 }
 
 func (g *growth) takeFailure(forTry bool) (err error) {
@@ -58,65 +62,70 @@ func (g *growth) takeFailure(forTry bool) (err error) {
 	return err
 }
 
-// match starts and cancels requests to fit the demand. It starts no more than most.
-func (g *growth) match(demand lending.Demand, most int) {
+// A shortage is what a pool's requests are missing.
+type shortage struct {
+	buffers  int // for all the waiters
+	together int // fewer would serve no waiter
+	tries    int
+	most     int // that Max allows
+	priority int
+	passive  bool
+}
+
+// match starts and cancels requests to fit a shortage.
+func (g *growth) match(need shortage) {
 	g.tryErr, g.waiterErr = nil, nil
-	wanted := min(demand.Waiters, mostAsking)
-	var count [growthStates]int
+	wanted, tries := min(need.buffers/need.together, mostAsking), need.tries
 	for _, r := range g.requests {
-		if (r.state == asking || r.state == parked) && count[asking]+count[parked] == wanted {
+		switch {
+		case r.state == trying:
+			tries--
+		case r.state == cancelled:
+		case wanted <= 0 || r.count != need.together || r.passive && !need.passive || !r.passive && need.passive && r.state == parked:
 			r.state = cancelled
 			r.cancel()
+		default:
+			wanted--
 		}
-		count[r.state]++
 	}
-	forWaiters := min(most, wanted-count[asking]-count[parked])
-	for range forWaiters {
-		g.start(asking)
+	for ; wanted > 0 && g.asked+need.together <= need.most; wanted-- {
+		g.start(&growthRequest{state: asking, count: need.together, passive: need.passive}, need.priority)
 	}
-	for range min(most-forWaiters, demand.Tries-count[trying]) {
-		g.start(trying)
+	for ; tries > 0 && g.asked < need.most; tries-- {
+		g.start(&growthRequest{state: trying, count: 1}, 0)
 	}
 }
 
-func (g *growth) start(state growthState) {
-	ctx, cancel := context.WithCancel(context.Background())
-	r, ask := &growthRequest{state, cancel}, g.each
+func (g *growth) start(r *growthRequest, priority int) {
+	var ctx context.Context
+	ctx, r.cancel = context.WithCancel(context.Background())
 	g.requests = append(g.requests, r)
-	ask.Wait = state == asking
-	var it item
+	g.asked += r.count
+	ask := g.each
+	ask.Wait, ask.Passive, ask.Priority = r.state == asking, r.passive, priority
+	var items []item
 	fault.Go(g.device.Config().Place, func() (err error) {
-		if ask.Wait {
-			it, err = itemOf(g.await(r, g.device.RequestFuture(ctx, ask)))
-		} else {
-			it, err = itemOf(g.device.Request(ctx, &ask))
-		}
+		items, err = take(ctx, g.device, ask, r.count, func() {
+			g.post(func() {
+				if r.state == asking {
+					r.state = parked
+				}
+			})
+		})
 		return err
 	}, func(err error) {
-		cancel()
-		g.post(func() { g.end(r, it, err) })
+		r.cancel()
+		g.post(func() { g.end(r, items, err) })
 	})
 }
 
-func (g *growth) await(r *growthRequest, f *handle.Future) (handle.Ref, error) {
-	select {
-	case <-f.Done():
-	default:
-		g.post(func() {
-			if r.state == asking {
-				r.state = parked
-			}
-		})
-	}
-	return f.Result()
-}
-
-func (g *growth) end(r *growthRequest, it item, err error) {
+func (g *growth) end(r *growthRequest, items []item, err error) {
 	g.requests = slices.DeleteFunc(g.requests, func(other *growthRequest) bool { return other == r })
+	g.asked -= r.count
 	g.completed++
 	switch {
 	case err == nil:
-		g.add(it)
+		g.add(items)
 	case r.state == trying:
 		g.tryErr = err
 	case r.state != cancelled:

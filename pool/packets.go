@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
@@ -97,10 +98,10 @@ func (q *packets) takeOldest() ledger.Key {
 	return key
 }
 
-// ended reports that no packet will ever be ready again.
-func (q *packets) ended() bool { return q.inside.Shutdown.Begun() && q.inUse() == q.reading }
+// ended reports that no packet will ever be ready again: the queue is closing, or its device has failed.
+func (q *packets) ended() bool { return q.inside.Waiters.Refusal() != nil && q.inUse() == q.reading }
 
-func (q *packets) Balance(demand lending.Demand, refusal error, now time.Time) time.Time {
+func (q *packets) Balance(demand admission.Demand, refusal error, now time.Time) time.Time {
 	for q.readers.Len() > 0 && q.ended() {
 		q.inside.Waiters.AnswerIn(q.readers.Oldest().Value, 0, refusal)
 	}
@@ -110,7 +111,7 @@ func (q *packets) Balance(demand lending.Demand, refusal error, now time.Time) t
 func (q *packets) stats() QueueStats {
 	return QueueStats{
 		Writing: q.inUse() - q.ready - q.reading, Ready: q.ready, Reading: q.reading,
-		Idle: len(q.idle), Waiters: q.inside.Waiters.Demand().Waiters + q.readers.Len(),
+		Idle: len(q.idle), Waiters: q.inside.Books.Queue.Demand().Waiters + q.readers.Len(),
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/actors"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
@@ -21,7 +22,8 @@ type Config struct {
 	Size int
 	// Keep is how many buffers are made at Spawn and kept. It may be 0.
 	Keep int
-	// Max is the ceiling. Buffers above Keep are made on demand, and given back when nobody waits. 0 means Keep.
+	// Max is the ceiling. Buffers above Keep are made on demand, and given back when nobody waits, or an older
+	// request waits at the device. 0 means Keep.
 	Max int
 	// Alignment is as for actors.AlignedTo. 0 means the device's own.
 	Alignment int
@@ -44,7 +46,7 @@ type Pool struct {
 }
 
 // Spawn starts a pool on dev's actor system, which the caller must Close, itself or through dev. It blocks until dev has
-// room for all Keep buffers; if ctx ends first, it holds none, and the error is as from dev.Alloc. A bad Config is
+// room for all Keep buffers, and holds none meanwhile. If ctx ends first, the error is as from dev.Alloc. A bad Config is
 // core.ErrInvalid, and a Size or Keep that could never fit core.ErrTooLarge.
 func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	p := &Pool{buffers: new(buffers)}
@@ -63,10 +65,26 @@ func (p *Pool) request(ctx context.Context, wait bool, opts []actors.AllocOption
 }
 
 // Request returns a buffer that the caller gives back with its Free. It blocks until one is returned or the pool has
-// grown, whichever comes first, and serves waiters oldest first. Its errors are those of actors.Device.Alloc. An
+// grown, whichever comes first, and orders waiters as a device does. Its errors are those of actors.Device.Alloc. An
 // AlignedTo above the pool's Alignment is core.ErrInvalid.
 func (p *Pool) Request(ctx context.Context, opts ...actors.AllocOption) (actors.Buffer, error) {
 	return p.request(ctx, true, opts)
+}
+
+// RequestAll is Request for n buffers, all or none, which the caller frees one by one. It holds none while it waits, so
+// callers that need several at once cannot deadlock. More than Max, or than 65,536, are core.ErrTooLarge.
+func (p *Pool) RequestAll(ctx context.Context, n int, opts ...actors.AllocOption) ([]actors.Buffer, error) {
+	all, err := request.NewAll(p.buffers.place(), n)
+	if err != nil {
+		return nil, err
+	}
+	r := request.Request{All: all, Alignment: 1, Wait: true}
+	request.Apply(&r, opts)
+	answer, err := p.actor.Request(ctx, &r)
+	if err != nil {
+		return nil, err
+	}
+	return handle.Buffers[actors.Buffer](answer, all), nil
 }
 
 // TryRequest is Request that never waits for room. If no buffer is idle and the pool cannot grow by TryAlloc, it gives

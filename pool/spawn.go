@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
@@ -44,14 +45,21 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	if ctx.Err() != nil {
 		return nil, request.Ended(ctx, device.Place)
 	}
-	a := shell.New(shell.Config{DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters, Parent: f.device})
+	a := shell.New(shell.Config{
+		DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters,
+		Capacity: int64(cfg.Size) * int64(cfg.Max), Parent: f.device,
+	})
 	f.checks = a.State().Books.Checks
 	f.growth = growth{
 		device: f.device, post: a.Post, add: f.add,
-		each: request.Request{Size: cfg.Size, Alignment: cfg.Alignment, Note: ledger.Note{Tag: f.title}, ForPool: true},
+		each: request.Request{Size: cfg.Size, Alignment: cfg.Alignment, Note: ledger.Note{Tag: f.title}, Pool: rand.Uint64() | 1, Wait: true},
 	}
-	if err := f.fill(ctx, (*front.Device)(dev).Filling()); err != nil {
-		return nil, err
+	if cfg.Keep > 0 {
+		items, err := take(ctx, f.device, f.growth.each, cfg.Keep, func() {})
+		if err != nil {
+			return nil, err
+		}
+		f.add(items)
 	}
 	server := wire.NewServer(a, k)
 	k.bind(a, server)
@@ -84,41 +92,13 @@ func (cfg Config) check(device *backend.DeviceConfig, title string) error {
 	if err := request.CheckAlignment(device.Place, cfg.Alignment); err != nil {
 		return err
 	}
-	if each := int64((cfg.Size + device.Unit - 1) &^ (device.Unit - 1)); int64(cfg.Keep) > device.Limit/each {
-		return refuse(core.ErrTooLarge, "Keep is %d buffers of %d bytes, and the limit is %d", cfg.Keep, each, device.Limit)
-	}
-	return nil
+	return cfg.checkFit(device, title, "Keep is", cfg.Keep)
 }
 
-// fill takes Keep buffers, or none. It waits for room only while it has the device's turn to do so.
-func (f *freeList) fill(ctx context.Context, turn chan struct{}) error {
-	err := f.takeKeep(ctx, false)
-	if !errors.Is(err, core.ErrOutOfMemory) {
-		return err
-	}
-	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
-	case <-ctx.Done():
-		return fmt.Errorf("%w; the wait ended: %w", err, ctx.Err())
-	}
-	waitErr := f.takeKeep(ctx, true)
-	if waitErr != nil && ctx.Err() != nil && !errors.Is(waitErr, core.ErrOutOfMemory) {
-		return errors.Join(err, waitErr)
-	}
-	return waitErr
-}
-
-func (f *freeList) takeKeep(ctx context.Context, wait bool) error {
-	for f.items.Len() < f.cfg.Keep {
-		ask := f.growth.each
-		ask.Wait = wait
-		it, err := itemOf(f.device.Request(ctx, &ask))
-		if err != nil {
-			f.giveBack(0)
-			return err
-		}
-		f.add(it)
+// checkFit refuses a number of buffers that the device could never hold at once.
+func (cfg Config) checkFit(device *backend.DeviceConfig, title, what string, count int) error {
+	if each := int64(roundUp(cfg.Size, device.Unit)); int64(count) > device.Limit/each {
+		return fmt.Errorf("%w: %v: %s: %s %d buffers of %d bytes, and the limit is %d", core.ErrTooLarge, device.Place, title, what, count, each, device.Limit)
 	}
 	return nil
 }

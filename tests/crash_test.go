@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"sync/atomic"
@@ -40,14 +41,18 @@ func (c crashing) Free(b core.Block) error {
 	return c.Allocator.Free(b)
 }
 
-// survive runs work on a goroutine that it may lose.
-func survive(work func()) {
-	done := make(chan struct{})
+// crashesCaller runs a call in which foreign code crashes on the caller's goroutine. A panic must come back as an error, and
+// runtime.Goexit must end that goroutine, as it would in any other call.
+func crashesCaller(t *testing.T, crash string, call func() error) {
+	t.Helper()
+	errEnded := errors.New("the goroutine ended")
+	outcome := make(chan error)
 	go func() {
-		defer close(done)
-		work()
+		err := errEnded
+		defer func() { outcome <- err }()
+		err = call()
 	}()
-	<-done
+	require.ErrorIs(t, receive(t, outcome), map[string]error{"panic": core.ErrDevice, "Goexit": errEnded}[crash])
 }
 
 func TestCrashInAnAllocatorFailsOnlyItsRequest(t *testing.T) {
@@ -61,13 +66,13 @@ func TestCrashInAnAllocatorFailsOnlyItsRequest(t *testing.T) {
 			write(t, held, []byte{7})
 			for range 20 { // a supervisor would stop the actor at the eleventh
 				refused(t, p, dev.PID(), &messages.Alloc{Size: crashingSize}, core.ErrDevice)
-				survive(func() { require.ErrorIs(t, errorOf(dev.TryAlloc(crashingSize)), core.ErrDevice) })
+				crashesCaller(t, name, func() error { return errorOf(dev.TryAlloc(crashingSize)) })
 			}
 			lazy := must(dev.Lazy(crashingSize)).in(t)
 			refused(t, p, dev.PID(), &messages.Copy{Dst: lazy.Handle(), Src: must(held.Slice(0, 1)).in(t).Handle()}, core.ErrDevice)
 			require.EqualValues(t, 7, contents(t, held)[0])
 
-			first, second, third := dev.AllocFuture(background, MiB+1), dev.AllocFuture(background, crashingSize), dev.AllocFuture(background, 1)
+			first, second, third := dev.AllocFuture(background, 2*MiB-2*KiB), dev.AllocFuture(background, crashingSize), dev.AllocFuture(background, 1)
 			ask[*messages.Done](t, p, dev.PID(), &messages.Free{Handle: held.Handle()})
 			require.ErrorIs(t, errorOf(second.Result()), core.ErrDevice)
 			free(t, lazy, must(first.Result()).in(t), must(third.Result()).in(t))
@@ -95,8 +100,8 @@ func TestCrashInADriverLeavesNoPinAndCloseEnds(t *testing.T) {
 			b, p := alloc(t, dev, 1), newProbe(dev.System())
 			refused(t, p, dev.PID(), &messages.Read{Handle: b.Handle(), Size: 1}, core.ErrDevice)
 			refused(t, p, dev.PID(), &messages.Alloc{Size: 1, Zeroed: true}, core.ErrDevice)
-			survive(func() { require.ErrorIs(t, errorOf(b.WriteAt([]byte{1}, 0)), core.ErrDevice) })
-			survive(func() { require.ErrorIs(t, errorOf(dev.TryAlloc(1, actors.Zeroed())), core.ErrDevice) })
+			crashesCaller(t, name, func() error { return errorOf(b.WriteAt([]byte{1}, 0)) })
+			crashesCaller(t, name, func() error { return errorOf(dev.TryAlloc(1, actors.Zeroed())) })
 			free(t, b)
 			require.Zero(t, stats(t, dev).Buffers)
 			require.ErrorIs(t, dev.Flush(background), core.ErrDevice)

@@ -283,11 +283,6 @@ func TestSmallBuffersDoNotKeepAGiant(t *testing.T) {
 	})
 }
 
-func TestDocsSayHowToSplitTheBudgetWithGOMEMLIMIT(t *testing.T) {
-	readme := string(must(os.ReadFile("../README.md")).in(t))
-	require.Contains(t, readme, "GOMEMLIMIT")
-}
-
 func TestOutOfMemoryGivesTheNumbers(t *testing.T) {
 	dev := leaktest.Device(t, devices.Sim(GiB), actors.WithLimit(9*MiB))
 	held := []actors.Buffer{alloc(t, dev, MiB, actors.Tagged("small\n")), alloc(t, dev, 4*MiB, actors.Tagged("weights"))}

@@ -59,27 +59,24 @@ func TestCancellingTheOldestServesTheNext(t *testing.T) {
 	})
 }
 
-func TestSmallRequestsPassAfterTheirOwnGrace(t *testing.T) {
+func TestWithPassAfterBoundsHowLongADrainHoldsARequest(t *testing.T) {
 	onFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
 		held := alloc(t, dev, 4*MiB)
-		large, medium := dev.AllocFuture(background, 8*MiB), dev.AllocFuture(background, 6*MiB)
-		pass(time.Second)
-		first := dev.AllocFuture(background, 3*MiB)
-		pass(50 * time.Millisecond)
-		second, third := dev.AllocFuture(background, 2*MiB), dev.AllocFuture(background, MiB)
+		large := dev.AllocFuture(background, 8*MiB)
+		first := dev.AllocFuture(background, 2*MiB)
+		pass(10 * time.Millisecond)
+		second := dev.AllocFuture(background, MiB)
 		free(t, alloc(t, dev, MiB))
 
-		pass(40 * time.Millisecond)
-		require.Equal(t, 5, stats(t, dev).Waiters)
-		pass(20 * time.Millisecond)
+		pass(9 * time.Millisecond)
+		require.Equal(t, 3, stats(t, dev).Waiters)
+		pass(time.Millisecond)
 		b := granted(t, first)
-		require.False(t, isDone(third.Done()))
-		pass(50 * time.Millisecond)
-		free(t, granted(t, third), b)
-		free(t, granted(t, second), held)
+		require.False(t, isDone(second.Done()))
+		pass(10 * time.Millisecond)
+		free(t, granted(t, second), b, held)
 		free(t, granted(t, large))
-		free(t, granted(t, medium))
-	})
+	}, actors.WithPassAfter(20*time.Millisecond))
 }
 
 func TestWaitEndsWithItsContext(t *testing.T) {

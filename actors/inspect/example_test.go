@@ -43,7 +43,7 @@ func ExampleRegisterMetrics() {
 	scrape := httptest.NewRecorder()
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(scrape, httptest.NewRequest("GET", "/metrics", nil))
 	for line := range strings.Lines(scrape.Body.String()) {
-		if name, value, _ := strings.Cut(line, "} "); strings.HasPrefix(name, "allot_pool_waited") {
+		if name, value, _ := strings.Cut(line, "} "); strings.HasPrefix(name, "allot_pool") && strings.Contains(name, "seconds") {
 			fmt.Printf("%s} above 0: %t\n", name, value != "0\n")
 		} else if strings.HasPrefix(name, "allot") {
 			fmt.Print(line)
@@ -52,14 +52,18 @@ func ExampleRegisterMetrics() {
 	// Output:
 	// allot_device_allocated_bytes{device="media",place="host:0"} 65536
 	// allot_device_limit_bytes{device="media",place="host:0"} 65536
+	// allot_device_oldest_wait_seconds{device="media",place="host:0"} 0
 	// allot_device_refusals_total{device="media",place="host:0"} 0
 	// allot_device_reserved_bytes{device="media",place="host:0"} 65536
 	// allot_device_waited_seconds_total{device="media",place="host:0"} 0
 	// allot_device_waiters{device="media",place="host:0"} 0
+	// allot_device_waiting_bytes{device="media",place="host:0"} 0
 	// allot_pool_allocated_bytes{device="media",place="host:0",pool="frames"} 65536
 	// allot_pool_limit_bytes{device="media",place="host:0",pool="frames"} 65536
+	// allot_pool_oldest_wait_seconds{device="media",place="host:0",pool="frames"} above 0: true
 	// allot_pool_refusals_total{device="media",place="host:0",pool="frames"} 1
 	// allot_pool_reserved_bytes{device="media",place="host:0",pool="frames"} 65536
 	// allot_pool_waited_seconds_total{device="media",place="host:0",pool="frames"} above 0: true
 	// allot_pool_waiters{device="media",place="host:0",pool="frames"} 1
+	// allot_pool_waiting_bytes{device="media",place="host:0",pool="frames"} 65536
 }

@@ -16,7 +16,7 @@ import (
 
 // RegisterMetrics has meter observe the devices, and whichever pools and queues they have at each collection, until the
 // caller unregisters the result. Under allot.device and allot.pool the instruments are allocated, reserved, limit,
-// waiters, waited and refusals, with the attributes place, device and pool. It does not block, and gives the meter's
+// waiters, waiting, oldest_wait, waited and refusals, with the attributes place, device and pool. It does not block, and gives the meter's
 // errors, or core.ErrInvalid for a nil argument.
 func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registration, error) {
 	if meter == nil {
@@ -42,9 +42,10 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 }
 
 type instruments struct {
-	allocated, reserved, limit, waiters metric.Int64ObservableUpDownCounter
-	waited                              metric.Float64ObservableCounter
-	refusals                            metric.Int64ObservableCounter
+	allocated, reserved, limit, waiters, waiting metric.Int64ObservableUpDownCounter
+	oldestWait                                   metric.Float64ObservableGauge
+	waited                                       metric.Float64ObservableCounter
+	refusals                                     metric.Int64ObservableCounter
 }
 
 func newInstruments(meter metric.Meter, prefix string) (in instruments, err error) {
@@ -57,16 +58,19 @@ func newInstruments(meter metric.Meter, prefix string) (in instruments, err erro
 	in.reserved = level("reserved", "By", "Memory held, idle or not.")
 	in.limit = level("limit", "By", "The most memory that may be held.")
 	in.waiters = level("waiters", "{request}", "Requests that wait for memory.")
-	var waitedErr, refusalsErr error
+	in.waiting = level("waiting", "By", "Memory that requests wait for.")
+	var oldestErr, waitedErr, refusalsErr error
+	in.oldestWait, oldestErr = meter.Float64ObservableGauge(prefix+"oldest_wait", metric.WithUnit("s"),
+		metric.WithDescription("Time that the oldest waiting request has waited so far."))
 	in.waited, waitedErr = meter.Float64ObservableCounter(prefix+"waited", metric.WithUnit("s"),
 		metric.WithDescription("Time that requests waited, counted as each wait ends."))
 	in.refusals, refusalsErr = meter.Int64ObservableCounter(prefix+"refusals", metric.WithUnit("{request}"),
 		metric.WithDescription("Requests that ended without memory for lack of it."))
-	return in, errors.Join(err, waitedErr, refusalsErr)
+	return in, errors.Join(err, oldestErr, waitedErr, refusalsErr)
 }
 
 func (in instruments) all() []metric.Observable {
-	return []metric.Observable{in.allocated, in.reserved, in.limit, in.waiters, in.waited, in.refusals}
+	return []metric.Observable{in.allocated, in.reserved, in.limit, in.waiters, in.waiting, in.oldestWait, in.waited, in.refusals}
 }
 
 func (in instruments) observe(o metric.Observer, r report.Report, attributes metric.ObserveOption) {
@@ -74,6 +78,8 @@ func (in instruments) observe(o metric.Observer, r report.Report, attributes met
 	o.ObserveInt64(in.reserved, r.Reserved, attributes)
 	o.ObserveInt64(in.limit, r.Limit, attributes)
 	o.ObserveInt64(in.waiters, int64(r.Waiters), attributes)
+	o.ObserveInt64(in.waiting, r.WaitingBytes, attributes)
+	o.ObserveFloat64(in.oldestWait, r.OldestWait.Seconds(), attributes)
 	o.ObserveFloat64(in.waited, r.Waited.Seconds(), attributes)
 	o.ObserveInt64(in.refusals, r.Refusals, attributes)
 }

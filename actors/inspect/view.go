@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
@@ -16,14 +17,16 @@ const mostHolders, mostPools, mostRunes = 15, 50, 200
 
 // The JSON names are API: add to them, and never rename one.
 type usageView struct {
-	Name          string  `json:"name"`
-	Kind          string  `json:"kind"`
-	Allocated     int64   `json:"allocated"`
-	Reserved      int64   `json:"reserved"`
-	Limit         int64   `json:"limit"`
-	Waiters       int     `json:"waiters"`
-	WaitedSeconds float64 `json:"waitedSeconds"`
-	Refusals      int64   `json:"refusals"`
+	Name              string  `json:"name"`
+	Kind              string  `json:"kind"`
+	Allocated         int64   `json:"allocated"`
+	Reserved          int64   `json:"reserved"`
+	Limit             int64   `json:"limit"`
+	Waiters           int     `json:"waiters"`
+	WaitingBytes      int64   `json:"waitingBytes"`
+	OldestWaitSeconds float64 `json:"oldestWaitSeconds"`
+	WaitedSeconds     float64 `json:"waitedSeconds"`
+	Refusals          int64   `json:"refusals"`
 }
 
 type holderView struct {
@@ -34,15 +37,27 @@ type holderView struct {
 	Caller  string `json:"-"`
 }
 
+type waiterView struct {
+	Size       int64   `json:"size"`
+	Tag        string  `json:"tag,omitempty"`
+	Stack      string  `json:"stack,omitempty"`
+	Budget     string  `json:"budget"`
+	Priority   int     `json:"priority"`
+	AgeSeconds float64 `json:"ageSeconds"`
+	Caller     string  `json:"-"`
+}
+
 type deviceView struct {
 	usageView
-	Place      string            `json:"place"`
-	Buffers    int               `json:"buffers"`
-	Pools      []usageView       `json:"pools"`
-	MorePools  int               `json:"morePools"`
-	Tags       []holderView      `json:"tags"`
-	Stacks     []holderView      `json:"stacks"`
-	AddressMap report.AddressMap `json:"-"`
+	Place       string            `json:"place"`
+	Buffers     int               `json:"buffers"`
+	Pools       []usageView       `json:"pools"`
+	MorePools   int               `json:"morePools"`
+	Waiting     []waiterView      `json:"waiting"`
+	MoreWaiting int               `json:"moreWaiting"`
+	Tags        []holderView      `json:"tags"`
+	Stacks      []holderView      `json:"stacks"`
+	AddressMap  report.AddressMap `json:"-"`
 }
 
 func clip(s string) string {
@@ -53,11 +68,13 @@ func clip(s string) string {
 }
 
 func usageOf(r report.Report) usageView {
-	return usageView{clip(r.Name), r.Kind, r.Allocated, r.Reserved, r.Limit, r.Waiters, r.Waited.Seconds(), r.Refusals}
+	return usageView{clip(r.Name), r.Kind, r.Allocated, r.Reserved, r.Limit, r.Waiters,
+		r.WaitingBytes, r.OldestWait.Seconds(), r.Waited.Seconds(), r.Refusals}
 }
 
 func viewOf(r deviceReport) deviceView {
 	v := deviceView{usageView: usageOf(r.Report), Place: clip(r.place.String()), AddressMap: r.AddressMap, Pools: []usageView{}}
+	v.Waiting, v.MoreWaiting = waitersOf(r.Report)
 	holders := r.Holders
 	slices.SortStableFunc(r.Pools, func(a, b report.Report) int { return cmp.Compare(b.Reserved, a.Reserved) })
 	for _, pool := range r.Pools {
@@ -75,6 +92,21 @@ func viewOf(r deviceReport) deviceView {
 	})
 	v.Stacks = largest(holders, func(n ledger.Note) callstack.Stack { return n.Stack }, stackView)
 	return v
+}
+
+// waitersOf gives the oldest waiters of a device and its pools, and counts the others.
+func waitersOf(r report.Report) (views []waiterView, more int) {
+	oldest, count := slices.Clone(r.Oldest), r.Waiters
+	for _, pool := range r.Pools {
+		oldest, count = append(oldest, pool.Oldest...), count+pool.Waiters
+	}
+	report.SortWaiters(oldest)
+	views = []waiterView{}
+	for _, w := range oldest[:min(len(oldest), report.MostWaiters)] {
+		stack := stackView(w.Stack)
+		views = append(views, waiterView{w.Size, clip(w.Tag), stack.Stack, clip(w.Budget), w.Priority, time.Since(w.Since).Seconds(), stack.Caller})
+	}
+	return views, max(count-len(views), 0)
 }
 
 func stackView(stack callstack.Stack) (h holderView) {

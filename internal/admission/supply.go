@@ -3,9 +3,9 @@ package admission
 import "time"
 
 // Supply is all that the outcome of an attempt depends on, but for the driver. So a request that failed is tried again
-// exactly when the supply differs from what it was then, and nobody has to remember to ask for that.
+// when the supply differs from what it was then, and nobody has to remember to ask for that.
 type Supply struct {
-	Room       int    // a larger request would fail
+	Free       int64  // what the limit leaves once live blocks have their whole pages, or chunks
 	Reserved   int64  // what the source holds, cache included
 	Returned   uint64 // counts the blocks that have come back
 	Completed  uint64 // counts the source's background tasks that have ended
@@ -25,29 +25,6 @@ const (
 	// AwaitsTime means that the driver refused under the limit. The shortage is somebody else's, so no event ends it.
 	AwaitsTime
 )
-
-// How often a request that the driver refused is tried again.
-const retryInterval = 20 * time.Millisecond
-
-// A failure is the last attempt of a request.
-type failure struct {
-	obstacle Obstacle  // None if there has been no attempt
-	supply   Supply    // just after it
-	retryAt  time.Time // for AwaitsTime
-}
-
-func failedWith(obstacle Obstacle, supply Supply, now time.Time) failure {
-	f := failure{obstacle: obstacle, supply: supply}
-	if obstacle == AwaitsTime {
-		f.retryAt = now.Add(retryInterval)
-	}
-	return f
-}
-
-// stands reports whether another attempt would fail the same way.
-func (f *failure) stands(supply Supply, now time.Time) bool {
-	return f.obstacle != None && f.supply == supply && (f.obstacle != AwaitsTime || now.Before(f.retryAt))
-}
 
 // Earliest gives the earlier of two deadlines, of which the zero time is none.
 func Earliest(a, b time.Time) time.Time {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -19,13 +20,14 @@ import (
 
 // DeviceConfig is what is fixed when a device is spawned. Its pools have the same.
 type DeviceConfig struct {
-	System *actor.ActorSystem
-	Place  core.Place
-	Limit  int64
-	Unit   int  // every size is rounded up to this, and every address is a multiple of it
-	Host   bool // the CPU can address the memory
-	Stacks bool
-	Checks func(error) // reports a misuse; nil while checks are off
+	System    *actor.ActorSystem
+	Place     core.Place
+	Limit     int64
+	Unit      int  // every size is rounded up to this, and every address is a multiple of it
+	Host      bool // the CPU can address the memory
+	Stacks    bool
+	PassAfter time.Duration // see actors.WithPassAfter
+	Checks    func(error)   // reports a misuse; nil while checks are off
 	// LeakError makes the error that users know, whose type lives above this package.
 	LeakError func(out []report.Holding, cause error) error
 }
@@ -39,10 +41,14 @@ type Backend interface {
 	Resolve(*messages.Handle) (handle.Ref, error)
 	Stats(context.Context) (core.Stats, error)
 	Live(context.Context) ([]report.Holding, error)
+	Waiting(context.Context) ([]report.Waiter, error)
 	Report(ctx context.Context, detailed bool) (report.Report, error)
 	ResetPeak(context.Context) error
 	Flush(context.Context) error
 	Close(context.Context) error
+	// HasOlderWaiter reports whether a request that is not the pool's own has waited since that time. It does not wait, and
+	// may be a little out of date.
+	HasOlderWaiter(pool uint64, since time.Time) bool
 	// AddChild makes a pool or queue close and fail with the device.
 	AddChild(Child) error
 	// RemoveChild does not wait.
@@ -52,6 +58,7 @@ type Backend interface {
 // Child is a pool or a queue as its device sees it.
 type Child interface {
 	Live(context.Context) ([]report.Holding, error)
+	Waiting(context.Context) ([]report.Waiter, error)
 	Report(ctx context.Context, detailed bool) (report.Report, error)
 	Close(context.Context) error
 	// BeginClose and Fail do not wait.
@@ -98,6 +105,16 @@ func AppendLive(ctx context.Context, out []report.Holding, children []Child) (_ 
 		out, err = append(out, lent...), errors.Join(err, childErr)
 	}
 	return out, err
+}
+
+// AppendWaiting adds the requests that wait at children, and sorts them all by age.
+func AppendWaiting(ctx context.Context, waiters []report.Waiter, children []Child) (_ []report.Waiter, err error) {
+	for _, child := range children {
+		theirs, childErr := child.Waiting(ctx)
+		waiters, err = append(waiters, theirs...), errors.Join(err, childErr)
+	}
+	report.SortWaiters(waiters)
+	return waiters, err
 }
 
 // Reports gives the report of each child.

@@ -3,9 +3,6 @@
 package blockio
 
 import (
-	"fmt"
-
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -20,11 +17,12 @@ type Blocks struct {
 	unpinner handle.Unpinner
 	post     func(func())
 	lastStep map[ledger.BlockID]*handle.Step
+	filling  map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
 }
 
 // New makes the Blocks of an actor, whose turns post queues.
 func New(books *lending.Books, waiters *lending.Waiters, unpinner handle.Unpinner, post func(func())) Blocks {
-	return Blocks{books, waiters, unpinner, post, map[ledger.BlockID]*handle.Step{}}
+	return Blocks{books, waiters, unpinner, post, map[ledger.BlockID]*handle.Step{}, map[ledger.BlockID]*handle.Step{}}
 }
 
 // Open gives all of a handle's block.
@@ -36,12 +34,7 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 	}
 	block := books.Block(id)
 	if block.Lazy {
-		if access == handle.ToCheck {
-			return handle.Pin{}, nil
-		}
-		if err := bs.materialize(key, block.Size, access); err != nil {
-			return handle.Pin{}, err
-		}
+		return bs.openLazy(key, id, access)
 	}
 	pin := handle.Pin{Region: bs.books.Source.Locate(block), Unpinner: bs.unpinner}
 	if access == handle.ToCheck {
@@ -50,7 +43,7 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 	if access == handle.ToZero {
 		block.Dirty = false
 	} else if block.Dirty && bs.lastStep[id] == nil {
-		bs.Zero(id, func(error) {})
+		bs.ZeroAll([]ledger.Key{key}, func(error) {})
 	}
 	if len(bs.lastStep) > 0 && (access != handle.ToAddress || block.Dirty) {
 		pin.After = bs.lastStep[id]
@@ -62,13 +55,6 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 	return pin, nil
 }
 
-func (bs *Blocks) materialize(key ledger.Key, size int, access handle.Access) error {
-	if access == handle.ToRead {
-		return fmt.Errorf("%w: %v: a lazy buffer of %d bytes is read before anything was written", core.ErrInvalid, bs.books.Place, size)
-	}
-	return bs.waiters.Materialize(key)
-}
-
 // endStep takes a step off a block, and its pin too.
 func (bs *Blocks) endStep(id ledger.BlockID, step *handle.Step) {
 	if bs.lastStep[id] == step {
@@ -77,17 +63,41 @@ func (bs *Blocks) endStep(id ledger.BlockID, step *handle.Step) {
 	bs.books.Unpin(id)
 }
 
-// Zero clears a dirty block as its first step, and calls done in a later turn.
-func (bs *Blocks) Zero(id ledger.BlockID, done func(error)) {
-	books := &bs.books.Ledger
-	region, step := bs.books.Source.Locate(books.Block(id)), &handle.Step{Done: make(chan struct{})}
-	books.Pin(id)
+func newStep() *handle.Step { return &handle.Step{Done: make(chan struct{})} }
+
+func (bs *Blocks) beginStep(id ledger.BlockID, step *handle.Step) {
+	bs.books.Ledger.Pin(id)
 	bs.lastStep[id] = step
-	fault.Go(bs.books.Place, func() error { return transfer.Zero(region) }, func(err error) {
-		step.ZeroingErr = err
+}
+
+// ZeroAll clears the dirty blocks of live handles, as their first step and on one goroutine. It calls done in a later turn.
+func (bs *Blocks) ZeroAll(keys []ledger.Key, done func(error)) {
+	step, ids := newStep(), make([]ledger.BlockID, len(keys))
+	for i, key := range keys {
+		ids[i] = bs.books.Ledger.Find(key)
+		bs.beginStep(ids[i], step)
+	}
+	bs.zero(step, ids, done)
+}
+
+// zero is the work of a step that has begun on each block.
+func (bs *Blocks) zero(step *handle.Step, ids []ledger.BlockID, done func(error)) {
+	books, regions := &bs.books.Ledger, make([]transfer.Region, len(ids))
+	for i, id := range ids {
+		regions[i] = bs.books.Source.Locate(books.Block(id))
+	}
+	fault.Go(bs.books.Place, func() (err error) {
+		for i := 0; i < len(regions) && err == nil; i++ {
+			err = transfer.Zero(regions[i])
+		}
+		return err
+	}, func(err error) {
+		step.Err = err
 		bs.post(func() {
-			books.Block(id).Dirty = err != nil
-			bs.endStep(id, step)
+			for _, id := range ids {
+				books.Block(id).Dirty = err != nil
+				bs.endStep(id, step)
+			}
 			done(err)
 		})
 		close(step.Done)

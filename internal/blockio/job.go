@@ -78,7 +78,7 @@ func (bs *Blocks) pinSide(j *Job, s *side, access handle.Access) error {
 	}
 	s.pin.Region = s.pin.Slice(ref.Offset(), ref.Size())
 	if s.pin.After == &j.step {
-		s.pin.After = nil // both sides are on one block
+		s.pin.After = j.src.pin.After // both sides are on one block
 	}
 	bs.lastStep[s.pin.Block] = &j.step
 	return nil
@@ -116,10 +116,10 @@ func (j *Job) move() error {
 	ctx := context.Background()
 	// Even a job that has failed keeps its place, so that those behind it stay in order.
 	for _, s := range j.sides() {
-		j.step.ZeroingErr = errors.Join(j.step.ZeroingErr, s.pin.Wait(ctx))
+		j.step.Err = errors.Join(j.step.Err, s.pin.Wait(ctx))
 		s.pin.After = nil // or each job would keep all those before it
 	}
-	switch err := errors.Join(j.refusal(), j.step.ZeroingErr); {
+	switch err := errors.Join(j.refusal(), j.step.Err); {
 	case err != nil || !j.src.isPinned() && !j.dst.isPinned():
 		return err
 	case j.src == nil:

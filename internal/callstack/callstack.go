@@ -56,3 +56,19 @@ func (s Stack) String() string {
 	}
 	return text.String()
 }
+
+// Texts formats each distinct stack once. The zero Texts is ready.
+type Texts struct{ known map[Stack]string }
+
+// Of is the stack's String.
+func (t *Texts) Of(s Stack) string {
+	text, known := t.known[s]
+	if !known {
+		if t.known == nil {
+			t.known = map[Stack]string{}
+		}
+		text = s.String()
+		t.known[s] = text
+	}
+	return text
+}

@@ -14,13 +14,11 @@ import (
 type Device struct {
 	backend backend.Backend
 	local   *shell.Actor // nil for a device on another node
-	// One pool at a time may hold some of its buffers while it waits for the rest, or two could wait for each other.
-	filling chan struct{}
 }
 
 // New wraps a backend, and its actor if that is in this process.
 func New(b backend.Backend, local *shell.Actor) *Device {
-	return &Device{b, local, make(chan struct{}, 1)}
+	return &Device{b, local}
 }
 
 // Request is the backend's. Where that is local, the request stays on the caller's stack.
@@ -34,6 +32,3 @@ func (d *Device) Request(ctx context.Context, r *request.Request) (handle.Ref, e
 
 // Backend gives the device's actor, or the link to it.
 func (d *Device) Backend() backend.Backend { return d.backend }
-
-// Filling is a semaphore for a pool that waits for its first buffers.
-func (d *Device) Filling() chan struct{} { return d.filling }

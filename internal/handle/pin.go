@@ -31,6 +31,8 @@ type Pin struct {
 	Unpinner Unpinner
 	Block    ledger.BlockID // 0 if nothing is pinned
 	After    *Step          // the last step that was queued on the block, or nil
+	// Filling is set while a lazy block waits for its memory. Until Wait, the region then has no medium and starts at 0.
+	Filling *Step
 }
 
 // Unpinner is the actor that has a pin in its books.
@@ -39,8 +41,10 @@ type Unpinner interface{ Unpin(ledger.BlockID) }
 // Step is work on a block's bytes that a message asked for. Steps on one block run in the order that they came.
 type Step struct {
 	Done chan struct{}
-	// ZeroingErr is set before Done closes, if the block is still not zeroed as promised. It fails the steps behind.
-	ZeroingErr error
+	// Err is set before Done closes, if the block has no memory or is not zeroed as promised. It fails the steps behind.
+	Err error
+	// Region is set before Done closes, by the step that gives a lazy block its memory.
+	Region transfer.Region
 }
 
 // Wait returns when the messages that reached the block earlier have taken effect.
@@ -50,7 +54,11 @@ func (p *Pin) Wait(ctx context.Context) error {
 	}
 	select {
 	case <-p.After.Done:
-		return p.After.ZeroingErr
+		if p.After.Err == nil && p.Filling != nil {
+			p.Medium, p.Addr = p.Filling.Region.Medium, p.Filling.Region.Addr+p.Addr
+			p.Filling = nil
+		}
+		return p.After.Err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -94,22 +102,36 @@ func CopyPinned(ctx context.Context, to, from *Pin) error {
 	return transfer.Copy(ctx, to.Region, from.Region)
 }
 
-// Zeroed clears a fresh grant on its receiver's goroutine, and frees it if that fails.
-func Zeroed(r Ref) (_ Ref, err error) {
+// Zeroed is ZeroOrFree for one grant, which it gives back.
+func Zeroed(r Ref) (Ref, error) {
+	if err := ZeroOrFree(r); err != nil {
+		return Ref{}, err
+	}
+	return r, nil
+}
+
+// ZeroOrFree clears fresh grants on their receiver's goroutine. If that fails or ends the goroutine, it frees them all.
+func ZeroOrFree(refs ...Ref) (err error) {
 	cleared := false
 	defer func() {
 		if !cleared {
-			err = errors.Join(err, r.Free())
+			err = errors.Join(err, FreeAll(refs))
 		}
 	}()
-	pin, err := r.Open(ToZero)
-	if err != nil {
-		return Ref{}, err
-	}
-	defer pin.Release()
-	if err := transfer.Zero(pin.Region); err != nil {
-		return Ref{}, err
+	for _, r := range refs {
+		if err := zero(r); err != nil {
+			return err
+		}
 	}
 	cleared = true
-	return r, nil
+	return nil
+}
+
+func zero(r Ref) error {
+	pin, err := r.Open(ToZero)
+	if err != nil {
+		return err
+	}
+	defer pin.Release()
+	return transfer.Zero(pin.Region)
 }

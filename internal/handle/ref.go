@@ -3,6 +3,7 @@
 package handle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
 )
 
@@ -30,6 +32,15 @@ var errZeroBuffer = fmt.Errorf("%w: the zero Buffer", core.ErrInvalid)
 
 // Whole gives the Ref for all of a block.
 func Whole(issuer IssuerID, key ledger.Key, size int) Ref { return Ref{issuer, key, 0, size} }
+
+// All gives the Refs that were granted to a request for several. The one Ref that answered it only names their issuer.
+func (r Ref) All(all *request.All) []Ref {
+	refs := make([]Ref, len(all.Keys))
+	for i, key := range all.Keys {
+		refs[i] = Whole(r.from, key, all.Sizes[i])
+	}
+	return refs
+}
 
 // FromMessage trusts that the handle is the issuer's, and that its range is right.
 func FromMessage(issuer IssuerID, h *messages.Handle) Ref {
@@ -166,4 +177,21 @@ func (r Ref) Handle() *messages.Handle {
 func (r Ref) Fill(h *messages.Handle) {
 	h.Issuer, h.Incarnation = r.from.issuer().Identity()
 	h.Key, h.Offset, h.Size = uint64(r.key), int64(r.offset), int64(r.size)
+}
+
+// FreeAll frees each, and gives the first error.
+func FreeAll(refs []Ref) (first error) {
+	for _, r := range refs {
+		first = cmp.Or(first, r.Free())
+	}
+	return first
+}
+
+// Buffers is All for users.
+func Buffers[B Buffer](answer Ref, all *request.All) []B {
+	buffers := make([]B, len(all.Keys))
+	for i, r := range answer.All(all) {
+		buffers[i] = B(r)
+	}
+	return buffers
 }

@@ -10,6 +10,7 @@ import (
 	"math"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
 )
 
 // Key names a handle: its slot, and an odd generation. The zero Key names none.
@@ -34,6 +35,7 @@ type Block struct {
 	Memory        Memory // zero while the block is lazy
 	Size          int    // as requested
 	handles, pins uint32
+	Mark          admission.Mark
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
 	AlignBits uint8
 	Lazy      bool // has no memory yet
@@ -209,6 +211,17 @@ func (l *Ledger) Handles() iter.Seq2[Key, BlockID] {
 	return func(yield func(Key, BlockID) bool) {
 		for slot := range l.handles {
 			if id := l.handles[slot].block; id != 0 && !yield(l.key(uint32(slot)), id) {
+				return
+			}
+		}
+	}
+}
+
+// Blocks yields each block that is held.
+func (l *Ledger) Blocks() iter.Seq[*Block] {
+	return func(yield func(*Block) bool) {
+		for i := range l.blocks {
+			if b := &l.blocks[i]; b.handles+b.pins > 0 && !yield(b) {
 				return
 			}
 		}

@@ -17,6 +17,7 @@ type Config struct {
 	Place  core.Place
 	Name   string
 	Source Source
+	Queue  *admission.Queue // counts the bytes, and has the order of the waiters
 	Owners Owners
 	Checks *checks.Book // nil while they are off
 }
@@ -65,16 +66,24 @@ func (b *Books) useOwner(who request.Owner) ledger.Owner {
 	return b.Owners.Use(who)
 }
 
-// lend records a grant. The handle takes over a use of the owner.
-func (b *Books) lend(r *request.Request, memory ledger.Memory, owner ledger.Owner) ledger.Key {
+// lend records a grant. The handle takes over a use of the owner. e is the entry that waited, or nil.
+func (b *Books) lend(r *request.Request, size int, memory ledger.Memory, owner ledger.Owner, e *admission.Entry) ledger.Key {
 	id, block := b.Ledger.Add()
-	block.Memory, block.Size = memory, r.Size
+	block.Memory, block.Size = memory, size
 	block.AlignBits = uint8(bits.TrailingZeros(uint(r.Alignment)))
-	block.Lazy, block.Dirty, block.ForPool = r.Lazy, r.Zeroed, r.ForPool
-	if b.Checks != nil && !r.Lazy {
-		b.Checks.Lend(b.Source.Locate(block), r.Note)
+	block.Lazy, block.Dirty, block.ForPool = r.Lazy, r.Zeroed, r.Pool != 0
+	if !r.Lazy {
+		b.charge(block, r, e)
 	}
 	return b.Ledger.Issue(id, r.Note, owner)
+}
+
+// charge counts a block that has just got its memory.
+func (b *Books) charge(block *ledger.Block, r *request.Request, e *admission.Entry) {
+	block.Mark = b.Queue.Charge(int64(block.Size), e)
+	if b.Checks != nil {
+		b.Checks.Lend(b.Source.Locate(block), r.Note)
+	}
 }
 
 // Free ends a handle. The stack is its caller's, for the checks.
@@ -99,6 +108,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 
 func (b *Books) put(block *ledger.Block) error {
 	b.returned++
+	b.Queue.Credit(int64(block.Size), block.Mark)
 	if b.Checks != nil {
 		b.Checks.Return(b.Source.Locate(block).Addr)
 	}
@@ -171,4 +181,16 @@ func (b *Books) Give(key ledger.Key, owner request.Owner) (ledger.Key, error) {
 	}
 	given := b.Ledger.Issue(id, b.Ledger.Note(key), b.useOwner(owner))
 	return given, b.Free(key, callstack.Stack{})
+}
+
+func (b *Books) heldBytes() (sum int64) {
+	for block := range b.Ledger.Blocks() {
+		if !block.Lazy {
+			sum += int64(block.Size)
+		}
+	}
+	for i := range b.spent {
+		sum += int64(b.spent[i].Size)
+	}
+	return sum
 }

@@ -23,6 +23,11 @@ type bytesSource struct{ room int }
 
 func (*bytesSource) Admit(*request.Request) error { return nil }
 
+func (s *bytesSource) TakeAll(want Want, _ []int, _ []ledger.Memory) (admission.Obstacle, error) {
+	_, obstacle, err := s.Take(want)
+	return obstacle, err
+}
+
 func (s *bytesSource) Take(want Want) (ledger.Memory, admission.Obstacle, error) {
 	if want.Size > s.room {
 		return ledger.Memory{}, admission.AwaitsFree, core.ErrOutOfMemory
@@ -37,7 +42,7 @@ func (s *bytesSource) Put(block *ledger.Block) error {
 }
 
 func (*bytesSource) Locate(*ledger.Block) transfer.Region      { return transfer.Region{} }
-func (s *bytesSource) Supply() admission.Supply                { return admission.Supply{Room: s.room} }
+func (s *bytesSource) Supply() admission.Supply                { return admission.Supply{Free: int64(s.room)} }
 func (*bytesSource) Shortage(int, error, *ledger.Ledger) error { return core.ErrOutOfMemory }
 
 // countedOwners knows an owner by the length of its name, and counts its uses.
@@ -66,6 +71,9 @@ func (c *caller) Answer(key ledger.Key, err error) {
 	c.answers++
 	if err == nil {
 		*c.keys = append(*c.keys, key)
+		if all := c.waiter.Request.All; all != nil {
+			*c.keys = append(*c.keys, all.Keys...)
+		}
 	}
 }
 
@@ -74,8 +82,8 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const limit = 32
 		source, uses, now := &bytesSource{limit}, countedOwners{}, time.Unix(1, 0)
-		books := NewBooks(Config{Source: source, Owners: uses})
-		ws := NewWaiters(&books, 8, admission.Queue{Grace: time.Second})
+		books := NewBooks(Config{Source: source, Owners: uses, Queue: admission.NewQueue(limit, admission.Never)})
+		ws := NewWaiters(&books, 8)
 		var keys []ledger.Key // some are stale
 		var pins []ledger.BlockID
 		var callers []*caller
@@ -96,6 +104,9 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 				c.waiter.Request = request.Request{
 					Size: rapid.IntRange(1, limit).Draw(t, "size"), Alignment: 1, Owner: anyOwner.Draw(t, "owner"),
 					Wait: rapid.Bool().Draw(t, "wait"), Lazy: rapid.IntRange(0, 9).Draw(t, "lazy") == 9,
+				}
+				if r := &c.waiter.Request; !r.Lazy && rapid.Bool().Draw(t, "several") {
+					r.All = &request.All{Sizes: []int{r.Size / 2, r.Size - r.Size/2}, Keys: make([]ledger.Key, 2)}
 				}
 				if key, mustPark, err := ws.Request(&c.waiter.Request); mustPark {
 					ws.Park(&c.waiter, now)

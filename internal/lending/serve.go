@@ -9,27 +9,56 @@ import (
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/treap"
 )
 
-// Request answers a request with a key, which is 0 for an empty buffer, or with an error; or says that it must be parked.
+// What one turn may do for waiters. The rest is left to the next, so that other calls get in between.
+const mostGrantsInATurn, mostFailuresInATurn = 4096, 64
+
+// Request answers a request with a key, which is 0 for an empty buffer or for several, or with an error; or says that it
+// must be parked.
 func (ws *Waiters) Request(r *request.Request) (key ledger.Key, mustPark bool, err error) {
-	b := ws.books
 	if err := ws.admit(r); err != nil || r.Size == 0 {
 		return 0, false, err
 	}
-	var memory ledger.Memory
-	if !r.Lazy {
-		if r.Wait && ws.queue.HoldsNewcomers() {
-			mustPark, err = ws.parkOrRefuse(r, admission.AwaitsFree, nil)
-			return 0, mustPark, err
-		}
-		var obstacle admission.Obstacle
-		if memory, obstacle, err = b.Source.Take(Want{r.Size, r.Alignment, !r.Wait, ws.lastTicket + 1}); err != nil {
-			mustPark, err = ws.parkOrRefuse(r, obstacle, err)
-			return 0, mustPark, err
+	if r.Lazy {
+		return ws.books.lend(r, r.Size, ledger.Memory{}, ws.books.useOwner(r.Owner), nil), false, nil
+	}
+	return ws.serveNewcomer(r, 0)
+}
+
+// Fill is Request for the memory of a lazy block. It sets the Request and Lazy of w, which may then have to be parked.
+func (ws *Waiters) Fill(key ledger.Key, w *Waiter) (mustPark bool, err error) {
+	if ws.refusal != nil {
+		return false, ws.refusal
+	}
+	books := &ws.books.Ledger
+	w.Lazy = books.Find(key)
+	block := books.Block(w.Lazy)
+	w.Request = request.Request{Size: block.Size, Alignment: block.Alignment(), Note: books.Note(key)}
+	_, mustPark, err = ws.serveNewcomer(&w.Request, w.Lazy)
+	return mustPark, err
+}
+
+func (ws *Waiters) serveNewcomer(r *request.Request, lazy ledger.BlockID) (key ledger.Key, mustPark bool, err error) {
+	obstacle := admission.AwaitsFree
+	if ws.queue.IsOpen(int64(r.Size)) || ws.queue.MayAttempt(toAdmit(r)) {
+		if key, obstacle, err = ws.books.grant(r, lazy, nil); err == nil {
+			return key, false, nil
 		}
 	}
-	return b.lend(r, memory, b.useOwner(r.Owner)), false, nil
+	mustPark, err = ws.parkOrRefuse(r, obstacle, err)
+	return 0, mustPark, err
+}
+
+func toAdmit(r *request.Request) admission.Request {
+	shape := uint64(r.Alignment)
+	if r.All != nil {
+		for _, size := range r.All.Sizes {
+			shape = treap.Scramble(shape) + uint64(size)
+		}
+	}
+	return admission.Request{Size: int64(r.Size), Shape: shape, Priority: r.Priority, Try: !r.Wait, Passive: r.Passive}
 }
 
 func (ws *Waiters) admit(r *request.Request) error {
@@ -57,65 +86,51 @@ func (ws *Waiters) parkOrRefuse(r *request.Request, obstacle admission.Obstacle,
 	switch {
 	case !mayWait(r, obstacle):
 		return false, ws.explain(r.Size, cause)
-	case !r.Wait || ws.queue.Waiters() < ws.most:
+	case !r.Wait || ws.queue.Demand().Waiters < ws.most:
 		return true, nil
 	case obstacle == admission.AwaitsReclaim:
 		r.Wait = false // there is no place for another waiter, but it may stay as a try does
 		return true, nil
 	}
-	return false, fmt.Errorf("%w; %d requests already wait, the most allowed", ws.shortage(r.Size, cause), ws.queue.Waiters())
+	return false, fmt.Errorf("%w; %d requests already wait, the most allowed", ws.shortage(r.Size, cause), ws.most)
 }
 
-// Materialize gives a lazy block its memory, if there is room now.
-func (ws *Waiters) Materialize(key ledger.Key) error {
-	if ws.refusal != nil {
-		return ws.refusal
-	}
-	b := ws.books
-	block := b.Ledger.Block(b.Ledger.Find(key))
-	memory, _, err := b.Source.Take(Want{block.Size, block.Alignment(), true, ws.lastTicket + 1})
-	if err != nil {
-		return ws.explain(block.Size, err)
-	}
-	block.Memory, block.Lazy = memory, false
-	if b.Checks != nil {
-		b.Checks.Lend(b.Source.Locate(block), b.Ledger.Note(key))
-	}
-	return nil
-}
-
-// Serve answers every waiter that can be answered. It gives the time by which it must be called again, or the zero time.
+// Serve answers the waiters that can be answered. It gives the time by which it must be called again, or the zero time.
 func (ws *Waiters) Serve(now time.Time) time.Time {
+	if ws.returned != ws.books.returned {
+		ws.noFreeSince, ws.returned = now, ws.books.returned
+	}
+	answers, failures := 0, 0
 	for ws.Any() {
 		e := ws.queue.Next(ws.books.supply(), now)
-		if e == nil {
-			break
+		switch {
+		case e == nil:
+			return ws.queue.Deadline()
+		case answers == mostGrantsInATurn || failures == mostFailuresInATurn:
+			return now
+		case ws.attempt(ws.waiterOf(e), now):
+			answers++
+		default:
+			failures++
 		}
-		ws.attempt(ws.waiterOf(e), now)
 	}
-	return ws.queue.Deadline()
+	return time.Time{}
 }
 
-func (ws *Waiters) attempt(w *Waiter, now time.Time) {
+func (ws *Waiters) attempt(w *Waiter, now time.Time) (answered bool) {
 	if w.Reply.Abandoned() {
 		ws.Withdraw(w, now)
-		return
+		return true
 	}
-	b, r := ws.books, &w.Request
 	ws.attempting = w
-	memory, obstacle, err := b.Source.Take(Want{r.Size, r.Alignment, !r.Wait, w.ticket})
+	key, obstacle, err := ws.books.grant(&w.Request, w.Lazy, w)
 	ws.attempting = nil
-	switch {
-	case err == nil:
-		if w.owner != 0 {
-			b.Owners.UseAgain(w.owner)
-		}
-		ws.answer(w, b.lend(r, memory, w.owner), nil, now)
-	case mayWait(r, obstacle):
-		ws.queue.Failed(&w.entry, obstacle, b.supply(), now)
-	default:
-		ws.answer(w, 0, ws.explain(r.Size, err), now)
+	if err != nil && mayWait(&w.Request, obstacle) {
+		ws.queue.Failed(&w.entry, obstacle, ws.books.supply(), now)
+		return false
 	}
+	ws.answer(w, key, ws.explain(w.Request.Size, err), now)
+	return true
 }
 
 // FailAttempt answers the waiter for which the source was working when it crashed, and reports whether there was one.

@@ -11,10 +11,12 @@ import (
 
 // Source is where an actor's memory comes from. It knows nothing of handles, owners or the order of waiters.
 type Source interface {
-	// Admit completes a request, or refuses one that could never be served.
+	// Admit completes a request, or refuses one that could never be served. For several buffers, it sets Size to their sum.
 	Admit(*request.Request) error
 	// Take gives memory. Otherwise it gives an error, and says whether the request may wait, and for what.
 	Take(Want) (ledger.Memory, admission.Obstacle, error)
+	// TakeAll is Take for several sizes, all or none. It leaves the memory of a size 0 alone.
+	TakeAll(want Want, sizes []int, into []ledger.Memory) (admission.Obstacle, error)
 	// Put takes back a spent block.
 	Put(*ledger.Block) error
 	// Locate says where a block's bytes are.
@@ -31,12 +33,6 @@ type Want struct {
 	Try             bool // the request may not wait for room
 	// Ticket numbers the parked requests from 1, in the order of their arrival. A newcomer has the next number.
 	Ticket uint64
-}
-
-// Demand is what waits for a source.
-type Demand struct {
-	Waiters, Tries int
-	LastTicket     uint64
 }
 
 // Owners gives numbers to the owners that handles and waiters use.

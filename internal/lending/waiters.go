@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/allot/allot/internal/admission"
@@ -17,10 +18,11 @@ import (
 type Waiter struct {
 	Request request.Request
 	Reply   Reply
+	// Lazy is the block that gets the memory, if the request is for a lazy one. Its holder keeps it pinned.
+	Lazy ledger.BlockID
 
 	entry   admission.Entry     // while it waits for memory
 	inLine  line.Entry[*Waiter] // while it waits for something else
-	ticket  uint64
 	owner   ledger.Owner
 	ofOwner line.Entry[*Waiter]
 }
@@ -39,13 +41,16 @@ func (w *Waiter) Parked() bool { return w.entry.Waiting() || w.inLine.Line() != 
 type Waiters struct {
 	books *Books
 	most  int
-	queue admission.Queue
+	queue *admission.Queue
 
 	byID       slots.Table[*Waiter]
 	byOwner    map[ledger.Owner]*line.Line[*Waiter]
-	lastTicket uint64
 	attempting *Waiter // whom a crash in the source would belong to
 	refusal    error
+
+	// The time of a free is noted only while a request waits, to keep the clock out of the hot calls.
+	noFreeSince time.Time
+	returned    uint64 // the count of the books at that time
 
 	// Waited sums the waits that have ended, and Refusals counts the answers of core.ErrOutOfMemory.
 	Waited   time.Duration
@@ -53,17 +58,23 @@ type Waiters struct {
 }
 
 // NewWaiters makes a place for at most so many waiters.
-func NewWaiters(books *Books, most int, queue admission.Queue) Waiters {
-	return Waiters{books: books, most: most, queue: queue, byOwner: map[ledger.Owner]*line.Line[*Waiter]{}}
+func NewWaiters(books *Books, most int) Waiters {
+	return Waiters{books: books, most: most, queue: books.Queue, byOwner: map[ledger.Owner]*line.Line[*Waiter]{}}
 }
 
-// Demand says what waits for memory.
-func (ws *Waiters) Demand() Demand {
-	return Demand{Waiters: ws.queue.Waiters(), Tries: ws.queue.Tries(), LastTicket: ws.lastTicket}
+// All yields the requests that wait for room, oldest first, and when each came.
+func (ws *Waiters) All() iter.Seq2[*request.Request, time.Time] {
+	return func(yield func(*request.Request, time.Time) bool) {
+		for e := range ws.queue.Waiters() {
+			if !yield(&ws.waiterOf(e).Request, e.Since) {
+				return
+			}
+		}
+	}
 }
 
 // Any reports whether a request waits for memory.
-func (ws *Waiters) Any() bool { return ws.queue.Waiters()+ws.queue.Tries() > 0 }
+func (ws *Waiters) Any() bool { return ws.queue.Len() > 0 }
 
 // Refusal says why nothing more is lent, or is nil.
 func (ws *Waiters) Refusal() error { return ws.refusal }
@@ -71,7 +82,10 @@ func (ws *Waiters) Refusal() error { return ws.refusal }
 // RefuseAll fails those that wait for memory, and all later requests, with err.
 func (ws *Waiters) RefuseAll(err error, now time.Time) {
 	ws.refusal = err
-	for e := ws.queue.Oldest(); e != nil; e = ws.queue.Oldest() {
+	for e := range ws.queue.Waiters() {
+		ws.answer(ws.waiterOf(e), 0, err, now)
+	}
+	for e := range ws.queue.Tries() {
 		ws.answer(ws.waiterOf(e), 0, err, now)
 	}
 }
@@ -80,10 +94,10 @@ func (ws *Waiters) waiterOf(e *admission.Entry) *Waiter { return *ws.byID.At(e.I
 
 // Park has a request wait for memory, after Request has said that it must.
 func (ws *Waiters) Park(w *Waiter, now time.Time) {
-	r := &w.Request
-	ws.lastTicket++
-	w.ticket = ws.lastTicket
-	w.entry = admission.Entry{ID: ws.byID.Add(w), Size: r.Size, Alignment: r.Alignment, Try: !r.Wait, Since: now}
+	if !ws.Any() {
+		ws.noFreeSince, ws.returned = now, ws.books.returned
+	}
+	w.entry = admission.Entry{Request: toAdmit(&w.Request), ID: ws.byID.Add(w), Since: now}
 	ws.queue.Add(&w.entry)
 	ws.joinOwner(w)
 }
@@ -133,16 +147,18 @@ func (ws *Waiters) AnswerIn(w *Waiter, key ledger.Key, err error) {
 // Withdraw answers a waiter that has given up, unless it has its answer. See request.Because.
 func (ws *Waiters) Withdraw(w *Waiter, now time.Time) {
 	if w.Parked() {
-		ws.answer(w, 0, request.Withdrawn(ws.unserved(w)), now)
+		ws.answer(w, 0, request.Withdrawn(ws.unserved(w, now)), now)
 	}
 }
 
-// unserved says what a waiter did not get.
-func (ws *Waiters) unserved(w *Waiter) error {
+// unserved says what a waiter did not get, with what tells a wedged actor from a busy one.
+func (ws *Waiters) unserved(w *Waiter, now time.Time) error {
 	if !w.entry.Waiting() {
 		return fmt.Errorf("allot: %v: nothing came", ws.books.Place)
 	}
-	return ws.shortage(w.Request.Size, nil)
+	demand := ws.queue.Demand()
+	return fmt.Errorf("%w; %d waiting for %d bytes, and nothing was freed in the last %v",
+		ws.shortage(w.Request.Size, nil), demand.Waiters, demand.Bytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
 }
 
 // EndOwner fails an owner's waiters, with cause if that is not nil, and frees its handles.
@@ -150,7 +166,7 @@ func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error, now ti
 	for ws.byOwner[owner] != nil {
 		w, err := ws.byOwner[owner].Oldest().Value, cause
 		if err == nil {
-			err = fmt.Errorf("%w; its owner %s ended: %w", ws.unserved(w), name, context.Canceled)
+			err = fmt.Errorf("%w; its owner %s ended: %w", ws.unserved(w, now), name, context.Canceled)
 		}
 		ws.answer(w, 0, err, now)
 	}
@@ -159,7 +175,7 @@ func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error, now ti
 
 // Check reports the first invariant of the waiters or the books that does not hold. It is for tests.
 func (ws *Waiters) Check() error {
-	if queued := ws.queue.Waiters() + ws.queue.Tries(); queued != ws.byID.Len() || ws.refusal != nil && queued > 0 {
+	if queued := ws.queue.Len(); queued != ws.byID.Len() || ws.refusal != nil && queued > 0 {
 		return fmt.Errorf("%d requests are queued and %d known, with the refusal %q", queued, ws.byID.Len(), ws.refusal)
 	}
 	for owner, waiters := range ws.byOwner {
@@ -168,6 +184,9 @@ func (ws *Waiters) Check() error {
 				return fmt.Errorf("a waiter of owner %d (parked: %t) is listed under owner %d", w.owner, w.Parked(), owner)
 			}
 		}
+	}
+	if held, used := ws.books.heldBytes(), ws.queue.Used(); held != used {
+		return fmt.Errorf("the blocks hold %d bytes, and %d are charged", held, used)
 	}
 	return cmp.Or(ws.queue.Check(), ws.books.Ledger.Check())
 }

@@ -51,9 +51,7 @@ func (l *Link) Free(key ledger.Key) error {
 
 // Discard implements handle.Issuer.
 func (l *Link) Discard(key ledger.Key) {
-	l.mu.Lock()
-	delete(l.poolKeys, key)
-	l.mu.Unlock()
+	l.pools.gaveBack(key)
 	l.tell(&messages.Free{Handle: l.handleOf(key, 0, 0)})
 }
 

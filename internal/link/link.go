@@ -30,6 +30,7 @@ type Link struct {
 	id           handle.IssuerID
 	window       chan struct{} // a place for each chunk in flight
 	lost         chan struct{}
+	pools        poolBooks
 
 	mu       sync.Mutex // guards the table of open questions, and what follows it
 	lastID   uint64
@@ -38,9 +39,8 @@ type Link struct {
 	renewal  *time.Timer
 	err      error // why the link is lost
 	closing  bool
-	final    *core.Stats // as of Close
-	pools    backend.Children
-	poolKeys map[ledger.Key]struct{} // the buffers that those have from the device
+	final    *messages.Stats // as of Close
+	children backend.Children
 }
 
 type answer interface{ GetId() uint64 }
@@ -52,7 +52,8 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	l := &Link{
 		config: config, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
 		window: make(chan struct{}, windowChunks), lost: make(chan struct{}),
-		pending: map[uint64]func(answer, error){}, poolKeys: map[ledger.Key]struct{}{},
+		pending: map[uint64]func(answer, error){},
+		pools:   poolBooks{keys: map[ledger.Key]struct{}{}, open: map[uint64]int{}},
 	}
 	l.config.Place = core.Place{Kind: "device", Node: device.Address}
 	var reachable bool
@@ -80,7 +81,7 @@ func (l *Link) renewalInterval() time.Duration { return min(renewEvery, l.timeou
 
 func (l *Link) renew() {
 	l.mu.Lock()
-	silence := time.Since(l.heard)
+	silence, hasPools := time.Since(l.heard), l.children.Len() > 0
 	if l.err == nil {
 		l.renewal.Reset(l.renewalInterval())
 	}
@@ -89,6 +90,9 @@ func (l *Link) renew() {
 		l.tell(&messages.Detach{Connection: l.attached.Connection}) // it may be lost in one direction only
 		l.lose(l.failure("the link is lost: nothing has come for %v", l.timeout))
 		return
+	}
+	if hasPools {
+		l.countWaiters()
 	}
 	l.post(func(id uint64) answer { return &messages.Renew{Id: id, Connection: l.attached.Connection} }, func(_ answer, err error) {
 		if err != nil {
@@ -114,7 +118,7 @@ func (l *Link) lose(err error) {
 	if l.renewal != nil {
 		l.renewal.Stop()
 	}
-	for _, pool := range l.pools.List() {
+	for _, pool := range l.children.List() {
 		pool.Fail(err)
 	}
 	l.mu.Unlock()

@@ -10,6 +10,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -83,18 +84,15 @@ func (l *Link) SendUserMessage(_ *actor.PID, envelope any) {
 	l.heard = time.Now()
 	l.mu.Unlock()
 	answered := l.forget(a.GetId())
-	switch a := a.(type) {
-	case *messages.Failed:
-		if answered != nil {
-			answered(nil, a)
+	failed, isFailed := a.(*messages.Failed)
+	switch {
+	case answered == nil: // too late
+		for _, h := range wire.Grants(a) {
+			l.tell(&messages.Free{Handle: h})
 		}
-		return
-	case *messages.Allocated:
-		if answered == nil { // too late
-			l.tell(&messages.Free{Handle: a.Handle})
-		}
-	}
-	if answered != nil {
+	case isFailed:
+		answered(nil, failed)
+	default:
 		answered(a, nil)
 	}
 }

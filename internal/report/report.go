@@ -2,6 +2,7 @@
 package report
 
 import (
+	"slices"
 	"time"
 
 	"github.com/allot/allot/core"
@@ -32,12 +33,15 @@ type Report struct {
 	Name string
 	Kind string // device, pool or queue
 	Usage
-	Waiters  int
-	Waited   time.Duration // by all the requests whose wait has ended
-	Refusals int64         // answers of core.ErrOutOfMemory
-	Pools    []Report
+	Waiters      int
+	WaitingBytes int64
+	OldestWait   time.Duration
+	Waited       time.Duration // by all the requests whose wait has ended
+	Refusals     int64         // answers of core.ErrOutOfMemory
+	Pools        []Report
 
 	// These are there only in a detailed report, which reads every handle.
+	Oldest     []Waiter // up to MostWaiters of them
 	Holders    []Holder
 	AddressMap AddressMap
 }
@@ -49,6 +53,24 @@ type Holding struct {
 	ledger.Note
 	Key         ledger.Key // 0 for a buffer of a pool
 	RemoteStack string     // stands for the Stack of another process
+}
+
+// MostWaiters is how many waiters a Report lists.
+const MostWaiters = 50
+
+// Waiter is a request that waits for room.
+type Waiter struct {
+	Size int64
+	ledger.Note
+	RemoteStack string // stands for the Stack of another process
+	Budget      string // the name of what it asked
+	Priority    int
+	Since       time.Time
+}
+
+// SortWaiters puts the oldest first.
+func SortWaiters(waiters []Waiter) {
+	slices.SortStableFunc(waiters, func(a, b Waiter) int { return a.Since.Compare(b.Since) })
 }
 
 // Label gives the tag under which a live handle is reported.

@@ -8,6 +8,7 @@ type Option option
 type option = struct {
 	kind      optionKind
 	alignment int
+	priority  int
 	tag       string
 	owner     *actor.PID
 }
@@ -19,6 +20,7 @@ const (
 	aligned
 	tagged
 	owned
+	prioritized
 )
 
 // Zeroed is actors.Zeroed.
@@ -33,6 +35,9 @@ func Tagged(tag string) Option { return Option{kind: tagged, tag: tag} }
 // OwnedBy is actors.OwnedBy.
 func OwnedBy(owner *actor.PID) Option { return Option{kind: owned, owner: owner} }
 
+// Priority is actors.Priority.
+func Priority(n int) Option { return Option{kind: prioritized, priority: n} }
+
 // Apply sets options.
 func Apply[O ~option](r *Request, opts []O) {
 	for i := range opts {
@@ -43,6 +48,8 @@ func Apply[O ~option](r *Request, opts []O) {
 			r.Alignment = o.alignment
 		case tagged:
 			r.Note.Tag = o.tag
+		case prioritized:
+			r.Priority = o.priority
 		case owned:
 			r.Owner.PID = o.owner
 		}

@@ -20,10 +20,33 @@ type Request struct {
 	Alignment int // 1 for none in particular
 	Note      ledger.Note
 	Owner     Owner
+	Priority  int
+	All       *All   // set if it asks for several buffers; Size is then their sum
+	Pool      uint64 // the number of the pool that asks, and will answer for the buffer; or 0
 	Zeroed    bool
 	Wait      bool
 	Lazy      bool
-	ForPool   bool
+	Passive   bool // nobody is held back for it
+}
+
+// MostAtOnce is how many buffers one request may ask for. They are all taken in one turn, which must be short.
+const MostAtOnce = 1 << 16
+
+// All is the buffers of a request for several. The actor may change it until it has answered.
+type All struct {
+	Sizes []int
+	Keys  []ledger.Key // the answer
+}
+
+// NewAll makes room for the sizes and keys of n buffers, or refuses that number.
+func NewAll(place core.Place, n int) (*All, error) {
+	switch {
+	case n < 0:
+		return nil, fmt.Errorf("%w: %v: the number of buffers is negative: %d", core.ErrInvalid, place, n)
+	case n > MostAtOnce:
+		return nil, fmt.Errorf("%w: %v: %d buffers asked at once, and the most is %d", core.ErrTooLarge, place, n, MostAtOnce)
+	}
+	return &All{make([]int, n), make([]ledger.Key, n)}, nil
 }
 
 // Owner names an actor whose end frees a handle. The zero Owner is nobody.
@@ -37,7 +60,8 @@ func (r *Request) Set(from *Request) {
 	r.Size, r.Alignment = from.Size, from.Alignment
 	r.Owner.PID, r.Owner.Group = from.Owner.PID, from.Owner.Group
 	r.Note.Tag, r.Note.Stack = from.Note.Tag, from.Note.Stack
-	r.Zeroed, r.Wait, r.Lazy, r.ForPool = from.Zeroed, from.Wait, from.Lazy, from.ForPool
+	r.Zeroed, r.Wait, r.Lazy, r.Passive = from.Zeroed, from.Wait, from.Lazy, from.Passive
+	r.Priority, r.All, r.Pool = from.Priority, from.All, from.Pool
 }
 
 // Ended gives the error for a request whose context ended before it was made.

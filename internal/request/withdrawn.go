@@ -11,10 +11,13 @@ type withdrawn struct{ error }
 // Withdrawn marks err as the answer to a request that gave up.
 func Withdrawn(err error) error { return withdrawn{err} }
 
+// WaitEnded stands before the reason, in the text of an error from Because.
+const WaitEnded = "; the wait ended: "
+
 // Because adds the reason to an error from Withdrawn, and passes any other error through.
 func Because(err, reason error) error {
 	if w, ok := errors.AsType[withdrawn](err); ok {
-		return fmt.Errorf("%w; the wait ended: %w", w.error, reason)
+		return fmt.Errorf("%w%s%w", w.error, WaitEnded, reason)
 	}
 	return err
 }

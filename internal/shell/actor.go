@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -30,7 +30,7 @@ type Config struct {
 	Kind       string // for names and reports
 	Name       string // made from the kind if empty
 	MaxWaiters int
-	Grace      time.Duration   // how long a waiter waits before it may pass a larger one; 0 if all are one size
+	Capacity   int64           // the most bytes that it can lend
 	Parent     backend.Backend // the device that it closes with, or nil
 }
 
@@ -55,6 +55,7 @@ type Actor struct {
 	protocol    Protocol
 	calls       sync.Pool // of *blockedCall
 	closed      chan struct{}
+	oldest      atomic.Pointer[oldestWaiters]
 	state       State
 }
 

@@ -55,7 +55,7 @@ func (i *issuer) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) 
 	if err != nil {
 		return handle.Pin{}, err
 	}
-	if pin.Medium != nil {
+	if pin.Size > 0 {
 		pin.Region = pin.Slice(ref.Offset(), ref.Size())
 	}
 	return pin, nil

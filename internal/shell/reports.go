@@ -2,6 +2,8 @@ package shell
 
 import (
 	"context"
+	"math"
+	"time"
 
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/report"
@@ -28,15 +30,37 @@ func (a *Actor) Live(ctx context.Context) ([]report.Holding, error) {
 	return backend.AppendLive(ctx, answer.own, answer.children)
 }
 
+// Waiting lists the requests that wait for room, here and in the pools, oldest first.
+func (a *Actor) Waiting(ctx context.Context) ([]report.Waiter, error) {
+	answer, err := askWithChildren(ctx, a, func(s *State) []report.Waiter { return s.oldestWaiters(math.MaxInt) })
+	if err != nil {
+		return nil, err
+	}
+	return backend.AppendWaiting(ctx, answer.own, answer.children)
+}
+
+func (s *State) oldestWaiters(most int) (list []report.Waiter) {
+	for r, since := range s.Waiters.All() {
+		if len(list) == most {
+			break
+		}
+		list = append(list, report.Waiter{Size: int64(r.Size), Note: r.Note, Budget: s.Books.Name, Priority: r.Priority, Since: since})
+	}
+	return list
+}
+
 // Report describes the actor, and then each pool. A detailed report reads every handle.
 func (a *Actor) Report(ctx context.Context, detailed bool) (report.Report, error) {
 	answer, err := askWithChildren(ctx, a, func(s *State) report.Report {
+		demand := s.Books.Queue.Demand()
 		r := report.Report{
 			Name: a.config.Name, Kind: a.config.Kind,
-			Waiters: s.Waiters.Demand().Waiters, Waited: s.Waiters.Waited, Refusals: s.Waiters.Refusals,
+			Waiters: demand.Waiters, WaitingBytes: demand.Bytes, OldestWait: demand.OldestWait(time.Now()),
+			Waited: s.Waiters.Waited, Refusals: s.Waiters.Refusals,
 		}
 		s.Source.Describe(&r, &s.Books.Ledger, detailed)
 		if detailed {
+			r.Oldest = s.oldestWaiters(report.MostWaiters)
 			r.Holders = report.Holders(&s.Books.Ledger, s.Source.Label)
 		}
 		return r

@@ -36,10 +36,13 @@ func (a *Actor) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 		return handle.Ref{}, err
 	}
 	ref := handle.Whole(a.id, key, size)
-	if r.Zeroed && !r.Lazy {
-		return handle.Zeroed(ref)
+	switch {
+	case !r.Zeroed || r.Lazy:
+		return ref, nil
+	case r.All != nil:
+		return ref, handle.ZeroOrFree(ref.All(r.All)...)
 	}
-	return ref, nil
+	return handle.Zeroed(ref)
 }
 
 // RequestFuture is Request without blocking. A parked future holds no goroutine.

@@ -28,9 +28,6 @@ func (sd *Shutdown) remember(err error) {
 	}
 }
 
-// Begun reports whether the actor is closing or closed.
-func (sd *Shutdown) Begun() bool { return sd.begun }
-
 // OnFinish calls done in the turn that finishes the shutdown, or now if that is past.
 func (sd *Shutdown) OnFinish(done func(error)) {
 	if sd.finished {

@@ -25,7 +25,7 @@ type Source interface {
 	IsBalanced() bool
 	// Balance runs once the waiters have had their chance. It starts or stops background tasks to match the demand, and
 	// gives the time by which it must be called again, or the zero time. refusal is set once nothing more is lent.
-	Balance(demand lending.Demand, refusal error, now time.Time) time.Time
+	Balance(demand admission.Demand, refusal error, now time.Time) time.Time
 	// Flush gives back idle memory, and calls done in this turn or a later one.
 	Flush(done func(error))
 	// Finish gives back everything, once nothing is lent. Until it is done, each turn calls it again.
@@ -57,11 +57,11 @@ func (s *State) init(a *Actor) {
 		Post: a.Post, Later: a.box.Later,
 		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause, time.Now()) },
 	})
-	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners})
+	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Queue: admission.NewQueue(config.Capacity, config.PassAfter)})
 	if misuse := config.Checks; misuse != nil {
 		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { misuse(err) }) })
 	}
-	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters, admission.Queue{Grace: config.Grace})
+	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters)
 	s.Blocks = blockio.New(&s.Books, &s.Waiters, (*issuer)(a), a.Post)
 }
 
@@ -94,7 +94,8 @@ func (s *State) Resolve(h *messages.Handle) (handle.Ref, error) {
 
 // isSettled reports that settle would do nothing. It reads the state itself, so no handler has to ask for a settle.
 func (s *State) isSettled() bool {
-	return !s.Waiters.Any() && !s.Books.HasSpent() && s.Waiters.Refusal() == nil && s.Source.IsBalanced()
+	return !s.Waiters.Any() && !s.Books.HasSpent() && s.Waiters.Refusal() == nil && s.actor.oldest.Load() == nil &&
+		s.Source.IsBalanced()
 }
 
 // settle ends a turn by doing all that its changes have made possible.
@@ -104,8 +105,9 @@ func (s *State) settle() {
 		s.Shutdown.remember(s.Books.PutSpent())
 	}
 	now := time.Now()
-	s.alarm.ringBy(s.Waiters.Serve(now))
-	s.alarm.ringBy(s.Source.Balance(s.Waiters.Demand(), s.Waiters.Refusal(), now))
+	s.alarm.ringBy(s.Waiters.Serve(now), now)
+	s.alarm.ringBy(s.Source.Balance(s.Books.Queue.Demand(), s.Waiters.Refusal(), now), now)
+	s.publishOldest()
 	s.Shutdown.finishIfIdle()
 	s.settling = false
 }
@@ -117,19 +119,22 @@ type alarm struct {
 	at    time.Time // zero while it is not set
 }
 
-func (al *alarm) ringBy(deadline time.Time) {
+func (al *alarm) ringBy(deadline, now time.Time) {
 	if admission.Earliest(al.at, deadline).Equal(al.at) {
 		return
 	}
 	al.at = deadline
-	if al.timer != nil {
-		al.timer.Reset(time.Until(deadline))
-		return
+	switch wait := deadline.Sub(now); {
+	case wait <= 0:
+		al.ring()
+	case al.timer == nil:
+		al.timer = time.AfterFunc(wait, al.ring)
+	default:
+		al.timer.Reset(wait)
 	}
-	al.timer = time.AfterFunc(time.Until(deadline), func() {
-		al.actor.Post(func() { al.at = time.Time{} })
-	})
 }
+
+func (al *alarm) ring() { al.actor.Post(func() { al.at = time.Time{} }) }
 
 func (al *alarm) stop() {
 	if al.timer != nil {

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"slices"
+
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
@@ -35,7 +37,8 @@ type Answers struct {
 // A heldGrant waits for its buffer to be zeroed, or for an earlier one's: grants are sent in the order made.
 type heldGrant struct {
 	to     Asker
-	answer proto.Message // nil until it is ready
+	answer proto.Message
+	ready  bool
 }
 
 // A slab makes answers several at a time. It is short, because one answer that is kept keeps its neighbours.
@@ -75,32 +78,51 @@ func (a *Answers) Conclude(to Asker, err error) {
 	}
 }
 
-// grant answers Allocated, once the buffer is as the request asked.
+// grant answers Allocated or AllocatedAll, once the buffers are as the request asked.
 func (a *Answers) grant(to Asker, r *request.Request, key ledger.Key) {
-	both := a.allocateds.next()
-	a.state.Ref(key, r.Size).Fill(&both.handle)
-	grant := &both.grant
-	grant.Id, grant.Handle = to.ID, &both.handle
-	mustZero := r.Zeroed && !r.Lazy && key != 0
-	if !mustZero && len(a.heldGrants) == 0 {
-		a.Reply(to, grant)
+	answer := a.allocated(to, r, key)
+	var dirty []ledger.Key
+	if r.Zeroed && !r.Lazy {
+		dirty = []ledger.Key{key}
+		if r.All != nil {
+			dirty = r.All.Keys
+		}
+		dirty = slices.DeleteFunc(dirty, func(key ledger.Key) bool { return key == 0 })
+	}
+	if len(dirty) == 0 && len(a.heldGrants) == 0 {
+		a.Reply(to, answer)
 		return
 	}
-	held := &heldGrant{to: to}
+	held := &heldGrant{to: to, answer: answer, ready: len(dirty) == 0}
 	a.heldGrants = append(a.heldGrants, held)
-	if !mustZero {
-		held.answer = grant
+	if held.ready {
 		return
 	}
-	a.state.Blocks.Zero(a.state.Books.Ledger.Find(key), func(err error) {
-		held.answer = grant
+	a.state.Blocks.ZeroAll(dirty, func(err error) {
+		held.ready = true
 		if err != nil {
 			held.answer = messages.NewFailed(to.ID, err)
-			a.state.Books.Drop(key)
+			for _, key := range dirty {
+				a.state.Books.Drop(key)
+			}
 		}
-		for len(a.heldGrants) > 0 && a.heldGrants[0].answer != nil {
+		for len(a.heldGrants) > 0 && a.heldGrants[0].ready {
 			a.Reply(a.heldGrants[0].to, a.heldGrants[0].answer)
 			a.heldGrants = a.heldGrants[1:]
 		}
 	})
+}
+
+func (a *Answers) allocated(to Asker, r *request.Request, key ledger.Key) proto.Message {
+	if r.All != nil {
+		all := &messages.AllocatedAll{Id: to.ID, Handles: make([]*messages.Handle, len(r.All.Keys))}
+		for i, key := range r.All.Keys {
+			all.Handles[i] = a.state.Ref(key, r.All.Sizes[i]).Handle()
+		}
+		return all
+	}
+	both := a.allocateds.next()
+	a.state.Ref(key, r.Size).Fill(&both.handle)
+	both.grant.Id, both.grant.Handle = to.ID, &both.handle
+	return &both.grant
 }

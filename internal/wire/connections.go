@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -63,6 +64,7 @@ func (s *Server) attach(from Asker) {
 	s.Reply(from, &messages.Attached{
 		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
 		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: config.Limit, Unit: int64(config.Unit),
+		Features: slices.Clone(features),
 	})
 }
 

@@ -6,8 +6,11 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/messages"
 )
 
@@ -35,20 +38,43 @@ func (s *Server) replyLater(from Asker, answer proto.Message, fill func() error)
 	})
 }
 
+// pageOf converts a list from start on, until the page is full.
+func pageOf[T any, E proto.Message](list []T, start int64, convert func(T) E) (page []E, more bool) {
+	bytes := 0
+	for _, item := range list[min(max(start, 0), int64(len(list))):] {
+		if bytes > pageBytes {
+			return page, true
+		}
+		entry := convert(item)
+		page = append(page, entry)
+		bytes += entryBytes + proto.Size(entry)
+	}
+	return page, false
+}
+
 func (s *Server) getLive(from Asker, start int64) {
 	page := &messages.Live{Id: from.ID}
 	s.replyLater(from, page, func() error {
 		out, err := s.actor.Live(context.Background())
-		bytes := 0
-		for _, h := range out[min(max(start, 0), int64(len(out))):] {
-			if bytes > pageBytes {
-				page.More = true
-				break
+		var texts callstack.Texts
+		page.Entries, page.More = pageOf(out, start, func(h report.Holding) *messages.Live_Entry {
+			return &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key)}
+		})
+		return err
+	})
+}
+
+func (s *Server) getWaiting(from Asker, start int64) {
+	page := &messages.Waiting{Id: from.ID}
+	s.replyLater(from, page, func() error {
+		waiters, err := s.actor.Waiting(context.Background())
+		var texts callstack.Texts
+		page.Entries, page.More = pageOf(waiters, start, func(w report.Waiter) *messages.Waiting_Entry {
+			return &messages.Waiting_Entry{
+				Size: w.Size, Tag: tagText(w.Tag), Stack: texts.Of(w.Stack), Budget: tagText(w.Budget),
+				Priority: int64(w.Priority), Since: timestamppb.New(w.Since),
 			}
-			entry := &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: h.Stack.String(), Key: uint64(h.Key)}
-			page.Entries = append(page.Entries, entry)
-			bytes += entryBytes + len(entry.Tag) + len(entry.Stack)
-		}
+		})
 		return err
 	})
 }

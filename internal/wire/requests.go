@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/internal/ledger"
@@ -29,6 +30,22 @@ type askerID struct {
 }
 
 func (a Asker) key() askerID { return askerID{a.PID.Address, a.PID.Id, a.ID} }
+
+// Asking is what all messages that ask for buffers have.
+type Asking interface {
+	GetZeroed() bool
+	GetTag() string
+	GetOwner() *actor.PID
+	GetPriority() int64
+}
+
+// RequestOf gives that part of a request.
+func RequestOf(m Asking) request.Request {
+	return request.Request{
+		Alignment: 1, Zeroed: m.GetZeroed(), Note: ledger.Note{Tag: m.GetTag()},
+		Owner: request.Owner{PID: m.GetOwner()}, Priority: int(m.GetPriority()),
+	}
+}
 
 // Request serves a message that asks for a buffer, through a connection unless that is 0.
 func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duration, connection uint64) {

@@ -55,9 +55,12 @@ func (s *Server) Deliver(message any, sender *actor.PID) {
 
 // Undelivered takes back a grant whose receiver has gone.
 func (s *Server) Undelivered(to *actor.PID, message any) {
-	if grant, ok := message.(*messages.Allocated); ok {
-		s.Deliver(&messages.Free{Handle: grant.Handle}, nil)
-		s.actor.Config().System.DeadLetter.SendUserMessage(to, grant)
+	grants := Grants(message)
+	for _, h := range grants {
+		s.Deliver(&messages.Free{Handle: h}, nil)
+	}
+	if len(grants) > 0 {
+		s.actor.Config().System.DeadLetter.SendUserMessage(to, message)
 	}
 }
 
@@ -92,6 +95,8 @@ func (s *Server) Receive(message any, sender *actor.PID) {
 		s.Reply(from, stats)
 	case *messages.GetLive:
 		s.getLive(from, m.GetStart())
+	case *messages.GetWaiting:
+		s.getWaiting(from, m.GetStart())
 	case *messages.Flush:
 		s.state.Source.Flush(func(err error) { s.Conclude(from, err) })
 	case *messages.Close:

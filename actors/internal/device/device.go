@@ -22,14 +22,12 @@ import (
 	"github.com/allot/allot/internal/wire"
 )
 
-// Long enough that a busy device gathers room for a large request, and short enough to end a deadlock unnoticed.
-const passingGrace = 100 * time.Millisecond
-
 // Settings is what the options of actors.SpawnDevice set.
 type Settings struct {
 	Name       string
 	Limit      int64
 	MaxWaiters int
+	PassAfter  time.Duration
 	Stacks     bool
 	Checks     func(error)
 	Log        io.Writer
@@ -61,15 +59,18 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	if settings.MaxWaiters < 0 {
 		return fmt.Errorf("%w: %v: the most waiters cannot be %d", core.ErrInvalid, s.place, settings.MaxWaiters)
 	}
+	if settings.PassAfter < 0 {
+		return fmt.Errorf("%w: %v: the time after which a request passes cannot be %v", core.ErrInvalid, s.place, settings.PassAfter)
+	}
 	config := backend.DeviceConfig{
-		System: system, Place: s.place, Limit: s.memory.Limit(), Unit: s.memory.Unit(),
+		System: system, Place: s.place, Limit: s.memory.Limit(), Unit: s.memory.Unit(), PassAfter: settings.PassAfter,
 		Stacks: settings.Stacks || settings.Checks != nil, LeakError: settings.LeakError,
 	}
 	if _, host := s.device.(devices.HostMemory); host {
 		config.Host, config.Checks = true, settings.Checks
 	}
 	d.Actor = shell.New(shell.Config{
-		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Grace: passingGrace,
+		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit,
 	})
 	s.post, s.streams = d.Post, stream.NewSet(s.place, d.Post, d.fail)
 	if err := fault.Shield(s.place, func() error {
@@ -98,7 +99,7 @@ func (d *Device) fail(err error) {
 
 func (d *Device) stats(state *shell.State) core.Stats {
 	stats := d.source.stats()
-	stats.Waiters = state.Waiters.Demand().Waiters
+	stats.Waiters = state.Books.Queue.Demand().Waiters
 	return stats
 }
 

@@ -1,7 +1,9 @@
 package device
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/allot/allot/actors/internal/memory"
@@ -42,11 +44,35 @@ type source struct {
 }
 
 func (s *source) Admit(r *request.Request) error {
+	if r.All != nil {
+		if err := s.sumSizes(r); err != nil {
+			return err
+		}
+	}
 	if int64(r.Size) > s.memory.Limit() {
 		return s.memory.TooLarge(r.Size)
 	}
 	if r.Alignment <= s.memory.Unit() {
 		r.Alignment = 1
+	}
+	return nil
+}
+
+func (s *source) sumSizes(r *request.Request) error {
+	var rounded int64
+	for _, size := range r.All.Sizes {
+		switch {
+		case size < 0:
+			return fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, s.place, size)
+		case int64(size) > s.memory.Limit():
+			return s.memory.TooLarge(size)
+		}
+		r.Size += size
+		rounded += int64(s.memory.Round(size))
+		if rounded > s.memory.Limit() {
+			return fmt.Errorf("%w: %v: %d buffers need at least %d bytes together, and the limit is %d",
+				core.ErrTooLarge, s.place, len(r.All.Sizes), rounded, s.memory.Limit())
+		}
 	}
 	return nil
 }
@@ -57,13 +83,43 @@ func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, err
 		obstacle, err := s.obstacle(want, driverRefused, err)
 		return ledger.Memory{}, obstacle, err
 	}
+	s.count(block.Addr, want.Size)
+	return ledger.Memory{Block: block}, admission.None, nil
+}
+
+func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (_ admission.Obstacle, err error) {
+	taken := 0
+	defer func() { // after a crash too
+		for i := 0; i < taken && taken < len(sizes); i++ {
+			if sizes[i] > 0 {
+				err = cmp.Or(s.memory.Free(into[i].Block), err)
+			}
+		}
+	}()
+	for ; taken < len(sizes); taken++ {
+		if sizes[taken] == 0 {
+			continue
+		}
+		var driverRefused bool
+		if into[taken].Block, driverRefused, err = s.memory.Alloc(sizes[taken], want.Alignment); err != nil {
+			return s.obstacle(want, driverRefused, err)
+		}
+	}
+	for i, size := range sizes {
+		if size > 0 {
+			s.count(into[i].Addr, size)
+		}
+	}
+	return admission.None, nil
+}
+
+func (s *source) count(addr uintptr, size int) {
 	s.buffers++
-	s.allocated += int64(want.Size)
+	s.allocated += int64(size)
 	s.peak = max(s.peak, s.allocated)
 	if s.log != nil {
-		s.log.Add(alloclog.Allocate, block.Addr, want.Size)
+		s.log.Add(alloclog.Allocate, addr, size)
 	}
-	return ledger.Memory{Block: block}, admission.None, nil
 }
 
 // obstacle says what a request that failed with err may wait for.
@@ -106,7 +162,7 @@ func (s *source) Locate(block *ledger.Block) transfer.Region {
 func (s *source) Supply() admission.Supply {
 	pending, frees := s.memory.BackgroundFrees()
 	return admission.Supply{
-		Room: int(s.memory.Limit() - s.allocated), Reserved: s.memory.Stats().Reserved,
+		Free: s.memory.Limit() - max(s.allocated, s.memory.InUse()), Reserved: s.memory.Stats().Reserved,
 		Completed: frees + s.streams.PolledTicket(), Reclaiming: pending > 0 && s.isReclaiming(time.Now()),
 	}
 }
@@ -114,7 +170,7 @@ func (s *source) Supply() admission.Supply {
 func (s *source) IsBalanced() bool { return s.patienceEnds.IsZero() }
 
 // Balance sees to it that no try waits for long.
-func (s *source) Balance(demand lending.Demand, _ error, now time.Time) time.Time {
+func (s *source) Balance(demand admission.Demand, _ error, now time.Time) time.Time {
 	if pending, _ := s.memory.BackgroundFrees(); pending == 0 {
 		s.patienceEnds = time.Time{}
 	}

@@ -22,11 +22,13 @@ type driver struct {
 
 	limit, reserved, peak, calls int64
 
-	blocks  map[core.Block]struct{} // from the device's Alloc
-	region  core.Block              // from its Reserve
-	paged   *core.Paged             // of the region
-	top     uintptr                 // the end of the highest page ever committed
-	refused bool                    // the last call for memory was under the limit, and failed for lack of it
+	blocks     map[core.Block]struct{} // from the device's Alloc
+	region     core.Block              // from its Reserve
+	paged      *core.Paged             // of the region
+	top        uintptr                 // the end of the highest page ever committed
+	leastChunk int                     // no smaller one is asked of the device
+	chunks     uint64                  // counts those that it gave
+	refused    bool                    // the last call for memory was under the limit, and failed for lack of it
 
 	// Frees that can wait for a GPU run outside the turn, and stay reserved until they end.
 	pending   int
@@ -81,7 +83,7 @@ func (r raw) Alloc(size int) (core.Block, error) {
 		return core.Block{}, fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, d.info.Place, size)
 	case int64(size) > d.limit:
 		return core.Block{}, d.tooLarge(size)
-	case int64(size) > d.limit-d.reserved:
+	case int64(size) > d.limit-d.reserved || size < d.leastChunk:
 		return core.Block{}, core.ErrOutOfMemory
 	}
 	block, err := d.device.Alloc(size)
@@ -94,6 +96,7 @@ func (r raw) Alloc(size int) (core.Block, error) {
 		return core.Block{}, errors.Join(core.ErrOutOfMemory, fault.Classify(d.info.Place, d.device.Free(block)))
 	}
 	d.blocks[block] = struct{}{}
+	d.chunks++
 	d.took(block.Size)
 	return block, nil
 }

@@ -21,6 +21,11 @@ type Memory struct {
 	guarded   *guardedAllocator // nil while checks are off
 	build     Build             // nil for the default placement
 	unit      int
+	placement interface{ InUse() int64 } // nil for a user's allocator
+
+	// With no room to pad a chunk, core.Growing takes one of the exact size in case that is aligned. This is the least
+	// alignment for which it was not, or 0. To ask again would take and free a chunk at every retry.
+	missedAlignment int
 }
 
 // New takes over a device. Call Close even if it fails.
@@ -35,8 +40,12 @@ func New(device devices.Device, limit int64, build Build) (*Memory, error) {
 // Open makes the allocator. post queues a turn, and book is nil while checks are off.
 func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
 	m.driver.post = post
-	if m.allocator, err = chooseAllocator(&m.driver, m.build); err != nil || book == nil {
+	if m.allocator, err = chooseAllocator(&m.driver, m.build); err != nil {
 		return err
+	}
+	m.placement, _ = m.allocator.(interface{ InUse() int64 })
+	if book == nil {
+		return nil
 	}
 	m.guarded, err = newGuardedAllocator(m.allocator, &m.driver, book, m.build != nil)
 	m.allocator = m.guarded
@@ -54,9 +63,29 @@ func (m *Memory) TooLarge(size int) error { return m.driver.tooLarge(size) }
 
 // Alloc gives a block. For a lack of memory, it says whether the driver refused although the limit had room.
 func (m *Memory) Alloc(size, alignment int) (block core.Block, driverRefused bool, err error) {
-	m.driver.refused = false
-	block, err = m.allocator.AllocAligned((size+m.unit-1)&-m.unit, alignment)
-	return block, m.driver.refused, err
+	d := &m.driver
+	size = m.Round(size)
+	d.refused, d.leastChunk = false, 0
+	if m.missedAlignment > 0 && alignment >= m.missedAlignment {
+		d.leastChunk = size + alignment - 1
+	}
+	chunks := d.chunks
+	block, err = m.allocator.AllocAligned(size, alignment)
+	if err != nil && d.chunks != chunks && alignment > 1 && m.placement != nil && errors.Is(err, core.ErrOutOfMemory) {
+		m.missedAlignment = alignment
+	}
+	return block, d.refused, err
+}
+
+// Round gives the bytes that a block of some size takes.
+func (m *Memory) Round(size int) int { return (size + m.unit - 1) & -m.unit }
+
+// InUse gives the bytes that live blocks keep from other use, or 0 if the allocator does not say.
+func (m *Memory) InUse() int64 {
+	if m.placement == nil {
+		return 0
+	}
+	return m.placement.InUse()
 }
 
 // Free takes back a block, which stays cached.

@@ -1,0 +1,33 @@
+package actors
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/callstack"
+)
+
+// Waiter is a request that waits for room.
+type Waiter struct {
+	_    struct{}
+	Size int64 // of all its buffers together
+	// Stack is as in a Leak. Budget is the name of what was asked: the device, or one of its pools or queues.
+	Tag, Stack, Budget string
+	Priority           int
+	Since              time.Time
+}
+
+// Waiting lists the requests that wait for room now, those of the device's pools included, oldest first. A pool that waits
+// to grow is among them, with its name in the tag. It fails only if ctx ends.
+func (d *Device) Waiting(ctx context.Context) ([]Waiter, error) {
+	found, err := d.backend().Waiting(ctx)
+	waiters := slices.Grow([]Waiter(nil), len(found))
+	var texts callstack.Texts
+	for _, w := range found {
+		waiters = append(waiters, Waiter{
+			Size: w.Size, Tag: w.Tag, Stack: texts.Of(w.Stack) + w.RemoteStack, Budget: w.Budget, Priority: w.Priority, Since: w.Since,
+		})
+	}
+	return waiters, err
+}

@@ -1,0 +1,105 @@
+package admission
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/line"
+)
+
+// A request can fit by its bytes and still be refused by the source, for lack of whole pages or of an aligned address. Only
+// an attempt tells when that has changed. So that a Free costs the same however many such requests wait, each change of
+// supply retries a few of them, and a timer goes on with the rest.
+const (
+	retriesAtOnce = 4
+	retryPause    = time.Millisecond
+	// How often a request that the driver refused is tried again.
+	driverRetryInterval = 20 * time.Millisecond
+)
+
+// A refusal is the source's last answer to a bucket.
+type refusal struct {
+	inLine   line.Entry[*bucket]
+	obstacle Obstacle
+	version  uint64    // of the supply
+	retryAt  time.Time // for AwaitsTime
+	hopeless bool      // no drain could help it
+}
+
+func (r *refusal) stands() bool { return r.obstacle != None }
+
+func (r *refusal) forget() {
+	r.inLine.Leave()
+	*r = refusal{}
+}
+
+func (b *bucket) retry() {
+	b.refusal.forget()
+	b.refresh()
+}
+
+// retries has the buckets that were refused, in the order of that.
+type retries struct {
+	supply  Supply
+	version uint64 // counts the changes of supply
+
+	byDriver, others line.Line[*bucket]
+	lastVersion      uint64 // at the last round of retries
+	pauseEnds        time.Time
+}
+
+func (r *retries) observe(supply Supply) {
+	if supply != r.supply {
+		r.supply = supply
+		r.version++
+	}
+}
+
+func (r *retries) any() bool { return r.byDriver.Len()+r.others.Len() > 0 }
+
+func (r *retries) add(b *bucket, obstacle Obstacle, now time.Time) {
+	b.refusal.obstacle, b.refusal.version = obstacle, r.version
+	if obstacle == AwaitsTime {
+		b.refusal.retryAt = now.Add(driverRetryInterval)
+		r.byDriver.Join(&b.refusal.inLine, b)
+	} else {
+		r.others.Join(&b.refusal.inLine, b)
+	}
+}
+
+func (r *retries) isDue(b *bucket, now time.Time) bool {
+	return b.refusal.version != r.version || b.refusal.obstacle == AwaitsTime && !now.Before(b.refusal.retryAt)
+}
+
+// retrySome makes a few buckets untried again: the first in order, since they are owed what came free, and those refused
+// longest ago, so that each has its turn.
+func (r *retries) retrySome(o *order, now time.Time) {
+	if !r.any() || r.lastVersion == r.version && now.Before(r.pauseEnds) {
+		return
+	}
+	r.lastVersion, r.pauseEnds = r.version, now.Add(retryPause)
+	for range retriesAtOnce {
+		if b := o.find(func(s *smallest) bool { return s.refused != nothing }); b != nil && r.isDue(b, now) {
+			b.retry()
+		}
+		for _, l := range [...]*line.Line[*bucket]{&r.byDriver, &r.others} {
+			if oldest := l.Oldest(); oldest != nil && r.isDue(oldest.Value, now) {
+				oldest.Value.retry()
+			}
+		}
+	}
+}
+
+func (r *retries) deadline() (at time.Time) {
+	for _, l := range [...]*line.Line[*bucket]{&r.byDriver, &r.others} {
+		oldest := l.Oldest()
+		if oldest == nil {
+			continue
+		}
+		refusal := &oldest.Value.refusal
+		if refusal.version != r.version || refusal.obstacle == AwaitsTime && refusal.retryAt.Before(r.pauseEnds) {
+			return r.pauseEnds
+		}
+		at = Earliest(at, refusal.retryAt)
+	}
+	return at
+}

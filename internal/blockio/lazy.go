@@ -1,0 +1,67 @@
+package blockio
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// A fill is a lazy block's request for memory. If that has to wait for a reclaim, it is the block's first step.
+type fill struct {
+	blocks *Blocks
+	waiter lending.Waiter
+	step   *handle.Step
+}
+
+func (bs *Blocks) openLazy(key ledger.Key, id ledger.BlockID, access handle.Access) (handle.Pin, error) {
+	if access == handle.ToCheck {
+		return handle.Pin{}, nil
+	}
+	size := bs.books.Ledger.Block(id).Size
+	if bs.filling[id] == nil {
+		if access == handle.ToRead {
+			return handle.Pin{}, fmt.Errorf("%w: %v: a lazy buffer of %d bytes is read before anything was written", core.ErrInvalid, bs.books.Place, size)
+		}
+		f := &fill{blocks: bs}
+		mustPark, err := bs.waiters.Fill(key, &f.waiter)
+		if err != nil {
+			return handle.Pin{}, err
+		}
+		if !mustPark {
+			return bs.Open(key, access)
+		}
+		f.step, f.waiter.Reply = newStep(), f
+		bs.beginStep(id, f.step)
+		bs.filling[id] = f.step
+		bs.waiters.Park(&f.waiter, time.Now())
+	}
+	pin := handle.Pin{Region: transfer.Region{Size: size}, Unpinner: bs.unpinner, After: bs.lastStep[id], Filling: bs.filling[id]}
+	if access != handle.ToAddress {
+		bs.books.Ledger.Pin(id)
+		pin.Block = id
+	}
+	return pin, nil
+}
+
+func (*fill) Abandoned() bool { return false }
+
+func (f *fill) Answer(_ ledger.Key, err error) {
+	bs, id := f.blocks, f.waiter.Lazy
+	delete(bs.filling, id)
+	f.step.Err = err
+	if err == nil {
+		block := bs.books.Ledger.Block(id)
+		f.step.Region = bs.books.Source.Locate(block)
+		if block.Dirty {
+			bs.zero(f.step, []ledger.BlockID{id}, func(error) {})
+			return
+		}
+	}
+	bs.endStep(id, f.step)
+	close(f.step.Done)
+}

@@ -1,0 +1,56 @@
+package lending
+
+import (
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
+)
+
+// grant is the one way to get memory: for a new buffer, for several, or for a lazy block. w is nil for a newcomer.
+func (b *Books) grant(r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
+	want := Want{Size: r.Size, Alignment: r.Alignment, Try: !r.Wait, Ticket: b.Queue.NextTicket()}
+	var entry *admission.Entry
+	if w != nil {
+		entry, want.Ticket = &w.entry, w.entry.Ticket
+	}
+	if r.All != nil {
+		obstacle, err := b.grantAll(r, want, w, entry)
+		return 0, obstacle, err
+	}
+	memory, obstacle, err := b.Source.Take(want)
+	if err != nil {
+		return 0, obstacle, err
+	}
+	if lazy == 0 {
+		return b.lend(r, r.Size, memory, b.ownerFor(r, w), entry), admission.None, nil
+	}
+	block := b.Ledger.Block(lazy)
+	block.Memory, block.Lazy = memory, false
+	b.charge(block, r, entry)
+	return 0, admission.None, nil
+}
+
+func (b *Books) grantAll(r *request.Request, want Want, w *Waiter, entry *admission.Entry) (admission.Obstacle, error) {
+	memory := make([]ledger.Memory, len(r.All.Sizes))
+	if obstacle, err := b.Source.TakeAll(want, r.All.Sizes, memory); err != nil {
+		return obstacle, err
+	}
+	for i, size := range r.All.Sizes {
+		if size > 0 {
+			r.All.Keys[i] = b.lend(r, size, memory[i], b.ownerFor(r, w), entry)
+		}
+	}
+	return admission.None, nil
+}
+
+// ownerFor counts a use of a request's owner. A waiter's is the actor that had that PID when it was parked.
+func (b *Books) ownerFor(r *request.Request, w *Waiter) ledger.Owner {
+	switch {
+	case r.Owner.PID == nil:
+		return 0
+	case w == nil:
+		return b.Owners.Use(r.Owner)
+	}
+	b.Owners.UseAgain(w.owner)
+	return w.owner
+}

@@ -1,0 +1,177 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/messages"
+)
+
+// This file asks the device for buffers.
+
+const (
+	maxTag = 64 << 10
+	// How long a request that gave up waits for the device to decide the race. A grant that comes later is freed.
+	withdrawalPatience = 500 * time.Millisecond
+)
+
+// checkOwner refuses an owner in this process that the device would not find under this node's address.
+func (l *Link) checkOwner(pid *actor.PID) error {
+	system := l.config.System
+	if pid == nil || !owners.IsLocal(system, pid) {
+		return nil
+	}
+	process, err := owners.Find(system, pid)
+	if registered, _ := system.ProcessRegistry.Get(pid); err == nil && process != registered {
+		return fmt.Errorf("%w: %v: the owner %s is not on the connection's actor system", core.ErrInvalid, l.place(), pid.Id)
+	}
+	return err
+}
+
+// remotePID gives a PID as another node must see it.
+func (l *Link) remotePID(pid *actor.PID) *actor.PID {
+	if pid != nil && owners.IsLocal(l.config.System, pid) {
+		return l.config.System.NewLocalPID(pid.Id)
+	}
+	return pid
+}
+
+func (l *Link) knows(feature string) bool { return slices.Contains(l.attached.Features, feature) }
+
+// require refuses what an older device does not know.
+func (l *Link) require(feature string) error {
+	if l.knows(feature) {
+		return nil
+	}
+	return fmt.Errorf("%w: %v: the device is of an older release, without %s: %w", core.ErrInvalid, l.place(), feature, errors.ErrUnsupported)
+}
+
+func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
+	switch {
+	case ctx.Err() != nil:
+		return request.Ended(ctx, l.place())
+	case len(r.Note.Tag) > maxTag:
+		return fmt.Errorf("%w: %v: a tag of %d bytes, and the most is %d", core.ErrInvalid, l.place(), len(r.Note.Tag), maxTag)
+	}
+	err := cmp.Or(l.refusal(), request.CheckAlignment(l.place(), r.Alignment), l.checkOwner(r.Owner.PID))
+	if r.All != nil {
+		err = cmp.Or(err, l.require(wire.FeatureAllocAll))
+	}
+	if r.Priority != 0 && r.Pool == 0 { // a pool orders its own waiters, so it can do without
+		err = cmp.Or(err, l.require(wire.FeaturePriority))
+	}
+	return err
+}
+
+func (l *Link) message(id uint64, r *request.Request) answer {
+	m := &messages.Alloc{
+		Id: id, Size: int64(r.Size), Alignment: int64(r.Alignment), Lazy: r.Lazy, Connection: l.attached.Connection,
+		Tag: strings.ToValidUTF8(r.Note.Tag, "\uFFFD"), Owner: l.remotePID(r.Owner.PID), Passive: r.Passive && l.knows(wire.FeaturePassive),
+	}
+	if l.knows(wire.FeaturePriority) {
+		m.Priority = int64(r.Priority)
+	}
+	if r.Wait {
+		m.Wait = durationpb.New(-1)
+	}
+	if r.All == nil {
+		return m
+	}
+	all := &messages.AllocAll{
+		Id: id, Wait: m.Wait, Alignment: m.Alignment, Tag: m.Tag, Owner: m.Owner, Connection: m.Connection,
+		Priority: m.Priority, Passive: m.Passive,
+	}
+	for _, size := range r.All.Sizes {
+		all.Sizes = append(all.Sizes, int64(size))
+	}
+	return all
+}
+
+// Request implements backend.Backend.
+func (l *Link) Request(ctx context.Context, r *request.Request) (handle.Ref, error) {
+	return l.RequestFuture(ctx, *r).Result()
+}
+
+// RequestFuture implements backend.Backend.
+func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
+	f := handle.NewFuture(ctx, false)
+	if err := l.checkRequest(ctx, &r); err != nil {
+		f.Resolve(handle.Ref{}, err)
+		return f
+	}
+	post := timed
+	if r.Wait {
+		post = untimed
+	}
+	var withdrawing atomic.Bool
+	l.pools.asking(r.Pool, +1)
+	id := post(l, func(id uint64) answer { return l.message(id, &r) }, func(a answer, err error) {
+		l.pools.asking(r.Pool, -1)
+		switch {
+		case err == nil:
+			f.Resolve(l.accept(&r, wire.Grants(a)))
+			return
+		case errors.Is(err, context.Canceled) && withdrawing.Load():
+			err = request.Withdrawn(l.unserved(&r, err))
+		case errors.Is(err, core.ErrDevice):
+			err = cmp.Or(l.refusal(), err) // it may be our own Close that ended the connection
+		}
+		f.Resolve(handle.Ref{}, err)
+	})
+	f.Parked(func() {
+		select {
+		case <-f.Done():
+		default:
+			withdrawing.Store(true)
+			l.process.SendUserMessage(l.device, &actor.MessageEnvelope{Message: &messages.Cancel{Id: id}, Sender: l.self})
+			time.AfterFunc(withdrawalPatience, func() { l.giveUp(id, context.Canceled) })
+		}
+	})
+	return f
+}
+
+// accept gives the one buffer that was granted, or leaves the keys of several in the request.
+func (l *Link) accept(r *request.Request, granted []*messages.Handle) (handle.Ref, error) {
+	want := 1
+	if r.All != nil {
+		want = len(r.All.Keys)
+	}
+	if len(granted) != want {
+		return handle.Ref{}, l.failure("%d buffers came for %d", len(granted), want)
+	}
+	if r.Pool != 0 {
+		l.pools.took(granted)
+	}
+	if r.All == nil {
+		return handle.FromMessage(l.id, granted[0]), nil
+	}
+	for i, h := range granted {
+		r.All.Keys[i] = ledger.Key(h.GetKey())
+	}
+	return handle.Whole(l.id, 0, 0), nil
+}
+
+// unserved is the error of a wait that we cancelled. It keeps the device's figures, but not its reason: the caller knows better.
+func (l *Link) unserved(r *request.Request, answer error) error {
+	figures, fromDevice := strings.CutPrefix(answer.Error(), core.ErrOutOfMemory.Error())
+	if !fromDevice {
+		return fmt.Errorf("%w: %v: %d bytes asked, limit %d", core.ErrOutOfMemory, l.place(), r.Size, l.config.Limit)
+	}
+	figures = strings.TrimSuffix(figures, request.WaitEnded+context.Canceled.Error())
+	return fmt.Errorf("%w on %s%s", core.ErrOutOfMemory, l.device.Address, figures)
+}
