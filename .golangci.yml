@@ -18,6 +18,9 @@ linters:
         - name: unreachable-code
   exclusions:
     rules:
+      # The helpers of tests are exported only so that several packages can share them.
+      - path: internal/testdata/testkit
+        linters: [revive]
       # A deferred Close of a file that was only read, or Free of a handle that is live, has nothing to report.
       - linters: [errcheck]
         source: 'defer \w+\.(Close|Free|Release|RemoveAll)\('

@@ -69,7 +69,7 @@ func returnRegion(s *space, r ref, under Allocator) error {
 	return nil
 }
 
-func returnRegions(s *space, on shelf, under Allocator) error {
+func returnRegions(s *space, on holeList, under Allocator) error {
 	for r := s.largest(on); r != 0; r = s.largest(on) {
 		if err := returnRegion(s, r, under); err != nil {
 			return err

@@ -70,7 +70,7 @@ func (a *Growing) grow(size, alignment int) (Block, error) {
 	if !isShortage(err) {
 		return b, err
 	}
-	for _, on := range [...]shelf{partChunks, idleChunks} {
+	for _, on := range [...]holeList{partChunks, idleChunks} {
 		if hole, addr := a.space.alignedFit(on, size, alignment, everyHole); hole != 0 {
 			return a.open(hole, addr, size), nil
 		}

@@ -116,18 +116,18 @@ func (p *modelPager) change(b Block, backed bool) {
 	p.backed.mark(p.t, b, backed)
 }
 
-// checkSpace verifies the invariants of a space: each shelf is in order, and no two holes touch.
+// checkSpace verifies the invariants of a space: each list is in order, and no two holes touch.
 func checkSpace(t require.TestingT, s *space) {
-	for on := range shelves {
+	for on := range holeLists {
 		count := 0
 		var last *segment
 		for r := s.smallest(on, 0); r != 0; r = s.following(r) {
 			seg := &s.segments[r]
 			count++
 			ordered := last == nil || last.before(seg.size, seg.addr)
-			merged := s.segments[seg.prev].shelf == inUse && s.segments[seg.next].shelf == inUse
+			merged := s.segments[seg.prev].list == inUse && s.segments[seg.next].list == inUse
 			linked := seg.next == 0 || s.segments[seg.next].addr == seg.end()
-			require.True(t, seg.shelf == on && ordered && merged && linked, "bad hole %+v", seg)
+			require.True(t, seg.list == on && ordered && merged && linked, "bad hole %+v", seg)
 			last = seg
 		}
 		require.Equal(t, s.holes[on].count, count)

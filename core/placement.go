@@ -11,7 +11,7 @@ type site struct {
 }
 
 const (
-	// At the limit each fresh page is also one to give back. For a block that needs this many, some holes of each shelf
+	// At the limit each fresh page is also one to give back. For a block that needs this many, some holes of each list
 	// are compared. For fewer it is better to stay with the best fit, which packs tighter.
 	manyFreshPages, holesCompared = 16, 8
 	// Before a refusal, more are searched for the odd page's worth that a lucky edge can save.
@@ -62,7 +62,7 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 			best = at
 		}
 	}
-	for on := range shelves {
+	for on := range holeLists {
 		hole := a.space.smallest(on, size)
 		for tried := 0; hole != 0 && (tried < holesCompared || best.hole == 0 && tried < holesSearched); tried++ {
 			seg := &a.space.segments[hole]
@@ -111,7 +111,7 @@ func (a *Paged) evict(count int, keep span) error {
 	return nil
 }
 
-func (a *Paged) refile(hole ref, on shelf) {
+func (a *Paged) refile(hole ref, on holeList) {
 	a.space.unfile(hole)
 	a.space.file(hole, on)
 }

@@ -86,7 +86,8 @@ func (x *sizeIndex) remove(segments []segment, r ref) {
 	*link = left | right
 
 	if x.roots[bin] == 0 {
-		if x.used[bin/64] &^= 1 << (bin % 64); x.used[bin/64] == 0 {
+		x.used[bin/64] &^= 1 << (bin % 64)
+		if x.used[bin/64] == 0 {
 			x.summary &^= 1 << (bin / 64)
 		}
 	}

@@ -8,14 +8,14 @@ package core
 // ref is a segment's index. Segment 0 is a sentinel: always live, so that nothing merges with an edge.
 type ref uint32
 
-// A hole is filed on one of two shelves. What they mean is up to the allocator; freed memory goes to the front.
-type shelf uint8
+// A hole is filed on one of two lists. What they mean is up to the allocator; freed memory goes to the front.
+type holeList uint8
 
 const (
-	front shelf = iota
+	front holeList = iota
 	back
-	shelves
-	inUse = shelves
+	holeLists
+	inUse = holeLists
 )
 
 type segment struct {
@@ -24,7 +24,7 @@ type segment struct {
 	prev, next  ref // neighbours by address; next also chains unused segments
 	left, right ref // a hole's children in its bin; left also chains live segments in a bucket
 	bin         uint16
-	shelf       shelf
+	list        holeList
 }
 
 func (s *segment) end() uintptr { return s.addr + uintptr(s.size) }
@@ -39,12 +39,12 @@ func (s *segment) holds(size, alignment int) (uintptr, bool) {
 type space struct {
 	segments []segment
 	unused   ref
-	holes    [shelves]sizeIndex
+	holes    [holeLists]sizeIndex
 	live     addressIndex
 }
 
 func newSpace() *space {
-	return &space{segments: []segment{{shelf: inUse}}, live: newAddressIndex()}
+	return &space{segments: []segment{{list: inUse}}, live: newAddressIndex()}
 }
 
 // create may move the segments: pointers into them do not survive it.
@@ -67,14 +67,14 @@ func (s *space) destroy(r ref) {
 	seg.next, s.unused = s.unused, r
 }
 
-func (s *space) file(r ref, on shelf) {
-	s.segments[r].shelf = on
+func (s *space) file(r ref, on holeList) {
+	s.segments[r].list = on
 	s.holes[on].insert(s.segments, r)
 }
 
-func (s *space) unfile(r ref) { s.holes[s.segments[r].shelf].remove(s.segments, r) }
+func (s *space) unfile(r ref) { s.holes[s.segments[r].list].remove(s.segments, r) }
 
-func (s *space) addRegion(b Block, on shelf) ref {
+func (s *space) addRegion(b Block, on holeList) ref {
 	r := s.create(b.Addr, b.Size, 0, 0)
 	s.file(r, on)
 	return r
@@ -86,20 +86,20 @@ func (s *space) dropRegion(r ref) {
 	s.destroy(r)
 }
 
-// smallest gives the smallest hole on a shelf with at least size bytes, the lowest among equals, or 0.
-func (s *space) smallest(on shelf, size int) ref { return s.holes[on].ceiling(s.segments, size, 0) }
+// smallest gives the smallest hole on a list with at least size bytes, the lowest among equals, or 0.
+func (s *space) smallest(on holeList, size int) ref { return s.holes[on].ceiling(s.segments, size, 0) }
 
 // following gives the hole after r in the order of smallest, or 0.
 func (s *space) following(r ref) ref {
 	seg := &s.segments[r]
-	return s.holes[seg.shelf].ceiling(s.segments, seg.size, seg.addr+1)
+	return s.holes[seg.list].ceiling(s.segments, seg.size, seg.addr+1)
 }
 
-func (s *space) largest(on shelf) ref { return s.holes[on].last(s.segments) }
+func (s *space) largest(on holeList) ref { return s.holes[on].last(s.segments) }
 
 // alignedFit gives a hole that holds an aligned block, or 0. Only an address tells whether a tight hole will do, so
 // it tries that many of those, and then one that is large enough at any address.
-func (s *space) alignedFit(on shelf, size, alignment, tries int) (ref, uintptr) {
+func (s *space) alignedFit(on holeList, size, alignment, tries int) (ref, uintptr) {
 	r := s.smallest(on, size)
 	for ; r != 0; tries-- {
 		if addr, ok := s.segments[r].holds(size, alignment); ok {
@@ -120,18 +120,18 @@ const (
 	everyHole = -1
 )
 
-// carve makes [addr, addr+size) of a hole live. What is left on either side stays on the hole's shelf.
+// carve makes [addr, addr+size) of a hole live. What is left on either side stays on the hole's list.
 func (s *space) carve(r ref, addr uintptr, size int) Block {
 	s.unfile(r)
 	hole := s.segments[r]
 	if addr > hole.addr {
-		s.file(s.create(hole.addr, int(addr-hole.addr), hole.prev, r), hole.shelf)
+		s.file(s.create(hole.addr, int(addr-hole.addr), hole.prev, r), hole.list)
 	}
 	if end := addr + uintptr(size); end < hole.end() {
-		s.file(s.create(end, int(hole.end()-end), r, hole.next), hole.shelf)
+		s.file(s.create(end, int(hole.end()-end), r, hole.next), hole.list)
 	}
 	seg := &s.segments[r]
-	seg.addr, seg.size, seg.shelf = addr, size, inUse
+	seg.addr, seg.size, seg.list = addr, size, inUse
 	s.live.insert(s.segments, r)
 	return Block{Addr: addr, Size: size}
 }
@@ -144,11 +144,11 @@ func (s *space) release(b Block) ref {
 		return 0
 	}
 	seg := &s.segments[r]
-	if below := seg.prev; s.segments[below].shelf != inUse {
+	if below := seg.prev; s.segments[below].list != inUse {
 		seg.addr = s.segments[below].addr
 		s.absorb(seg, below)
 	}
-	if above := seg.next; s.segments[above].shelf != inUse {
+	if above := seg.next; s.segments[above].list != inUse {
 		s.absorb(seg, above)
 	}
 	return r

@@ -92,18 +92,6 @@ func describe(kind string, capacity int64, alignment int, opts []Option) Info {
 	return info
 }
 
-// roundSize rounds a size up to a unit, and refuses one that is negative or that could never fit.
-func (info Info) roundSize(size, unit int) (int, error) {
-	if size < 0 {
-		return 0, fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, info.Place, size)
-	}
-	rounded := (size + unit - 1) &^ (unit - 1)
-	if rounded < size || int64(size) > info.Capacity {
-		return 0, fmt.Errorf("%w: %v: %d bytes asked, capacity %d", core.ErrOutOfMemory, info.Place, size, info.Capacity)
-	}
-	return rounded, nil
-}
-
 // notOurs answers the free of a block that the device does not have: nil for the zero Block.
 func (info Info) notOurs(b core.Block) error {
 	if b == (core.Block{}) {

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices/internal/sizes"
 )
 
 type heap struct {
@@ -35,7 +36,7 @@ func (h *heap) search(addr uintptr) (int, bool) {
 func (h *heap) Info() Info { return h.info }
 
 func (h *heap) Alloc(size int) (core.Block, error) {
-	size, err := h.info.roundSize(size, hostAlignment)
+	size, err := sizes.Round(h.info.Place, h.info.Capacity, size, hostAlignment)
 	if size == 0 {
 		return core.Block{}, err
 	}

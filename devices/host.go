@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices/internal/sizes"
 )
 
 // A cache line, and what AVX-512 and Arrow ask for.
@@ -27,7 +28,7 @@ func (h *host) Info() Info  { return h.info }
 func (*host) PageSize() int { return os.Getpagesize() }
 
 func (h *host) Alloc(size int) (core.Block, error) {
-	size, err := h.info.roundSize(size, h.PageSize())
+	size, err := sizes.Round(h.info.Place, h.info.Capacity, size, h.PageSize())
 	if size == 0 {
 		return core.Block{}, err
 	}

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices/internal/sizes"
 )
 
 // The figures of NVIDIA's cards.
@@ -80,7 +81,7 @@ func (s *sim) unback(b core.Block) {
 }
 
 func (s *sim) Alloc(size int) (core.Block, error) {
-	size, err := s.info.roundSize(size, simAlignment)
+	size, err := sizes.Round(s.info.Place, s.info.Capacity, size, simAlignment)
 	if size == 0 {
 		return core.Block{}, err
 	}

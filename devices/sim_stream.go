@@ -72,7 +72,8 @@ func (s *simStream) enqueue(work func() error) {
 	s.last = event
 	go func() {
 		defer close(event.done)
-		if event.err = earlier.Wait(); event.err == nil {
+		event.err = earlier.Wait()
+		if event.err == nil {
 			time.Sleep(time.Until(due))
 			event.err = work()
 		}

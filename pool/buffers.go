@@ -23,7 +23,8 @@ func (b *buffers) Receive(from wire.Asker, message any) bool {
 	case *messages.RequestAll:
 		r := wire.RequestOf(m)
 		var err error
-		if r.All, err = request.NewAll(b.place(), int(m.GetCount())); err != nil {
+		r.All, err = request.NewAll(b.place(), int(m.GetCount()))
+		if err != nil {
 			b.server.Conclude(from, err)
 		} else {
 			b.server.Request(from, r, m.GetWait(), 0)

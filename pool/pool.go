@@ -51,7 +51,8 @@ type Pool struct {
 func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	p := &Pool{buffers: new(buffers)}
 	var err error
-	if p.actor, err = spawn(ctx, dev, cfg, "pool", &p.buffers.freeList, p.buffers); err != nil {
+	p.actor, err = spawn(ctx, dev, cfg, "pool", &p.buffers.freeList, p.buffers)
+	if err != nil {
 		return nil, err
 	}
 	return p, nil

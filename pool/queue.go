@@ -51,7 +51,8 @@ func SpawnQueue(ctx context.Context, dev *actors.Device, cfg QueueConfig) (*Queu
 	list.Max = cmp.Or(cfg.Max, surge*min(max(list.Keep, 0), math.MaxInt/surge))
 	q := &Queue{packets: newPackets()}
 	var err error
-	if q.actor, err = spawn(ctx, dev, list, "queue", &q.packets.freeList, q.packets); err != nil {
+	q.actor, err = spawn(ctx, dev, list, "queue", &q.packets.freeList, q.packets)
+	if err != nil {
 		return nil, err
 	}
 	return q, nil

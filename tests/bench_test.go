@@ -4,18 +4,11 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
-
-func plainDevice(b testing.TB, d devices.Device, opts ...actors.Option) *actors.Device {
-	dev := must(actors.SpawnDevice(nil, d, opts...)).in(b)
-	b.Cleanup(func() { require.NoError(b, dev.Close(background)) })
-	return dev
-}
 
 func allocAndFree(b *testing.B, dev *actors.Device, size int) {
 	b.ReportAllocs()
@@ -27,13 +20,13 @@ func allocAndFree(b *testing.B, dev *actors.Device, size int) {
 	}
 }
 
-func BenchmarkAllocFree(b *testing.B) { allocAndFree(b, plainDevice(b, devices.Host()), 64*KiB) }
+func BenchmarkAllocFree(b *testing.B) { allocAndFree(b, PlainDevice(b, devices.Host()), 64*KiB) }
 
 func BenchmarkPoolCycle(b *testing.B) {
-	p := spawnPool(b, plainDevice(b, devices.Host()), pool.Config{Size: 64 * KiB, Keep: 1})
+	p := SpawnPool(b, PlainDevice(b, devices.Host()), pool.Config{Size: 64 * KiB, Keep: 1})
 	b.ReportAllocs()
 	for b.Loop() {
-		buffer, err := p.Request(background)
+		buffer, err := p.Request(Background)
 		if err != nil || buffer.Free() != nil {
 			b.Fatal(err)
 		}
@@ -41,10 +34,10 @@ func BenchmarkPoolCycle(b *testing.B) {
 }
 
 func BenchmarkPacketCycle(b *testing.B) {
-	q := must(pool.SpawnQueue(background, plainDevice(b, devices.Host()), pool.QueueConfig{})).in(b)
+	q := Must(pool.SpawnQueue(Background, PlainDevice(b, devices.Host()), pool.QueueConfig{})).In(b)
 	b.ReportAllocs()
 	for b.Loop() {
-		if err := packetCycle(q); err != nil {
+		if err := PacketCycle(q); err != nil {
 			b.Fatal(err)
 		}
 	}
@@ -54,21 +47,21 @@ func BenchmarkPacketCycle(b *testing.B) {
 func BenchmarkCancel(b *testing.B) {
 	for _, parked := range []int{100, 100_000} {
 		b.Run(fmt.Sprintf("parked=%d", parked), func(b *testing.B) {
-			p := spawnPool(b, plainDevice(b, devices.Host()), pool.Config{Size: 1, Keep: 1})
-			held := request(b, p)
+			p := SpawnPool(b, PlainDevice(b, devices.Host()), pool.Config{Size: 1, Keep: 1})
+			held := Request(b, p)
 			futures := make([]*actors.Future, parked)
 			for i := range futures {
-				futures[i] = p.RequestFuture(background)
+				futures[i] = p.RequestFuture(Background)
 			}
 			for i := 0; b.Loop(); i++ {
 				f := &futures[parked/2+i%(parked/2)]
 				(*f).Cancel()
-				*f = p.RequestFuture(background)
+				*f = p.RequestFuture(Background)
 			}
 			for _, f := range futures {
 				f.Cancel()
 			}
-			free(b, held)
+			Free(b, held)
 		})
 	}
 }

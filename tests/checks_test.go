@@ -15,6 +15,7 @@ import (
 	"github.com/allot/allot/actors/inspect"
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
 
@@ -22,29 +23,29 @@ import (
 
 func TestFindingALeakWithPprof(t *testing.T) {
 	dev := serveDevice(t, nil, devices.Host(), actors.WithStacks())
-	lost, allocated := must(dev.TryAlloc(3*MiB, actors.Tagged("thumbnail"))).in(t), here()
-	defer free(t, lost)
+	lost, allocated := Must(dev.TryAlloc(3*MiB, actors.Tagged("thumbnail"))).In(t), Here()
+	defer Free(t, lost)
 
 	var profile bytes.Buffer
-	require.NoError(t, inspect.WriteProfile(background, &profile, dev))
+	require.NoError(t, inspect.WriteProfile(Background, &profile, dev))
 	path := filepath.Join(t.TempDir(), "allot.pb.gz")
 	require.NoError(t, os.WriteFile(path, profile.Bytes(), 0o600))
-	top := must(exec.Command("go", "tool", "pprof", "-top", "-lines", "-tagfocus", "tag=thumbnail", path).CombinedOutput()).in(t)
+	top := Must(exec.Command("go", "tool", "pprof", "-top", "-lines", "-tagfocus", "tag=thumbnail", path).CombinedOutput()).In(t)
 	require.Regexp(t, `3MB +100%.*\Q`+allocated+`\E`, string(top))
 }
 
 func TestFindingAWriteAfterFree(t *testing.T) {
-	onEach(t, []deviceMaker{onHost, onHeap, onFakePinned}, func(t *testing.T, d devices.Device) {
-		test := &recordingTest{TB: t}
+	OnEach(t, []DeviceMaker{OnHost, OnHeap, OnFakePinned}, func(t *testing.T, d devices.Device) {
+		test := &RecordingTest{TB: t}
 		dev := leaktest.Device(test, d)
-		b, allocated := must(dev.TryAlloc(100)).in(t), here()
-		p := must(b.Bytes()).in(t)
-		_, freed := b.Free(), here()
-		successor := alloc(t, dev, 100, actors.Zeroed())
+		b, allocated := Must(dev.TryAlloc(100)).In(t), Here()
+		p := Must(b.Bytes()).In(t)
+		_, freed := b.Free(), Here()
+		successor := Alloc(t, dev, 100, actors.Zeroed())
 		p[42] = 7
-		require.Zero(t, contents(t, successor)[42], "the memory was not held back")
-		free(t, successor)
-		require.Regexp(t, `write after Free, at offset 42 .*\nallocated at\n.*\n\t\Q`+allocated+`\E(?s:.*)freed at\n.*\n\t\Q`+freed+`\E`, test.finish())
+		require.Zero(t, Contents(t, successor)[42], "the memory was not held back")
+		Free(t, successor)
+		require.Regexp(t, `write after Free, at offset 42 .*\nallocated at\n.*\n\t\Q`+allocated+`\E(?s:.*)freed at\n.*\n\t\Q`+freed+`\E`, test.Finish())
 	})
 }
 
@@ -52,39 +53,39 @@ func TestFindingAWriteAfterFree(t *testing.T) {
 func byteAt(addr uintptr) *byte { return *(**byte)(unsafe.Pointer(&addr)) }
 
 func TestFindingAnOverrun(t *testing.T) {
-	test := &recordingTest{TB: t}
+	test := &RecordingTest{TB: t}
 	dev := leaktest.Device(test, devices.Host())
-	b, allocated := must(dev.TryAlloc(4096)).in(t), here()
-	*byteAt(must(b.Addr()).in(t) + 4096) = 0
-	_, freed := b.Free(), here()
-	require.Regexp(t, `write past the end, at offset 4096 .*\nallocated at\n.*\n\t\Q`+allocated+`\E(?s:.*)freed at\n.*\n\t\Q`+freed+`\E`, test.finish())
+	b, allocated := Must(dev.TryAlloc(4096)).In(t), Here()
+	*byteAt(Must(b.Addr()).In(t) + 4096) = 0
+	_, freed := b.Free(), Here()
+	require.Regexp(t, `write past the end, at offset 4096 .*\nallocated at\n.*\n\t\Q`+allocated+`\E(?s:.*)freed at\n.*\n\t\Q`+freed+`\E`, test.Finish())
 }
 
 func TestChecksCoverPoolsAndPackets(t *testing.T) {
 	reports := make(chan error, 10)
 	dev := leaktest.Device(t, devices.Host(), actors.WithChecks(func(err error) { reports <- err }))
-	p := spawnPool(t, dev, pool.Config{Size: 10, Keep: 1})
-	b := request(t, p)
-	addr := must(b.Addr()).in(t)
+	p := SpawnPool(t, dev, pool.Config{Size: 10, Keep: 1})
+	b := Request(t, p)
+	addr := Must(b.Addr()).In(t)
 	*byteAt(addr + 10) = 0
-	free(t, b)
-	require.ErrorContains(t, receive(t, reports), "write past the end")
+	Free(t, b)
+	require.ErrorContains(t, Receive(t, reports), "write past the end")
 	*byteAt(addr) = 0
-	require.NoError(t, tryAndFree(p))
-	require.ErrorContains(t, receive(t, reports), "write after Free")
+	require.NoError(t, TryAndFree(p))
+	require.ErrorContains(t, Receive(t, reports), "write after Free")
 
-	packet := must(must(pool.SpawnQueue(background, dev, pool.QueueConfig{})).in(t).TryReserve(1)).in(t)
-	stale := must(packet.Bytes()).in(t)
-	_, released := packet.Release(), here()
+	packet := Must(Must(pool.SpawnQueue(Background, dev, pool.QueueConfig{})).In(t).TryReserve(1)).In(t)
+	stale := Must(packet.Bytes()).In(t)
+	_, released := packet.Release(), Here()
 	stale[0] = 0
-	require.NoError(t, dev.Close(background))
-	require.ErrorContains(t, receive(t, reports), released)
+	require.NoError(t, dev.Close(Background))
+	require.ErrorContains(t, Receive(t, reports), released)
 	require.Empty(t, reports)
 }
 
 func TestChecksChangeNeitherWhatFitsNorTheFigures(t *testing.T) {
-	for _, maker := range []deviceMaker{onHost, onHeap} {
-		devs := [2]*actors.Device{serveDevice(t, nil, maker.open(t), actors.WithLimit(MiB)), leaktest.Device(t, maker.open(t), actors.WithLimit(MiB))}
+	for _, maker := range []DeviceMaker{OnHost, OnHeap} {
+		devs := [2]*actors.Device{serveDevice(t, nil, maker.Open(t), actors.WithLimit(MiB)), leaktest.Device(t, maker.Open(t), actors.WithLimit(MiB))}
 		random := rand.New(rand.NewPCG(1, 2))
 		var held [][2]actors.Buffer
 		for range 2000 {
@@ -96,13 +97,13 @@ func TestChecksChangeNeitherWhatFitsNorTheFigures(t *testing.T) {
 				held = append(held, [2]actors.Buffer{plain, guarded})
 			} else {
 				i := random.IntN(len(held))
-				free(t, held[i][:]...)
+				Free(t, held[i][:]...)
 				held = append(held[:i], held[i+1:]...)
 			}
-			require.Equal(t, stats(t, devs[0]), stats(t, devs[1]))
+			require.Equal(t, Stats(t, devs[0]), Stats(t, devs[1]))
 		}
 		for _, pair := range held {
-			free(t, pair[:]...)
+			Free(t, pair[:]...)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/internal/cudatest"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/internal/trace"
 )
 
@@ -27,12 +28,12 @@ func bare(b *testing.B, symbol uintptr, args ...uintptr) {
 // runBound runs a peer's benchmark with the context bound throughout, and a stream.
 func runBound(b *testing.B, name string, dev *actors.Device, run func(b *testing.B, stream uintptr)) {
 	b.Run(name, func(b *testing.B) {
-		s := newStream(b, dev)
+		s := NewStream(b, dev)
 		require.NoError(b, s.Run(func(native uintptr) error {
 			run(b, native)
 			return nil
 		}))
-		require.NoError(b, s.Close(background))
+		require.NoError(b, s.Close(Background))
 	})
 }
 
@@ -47,12 +48,12 @@ func keepAsyncPoolWarm(driver *cudatest.Driver) {
 
 func BenchmarkCUDAAllocFree(b *testing.B) {
 	driver := cudatest.Card(b)
-	dev := plainDevice(b, driver.Open(0))
+	dev := PlainDevice(b, driver.Open(0))
 	b.Run("by=allot", func(b *testing.B) {
-		free(b, alloc(b, dev, MiB))
-		calls := stats(b, dev).DriverCalls
+		Free(b, Alloc(b, dev, MiB))
+		calls := Stats(b, dev).DriverCalls
 		allocAndFree(b, dev, MiB)
-		require.Equal(b, calls, stats(b, dev).DriverCalls)
+		require.Equal(b, calls, Stats(b, dev).DriverCalls)
 	})
 	var addr uintptr
 	runBound(b, "by=cuMemAllocAsync", dev, func(b *testing.B, stream uintptr) {
@@ -74,7 +75,7 @@ func BenchmarkCUDAAllocFree(b *testing.B) {
 
 func BenchmarkCUDAReplay(b *testing.B) {
 	driver := cudatest.Card(b)
-	dev := plainDevice(b, driver.Open(0))
+	dev := PlainDevice(b, driver.Open(0))
 	events, _ := loadTrace(b, "../examples/replay/bert-serve.csv.gz")
 	b.Run("by=allot", func(b *testing.B) {
 		replay(b, dev, events)
@@ -104,18 +105,18 @@ func BenchmarkCUDAReplay(b *testing.B) {
 func BenchmarkCUDACopy(b *testing.B) {
 	const size = 256 * MiB
 	driver := cudatest.Card(b)
-	dev := plainDevice(b, driver.Open(0))
-	onCard, pinned, ordinary := alloc(b, dev, size), alloc(b, plainDevice(b, driver.Pinned()), size), pattern(1, size)
-	defer free(b, onCard, pinned)
-	cardAddr, pinnedAddr := must(onCard.Addr()).in(b), must(pinned.Addr()).in(b)
+	dev := PlainDevice(b, driver.Open(0))
+	onCard, pinned, ordinary := Alloc(b, dev, size), Alloc(b, PlainDevice(b, driver.Pinned()), size), Pattern(1, size)
+	defer Free(b, onCard, pinned)
+	cardAddr, pinnedAddr := Must(onCard.Addr()).In(b), Must(pinned.Addr()).In(b)
 	for _, c := range []struct {
 		name, function string
 		dst, src       uintptr
 		ours           func() error
 	}{
-		{"pinned-upload", "cuMemcpyHtoD_v2", cardAddr, pinnedAddr, func() error { return actors.Copy(background, onCard, pinned) }},
-		{"pinned-download", "cuMemcpyDtoH_v2", pinnedAddr, cardAddr, func() error { return actors.Copy(background, pinned, onCard) }},
-		{"ordinary-upload", "cuMemcpyHtoD_v2", cardAddr, uintptr(unsafe.Pointer(&ordinary[0])), func() error { return errorOf(onCard.WriteAt(ordinary, 0)) }},
+		{"pinned-upload", "cuMemcpyHtoD_v2", cardAddr, pinnedAddr, func() error { return actors.Copy(Background, onCard, pinned) }},
+		{"pinned-download", "cuMemcpyDtoH_v2", pinnedAddr, cardAddr, func() error { return actors.Copy(Background, pinned, onCard) }},
+		{"ordinary-upload", "cuMemcpyHtoD_v2", cardAddr, uintptr(unsafe.Pointer(&ordinary[0])), func() error { return ErrorOf(onCard.WriteAt(ordinary, 0)) }},
 	} {
 		b.Run("copy="+c.name+"/by=allot", func(b *testing.B) {
 			for b.SetBytes(size); b.Loop(); {

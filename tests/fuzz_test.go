@@ -11,12 +11,13 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 	"github.com/allot/allot/pool"
 )
 
 var fuzzedRequests = []proto.Message{
-	&messages.Alloc{Size: 100, Wait: forever, Zeroed: true}, &messages.Request{Wait: forever, Tag: "x"}, &messages.Free{},
+	&messages.Alloc{Size: 100, Wait: Forever, Zeroed: true}, &messages.Request{Wait: Forever, Tag: "x"}, &messages.Free{},
 	&messages.Write{Offset: 1, Data: []byte("abc")}, &messages.Read{Size: 9}, &messages.Copy{}, &messages.Retain{},
 	&messages.Give{Owner: actor.NewPID("nonhost", "gone")}, &messages.Check{}, &messages.GetStats{}, &messages.GetLive{Start: 1},
 	&messages.Flush{}, &messages.ResetPeak{}, &messages.Attach{}, &messages.Renew{}, &messages.Detach{}, &messages.Close{},
@@ -28,17 +29,17 @@ var fuzzedRequests = []proto.Message{
 func FuzzMessages(f *testing.F) {
 	var everything []byte
 	for kind, m := range fuzzedRequests {
-		body := must(proto.Marshal(m)).in(f)
+		body := Must(proto.Marshal(m)).In(f)
 		step := append([]byte{byte(kind), byte(kind), byte(len(body))}, body...)
 		everything = append(everything, step...)
 		f.Add(step)
 	}
 	f.Add(everything)
 	f.Fuzz(func(t *testing.T, script []byte) {
-		system := sharedSystem()
-		dev := must(actors.SpawnDevice(system, devices.Sim(4*MiB))).in(t)
-		p := spawnPool(t, dev, pool.Config{Size: 50, Keep: 1, Max: 2})
-		handles := []*messages.Handle{alloc(t, dev, 50).Handle(), request(t, p).Handle(), must(dev.Lazy(MiB, actors.Zeroed())).in(t).Handle()}
+		system := SharedSystem()
+		dev := Must(actors.SpawnDevice(system, devices.Sim(4*MiB))).In(t)
+		p := SpawnPool(t, dev, pool.Config{Size: 50, Keep: 1, Max: 2})
+		handles := []*messages.Handle{Alloc(t, dev, 50).Handle(), Request(t, p).Handle(), Must(dev.Lazy(MiB, actors.Zeroed())).In(t).Handle()}
 		var doors []actor.Process
 		for _, pid := range []*actor.PID{dev.PID(), p.PID()} {
 			door, _ := system.ProcessRegistry.Get(pid)
@@ -78,7 +79,7 @@ func FuzzMessages(f *testing.F) {
 			if handles = nil; len(open) == 0 {
 				break
 			}
-			a := receive(t, answers)
+			a := Receive(t, answers)
 			require.True(t, open[a.GetId()], "a second answer: %T %v", a, a)
 			delete(open, a.GetId())
 			if grant, ok := a.(*messages.Allocated); ok {
@@ -87,10 +88,10 @@ func FuzzMessages(f *testing.F) {
 				require.NotContains(t, failed.Text, ": panic: ")
 			}
 		}
-		ctx, cancel := context.WithTimeout(background, patience)
+		ctx, cancel := context.WithTimeout(Background, Patience)
 		defer cancel()
 		require.NoError(t, dev.Close(ctx))
-		require.Zero(t, stats(t, dev).Reserved)
+		require.Zero(t, Stats(t, dev).Reserved)
 		require.Empty(t, answers)
 	})
 }

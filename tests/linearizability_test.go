@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
 
@@ -95,7 +96,7 @@ func (h *history) linearizable() bool {
 
 // soonCancelled gives a context that ends at some point in the next few calls.
 func soonCancelled(random *rand.Rand) context.Context {
-	ctx, cancel := context.WithCancel(background)
+	ctx, cancel := context.WithCancel(Background)
 	go func(yields int) {
 		for range yields {
 			runtime.Gosched()
@@ -121,22 +122,22 @@ func runClients(t *testing.T, seed uint64, client func(h *history, random *rand.
 }
 
 func TestPoolHistoriesAreLinearizable(t *testing.T) {
-	dev := plainDevice(t, devices.Heap())
+	dev := PlainDevice(t, devices.Heap())
 	for seed := range uint64(100) {
-		p := spawnPool(t, dev, pool.Config{Size: 8, Keep: int(seed % (historyMax + 1)), Max: historyMax})
+		p := SpawnPool(t, dev, pool.Config{Size: 8, Keep: int(seed % (historyMax + 1)), Max: historyMax})
 		runClients(t, seed, func(h *history, random *rand.Rand) {
 			var b actors.Buffer
 			var err error
 			start := h.clock.Add(1)
 			switch random.IntN(4) {
 			case 0:
-				b, err = p.Request(background)
+				b, err = p.Request(Background)
 			case 1:
 				b, err = p.Request(soonCancelled(random))
 			case 2:
 				b, err = p.TryRequest()
 			default:
-				f := p.RequestFuture(background)
+				f := p.RequestFuture(Background)
 				runtime.Gosched()
 				f.Cancel()
 				// A cancelled grant was out for a moment, which others may have seen.
@@ -150,14 +151,14 @@ func TestPoolHistoriesAreLinearizable(t *testing.T) {
 				h.record(func() outcome { return outcomeOf(b.Free(), returned) })
 			}
 		})
-		require.NoError(t, p.Close(background))
+		require.NoError(t, p.Close(Background))
 	}
 }
 
 func TestQueueHistoriesAreLinearizable(t *testing.T) {
-	dev := plainDevice(t, devices.Heap())
+	dev := PlainDevice(t, devices.Heap())
 	for seed := range uint64(100) {
-		q := must(pool.SpawnQueue(background, dev, pool.QueueConfig{Keep: 1 + int(seed%historyMax), Max: historyMax})).in(t)
+		q := Must(pool.SpawnQueue(Background, dev, pool.QueueConfig{Keep: 1 + int(seed%historyMax), Max: historyMax})).In(t)
 		var serial atomic.Int32
 		runClients(t, seed, func(h *history, random *rand.Rand) {
 			var p pool.Packet
@@ -174,7 +175,7 @@ func TestQueueHistoriesAreLinearizable(t *testing.T) {
 					if p, err = calls[1](); err != nil {
 						return outcomeOf(err, wrong)
 					}
-					return received(rune(binary.LittleEndian.Uint32(must(p.Bytes()).in(t))))
+					return received(rune(binary.LittleEndian.Uint32(Must(p.Bytes()).In(t))))
 				})
 				if err == nil {
 					h.record(func() outcome { return outcomeOf(p.MarkRead(), returned) })
@@ -185,14 +186,14 @@ func TestQueueHistoriesAreLinearizable(t *testing.T) {
 			if id := serial.Add(1); err == nil && id%4 == 0 {
 				h.record(func() outcome { return outcomeOf(p.Release(), returned) })
 			} else if err == nil {
-				binary.LittleEndian.PutUint32(must(p.Bytes()).in(t), uint32(id))
+				binary.LittleEndian.PutUint32(Must(p.Bytes()).In(t), uint32(id))
 				h.record(func() outcome { return outcomeOf(p.Commit(4), committed(id)) })
 			}
 		})
 		for p, err := q.TryNext(); err == nil; p, err = q.TryNext() {
 			assert.NoError(t, p.MarkRead())
 		}
-		require.NoError(t, q.Close(background))
+		require.NoError(t, q.Close(Background))
 	}
 }
 

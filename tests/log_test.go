@@ -10,26 +10,27 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/internal/trace"
 	"github.com/allot/allot/pool"
 )
 
 func TestLogReplaysToTheSamePeak(t *testing.T) {
 	var log bytes.Buffer
-	recorded := plainDevice(t, devices.Sim(8*GiB), actors.WithLog(&log))
+	recorded := PlainDevice(t, devices.Sim(8*GiB), actors.WithLog(&log))
 	events, _ := loadTrace(t, "testdata/resnet50-train.csv.gz")
-	spawnPool(t, recorded, pool.Config{Size: 3 * MiB, Keep: 2})
-	require.Error(t, errorOf(recorded.TryAlloc(8*GiB)))
+	SpawnPool(t, recorded, pool.Config{Size: 3 * MiB, Keep: 2})
+	require.Error(t, ErrorOf(recorded.TryAlloc(8*GiB)))
 	replay(t, recorded, events)
-	require.NoError(t, recorded.Close(background))
+	require.NoError(t, recorded.Close(Background))
 	require.Regexp(t, `^Thread,Time,Action,Pointer,Size,Stream\n(0,\d\d:\d\d:\d\d\.\d{6},allocate,0x[0-9a-f]+,3145728,0x0\n){2}.*,allocate failure,\(nil\),8589934592,0x0\n`, log.String()[:400])
 
 	logged, _, err := trace.Load(&log)
 	require.NoError(t, err)
-	replayed := plainDevice(t, devices.Sim(8*GiB))
+	replayed := PlainDevice(t, devices.Sim(8*GiB))
 	replay(t, replayed, logged)
-	require.Equal(t, stats(t, recorded).PeakAllocated, stats(t, replayed).PeakAllocated)
-	require.Equal(t, stats(t, recorded).PeakReserved, stats(t, replayed).PeakReserved)
+	require.Equal(t, Stats(t, recorded).PeakAllocated, Stats(t, replayed).PeakAllocated)
+	require.Equal(t, Stats(t, recorded).PeakReserved, Stats(t, replayed).PeakReserved)
 }
 
 type writerFunc func([]byte) (int, error)
@@ -62,12 +63,12 @@ func TestStuckLogStallsNothingAndLeavesAGap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
 		stuck := make(chan struct{})
-		dev := plainDevice(t, devices.Sim(GiB), actors.WithLog(writerFunc(func(p []byte) (int, error) {
+		dev := PlainDevice(t, devices.Sim(GiB), actors.WithLog(writerFunc(func(p []byte) (int, error) {
 			<-stuck
 			return log.Write(p)
 		})))
 		churn(t, dev, events)
-		require.NoError(t, dev.Close(background))
+		require.NoError(t, dev.Close(Background))
 		close(stuck)
 		synctest.Wait()
 		rows, lost := tally(t, &log)
@@ -80,19 +81,19 @@ func TestFailingLogStaysWellFormedAndCountsItsLosses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
 		random, failing := rand.New(rand.NewPCG(1, 2)), make(chan struct{})
-		dev := plainDevice(t, devices.Sim(GiB), actors.WithLog(writerFunc(func(p []byte) (int, error) {
-			if isDone(failing) || random.IntN(2) == 0 {
+		dev := PlainDevice(t, devices.Sim(GiB), actors.WithLog(writerFunc(func(p []byte) (int, error) {
+			if IsDone(failing) || random.IntN(2) == 0 {
 				return log.Write(p)
 			}
 			n, _ := log.Write(p[:random.IntN(len(p))])
-			return n, errInjected
+			return n, ErrInjected
 		})))
 		for range 100 {
 			churn(t, dev, 10)
 			synctest.Wait()
 		}
 		close(failing)
-		require.NoError(t, dev.Close(background))
+		require.NoError(t, dev.Close(Background))
 		rows, lost := tally(t, &log)
 		require.Positive(t, lost)
 		require.Equal(t, 1000, rows+lost)

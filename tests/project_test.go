@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
 const module = "github.com/allot/allot/"
@@ -19,7 +21,7 @@ var layers = []string{"tests", "examples", "pool", "actors", "internal", "messag
 
 func goList(t *testing.T, format string) map[string][]string {
 	lists := map[string][]string{}
-	for line := range strings.Lines(string(must(exec.Command("go", "list", "-f", "{{.ImportPath}} "+format, module+"...").Output()).in(t))) {
+	for line := range strings.Lines(string(Must(exec.Command("go", "list", "-f", "{{.ImportPath}} "+format, module+"...").Output()).In(t))) {
 		fields := strings.Fields(line)
 		lists[strings.TrimPrefix(fields[0], module)] = fields[1:]
 	}
@@ -62,7 +64,7 @@ func TestHeavyDependenciesAreLinkedOnlyOnRequest(t *testing.T) {
 }
 
 func TestCodeInTheREADMERuns(t *testing.T) {
-	readme := strings.ReplaceAll(string(must(os.ReadFile("../README.md")).in(t)), "\r\n", "\n")
+	readme := strings.ReplaceAll(string(Must(os.ReadFile("../README.md")).In(t)), "\r\n", "\n")
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readme, -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
 const raceDetector = true
@@ -25,12 +26,12 @@ func TestRaceDetectorSeesHeapBuffers(t *testing.T) {
 		require.Contains(t, string(out), "DATA RACE")
 		return
 	}
-	b := alloc(t, leaktest.Device(t, devices.Heap()), 8)
-	p := must(b.Bytes()).in(t)
+	b := Alloc(t, leaktest.Device(t, devices.Heap()), 8)
+	p := Must(b.Bytes()).In(t)
 	var writers sync.WaitGroup
 	for i := range byte(2) {
 		writers.Go(func() { p[0] = i })
 	}
 	writers.Wait()
-	free(t, b)
+	Free(t, b)
 }

@@ -8,30 +8,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
 
-func spawnQueue(t testing.TB, keep, size int) *pool.Queue {
-	return must(pool.SpawnQueue(background, leaktest.Device(t, devices.Heap()), pool.QueueConfig{Keep: keep, Size: size})).in(t)
-}
-
-// reserve takes a packet of each size, and releases it when the test ends unless the test did.
-func reserve(t *testing.T, q *pool.Queue, sizes ...int) (packets []pool.Packet) {
-	for _, size := range sizes {
-		p := must(q.TryReserve(size)).in(t)
-		require.Len(t, must(p.Bytes()).in(t), size)
-		t.Cleanup(func() { _ = p.Release() })
-		packets = append(packets, p)
-	}
-	return packets
-}
-
 func requireExhausted(t *testing.T, q *pool.Queue) {
 	t.Helper()
-	err := errorOf(q.TryReserve(512))
+	err := ErrorOf(q.TryReserve(512))
 	require.ErrorIs(t, err, core.ErrOutOfMemory)
 	require.NotErrorIs(t, err, core.ErrTooLarge)
 }
@@ -40,21 +24,21 @@ var armnnNumbers = [4]uint32{10, 20, 30, 40}
 
 func fillByField(t *testing.T, p pool.Packet) {
 	for i, n := range armnnNumbers {
-		binary.LittleEndian.PutUint32(must(p.Bytes()).in(t)[4*i:], n)
+		binary.LittleEndian.PutUint32(Must(p.Bytes()).In(t)[4*i:], n)
 	}
 }
 
 func roundTrip(t *testing.T, fill func(*testing.T, pool.Packet)) {
-	q := spawnQueue(t, 1, 512)
-	written := reserve(t, q, 512)[0]
+	q := SpawnQueue(t, 1, 512)
+	written := Reserve(t, q, 512)[0]
 	require.Zero(t, written.Size())
 	fill(t, written)
 	require.NoError(t, written.Commit(16))
 	require.Equal(t, 16, written.Size())
 
-	read := must(q.TryNext()).in(t)
+	read := Must(q.TryNext()).In(t)
 	var got [4]uint32
-	require.Equal(t, read.Size(), must(binary.Decode(must(read.Bytes()).in(t), binary.LittleEndian, &got)).in(t))
+	require.Equal(t, read.Size(), Must(binary.Decode(Must(read.Bytes()).In(t), binary.LittleEndian, &got)).In(t))
 	require.Equal(t, armnnNumbers, got)
 	require.NoError(t, read.MarkRead())
 	require.Zero(t, read.Size())
@@ -65,12 +49,12 @@ func TestArmNNPacketBuffer0(t *testing.T) { roundTrip(t, fillByField) }
 
 func TestArmNNPacketBuffer1(t *testing.T) {
 	roundTrip(t, func(t *testing.T, p pool.Packet) {
-		must(binary.Encode(must(p.Bytes()).in(t), binary.LittleEndian, armnnNumbers)).in(t)
+		Must(binary.Encode(Must(p.Bytes()).In(t), binary.LittleEndian, armnnNumbers)).In(t)
 	})
 }
 
 func TestArmNNPacketBufferRelease(t *testing.T) {
-	p := reserve(t, spawnQueue(t, 1, 512), 512)[0]
+	p := Reserve(t, SpawnQueue(t, 1, 512), 512)[0]
 	require.Zero(t, p.Size())
 	fillByField(t, p)
 	require.NoError(t, p.Release())
@@ -78,39 +62,39 @@ func TestArmNNPacketBufferRelease(t *testing.T) {
 }
 
 func TestArmNNPacketBufferCommitError(t *testing.T) {
-	p := reserve(t, spawnQueue(t, 1, 8), 8)[0]
+	p := Reserve(t, SpawnQueue(t, 1, 8), 8)[0]
 	require.ErrorIs(t, p.Commit(16), core.ErrTooLarge)
 	require.NoError(t, p.Release())
 }
 
 func TestArmNNBufferReserve(t *testing.T) {
-	q := spawnQueue(t, 1, 512)
-	reserve(t, q, 512)
-	require.Equal(t, pool.QueueStats{Writing: 1}, must(q.Stats(background)).in(t))
+	q := SpawnQueue(t, 1, 512)
+	Reserve(t, q, 512)
+	require.Equal(t, pool.QueueStats{Writing: 1}, Must(q.Stats(Background)).In(t))
 }
 
 func TestArmNNBufferReserveExceedingSpace(t *testing.T) {
-	p, err := spawnQueue(t, 1, 512).Reserve(background, 1024)
+	p, err := SpawnQueue(t, 1, 512).Reserve(Background, 1024)
 	require.ErrorIs(t, err, core.ErrTooLarge)
 	require.NotErrorIs(t, err, core.ErrOutOfMemory)
 	require.Zero(t, p)
 }
 
 func TestArmNNBufferExhaustion(t *testing.T) {
-	q := spawnQueue(t, 1, 512)
-	reserve(t, q, 512, 512, 512)
+	q := SpawnQueue(t, 1, 512)
+	Reserve(t, q, 512, 512, 512)
 	requireExhausted(t, q)
 }
 
 func TestArmNNBufferReserveMultiple(t *testing.T) {
-	q := spawnQueue(t, 3, 512)
-	reserve(t, q, 512, 128, 512, 512, 512, 512, 512, 512, 512)
+	q := SpawnQueue(t, 3, 512)
+	Reserve(t, q, 512, 128, 512, 512, 512, 512, 512, 512, 512)
 	requireExhausted(t, q)
 }
 
 func exhaustedQueue(t *testing.T) (*pool.Queue, pool.Packet) {
-	q := spawnQueue(t, 2, 512)
-	first := reserve(t, q, 512, 128, 512, 512, 512, 512)[0]
+	q := SpawnQueue(t, 2, 512)
+	first := Reserve(t, q, 512, 128, 512, 512, 512, 512)[0]
 	requireExhausted(t, q)
 	return q, first
 }
@@ -118,13 +102,13 @@ func exhaustedQueue(t *testing.T) (*pool.Queue, pool.Packet) {
 func TestArmNNBufferRelease(t *testing.T) {
 	q, first := exhaustedQueue(t)
 	require.NoError(t, first.Release())
-	reserve(t, q, 128)
+	Reserve(t, q, 128)
 }
 
 func committedQueue(t *testing.T) (*pool.Queue, pool.Packet) {
 	q, first := exhaustedQueue(t)
 	require.NoError(t, first.Commit(256))
-	read := must(q.TryNext()).in(t)
+	read := Must(q.TryNext()).In(t)
 	require.Equal(t, 256, read.Size())
 	requireExhausted(t, q)
 	return q, read
@@ -138,6 +122,6 @@ func TestArmNNBufferCommit(t *testing.T) {
 func TestArmNNBufferMarkRead(t *testing.T) {
 	q, read := committedQueue(t)
 	require.NoError(t, read.MarkRead())
-	require.ErrorIs(t, errorOf(q.TryNext()), pool.ErrEmpty)
-	reserve(t, q, 56)
+	require.ErrorIs(t, ErrorOf(q.TryNext()), pool.ErrEmpty)
+	Reserve(t, q, 56)
 }

@@ -15,9 +15,10 @@ import (
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
-var referenceDevices = []deviceMaker{onHost, onSim, onFake, onCard}
+var referenceDevices = []DeviceMaker{OnHost, OnSim, OnFake, OnCard}
 
 // counting is a device as an allocator that counts its calls.
 type counting struct {
@@ -47,7 +48,7 @@ func (c *counting) expect(t *testing.T, allocs, frees int) {
 }
 
 func regionOf(t *testing.T, d devices.Device, size int) core.Block {
-	b := must(d.Alloc(size)).in(t)
+	b := Must(d.Alloc(size)).In(t)
 	t.Cleanup(func() {
 		require.NoError(t, d.Free(b))
 		require.NoError(t, d.Close())
@@ -56,7 +57,7 @@ func regionOf(t *testing.T, d devices.Device, size int) core.Block {
 }
 
 func TestPaddleThreadSafety(t *testing.T) {
-	onEach(t, append(slices.Clone(referenceDevices), onHeap), func(t *testing.T, d devices.Device) {
+	OnEach(t, append(slices.Clone(referenceDevices), OnHeap), func(t *testing.T, d devices.Device) {
 		dev := leaktest.Device(t, d, actors.WithAllocator(func(raw core.Allocator) (core.Allocator, error) {
 			chunk, err := raw.Alloc(1 << 20)
 			return core.NewBuffered(core.NewBestFit(chunk)), err
@@ -66,32 +67,32 @@ func TestPaddleThreadSafety(t *testing.T) {
 			group.Go(func() {
 				random := rand.New(rand.NewPCG(worker, 0))
 				for range 50 {
-					want := pattern(random.Uint64(), 1+random.IntN(128*KiB))
-					b := must(dev.Alloc(background, len(want))).in(t)
-					write(t, b, want)
-					assert.True(t, slices.Equal(want, contents(t, b)))
-					free(t, b)
+					want := Pattern(random.Uint64(), 1+random.IntN(128*KiB))
+					b := Must(dev.Alloc(Background, len(want))).In(t)
+					Write(t, b, want)
+					assert.True(t, slices.Equal(want, Contents(t, b)))
+					Free(t, b)
 				}
 			})
 		}
 		group.Wait()
-		require.NoError(t, dev.Close(background))
-		require.Equal(t, int64(1<<20), stats(t, dev).PeakReserved)
-		require.Zero(t, stats(t, dev).Reserved)
+		require.NoError(t, dev.Close(Background))
+		require.Equal(t, int64(1<<20), Stats(t, dev).PeakReserved)
+		require.Zero(t, Stats(t, dev).Reserved)
 	})
 }
 
 func TestPaddleLazyFree(t *testing.T) {
-	onEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
+	OnEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
 		under := &counting{device: d, whole: map[uintptr]core.Block{}}
 		a := core.NewBuffered(under)
 
-		require.NoError(t, a.Free(must(a.Alloc(1025)).in(t)))
+		require.NoError(t, a.Free(Must(a.Alloc(1025)).In(t)))
 		under.expect(t, 1, 0)
 
-		x := must(a.Alloc(900)).in(t)
+		x := Must(a.Alloc(900)).In(t)
 		under.expect(t, 0, 0)
-		y := must(a.Alloc(2048)).in(t)
+		y := Must(a.Alloc(2048)).In(t)
 		under.expect(t, 1, 0)
 		require.NoError(t, a.Free(x))
 		require.NoError(t, a.Free(y))
@@ -104,36 +105,36 @@ func TestPaddleLazyFree(t *testing.T) {
 }
 
 func TestPaddleGarbageCollection(t *testing.T) {
-	onEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
+	OnEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
 		under := core.NewBestFit(regionOf(t, d, 2048))
 		a := core.NewBuffered(under)
-		x1, x2 := must(a.Alloc(1600)).in(t), must(a.Alloc(400)).in(t)
+		x1, x2 := Must(a.Alloc(1600)).In(t), Must(a.Alloc(400)).In(t)
 		require.NoError(t, a.Free(x1))
 		require.NoError(t, a.Free(x2))
 
-		x3 := must(a.Alloc(1600)).in(t)
+		x3 := Must(a.Alloc(1600)).In(t)
 		require.Equal(t, x1, x3)
 		require.NoError(t, a.Free(x3))
 
-		x4 := must(a.Alloc(2000)).in(t) // fits only when both cached blocks are evicted
+		x4 := Must(a.Alloc(2000)).In(t) // fits only when both cached blocks are evicted
 		require.NoError(t, a.Free(x4))
 		require.NoError(t, a.Flush())
 		require.Equal(t, 1, under.FreeBlocks())
-		require.NoError(t, errorOf(under.Alloc(2048)))
+		require.NoError(t, ErrorOf(under.Alloc(2048)))
 	})
 }
 
 func TestPaddleAlignedAllocator(t *testing.T) {
-	onEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
+	OnEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
 		region := regionOf(t, d, 1<<20)
 		for _, c := range []struct{ skew, alignment, offset int }{{0, 64, 0}, {1, 64, 63}, {200, 256, 56}, {5, 1, 0}} {
 			start := region.Addr + uintptr(c.skew)
-			a := must(core.NewAligned(core.NewBestFit(core.Block{Addr: start, Size: 4096}), c.alignment)).in(t)
-			b := must(a.Alloc(1000)).in(t)
+			a := Must(core.NewAligned(core.NewBestFit(core.Block{Addr: start, Size: 4096}), c.alignment)).In(t)
+			b := Must(a.Alloc(1000)).In(t)
 			require.Equal(t, core.Block{Addr: start + uintptr(c.offset), Size: 1000 + c.alignment - c.offset}, b)
 			require.NoError(t, a.Free(b))
 		}
-		require.ErrorIs(t, errorOf(core.NewAligned(core.NewBestFit(region), 48)), core.ErrInvalid)
+		require.ErrorIs(t, ErrorOf(core.NewAligned(core.NewBestFit(region), 48)), core.ErrInvalid)
 	})
 }
 
@@ -144,31 +145,31 @@ func TestPaddleMemoryStats(t *testing.T) {
 		7073, 7674, 5640, 3935, 528, 6699, 9821, 8717, 2264, 4708, 9936, 3566, 1373, 6955, 3694, 221, 309, 3617, 3793, 3334,
 		7281, 1302,
 	}
-	onEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
+	OnEach(t, referenceDevices, func(t *testing.T, d devices.Device) {
 		dev := leaktest.Device(t, d)
 		total := 0
 		for _, size := range sizes {
-			b := alloc(t, dev, size)
+			b := Alloc(t, dev, size)
 			require.Equal(t, size, b.Size())
-			require.EqualValues(t, size, stats(t, dev).Allocated)
-			free(t, b)
+			require.EqualValues(t, size, Stats(t, dev).Allocated)
+			Free(t, b)
 			total += size
 		}
-		require.EqualValues(t, slices.Max(sizes), stats(t, dev).PeakAllocated)
+		require.EqualValues(t, slices.Max(sizes), Stats(t, dev).PeakAllocated)
 
-		require.NoError(t, dev.ResetPeak(background))
-		require.Zero(t, stats(t, dev).PeakAllocated)
+		require.NoError(t, dev.ResetPeak(Background))
+		require.Zero(t, Stats(t, dev).PeakAllocated)
 		var holding, finished sync.WaitGroup
 		holding.Add(len(sizes))
 		for _, size := range sizes {
 			finished.Go(func() {
-				b := alloc(t, dev, size)
+				b := Alloc(t, dev, size)
 				holding.Done()
 				holding.Wait()
-				free(t, b)
+				Free(t, b)
 			})
 		}
 		finished.Wait()
-		require.EqualValues(t, total, stats(t, dev).PeakAllocated)
+		require.EqualValues(t, total, Stats(t, dev).PeakAllocated)
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 )
 
@@ -18,20 +19,20 @@ import (
 // with the same flow-control window, between the same kind of memory.
 func BenchmarkRemoteCopy(b *testing.B) {
 	const size, chunk = 256 * MiB, 256 * KiB
-	host := plainDevice(b, devices.Host())
-	here, peer := alloc(b, host, size, actors.Zeroed()), alloc(b, host, size, actors.Zeroed())
-	defer free(b, here, peer)
+	host := PlainDevice(b, devices.Host())
+	here, peer := Alloc(b, host, size, actors.Zeroed()), Alloc(b, host, size, actors.Zeroed())
+	defer Free(b, here, peer)
 	_, near := remotePair(b, devices.Host())
-	there := alloc(b, near, size)
+	there := Alloc(b, near, size)
 
 	send := func(stream interface{ SendMsg(any) error }, from actors.Buffer) (err error) {
-		for p := must(from.Bytes()).in(b); len(p) > 0 && err == nil; p = p[chunk:] {
+		for p := Must(from.Bytes()).In(b); len(p) > 0 && err == nil; p = p[chunk:] {
 			err = stream.SendMsg(&messages.Data{Data: p[:chunk]})
 		}
 		return err
 	}
 	store := func(stream interface{ RecvMsg(any) error }, to actors.Buffer) (err error) {
-		for p := must(to.Bytes()).in(b); len(p) > 0 && err == nil; p = p[chunk:] {
+		for p := Must(to.Bytes()).In(b); len(p) > 0 && err == nil; p = p[chunk:] {
 			var m messages.Data
 			err = stream.RecvMsg(&m)
 			copy(p, m.Data)
@@ -45,26 +46,26 @@ func BenchmarkRemoteCopy(b *testing.B) {
 			}
 			return cmp.Or(store(stream, peer), stream.SendMsg(&messages.Done{}))
 		}))
-	listener := must(net.Listen("tcp", "127.0.0.1:0")).in(b)
+	listener := Must(net.Listen("tcp", "127.0.0.1:0")).In(b)
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
-	conn := must(grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithStaticStreamWindowSize(16*MiB), grpc.WithStaticConnWindowSize(16*MiB), grpc.WithReadBufferSize(chunk), grpc.WithWriteBufferSize(chunk))).in(b)
+	conn := Must(grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithStaticStreamWindowSize(16*MiB), grpc.WithStaticConnWindowSize(16*MiB), grpc.WithReadBufferSize(chunk), grpc.WithWriteBufferSize(chunk))).In(b)
 	defer conn.Close()
 	open := func(method string) grpc.ClientStream {
-		return must(conn.NewStream(b.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)).in(b)
+		return Must(conn.NewStream(b.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)).In(b)
 	}
 
 	for _, c := range []struct {
 		name string
 		copy func() error
 	}{
-		{"upload/by=allot", func() error { return actors.Copy(background, there, here) }},
+		{"upload/by=allot", func() error { return actors.Copy(Background, there, here) }},
 		{"upload/by=grpc", func() error {
 			stream := open("/peer/upload")
 			return cmp.Or(send(stream, here), stream.RecvMsg(&messages.Done{}))
 		}},
-		{"download/by=allot", func() error { return actors.Copy(background, here, there) }},
+		{"download/by=allot", func() error { return actors.Copy(Background, here, there) }},
 		{"download/by=grpc", func() error { return store(open("/peer/download"), here) }},
 	} {
 		b.Run(c.name, func(b *testing.B) {

@@ -28,6 +28,7 @@ import (
 	"github.com/allot/allot/actors/node"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 )
 
@@ -45,7 +46,7 @@ type child struct {
 func startChild(t testing.TB, role, address string) *child {
 	c := &child{Cmd: exec.Command(os.Args[0], "-test.run", "^TestChildProcess$"), t: t}
 	c.Env, c.Stderr = append(os.Environ(), roleVariable+"="+role+" "+address), os.Stderr
-	c.input, c.lines = must(c.StdinPipe()).in(t), bufio.NewScanner(must(c.StdoutPipe()).in(t))
+	c.input, c.lines = Must(c.StdinPipe()).In(t), bufio.NewScanner(Must(c.StdoutPipe()).In(t))
 	require.NoError(t, c.Start())
 	t.Cleanup(c.kill)
 	return c
@@ -80,16 +81,16 @@ func TestChildProcess(t *testing.T) {
 		fmt.Println(system.Address())
 	case "hoarder":
 		dev := connect(t, startNode(t, node.Config{}), actor.NewPID(address, servedName))
-		alloc(t, dev, MiB)
-		alloc(t, dev, MiB, actors.OwnedBy(newProbe(dev.System()).pid))
-		waiter := dev.AllocFuture(background, 4*MiB)
-		awaitWaiters(t, dev, 1)
+		Alloc(t, dev, MiB)
+		Alloc(t, dev, MiB, actors.OwnedBy(NewProbe(dev.System()).Pid))
+		waiter := dev.AllocFuture(Background, 4*MiB)
+		AwaitWaiters(t, dev, 1)
 		fmt.Println("holding")
-		fmt.Println(errorOf(waiter.Result()))
+		fmt.Println(ErrorOf(waiter.Result()))
 	case "round-trip":
 		roundTripGigabyte(t, address)
 	}
-	must(io.Copy(io.Discard, os.Stdin)).in(t)
+	Must(io.Copy(io.Discard, os.Stdin)).In(t)
 }
 
 func peakResident(t *testing.T, pid int) int {
@@ -97,25 +98,25 @@ func peakResident(t *testing.T, pid int) int {
 	if err != nil {
 		t.Skip("resident memory is read from Linux's /proc")
 	}
-	return KiB * must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+)`).FindSubmatch(status)[1]))).in(t)
+	return KiB * Must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+)`).FindSubmatch(status)[1]))).In(t)
 }
 
 func roundTripGigabyte(t *testing.T, address string) {
 	near := connect(t, startNode(t, node.Config{}), actor.NewPID(address, servedName))
-	here, there := alloc(t, plainDevice(t, devices.Host()), GiB), alloc(t, near, GiB)
-	words := must(actors.View[uint64](here)).in(t)
+	here, there := Alloc(t, PlainDevice(t, devices.Host()), GiB), Alloc(t, near, GiB)
+	words := Must(actors.View[uint64](here)).In(t)
 	for i := range words {
 		words[i] = uint64(i) * 0x9e3779b97f4a7c15
 	}
-	require.NoError(t, actors.Copy(background, there, here))
+	require.NoError(t, actors.Copy(Background, there, here))
 	clear(words)
-	require.NoError(t, actors.Copy(background, here, there))
+	require.NoError(t, actors.Copy(Background, here, there))
 	for i, word := range words {
 		if word != uint64(i)*0x9e3779b97f4a7c15 {
 			t.Fatalf("word %d differs", i)
 		}
 	}
-	free(t, here, there)
+	Free(t, here, there)
 	fmt.Println("exact")
 }
 
@@ -136,7 +137,7 @@ func TestGigabyteRoundTripIsExactInBoundedMemory(t *testing.T) {
 
 // startProxy forwards to a port on loopback, until the function that it returns makes it swallow everything.
 func startProxy(t *testing.T, target string) (address string, goSilent func()) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0")).in(t)
+	listener := Must(net.Listen("tcp", "127.0.0.1:0")).In(t)
 	var silent atomic.Bool
 	var running sync.WaitGroup
 	pump := func(to, from net.Conn) {
@@ -176,7 +177,7 @@ func TestServerFreesWhatALostClientHeld(t *testing.T) {
 		address, goSilent := startProxy(t, system.Address())
 		client := startChild(t, "hoarder", address)
 		require.Equal(t, "holding", client.line())
-		require.Equal(t, 2, stats(t, dev).Buffers)
+		require.Equal(t, 2, Stats(t, dev).Buffers)
 
 		start := time.Now()
 		if how == "killed" {
@@ -184,7 +185,7 @@ func TestServerFreesWhatALostClientHeld(t *testing.T) {
 		} else {
 			goSilent()
 		}
-		eventually(t, "the server is back at 0", func() bool { s := stats(t, dev); return s.Buffers+s.Waiters == 0 })
+		Eventually(t, "the server is back at 0", func() bool { s := Stats(t, dev); return s.Buffers+s.Waiters == 0 })
 		t.Logf("%s: back at 0 after %v", how, time.Since(start))
 		if how == "silent" {
 			require.Contains(t, client.line(), core.ErrDevice.Error())
@@ -200,25 +201,25 @@ func TestClientSurvivesAServerThatIsKilledInACopy(t *testing.T) {
 	server := startChild(t, "server", "")
 	pid, system := actor.NewPID(server.line(), servedName), startNode(t, node.Config{})
 	near := connect(t, system, pid)
-	old, reading := alloc(t, near, 64*MiB), newBarrier("ReadAt")
-	src := alloc(t, plainDevice(t, &hooked{Device: devices.Sim(GiB), before: reading.hook}), 64*MiB)
-	copied := async(func() error { return actors.Copy(background, old, src) })
-	receive(t, reading.reached)
-	reading.open()
+	old, reading := Alloc(t, near, 64*MiB), NewBarrier("ReadAt")
+	src := Alloc(t, PlainDevice(t, &Hooked{Device: devices.Sim(GiB), Before: reading.Hook}), 64*MiB)
+	copied := Async(func() error { return actors.Copy(Background, old, src) })
+	Receive(t, reading.Reached)
+	reading.Open()
 	server.kill()
-	require.ErrorIs(t, receive(t, copied), core.ErrDevice)
-	require.ErrorIs(t, errorOf(near.Alloc(background, 1)), core.ErrDevice)
-	free(t, src)
+	require.ErrorIs(t, Receive(t, copied), core.ErrDevice)
+	require.ErrorIs(t, ErrorOf(near.Alloc(Background, 1)), core.ErrDevice)
+	Free(t, src)
 
 	server = startChild(t, "server", pid.Address)
 	server.line()
 	again := connect(t, system, pid)
-	fresh := alloc(t, again, 64*MiB)
-	require.ErrorIs(t, errorOf(again.Buffer(old.Handle())), core.ErrFreed)
+	fresh := Alloc(t, again, 64*MiB)
+	require.ErrorIs(t, ErrorOf(again.Buffer(old.Handle())), core.ErrFreed)
 	require.ErrorIs(t, old.Free(), core.ErrFreed)
-	write(t, fresh, []byte("abc"))
-	require.True(t, bytes.HasPrefix(contents(t, must(fresh.Slice(0, 9)).in(t)), []byte("abc")))
-	require.NoError(t, again.Close(background))
+	Write(t, fresh, []byte("abc"))
+	require.True(t, bytes.HasPrefix(Contents(t, Must(fresh.Slice(0, 9)).In(t)), []byte("abc")))
+	require.NoError(t, again.Close(Background))
 	server.finish()
 }
 
@@ -229,13 +230,13 @@ func newAuthority(t *testing.T) authority {
 	public, private, err := ed25519.GenerateKey(nil)
 	require.NoError(t, err)
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	signed := must(x509.CreateCertificate(rand.Reader, template, template, public, private)).in(t)
+	signed := Must(x509.CreateCertificate(rand.Reader, template, template, public, private)).In(t)
 	return authority{Certificate: [][]byte{signed}, PrivateKey: private}
 }
 
 func (a authority) config(t *testing.T) *tls.Config {
 	trusted := x509.NewCertPool()
-	trusted.AddCert(must(x509.ParseCertificate(a.Certificate[0])).in(t))
+	trusted.AddCert(Must(x509.ParseCertificate(a.Certificate[0])).In(t))
 	return &tls.Config{
 		Certificates: []tls.Certificate{tls.Certificate(a)}, RootCAs: trusted, ClientCAs: trusted,
 		ClientAuth: tls.RequireAndVerifyClientCert,
@@ -255,8 +256,8 @@ func TestClientWithoutAValidCertificateGetsNothing(t *testing.T) {
 		systems = append(systems, startNode(t, node.Config{TLS: config}))
 	}
 	for _, system := range systems[1:] {
-		newProbe(system).send(actor.NewPID(far.PID().Address, far.PID().Id), &messages.Close{})
-		require.ErrorIs(t, errorOf(actors.Connect(background, system, far.PID())), core.ErrDevice)
+		NewProbe(system).Send(actor.NewPID(far.PID().Address, far.PID().Id), &messages.Close{})
+		require.ErrorIs(t, ErrorOf(actors.Connect(Background, system, far.PID())), core.ErrDevice)
 	}
-	free(t, alloc(t, connect(t, systems[0], far.PID()), 1))
+	Free(t, Alloc(t, connect(t, systems[0], far.PID()), 1))
 }

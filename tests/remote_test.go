@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/actors/node"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 	"github.com/allot/allot/pool"
 )
@@ -40,16 +41,16 @@ func ranApart(t *testing.T) bool {
 }
 
 func startNode(t testing.TB, cfg node.Config) *actor.ActorSystem {
-	system := quietSystem()
-	n := must(node.Start(system, cfg)).in(t)
-	t.Cleanup(func() { require.NoError(t, n.Close(background)) })
+	system := QuietSystem()
+	n := Must(node.Start(system, cfg)).In(t)
+	t.Cleanup(func() { require.NoError(t, n.Close(Background)) })
 	return system
 }
 
 func serveDevice(t testing.TB, system *actor.ActorSystem, d devices.Device, opts ...actors.Option) *actors.Device {
-	dev := must(actors.SpawnDevice(system, d, opts...)).in(t)
+	dev := Must(actors.SpawnDevice(system, d, opts...)).In(t)
 	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(background, patience)
+		ctx, cancel := context.WithTimeout(Background, Patience)
 		defer cancel()
 		require.NoError(t, dev.Close(ctx))
 	})
@@ -57,8 +58,8 @@ func serveDevice(t testing.TB, system *actor.ActorSystem, d devices.Device, opts
 }
 
 func connect(t testing.TB, system *actor.ActorSystem, pid *actor.PID, opts ...actors.ConnectOption) *actors.Device {
-	dev := must(actors.Connect(background, system, pid, opts...)).in(t)
-	t.Cleanup(func() { require.NoError(t, dev.Close(background)) })
+	dev := Must(actors.Connect(Background, system, pid, opts...)).In(t)
+	t.Cleanup(func() { require.NoError(t, dev.Close(Background)) })
 	return dev
 }
 
@@ -73,43 +74,43 @@ func TestRemoteBuffersBehaveAsLocalOnes(t *testing.T) {
 		return
 	}
 	far, near := remotePair(t, devices.Host(), actors.WithLimit(8*MiB))
-	dirty := alloc(t, far, 8*MiB)
-	write(t, dirty, pattern(1, 8*MiB))
-	free(t, dirty)
+	dirty := Alloc(t, far, 8*MiB)
+	Write(t, dirty, Pattern(1, 8*MiB))
+	Free(t, dirty)
 
-	b, lazy := alloc(t, near, 3*MiB+1, actors.Tagged("far\xff"), actors.AlignedTo(4096)), must(near.Lazy(10)).in(t)
+	b, lazy := Alloc(t, near, 3*MiB+1, actors.Tagged("far\xff"), actors.AlignedTo(4096)), Must(near.Lazy(10)).In(t)
 	require.Equal(t, "host:0@"+far.System().Address(), b.Place().String())
-	require.Equal(t, b.Size(), bytes.Count(contents(t, b), []byte{0}), "another holder's bytes came through")
+	require.Equal(t, b.Size(), bytes.Count(Contents(t, b), []byte{0}), "another holder's bytes came through")
 	require.True(t, b.HasMemory() && !lazy.HasMemory())
-	require.ErrorIs(t, errorOf(lazy.ReadAt(make([]byte, 1), 0)), core.ErrInvalid)
-	write(t, lazy, []byte{1})
-	require.Equal(t, append([]byte{1}, make([]byte, 9)...), contents(t, lazy))
+	require.ErrorIs(t, ErrorOf(lazy.ReadAt(make([]byte, 1), 0)), core.ErrInvalid)
+	Write(t, lazy, []byte{1})
+	require.Equal(t, append([]byte{1}, make([]byte, 9)...), Contents(t, lazy))
 
-	want := pattern(2, b.Size())
-	write(t, b, want)
-	require.True(t, bytes.Equal(want, must(must(far.Buffer(b.Handle())).in(t).Bytes()).in(t)))
-	require.Equal(t, b, must(near.Buffer(b.Handle())).in(t))
-	require.Equal(t, stats(t, far), stats(t, near))
-	require.Equal(t, "far\uFFFD", must(near.Live(background)).in(t)[0].Tag)
+	want := Pattern(2, b.Size())
+	Write(t, b, want)
+	require.True(t, bytes.Equal(want, Must(Must(far.Buffer(b.Handle())).In(t).Bytes()).In(t)))
+	require.Equal(t, b, Must(near.Buffer(b.Handle())).In(t))
+	require.Equal(t, Stats(t, far), Stats(t, near))
+	require.Equal(t, "far\uFFFD", Must(near.Live(Background)).In(t)[0].Tag)
 
-	for _, err := range []error{errorOf(b.Bytes()), errorOf(b.Addr()), errorOf(actors.View[int8](b))} {
+	for _, err := range []error{ErrorOf(b.Bytes()), ErrorOf(b.Addr()), ErrorOf(actors.View[int8](b))} {
 		require.ErrorIs(t, err, core.ErrNotHost)
 	}
-	require.ErrorIs(t, errorOf(near.NewStream()), core.ErrInvalid)
-	require.ErrorIs(t, errorOf(near.TryAlloc(-1)), core.ErrInvalid)
-	require.ErrorIs(t, errorOf(near.TryAlloc(1, actors.AlignedTo(0))), core.ErrInvalid)
-	require.ErrorIs(t, errorOf(near.TryAlloc(6*MiB)), core.ErrOutOfMemory)
-	require.ErrorIs(t, errorOf(near.Alloc(background, GiB)), core.ErrTooLarge)
+	require.ErrorIs(t, ErrorOf(near.NewStream()), core.ErrInvalid)
+	require.ErrorIs(t, ErrorOf(near.TryAlloc(-1)), core.ErrInvalid)
+	require.ErrorIs(t, ErrorOf(near.TryAlloc(1, actors.AlignedTo(0))), core.ErrInvalid)
+	require.ErrorIs(t, ErrorOf(near.TryAlloc(6*MiB)), core.ErrOutOfMemory)
+	require.ErrorIs(t, ErrorOf(near.Alloc(Background, GiB)), core.ErrTooLarge)
 
-	part := must(must(must(b.Slice(7, 5)).in(t).Retain()).in(t).Give(nil)).in(t)
-	free(t, b, lazy, alloc(t, near, 0))
+	part := Must(Must(Must(b.Slice(7, 5)).In(t).Retain()).In(t).Give(nil)).In(t)
+	Free(t, b, lazy, Alloc(t, near, 0))
 	require.ErrorIs(t, b.Free(), core.ErrFreed)
-	require.ErrorIs(t, errorOf(b.WriteAt([]byte{1}, 0)), core.ErrFreed)
-	require.Equal(t, want[7:12], contents(t, part))
-	free(t, part)
-	require.NoError(t, near.Flush(background))
-	require.NoError(t, near.ResetPeak(background))
-	require.Zero(t, stats(t, far).PeakReserved)
+	require.ErrorIs(t, ErrorOf(b.WriteAt([]byte{1}, 0)), core.ErrFreed)
+	require.Equal(t, want[7:12], Contents(t, part))
+	Free(t, part)
+	require.NoError(t, near.Flush(Background))
+	require.NoError(t, near.ResetPeak(Background))
+	require.Zero(t, Stats(t, far).PeakReserved)
 }
 
 func TestRemoteWaitsAndOwners(t *testing.T) {
@@ -117,25 +118,25 @@ func TestRemoteWaitsAndOwners(t *testing.T) {
 		return
 	}
 	far, near := remotePair(t, devices.Sim(2*MiB))
-	owner := newProbe(near.System())
-	alloc(t, near, 2*MiB, actors.OwnedBy(owner.pid))
-	ctx, cancel := context.WithTimeout(background, 20*time.Millisecond)
+	owner := NewProbe(near.System())
+	Alloc(t, near, 2*MiB, actors.OwnedBy(owner.Pid))
+	ctx, cancel := context.WithTimeout(Background, 20*time.Millisecond)
 	defer cancel()
-	err := errorOf(near.Alloc(ctx, 1))
+	err := ErrorOf(near.Alloc(ctx, 1))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.ErrorIs(t, err, core.ErrOutOfMemory)
 
-	cancelled, served := near.AllocFuture(background, 1), near.AllocFuture(background, 1)
-	require.Equal(t, 2, stats(t, near).Waiters)
+	cancelled, served := near.AllocFuture(Background, 1), near.AllocFuture(Background, 1)
+	require.Equal(t, 2, Stats(t, near).Waiters)
 	cancelled.Cancel()
-	require.ErrorIs(t, errorOf(cancelled.Result()), context.Canceled)
-	owner.stop(t)
-	free(t, must(served.Result()).in(t))
+	require.ErrorIs(t, ErrorOf(cancelled.Result()), context.Canceled)
+	owner.Stop(t)
+	Free(t, Must(served.Result()).In(t))
 
-	raceCancelAgainstGrant(t,
+	RaceCancelAgainstGrant(t,
 		func(ctx context.Context) (actors.Buffer, error) { return near.Alloc(ctx, MiB+1) },
 		func(ctx context.Context) *actors.Future { return near.AllocFuture(ctx, MiB+1) })
-	awaitEmpty(t, far)
+	AwaitEmpty(t, far)
 }
 
 func TestCopiesReachOtherNodesAndStayWithinOne(t *testing.T) {
@@ -147,18 +148,18 @@ func TestCopiesReachOtherNodesAndStayWithinOne(t *testing.T) {
 	far, near := remotePair(t, devices.Host())
 	beside := connect(t, near.System(), serveDevice(t, far.System(), devices.Sim(GiB)).PID())
 	third := connect(t, near.System(), serveDevice(t, thirdNode, devices.Host()).PID())
-	host, wide := plainDevice(t, devices.Host()), alloc(t, near, size+shift)
+	host, wide := PlainDevice(t, devices.Host()), Alloc(t, near, size+shift)
 	chain := []actors.Buffer{
-		alloc(t, host, size), must(wide.Slice(0, size)).in(t), must(must(wide.Slice(shift, size)).in(t).Retain()).in(t),
-		alloc(t, beside, size), request(t, spawnPool(t, third, pool.Config{Size: size, Max: 1})), alloc(t, host, size),
+		Alloc(t, host, size), Must(wide.Slice(0, size)).In(t), Must(Must(wide.Slice(shift, size)).In(t).Retain()).In(t),
+		Alloc(t, beside, size), Request(t, SpawnPool(t, third, pool.Config{Size: size, Max: 1})), Alloc(t, host, size),
 	}
-	want := pattern(1, size)
-	write(t, chain[0], want)
+	want := Pattern(1, size)
+	Write(t, chain[0], want)
 	for i := range len(chain) - 1 {
-		require.NoError(t, actors.Copy(background, chain[i+1], chain[i]))
+		require.NoError(t, actors.Copy(Background, chain[i+1], chain[i]))
 	}
-	require.True(t, bytes.Equal(want, contents(t, chain[len(chain)-1])))
-	free(t, chain...)
+	require.True(t, bytes.Equal(want, Contents(t, chain[len(chain)-1])))
+	Free(t, chain...)
 }
 
 func TestRemoteCloseFreesWhatTheConnectionHolds(t *testing.T) {
@@ -167,24 +168,24 @@ func TestRemoteCloseFreesWhatTheConnectionHolds(t *testing.T) {
 	}
 	far, near := remotePair(t, devices.Sim(4*MiB))
 	other := connect(t, near.System(), far.PID())
-	theirs, p := alloc(t, other, 1), spawnPool(t, near, pool.Config{Size: 9, Keep: 2, Max: 3})
-	lent := request(t, p, actors.Tagged("lent"))
-	owned := alloc(t, near, 1, actors.OwnedBy(newProbe(near.System()).pid))
-	must(owned.Retain()).in(t)
-	require.Equal(t, lent, must(near.Buffer(lent.Handle())).in(t))
-	require.Len(t, must(near.Live(background)).in(t), 4)
-	waiter := near.AllocFuture(background, 4*MiB)
+	theirs, p := Alloc(t, other, 1), SpawnPool(t, near, pool.Config{Size: 9, Keep: 2, Max: 3})
+	lent := Request(t, p, actors.Tagged("lent"))
+	owned := Alloc(t, near, 1, actors.OwnedBy(NewProbe(near.System()).Pid))
+	Must(owned.Retain()).In(t)
+	require.Equal(t, lent, Must(near.Buffer(lent.Handle())).In(t))
+	require.Len(t, Must(near.Live(Background)).In(t), 4)
+	waiter := near.AllocFuture(Background, 4*MiB)
 
-	require.NoError(t, near.Close(background))
-	require.ErrorIs(t, errorOf(waiter.Result()), core.ErrClosed)
-	require.ErrorIs(t, errorOf(near.TryAlloc(1)), core.ErrClosed)
-	require.ErrorIs(t, errorOf(p.TryRequest()), core.ErrClosed)
+	require.NoError(t, near.Close(Background))
+	require.ErrorIs(t, ErrorOf(waiter.Result()), core.ErrClosed)
+	require.ErrorIs(t, ErrorOf(near.TryAlloc(1)), core.ErrClosed)
+	require.ErrorIs(t, ErrorOf(p.TryRequest()), core.ErrClosed)
 	require.ErrorIs(t, owned.Free(), core.ErrFreed)
-	require.ErrorIs(t, errorOf(lent.WriteAt([]byte{1}, 0)), core.ErrFreed)
-	require.Equal(t, stats(t, far), stats(t, near))
-	require.Equal(t, 1, stats(t, far).Buffers)
-	free(t, theirs, lent)
-	require.NoError(t, p.Close(background))
+	require.ErrorIs(t, ErrorOf(lent.WriteAt([]byte{1}, 0)), core.ErrFreed)
+	require.Equal(t, Stats(t, far), Stats(t, near))
+	require.Equal(t, 1, Stats(t, far).Buffers)
+	Free(t, theirs, lent)
+	require.NoError(t, p.Close(Background))
 }
 
 func TestRemoteLiveComesInPages(t *testing.T) {
@@ -194,10 +195,10 @@ func TestRemoteLiveComesInPages(t *testing.T) {
 	far, near := remotePair(t, devices.Sim(GiB))
 	var held []actors.Buffer
 	for range 3000 {
-		held = append(held, alloc(t, far, 1, actors.Tagged(strings.Repeat("x", 1000))))
+		held = append(held, Alloc(t, far, 1, actors.Tagged(strings.Repeat("x", 1000))))
 	}
-	require.Len(t, must(near.Live(background)).in(t), len(held))
-	free(t, held...)
+	require.Len(t, Must(near.Live(Background)).In(t), len(held))
+	Free(t, held...)
 }
 
 func TestRawMessagesFromAnotherNodeAreBounded(t *testing.T) {
@@ -205,30 +206,30 @@ func TestRawMessagesFromAnotherNodeAreBounded(t *testing.T) {
 		return
 	}
 	far, near := remotePair(t, devices.Sim(GiB))
-	b, p := alloc(t, near, 64*MiB), newProbe(near.System())
-	refused(t, p, near.PID(), &messages.Read{Handle: b.Handle(), Size: 4*MiB + 1}, core.ErrTooLarge)
-	refused(t, p, near.PID(), &messages.Write{Handle: b.Handle(), Data: make([]byte, 20*MiB)}, core.ErrTooLarge)
-	refused(t, p, near.PID(), &messages.Write{Id: 1}, core.ErrInvalid)
-	refused(t, p, near.PID(), &messages.Alloc{Size: 1, Connection: 12345}, core.ErrDevice)
+	b, p := Alloc(t, near, 64*MiB), NewProbe(near.System())
+	Refused(t, p, near.PID(), &messages.Read{Handle: b.Handle(), Size: 4*MiB + 1}, core.ErrTooLarge)
+	Refused(t, p, near.PID(), &messages.Write{Handle: b.Handle(), Data: make([]byte, 20*MiB)}, core.ErrTooLarge)
+	Refused(t, p, near.PID(), &messages.Write{Id: 1}, core.ErrInvalid)
+	Refused(t, p, near.PID(), &messages.Alloc{Size: 1, Connection: 12345}, core.ErrDevice)
 	for id := range uint64(16) {
-		p.send(near.PID(), &messages.Write{Id: id, Handle: b.Handle(), Data: make([]byte, 4*MiB)})
+		p.Send(near.PID(), &messages.Write{Id: id, Handle: b.Handle(), Data: make([]byte, 4*MiB)})
 	}
-	require.Len(t, collect(t, p, 16), 16)
-	require.Equal(t, 1, stats(t, far).Buffers)
+	require.Len(t, Collect(t, p, 16), 16)
+	require.Equal(t, 1, Stats(t, far).Buffers)
 }
 
 func TestSlowCallEndsAtTheTimeoutAndLosesNothing(t *testing.T) {
 	if ranApart(t) {
 		return
 	}
-	zeroing := newBarrier("WriteAt")
+	zeroing := NewBarrier("WriteAt")
 	server, client := startNode(t, node.Config{}), startNode(t, node.Config{})
-	far := serveDevice(t, server, &hooked{Device: devices.Sim(GiB), before: zeroing.hook})
+	far := serveDevice(t, server, &Hooked{Device: devices.Sim(GiB), Before: zeroing.Hook})
 	near := connect(t, client, far.PID(), actors.WithTimeout(3*time.Second))
-	require.ErrorIs(t, errorOf(near.TryAlloc(1)), core.ErrDevice)
-	zeroing.open()
-	awaitEmpty(t, far)
-	free(t, alloc(t, near, 1))
+	require.ErrorIs(t, ErrorOf(near.TryAlloc(1)), core.ErrDevice)
+	zeroing.Open()
+	AwaitEmpty(t, far)
+	Free(t, Alloc(t, near, 1))
 }
 
 func TestNodeAndConnectRefuseClearly(t *testing.T) {
@@ -236,24 +237,24 @@ func TestNodeAndConnectRefuseClearly(t *testing.T) {
 		return
 	}
 	server, client := startNode(t, node.Config{}), startNode(t, node.Config{})
-	require.ErrorContains(t, errorOf(node.Start(quietSystem(), node.Config{Address: server.Address()})), "cannot start a node")
-	require.ErrorIs(t, errorOf(node.Start(server, node.Config{})), core.ErrInvalid)
+	require.ErrorContains(t, ErrorOf(node.Start(QuietSystem(), node.Config{Address: server.Address()})), "cannot start a node")
+	require.ErrorIs(t, ErrorOf(node.Start(server, node.Config{})), core.ErrInvalid)
 	oneWay := newAuthority(t).config(t)
 	oneWay.ClientAuth = 0
 	for _, cfg := range []node.Config{{Address: ":0"}, {Address: "0.0.0.0:0", TLS: oneWay}, {Address: "no port"}, {Address: "localhost:99999"}} {
-		require.ErrorIs(t, errorOf(node.Start(quietSystem(), cfg)), core.ErrInvalid)
+		require.ErrorIs(t, ErrorOf(node.Start(QuietSystem(), cfg)), core.ErrInvalid)
 	}
 
 	far := serveDevice(t, server, devices.Sim(GiB))
-	listener := must(net.Listen("tcp", "127.0.0.1:0")).in(t)
+	listener := Must(net.Listen("tcp", "127.0.0.1:0")).In(t)
 	require.NoError(t, listener.Close())
-	require.ErrorIs(t, errorOf(actors.Connect(background, client, actor.NewPID(listener.Addr().String(), "x"))), core.ErrDevice)
-	require.ErrorIs(t, errorOf(actors.Connect(background, client, actor.NewPID(server.Address(), "nobody"))), core.ErrDevice)
-	require.ErrorContains(t, errorOf(actors.Connect(background, quietSystem(), far.PID())), "node.Start")
+	require.ErrorIs(t, ErrorOf(actors.Connect(Background, client, actor.NewPID(listener.Addr().String(), "x"))), core.ErrDevice)
+	require.ErrorIs(t, ErrorOf(actors.Connect(Background, client, actor.NewPID(server.Address(), "nobody"))), core.ErrDevice)
+	require.ErrorContains(t, ErrorOf(actors.Connect(Background, QuietSystem(), far.PID())), "node.Start")
 
 	alias := strings.Replace(server.Address(), "127.0.0.1", "localhost", 1)
 	near := connect(t, client, actor.NewPID(alias, far.PID().Id))
-	free(t, alloc(t, near, 1))
-	require.NoError(t, far.Close(background))
-	require.ErrorIs(t, errorOf(near.TryAlloc(1)), core.ErrDevice)
+	Free(t, Alloc(t, near, 1))
+	require.NoError(t, far.Close(Background))
+	require.ErrorIs(t, ErrorOf(near.TryAlloc(1)), core.ErrDevice)
 }

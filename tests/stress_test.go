@@ -23,6 +23,7 @@ import (
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 	"github.com/allot/allot/pool"
 )
@@ -35,7 +36,7 @@ var (
 const stressWorkers, stressPoolSize = 64, 1000
 
 func TestStress(t *testing.T) {
-	system, start := quietSystem(), time.Now()
+	system, start := QuietSystem(), time.Now()
 	var calls int64
 	var settledHeap, settledResident int
 	for round := uint64(0); !t.Failed() && (round < 12 || time.Since(start) < *soak); round++ {
@@ -62,7 +63,7 @@ func memoryInUse(t *testing.T) (heap, resident int) {
 	debug.FreeOSMemory()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	return int(memory.HeapAlloc), residentBytes(t)
+	return int(memory.HeapAlloc), ResidentBytes(t)
 }
 
 // A world is the actors of one round.
@@ -83,9 +84,9 @@ func (w *world) misbehave(method string) error {
 	case !w.flaky.Load() || n > 1 || method == "Close":
 		return nil
 	case n == 0:
-		return errInjected
+		return ErrInjected
 	}
-	panic(errInjected)
+	panic(ErrInjected)
 }
 
 func stressRound(t *testing.T, system *actor.ActorSystem, seed uint64, steps int) int64 {
@@ -94,18 +95,18 @@ func stressRound(t *testing.T, system *actor.ActorSystem, seed uint64, steps int
 		func() devices.Device { return devices.Heap() },
 		func() devices.Device { return devices.Sim(GiB) },
 		func() devices.Device { return devices.Host() },
-		func() devices.Device { return hookPager(devices.Sim(GiB), w.misbehave) },
-		func() devices.Device { return &hooked{Device: devices.Heap(), before: w.misbehave, freeWaits: true} },
+		func() devices.Device { return HookPager(devices.Sim(GiB), w.misbehave) },
+		func() devices.Device { return &Hooked{Device: devices.Heap(), Before: w.misbehave, FreeWaits: true} },
 		func() devices.Device { return devices.Sim(GiB) },
 	}[seed%6]()
 	opts := []actors.Option{actors.WithLimit(2 * MiB)}
 	if seed%12 == 2 {
 		opts = append(opts, actors.WithChecks(func(err error) { t.Errorf("seed %d: %v", seed, err) }))
 	}
-	w.dev = must(actors.SpawnDevice(system, d, opts...)).in(t)
-	w.host = must(actors.SpawnDevice(system, devices.Heap(), actors.WithLimit(MiB))).in(t)
-	w.pool = spawnPool(t, w.dev, pool.Config{Size: stressPoolSize, Keep: 8, Max: 64})
-	w.queue = must(pool.SpawnQueue(background, w.host, pool.QueueConfig{Size: 64, Keep: 8})).in(t)
+	w.dev = Must(actors.SpawnDevice(system, d, opts...)).In(t)
+	w.host = Must(actors.SpawnDevice(system, devices.Heap(), actors.WithLimit(MiB))).In(t)
+	w.pool = SpawnPool(t, w.dev, pool.Config{Size: stressPoolSize, Keep: 8, Max: 64})
+	w.queue = Must(pool.SpawnQueue(Background, w.host, pool.QueueConfig{Size: 64, Keep: 8})).In(t)
 	w.stream, _ = w.dev.NewStream()
 	// A process still answers after its actor has stopped, where its PID would give a dead letter.
 	for _, pid := range []*actor.PID{w.dev.PID(), w.host.PID(), w.pool.PID()} {
@@ -127,13 +128,13 @@ func stressRound(t *testing.T, system *actor.ActorSystem, seed uint64, steps int
 	for p, err := w.queue.TryNext(); err == nil; p, err = w.queue.TryNext() {
 		assert.NoError(t, p.MarkRead())
 	}
-	ctx, cancel := context.WithTimeout(background, patience)
+	ctx, cancel := context.WithTimeout(Background, Patience)
 	defer cancel()
 	for _, dev := range []*actors.Device{w.dev, w.host} {
 		if err := dev.Close(ctx); !isHooked || !errors.Is(err, core.ErrDevice) {
 			assert.NoError(t, err, "seed %d", seed)
 		}
-		s := stats(t, dev)
+		s := Stats(t, dev)
 		assert.True(t, s.Reserved == 0 && s.Allocated == 0 && s.Waiters == 0 && s.PeakReserved <= s.Limit, "seed %d: %+v", seed, s)
 	}
 	for _, me := range workers {
@@ -144,9 +145,9 @@ func stressRound(t *testing.T, system *actor.ActorSystem, seed uint64, steps int
 }
 
 // inbox is a process that keeps what it is sent.
-type inbox chan answer
+type inbox chan Answer
 
-func (in inbox) SendUserMessage(_ *actor.PID, message any) { in <- message.(answer) }
+func (in inbox) SendUserMessage(_ *actor.PID, message any) { in <- message.(Answer) }
 func (inbox) SendSystemMessage(*actor.PID, any)            {}
 func (inbox) Stop(*actor.PID)                              {}
 
@@ -201,7 +202,7 @@ func (w *worker) run(steps int, closer bool) {
 		case n < 82:
 			w.dieOwning()
 		case n < 83:
-			w.ok(w.dev.Flush(background))
+			w.ok(w.dev.Flush(Background))
 		default:
 			w.passPacket()
 		}
@@ -212,14 +213,14 @@ func (w *worker) run(steps int, closer bool) {
 	w.calls.Add(w.count)
 }
 
-func (w *worker) send(to string, request answer) {
+func (w *worker) send(to string, request Answer) {
 	w.doors[to].SendUserMessage(nil, &actor.MessageEnvelope{Message: request, Sender: w.pid})
 }
 
 func (w *worker) nextID() uint64 { w.lastID++; return w.lastID }
 
-func (w *worker) answer() (answer, error) {
-	a := receive(w.t, w.answers)
+func (w *worker) answer() (Answer, error) {
+	a := Receive(w.t, w.answers)
 	assert.Equal(w.t, w.lastID, a.GetId(), "seed %d: an answer is lost or doubled", w.seed)
 	if failed, ok := a.(*messages.Failed); ok {
 		return nil, failed
@@ -232,7 +233,7 @@ func (w *worker) acquire() (actors.Buffer, error) {
 	if w.random.IntN(200) == 0 {
 		size = 8 * w.random.IntN(MiB/8)
 	}
-	ctx, cancel := context.WithTimeout(background, wait)
+	ctx, cancel := context.WithTimeout(Background, wait)
 	defer cancel()
 	switch w.random.IntN(10) {
 	case 0:
@@ -265,7 +266,7 @@ func (w *worker) collectOrCancel(f *actors.Future) (actors.Buffer, error) {
 	return f.Result()
 }
 
-func (w *worker) acquireByMessage(to *actor.PID, request answer) (actors.Buffer, error) {
+func (w *worker) acquireByMessage(to *actor.PID, request Answer) (actors.Buffer, error) {
 	if w.send(to.Id, request); w.random.IntN(3) == 0 {
 		w.send(to.Id, &messages.Cancel{Id: request.GetId()})
 	}
@@ -288,7 +289,7 @@ func (w *worker) keep(b actors.Buffer, err error) {
 		return
 	}
 	h := holding{b, w.random.Uint64()}
-	if b.Size() > 0 && w.ok(errorOf(b.WriteAt(h.pattern(), 0)), refusals...) { // a lazy one may be refused now
+	if b.Size() > 0 && w.ok(ErrorOf(b.WriteAt(h.pattern(), 0)), refusals...) { // a lazy one may be refused now
 		w.held = append(w.held, h)
 	} else {
 		w.ok(b.Free())
@@ -308,7 +309,7 @@ func (w *worker) release() {
 	var err error
 	if byMessage {
 		w.send(h.Handle().Issuer, &messages.Read{Id: w.nextID(), Handle: h.Handle(), Size: int64(h.Size())})
-		var a answer
+		var a Answer
 		if a, err = w.answer(); err == nil {
 			got = a.(*messages.Data).Data
 		}
@@ -320,7 +321,7 @@ func (w *worker) release() {
 	}
 	if byMessage {
 		w.send(h.Handle().Issuer, &messages.Free{Id: w.nextID(), Handle: h.Handle()})
-		w.ok(errorOf(w.answer()))
+		w.ok(ErrorOf(w.answer()))
 	} else {
 		w.ok(h.Free())
 	}
@@ -348,9 +349,9 @@ func (w *worker) copy() {
 		wait = func() error { <-fence.Done(); return fence.Err() }
 	case how < 3:
 		w.send(dst.Handle().Issuer, &messages.Copy{Id: w.nextID(), Dst: dst.Handle(), Src: src.Handle()})
-		wait = func() error { return errorOf(w.answer()) }
+		wait = func() error { return ErrorOf(w.answer()) }
 	default:
-		err = actors.Copy(background, dst, src.Buffer)
+		err = actors.Copy(Background, dst, src.Buffer)
 	}
 	if w.ok(src.Free()); w.ok(err, core.ErrClosed) && w.ok(wait()) {
 		w.held = append(w.held, holding{dst, src.word})
@@ -373,24 +374,24 @@ func (w *worker) dieOwning() {
 	root := w.dev.System().Root
 	owner := root.Spawn(actor.PropsFromFunc(func(actor.Context) {}))
 	b, err := w.pool.TryRequest(actors.OwnedBy(owner))
-	f := w.dev.AllocFuture(background, w.random.IntN(MiB), actors.OwnedBy(owner))
+	f := w.dev.AllocFuture(Background, w.random.IntN(MiB), actors.OwnedBy(owner))
 	if root.Stop(owner); w.ok(err, refusals...) && w.random.IntN(2) == 0 {
 		w.ok(b.Free(), core.ErrFreed)
 	}
-	w.ok(errorOf(f.Result()), refusals...)
+	w.ok(ErrorOf(f.Result()), refusals...)
 }
 
 func (w *worker) passPacket() {
 	if p, err := w.queue.TryReserve(64); w.ok(err, refusals...) {
 		n := 1 + w.random.IntN(64)
-		copy(must(p.Bytes()).in(w.t), bytes.Repeat([]byte{byte(n)}, n))
+		copy(Must(p.Bytes()).In(w.t), bytes.Repeat([]byte{byte(n)}, n))
 		if n%8 > 0 {
 			w.ok(p.Commit(n))
 		}
 		w.ok(p.Release())
 	}
 	if p, err := w.queue.TryNext(); w.ok(err, pool.ErrEmpty, core.ErrClosed) {
-		if got := must(p.Bytes()).in(w.t); len(got) == 0 || bytes.Count(got, []byte{byte(len(got))}) != len(got) {
+		if got := Must(p.Bytes()).In(w.t); len(got) == 0 || bytes.Count(got, []byte{byte(len(got))}) != len(got) {
 			w.t.Errorf("seed %d: a packet was overwritten: %v", w.seed, got)
 		}
 		w.ok(p.MarkRead())

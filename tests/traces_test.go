@@ -10,6 +10,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/internal/trace"
 )
 
@@ -18,7 +19,7 @@ var moreTraces = flag.String("traces", "", "a glob of further traces that must f
 func onEachTrace(t *testing.T, test func(t *testing.T, path string, events []trace.Event, peak int64)) {
 	var files []string
 	for _, glob := range []string{"../examples/replay/*.csv.gz", "testdata/*.csv.gz", *moreTraces} {
-		files = append(files, must(filepath.Glob(glob)).in(t)...)
+		files = append(files, Must(filepath.Glob(glob)).In(t)...)
 	}
 	require.GreaterOrEqual(t, len(files), 4)
 	for _, path := range files {
@@ -31,7 +32,7 @@ func onEachTrace(t *testing.T, test func(t *testing.T, path string, events []tra
 }
 
 func loadTrace(t testing.TB, path string) (events []trace.Event, peak int64) {
-	file := must(os.Open(path)).in(t)
+	file := Must(os.Open(path)).In(t)
 	defer file.Close()
 	events, peak, err := trace.Load(file)
 	require.NoError(t, err)
@@ -62,16 +63,16 @@ func TestTracesFitTightlyAndSettle(t *testing.T) {
 		if further, _ := filepath.Match(*moreTraces, path); further {
 			percent = 102
 		}
-		tight := must(actors.SpawnDevice(nil, devices.Sim(peak*percent/100))).in(t)
+		tight := Must(actors.SpawnDevice(nil, devices.Sim(peak*percent/100))).In(t)
 		replay(t, tight, events)
-		require.Equal(t, peak, stats(t, tight).PeakAllocated)
-		require.NoError(t, tight.Close(background))
+		require.Equal(t, peak, Stats(t, tight).PeakAllocated)
+		require.NoError(t, tight.Close(Background))
 
-		roomy := must(actors.SpawnDevice(nil, devices.Sim(8*peak))).in(t)
+		roomy := Must(actors.SpawnDevice(nil, devices.Sim(8*peak))).In(t)
 		replay(t, roomy, events)
-		calls := stats(t, roomy).DriverCalls
+		calls := Stats(t, roomy).DriverCalls
 		replay(t, roomy, events)
-		require.Equal(t, calls, stats(t, roomy).DriverCalls, "the second pass called the driver")
-		require.NoError(t, roomy.Close(background))
+		require.Equal(t, calls, Stats(t, roomy).DriverCalls, "the second pass called the driver")
+		require.NoError(t, roomy.Close(Background))
 	})
 }

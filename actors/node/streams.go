@@ -100,7 +100,8 @@ func (out *outgoing) SendMsg(m any) error {
 
 func (out *outgoing) RecvMsg(m any) error {
 	if !out.greeted {
-		if out.greeted = true; out.err == nil {
+		out.greeted = true
+		if out.err == nil {
 			out.err = out.ClientStream.RecvMsg(m)
 		}
 		m.(*remote.RemoteMessage).MessageType = &remote.RemoteMessage_ConnectResponse{}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/devices/internal/sizes"
 )
 
 // What cuMemAlloc promises, and kernels expect.
@@ -40,7 +41,8 @@ func cardOf(d devices.Device) *card {
 func (c *card) Info() devices.Info { return c.info }
 
 func (c *card) Alloc(size int) (b core.Block, err error) {
-	if b.Size, err = roundSize(c.info, size, cardAlignment); b.Size == 0 {
+	b.Size, err = sizes.Round(c.info.Place, c.info.Capacity, size, cardAlignment)
+	if b.Size == 0 {
 		return core.Block{}, err
 	}
 	if err := c.do(cuMemAlloc, uintptr(unsafe.Pointer(&b.Addr)), uintptr(b.Size)); err != nil {

@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"errors"
-	"fmt"
 	"unsafe"
 
 	"github.com/allot/allot/core"
@@ -69,15 +68,4 @@ func Pinned(index int, opts ...Option) (devices.Device, error) {
 		return nil, err
 	}
 	return newPinned(c), nil
-}
-
-// roundSize rounds a size up to a unit, and refuses one that is negative or that could never fit.
-func roundSize(info devices.Info, size, unit int) (int, error) {
-	switch {
-	case size < 0:
-		return 0, fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, info.Place, size)
-	case int64(size) > info.Capacity:
-		return 0, fmt.Errorf("%w: %v: %d bytes asked, capacity %d", core.ErrOutOfMemory, info.Place, size, info.Capacity)
-	}
-	return (size + unit - 1) &^ (unit - 1), nil
 }

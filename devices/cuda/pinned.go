@@ -6,6 +6,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/devices/internal/sizes"
 )
 
 // pinned is page-locked host memory. It has no pages, so it gets core.Growing, which never merges chunks: the driver
@@ -31,10 +32,12 @@ func (c *context) pin(size int) (addr uintptr, err error) {
 func (p *pinned) Info() devices.Info { return p.info }
 
 func (p *pinned) Alloc(size int) (b core.Block, err error) {
-	if b.Size, err = roundSize(p.info, size, p.info.Alignment); b.Size == 0 {
+	b.Size, err = sizes.Round(p.info.Place, p.info.Capacity, size, p.info.Alignment)
+	if b.Size == 0 {
 		return core.Block{}, err
 	}
-	if b.Addr, err = p.pin(b.Size); err != nil {
+	b.Addr, err = p.pin(b.Size)
+	if err != nil {
 		return core.Block{}, err
 	}
 	return b, nil

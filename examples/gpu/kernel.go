@@ -32,7 +32,8 @@ func (k *kernel) call(name string, args ...uintptr) error {
 }
 
 func (k *kernel) load(library string) (err error) {
-	if k.library, err = purego.Dlopen(library, purego.RTLD_NOW); err != nil {
+	k.library, err = purego.Dlopen(library, purego.RTLD_NOW)
+	if err != nil {
 		return err
 	}
 	text, name := []byte(ptx+"\x00"), []byte("scale\x00")

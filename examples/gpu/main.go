@@ -45,10 +45,12 @@ func run(ctx context.Context, library string) (err error) {
 	defer func() { err = errors.Join(err, pinned.Close(ctx)) }() // closes the pool too
 
 	p := pipeline{card: card}
-	if p.staging, err = pool.Spawn(ctx, pinned, pool.Config{Size: 4 * count, Keep: batches}); err != nil {
+	p.staging, err = pool.Spawn(ctx, pinned, pool.Config{Size: 4 * count, Keep: batches})
+	if err != nil {
 		return err
 	}
-	if p.stream, err = card.NewStream(); err != nil {
+	p.stream, err = card.NewStream()
+	if err != nil {
 		return err
 	}
 	if err := p.stream.Run(func(uintptr) error { return p.scale.load(library) }); err != nil {

@@ -59,7 +59,8 @@ func replay(c config) (result, error) {
 	if pager, ok := device.(devices.Pager); ok {
 		r.page = int64(pager.PageSize())
 	}
-	if r.dev, err = actors.SpawnDevice(nil, device, actors.WithLimit(c.limit)); err != nil {
+	r.dev, err = actors.SpawnDevice(nil, device, actors.WithLimit(c.limit))
+	if err != nil {
 		return result{}, err
 	}
 	if err = r.play(file); err != nil {

@@ -73,7 +73,8 @@ func (bs *Blocks) pinSide(j *Job, s *side, access handle.Access) error {
 	if err != nil || ref.Size() == 0 {
 		return err
 	}
-	if s.pin, err = bs.Open(ref.Key(), access); err != nil {
+	s.pin, err = bs.Open(ref.Key(), access)
+	if err != nil {
 		return err
 	}
 	s.pin.Region = s.pin.Slice(ref.Offset(), ref.Size())

@@ -57,14 +57,16 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	}
 	l.config.Place = core.Place{Kind: "device", Node: device.Address}
 	var reachable bool
-	if l.process, reachable = registry.Get(l.device); !reachable {
+	l.process, reachable = registry.Get(l.device)
+	if !reachable {
 		return nil, fmt.Errorf("%w: there is no actor %s/%s; for another node, call node.Start first", core.ErrDevice, device.Address, device.Id)
 	}
 	l.self, _ = registry.Add(l, "allot-link"+registry.NextId())
 	l.process.SendSystemMessage(l.device, &actor.Watch{Watcher: l.self})
 
 	var err error
-	if l.attached, err = ask[*messages.Attached](ctx, l, timed, func(id uint64) answer { return &messages.Attach{Id: id} }); err != nil {
+	l.attached, err = ask[*messages.Attached](ctx, l, timed, func(id uint64) answer { return &messages.Attach{Id: id} })
+	if err != nil {
 		l.hangUp(err)
 		return nil, err
 	}

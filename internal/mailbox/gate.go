@@ -17,7 +17,7 @@ type gate struct {
 const (
 	idle = iota
 	held
-	knocked // held, and something may be queued
+	contended // held, and something may be queued
 )
 
 // A node is one message in a queue.
@@ -37,7 +37,7 @@ func (g *gate) push(n *node) bool {
 	for n.next = g.newest.Load(); !g.newest.CompareAndSwap(n.next, n); {
 		n.next = g.newest.Load()
 	}
-	return g.state.Load() != knocked && g.state.Swap(knocked) == idle
+	return g.state.Load() != contended && g.state.Swap(contended) == idle
 }
 
 // take gives the holder all that is queued, oldest first, and how many that is.

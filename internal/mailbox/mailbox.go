@@ -198,7 +198,8 @@ func (m *Mailbox[T]) drainAsCaller() {
 
 func (m *Mailbox[T]) drainInBackground() {
 	for released, mustFlush := false, false; !released; {
-		if released, mustFlush = m.round(); mustFlush && released {
+		released, mustFlush = m.round()
+		if mustFlush && released {
 			m.outbox.flush()
 		} else if mustFlush {
 			go m.outbox.flush()
@@ -218,7 +219,8 @@ func (m *Mailbox[T]) round() (released, mustFlush bool) {
 		if n == nil {
 			// Letters are published while the mailbox is held, which is what keeps them in order.
 			mustFlush = m.outbox.publish()
-			if released = m.gate.release(); released || mustFlush {
+			released = m.gate.release()
+			if released || mustFlush {
 				return released, mustFlush
 			}
 			continue

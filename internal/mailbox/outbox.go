@@ -37,7 +37,8 @@ type outbox struct {
 
 func (o *outbox) add(l letter) {
 	if o.open == nil {
-		if o.open, _ = o.batches.Get().(*batch); o.open == nil {
+		o.open, _ = o.batches.Get().(*batch)
+		if o.open == nil {
 			o.open = new(batch)
 		}
 	}
@@ -109,7 +110,8 @@ func (o *outbox) send(l letter) {
 	}
 	process, exists := o.system.ProcessRegistry.Get(l.to)
 	o.lastTo = l.to
-	if o.lastProcess, _ = process.(*actor.ActorProcess); exists {
+	o.lastProcess, _ = process.(*actor.ActorProcess)
+	if exists {
 		process.SendUserMessage(l.to, l.message)
 	} else {
 		o.undelivered(l.to, l.message)

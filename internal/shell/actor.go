@@ -79,7 +79,8 @@ func (a *Actor) Start(source Source, protocol Protocol) (err error) {
 	a.state.Source, a.state.Books.Source, a.protocol = source, source, protocol
 	a.id = handle.Register((*issuer)(a), a.config.Place, a.config.Host)
 	running.Store(a.incarnation, a)
-	if a.pid, err = a.box.Spawn(a.config.Name); err != nil {
+	a.pid, err = a.box.Spawn(a.config.Name)
+	if err != nil {
 		a.unregister()
 		return fmt.Errorf("%w: %v: cannot spawn %q: %w", core.ErrInvalid, a.config.Place, a.config.Name, err)
 	}

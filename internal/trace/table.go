@@ -52,7 +52,8 @@ func openTable(r io.Reader) (*table, error) {
 func (t *table) next() (err error) {
 	for {
 		t.budget.N = maxRowBytes
-		if t.row, err = t.csv.Read(); t.budget.N == 0 {
+		t.row, err = t.csv.Read()
+		if t.budget.N == 0 {
 			return fmt.Errorf("after line %d: a row is longer than %d bytes; is this a CSV file?", t.line, maxRowBytes)
 		}
 		if errors.Is(err, io.ErrUnexpectedEOF) {
@@ -63,7 +64,8 @@ func (t *table) next() (err error) {
 		t.line, _ = t.csv.FieldPos(0)
 		cells, filled := len(t.row), 0
 		for i, cell := range t.row {
-			if t.row[i] = strings.TrimSpace(cell); t.row[i] != "" {
+			t.row[i] = strings.TrimSpace(cell)
+			if t.row[i] != "" {
 				filled = i + 1
 			}
 		}

@@ -53,7 +53,8 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 		return
 	}
 	var err error
-	if r.Owner, err = s.ownerOn(connection, r.Owner.PID); err != nil {
+	r.Owner, err = s.ownerOn(connection, r.Owner.PID)
+	if err != nil {
 		s.Conclude(from, err)
 		return
 	}

@@ -45,7 +45,8 @@ type Device struct {
 func Spawn(system *actor.ActorSystem, d devices.Device, settings Settings) (*Device, error) {
 	dev := &Device{source: &source{place: d.Info().Place, device: d}}
 	var err error
-	if dev.source.memory, err = memory.New(d, settings.Limit, settings.Build); err == nil {
+	dev.source.memory, err = memory.New(d, settings.Limit, settings.Build)
+	if err == nil {
 		err = dev.start(system, settings)
 	}
 	if err != nil {

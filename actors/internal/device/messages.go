@@ -50,7 +50,8 @@ func requestOf(m allocation) request.Request {
 func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
 	r := requestOf(m)
 	var err error
-	if r.All, err = request.NewAll(o.device.source.place, len(m.GetSizes())); err != nil {
+	r.All, err = request.NewAll(o.device.source.place, len(m.GetSizes()))
+	if err != nil {
 		o.server.Conclude(from, err)
 		return
 	}

@@ -101,7 +101,8 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 			continue
 		}
 		var driverRefused bool
-		if into[taken].Block, driverRefused, err = s.memory.Alloc(sizes[taken], want.Alignment); err != nil {
+		into[taken].Block, driverRefused, err = s.memory.Alloc(sizes[taken], want.Alignment)
+		if err != nil {
 			return s.obstacle(want, driverRefused, err)
 		}
 	}

@@ -12,15 +12,15 @@ import (
 
 const mapCells = 256
 
-// A canvas lays ranges of addresses side by side: the one range of a paged device, or the chunks of another.
-type canvas struct {
+// A strip lays ranges of addresses side by side: the one range of a paged device, or the chunks of another.
+type strip struct {
 	report.AddressMap
 	ranges []core.Block // by address
-	starts []int64      // where each begins on the canvas
+	starts []int64      // where each begins on the strip
 }
 
-func newCanvas(ranges []core.Block) *canvas {
-	c := &canvas{ranges: ranges}
+func newStrip(ranges []core.Block) *strip {
+	c := &strip{ranges: ranges}
 	var length int64
 	for _, r := range ranges {
 		c.starts, length = append(c.starts, length), length+int64(r.Size)
@@ -31,7 +31,7 @@ func newCanvas(ranges []core.Block) *canvas {
 }
 
 // paint ignores what is in no range, which a user's allocator may have from elsewhere.
-func (c *canvas) paint(addr uintptr, size int, add func(cell *report.Cell, bytes int64)) {
+func (c *strip) paint(addr uintptr, size int, add func(cell *report.Cell, bytes int64)) {
 	i, exact := slices.BinarySearchFunc(c.ranges, addr, func(r core.Block, addr uintptr) int { return cmp.Compare(r.Addr, addr) })
 	if !exact {
 		i--
@@ -56,7 +56,7 @@ func (m *Memory) AddressMap(books *ledger.Ledger) report.AddressMap {
 	if d.paged != nil && d.top > 0 {
 		ranges, held = []core.Block{{Addr: d.region.Addr, Size: int(d.top - d.region.Addr)}}, slices.Collect(d.paged.Committed())
 	}
-	c := newCanvas(ranges)
+	c := newStrip(ranges)
 	for _, block := range held {
 		c.paint(block.Addr, block.Size, func(cell *report.Cell, bytes int64) { cell.Cached += bytes })
 	}

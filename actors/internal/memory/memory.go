@@ -40,7 +40,8 @@ func New(device devices.Device, limit int64, build Build) (*Memory, error) {
 // Open makes the allocator. post queues a turn, and book is nil while checks are off.
 func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
 	m.driver.post = post
-	if m.allocator, err = chooseAllocator(&m.driver, m.build); err != nil {
+	m.allocator, err = chooseAllocator(&m.driver, m.build)
+	if err != nil {
 		return err
 	}
 	m.placement, _ = m.allocator.(interface{ InUse() int64 })

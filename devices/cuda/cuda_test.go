@@ -1,4 +1,4 @@
-package tests
+package cuda_test
 
 import (
 	"bytes"
@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/devices/cuda"
 	"github.com/allot/allot/internal/cudatest"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
 
@@ -28,21 +29,21 @@ func onEachDriver(t *testing.T, test func(*testing.T, *cudatest.Driver)) {
 
 // stall keeps a stream busy until the function that it returns is called.
 func stall(t *testing.T, driver *cudatest.Driver, s *actors.Stream, uses ...actors.Buffer) (release func()) {
-	flag := alloc(t, plainDevice(t, driver.Pinned()), 4, actors.Zeroed())
+	flag := Alloc(t, PlainDevice(t, driver.Pinned()), 4, actors.Zeroed())
 	var module uintptr
 	require.NoError(t, s.Run(func(native uintptr) error {
-		module = driver.LaunchHold(native, must(flag.Addr()).in(t))
+		module = driver.LaunchHold(native, Must(flag.Addr()).In(t))
 		return nil
 	}, append(uses, flag)...))
-	release = sync.OnceFunc(func() { atomic.StoreUint32(&must(actors.View[uint32](flag)).in(t)[0], 1) })
+	release = sync.OnceFunc(func() { atomic.StoreUint32(&Must(actors.View[uint32](flag)).In(t)[0], 1) })
 	t.Cleanup(func() {
 		release()
-		finish(t, s)
+		Finish(t, s)
 		require.NoError(t, s.Run(func(uintptr) error {
 			driver.Must("cuModuleUnload", module)
 			return nil
 		}))
-		free(t, flag)
+		Free(t, flag)
 	})
 	return release
 }
@@ -50,7 +51,7 @@ func stall(t *testing.T, driver *cudatest.Driver, s *actors.Stream, uses ...acto
 func TestUnavailableSaysWhetherDriverOrCardIsMissing(t *testing.T) {
 	unavailable := func(want string, index int, path string) {
 		for _, open := range []func(int, ...cuda.Option) (devices.Device, error){cuda.Open, cuda.Pinned} {
-			err := errorOf(open(index, cuda.WithLibrary(path)))
+			err := ErrorOf(open(index, cuda.WithLibrary(path)))
 			require.ErrorIs(t, err, cuda.ErrUnavailable)
 			require.ErrorContains(t, err, want)
 		}
@@ -60,9 +61,9 @@ func TestUnavailableSaysWhetherDriverOrCardIsMissing(t *testing.T) {
 	unavailable("no card with index 2", 2, driver.Path)
 	for code, want := range map[uintptr]string{100: "no card", 34: "no driver", 803: "no driver"} {
 		driver.Call("fakeFail", 1, code)
-		require.ErrorContains(t, errorOf(cuda.Open(0, cuda.WithLibrary(driver.Path))), want)
+		require.ErrorContains(t, ErrorOf(cuda.Open(0, cuda.WithLibrary(driver.Path))), want)
 	}
-	require.ErrorIs(t, errorOf(cuda.Open(-1)), core.ErrInvalid)
+	require.ErrorIs(t, ErrorOf(cuda.Open(-1)), core.ErrInvalid)
 }
 
 func TestCopiesGoInEveryDirection(t *testing.T) {
@@ -74,42 +75,42 @@ func TestCopiesGoInEveryDirection(t *testing.T) {
 		}
 		var buffers []actors.Buffer
 		for _, d := range kinds {
-			buffers = append(buffers, alloc(t, plainDevice(t, d), size))
+			buffers = append(buffers, Alloc(t, PlainDevice(t, d), size))
 		}
 		for i, src := range buffers {
-			want := pattern(uint64(i), size)
-			write(t, src, want)
+			want := Pattern(uint64(i), size)
+			Write(t, src, want)
 			for _, dst := range buffers {
-				require.NoError(t, actors.Copy(background, dst, src))
-				require.True(t, bytes.Equal(want, contents(t, dst)), "%v to %v", src.Place(), dst.Place())
+				require.NoError(t, actors.Copy(Background, dst, src))
+				require.True(t, bytes.Equal(want, Contents(t, dst)), "%v to %v", src.Place(), dst.Place())
 			}
 		}
-		free(t, buffers...)
+		Free(t, buffers...)
 	})
 }
 
 func TestStuckStreamKeepsItsMemoryAndHoldsUpNobody(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {
 		dev := leaktest.Device(t, driver.Open(0), actors.WithLimit(8*MiB))
-		s, src, dst := newStream(t, dev), alloc(t, dev, 4*MiB), alloc(t, dev, 2*MiB)
-		want := pattern(1, MiB)
-		part := must(src.Slice(3*MiB, MiB)).in(t)
-		write(t, part, want)
+		s, src, dst := NewStream(t, dev), Alloc(t, dev, 4*MiB), Alloc(t, dev, 2*MiB)
+		want := Pattern(1, MiB)
+		part := Must(src.Slice(3*MiB, MiB)).In(t)
+		Write(t, part, want)
 		release := stall(t, driver, s)
 		require.NoError(t, s.Copy(dst, part))
-		free(t, part)
+		Free(t, part)
 
-		other := alloc(t, dev, 2*MiB, actors.Zeroed())
-		free(t, other)
-		require.NoError(t, dev.Flush(background))
-		require.EqualValues(t, 6*MiB, stats(t, dev).Reserved)
-		require.ErrorIs(t, errorOf(dev.TryAlloc(4*MiB)), core.ErrOutOfMemory)
-		waiter := dev.AllocFuture(background, 4*MiB)
+		other := Alloc(t, dev, 2*MiB, actors.Zeroed())
+		Free(t, other)
+		require.NoError(t, dev.Flush(Background))
+		require.EqualValues(t, 6*MiB, Stats(t, dev).Reserved)
+		require.ErrorIs(t, ErrorOf(dev.TryAlloc(4*MiB)), core.ErrOutOfMemory)
+		waiter := dev.AllocFuture(Background, 4*MiB)
 
 		release()
-		receive(t, waiter.Done())
-		require.True(t, bytes.Equal(want, contents(t, dst)[:MiB]))
-		free(t, dst, must(waiter.Result()).in(t))
+		Receive(t, waiter.Done())
+		require.True(t, bytes.Equal(want, Contents(t, dst)[:MiB]))
+		Free(t, dst, Must(waiter.Result()).In(t))
 	})
 }
 
@@ -117,15 +118,15 @@ func TestDriverFreeBehindAStuckStreamHoldsUpNobody(t *testing.T) {
 	driver := cudatest.Fake(t)
 	driver.Call("fakeWithoutPages")
 	dev := leaktest.Device(t, driver.Open(0))
-	release := stall(t, driver, newStream(t, dev))
-	free(t, alloc(t, dev, 64*MiB))
-	flushed := async(func() error { return dev.Flush(background) })
+	release := stall(t, driver, NewStream(t, dev))
+	Free(t, Alloc(t, dev, 64*MiB))
+	flushed := Async(func() error { return dev.Flush(Background) })
 	for range 100 {
-		free(t, alloc(t, dev, MiB))
+		Free(t, Alloc(t, dev, MiB))
 	}
-	require.False(t, isDone(flushed))
+	require.False(t, IsDone(flushed))
 	release()
-	require.NoError(t, receive(t, flushed))
+	require.NoError(t, Receive(t, flushed))
 }
 
 func TestFinishedWorkIsCollectedBeforeARefusal(t *testing.T) {
@@ -133,11 +134,11 @@ func TestFinishedWorkIsCollectedBeforeARefusal(t *testing.T) {
 	dev := leaktest.Device(t, driver.Open(0), actors.WithLimit(2*MiB))
 	driver.Call("fakeSleepy", 1)
 	defer driver.Call("fakeSleepy", 0)
-	b := alloc(t, dev, 2*MiB)
-	require.NoError(t, newStream(t, dev).Run(nothing, b))
-	free(t, b)
-	require.Equal(t, 1, stats(t, dev).Buffers)
-	free(t, alloc(t, dev, 2*MiB))
+	b := Alloc(t, dev, 2*MiB)
+	require.NoError(t, NewStream(t, dev).Run(Nothing, b))
+	Free(t, b)
+	require.Equal(t, 1, Stats(t, dev).Buffers)
+	Free(t, Alloc(t, dev, 2*MiB))
 }
 
 func TestContextIsBoundOnWhicheverThreadCalls(t *testing.T) {
@@ -148,8 +149,8 @@ func TestContextIsBoundOnWhicheverThreadCalls(t *testing.T) {
 			group.Go(func() {
 				runtime.LockOSThread() // and never unlocked, so each goroutine has a new thread
 				for range 5 {
-					free(t, alloc(t, dev, 2*MiB, actors.Zeroed()))
-					assert.NoError(t, dev.Flush(background))
+					Free(t, Alloc(t, dev, 2*MiB, actors.Zeroed()))
+					assert.NoError(t, dev.Flush(Background))
 				}
 			})
 		}
@@ -160,53 +161,53 @@ func TestContextIsBoundOnWhicheverThreadCalls(t *testing.T) {
 func TestContextOutlivesTheLastBuffer(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {
 		dev := leaktest.Device(t, driver.Open(0))
-		b := alloc(t, dev, 3)
-		require.Error(t, dev.Close(ended()))
-		write(t, b, []byte("abc"))
-		require.Equal(t, "abc", string(contents(t, b)))
-		free(t, b)
+		b := Alloc(t, dev, 3)
+		require.Error(t, dev.Close(Ended()))
+		Write(t, b, []byte("abc"))
+		require.Equal(t, "abc", string(Contents(t, b)))
+		Free(t, b)
 	})
 }
 
 func TestPinnedMemoryIsNotRoundedUp(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {
 		dev := leaktest.Device(t, driver.Pinned())
-		free(t, alloc(t, dev, 129*MiB+MiB/2))
-		require.EqualValues(t, 129*MiB+MiB/2, stats(t, dev).Reserved)
+		Free(t, Alloc(t, dev, 129*MiB+MiB/2))
+		require.EqualValues(t, 129*MiB+MiB/2, Stats(t, dev).Reserved)
 	})
 }
 
 func TestWarmAllocationCallsNoDriver(t *testing.T) {
 	driver := cudatest.Fake(t)
 	dev := leaktest.Device(t, driver.Open(0))
-	free(t, alloc(t, dev, 9*MiB))
+	Free(t, Alloc(t, dev, 9*MiB))
 	before := driver.Call("fakeCalls")
-	free(t, alloc(t, dev, 5*MiB), alloc(t, dev, 100))
+	Free(t, Alloc(t, dev, 5*MiB), Alloc(t, dev, 100))
 	require.Equal(t, before, driver.Call("fakeCalls"))
 }
 
 func TestOnlyAUsableStreamCanBeBorrowed(t *testing.T) {
 	driver := cudatest.Fake(t)
 	dev, otherCard := leaktest.Device(t, driver.Open(0)), leaktest.Device(t, driver.Open(1))
-	own := newStream(t, dev)
+	own := NewStream(t, dev)
 	var native uintptr
 	require.NoError(t, own.Run(func(uintptr) error {
 		driver.Must("cuStreamCreate", uintptr(unsafe.Pointer(&native)), 1)
 		return nil
 	}))
-	require.ErrorIs(t, errorOf(dev.BorrowStream(2)), core.ErrInvalid)
-	require.ErrorIs(t, errorOf(otherCard.BorrowStream(native)), core.ErrInvalid)
+	require.ErrorIs(t, ErrorOf(dev.BorrowStream(2)), core.ErrInvalid)
+	require.ErrorIs(t, ErrorOf(otherCard.BorrowStream(native)), core.ErrInvalid)
 	driver.Call("fakeCapture", native, 1)
-	require.ErrorIs(t, errorOf(dev.BorrowStream(native)), core.ErrInvalid)
+	require.ErrorIs(t, ErrorOf(dev.BorrowStream(native)), core.ErrInvalid)
 	driver.Call("fakeCapture", native, 0)
 
-	borrowed := must(dev.BorrowStream(native)).in(t)
-	dst, src := alloc(t, dev, 1), alloc(t, leaktest.Device(t, devices.Host()), 1)
-	write(t, src, []byte{9})
+	borrowed := Must(dev.BorrowStream(native)).In(t)
+	dst, src := Alloc(t, dev, 1), Alloc(t, leaktest.Device(t, devices.Host()), 1)
+	Write(t, src, []byte{9})
 	require.NoError(t, borrowed.Copy(dst, src))
-	require.Equal(t, []byte{9}, contents(t, dst), "a staged copy on a borrowed stream is done on return")
-	free(t, dst, src)
-	require.NoError(t, borrowed.Close(background))
+	require.Equal(t, []byte{9}, Contents(t, dst), "a staged copy on a borrowed stream is done on return")
+	Free(t, dst, src)
+	require.NoError(t, borrowed.Close(Background))
 	require.NoError(t, own.Run(func(uintptr) error {
 		driver.Must("cuStreamDestroy_v2", native)
 		return nil
@@ -216,23 +217,23 @@ func TestOnlyAUsableStreamCanBeBorrowed(t *testing.T) {
 func TestStickyErrorFailsTheDeviceAndCloseEnds(t *testing.T) {
 	driver := cudatest.Fake(t) // on a card it would spoil the context for every other test
 	dev := leaktest.Device(t, driver.Open(0), actors.WithLimit(4*MiB))
-	p := spawnPool(t, dev, pool.Config{Size: MiB, Keep: 1})
-	s, held, lent := newStream(t, dev), alloc(t, dev, MiB), request(t, p)
-	waiters := []*actors.Future{dev.AllocFuture(background, 4*MiB), p.RequestFuture(background)}
+	p := SpawnPool(t, dev, pool.Config{Size: MiB, Keep: 1})
+	s, held, lent := NewStream(t, dev), Alloc(t, dev, MiB), Request(t, p)
+	waiters := []*actors.Future{dev.AllocFuture(Background, 4*MiB), p.RequestFuture(Background)}
 	require.NoError(t, s.Run(func(native uintptr) error {
 		driver.LaunchHold(native, 0)
 		return nil
 	}, held))
 	for _, err := range []error{
-		errorOf(waiters[0].Result()), errorOf(waiters[1].Result()), errorOf(dev.TryAlloc(1)), errorOf(p.TryRequest()),
-		errorOf(held.WriteAt([]byte{1}, 0)), s.Close(background),
+		ErrorOf(waiters[0].Result()), ErrorOf(waiters[1].Result()), ErrorOf(dev.TryAlloc(1)), ErrorOf(p.TryRequest()),
+		ErrorOf(held.WriteAt([]byte{1}, 0)), s.Close(Background),
 	} {
 		require.ErrorIs(t, err, core.ErrDevice)
 		require.ErrorContains(t, err, "CUDA_ERROR_ILLEGAL_ADDRESS")
 	}
-	free(t, held, lent)
-	require.NoError(t, dev.Close(background))
-	require.Zero(t, stats(t, dev).Reserved)
+	Free(t, held, lent)
+	require.NoError(t, dev.Close(Background))
+	require.Zero(t, Stats(t, dev).Reserved)
 }
 
 // useEverything goes on past any error, and gives them all.
@@ -244,7 +245,7 @@ func useEverything(path string) (err error) {
 			err = errors.Join(err, b.Free())
 		}
 		for _, dev := range devs {
-			err = errors.Join(err, dev.Flush(background), dev.Close(background))
+			err = errors.Join(err, dev.Flush(Background), dev.Close(Background))
 		}
 	}()
 	for _, open := range []func(int, ...cuda.Option) (devices.Device, error){cuda.Open, cuda.Pinned} {
@@ -252,7 +253,7 @@ func useEverything(path string) (err error) {
 		if err != nil {
 			return err
 		}
-		dev, err := actors.SpawnDevice(sharedSystem(), d, actors.WithLimit(8*MiB))
+		dev, err := actors.SpawnDevice(SharedSystem(), d, actors.WithLimit(8*MiB))
 		if err != nil {
 			return err
 		}
@@ -265,7 +266,7 @@ func useEverything(path string) (err error) {
 		buffers = append(buffers, b)
 	}
 	onCard, pinned := buffers[0], buffers[1]
-	err = errors.Join(errorOf(onCard.WriteAt([]byte{1}, 0)), actors.Copy(background, pinned, onCard))
+	err = errors.Join(ErrorOf(onCard.WriteAt([]byte{1}, 0)), actors.Copy(Background, pinned, onCard))
 	first, firstErr := devs[0].NewStream()
 	second, secondErr := devs[0].NewStream()
 	if firstErr != nil || secondErr != nil {
@@ -275,10 +276,8 @@ func useEverything(path string) (err error) {
 	if fence, fenceErr := first.Fence(); fenceErr == nil {
 		err = errors.Join(err, second.After(fence))
 	}
-	return errors.Join(err, second.Run(nothing, onCard), first.Close(background), second.Close(background))
+	return errors.Join(err, second.Run(Nothing, onCard), first.Close(Background), second.Close(Background))
 }
-
-var sharedSystem = sync.OnceValue(quietSystem)
 
 func TestFailingEachDriverCallLeaksNothing(t *testing.T) {
 	for _, mode := range []string{"fakeCalls", "fakeWithoutPages"} {

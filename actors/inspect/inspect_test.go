@@ -1,4 +1,4 @@
-package tests
+package inspect_test
 
 import (
 	"encoding/json"
@@ -12,11 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
-	"github.com/allot/allot/actors/arrowmem"
 	"github.com/allot/allot/actors/inspect"
 	"github.com/allot/allot/actors/leaktest"
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
 
@@ -29,9 +28,9 @@ func get(handler http.Handler, query string) *httptest.ResponseRecorder {
 func TestPageJSONAndProfileAgreeAndKeepTagsAsText(t *testing.T) {
 	const hostile = `<script>alert("x")</script>` + "\xff"
 	dev := leaktest.Device(t, devices.Host(), actors.WithName(hostile))
-	b := alloc(t, dev, 1000, actors.Tagged(hostile))
-	held := []actors.Buffer{b, must(b.Retain()).in(t), must(dev.Lazy(9)).in(t), request(t, spawnPool(t, dev, pool.Config{Size: 50, Keep: 3, Name: hostile + "2"}))}
-	defer free(t, held...)
+	b := Alloc(t, dev, 1000, actors.Tagged(hostile))
+	held := []actors.Buffer{b, Must(b.Retain()).In(t), Must(dev.Lazy(9)).In(t), Request(t, SpawnPool(t, dev, pool.Config{Size: 50, Keep: 3, Name: hostile + "2"}))}
+	defer Free(t, held...)
 	handler := inspect.Handler(dev)
 
 	page := get(handler, "").Body.String()
@@ -49,7 +48,7 @@ func TestPageJSONAndProfileAgreeAndKeepTagsAsText(t *testing.T) {
 	require.Equal(t, "{[{1150 4 [{50 150}] [{2 1000} {2 50}]}]}", fmt.Sprint(figures))
 
 	var count, bytes int64
-	for _, sample := range must(profile.Parse(get(handler, "?format=pprof").Body)).in(t).Sample {
+	for _, sample := range Must(profile.Parse(get(handler, "?format=pprof").Body)).In(t).Sample {
 		count, bytes = count+sample.Value[0], bytes+sample.Value[1]
 	}
 	require.Equal(t, [2]int64{4, 1050}, [2]int64{count, bytes})
@@ -59,23 +58,23 @@ func TestPageJSONAndProfileAgreeAndKeepTagsAsText(t *testing.T) {
 
 func TestPictureShowsLiveCachedAndGivenBack(t *testing.T) {
 	dev := leaktest.Device(t, devices.Sim(GiB))
-	a, b, c, d := alloc(t, dev, 2*MiB), alloc(t, dev, 2*MiB), alloc(t, dev, 2*MiB), alloc(t, dev, 2*MiB)
-	free(t, b)
-	require.NoError(t, dev.Flush(background))
-	free(t, d)
+	a, b, c, d := Alloc(t, dev, 2*MiB), Alloc(t, dev, 2*MiB), Alloc(t, dev, 2*MiB), Alloc(t, dev, 2*MiB)
+	Free(t, b)
+	require.NoError(t, dev.Flush(Background))
+	Free(t, d)
 	page := get(inspect.Handler(dev), "").Body.String()
 	require.Regexp(t, `class="cached" d="M0 0(V100h1){64}(V0h1){64}(V100h1){128}V0Z"`, page)
 	require.Regexp(t, `class="live" d="M0 0((V100h1){64}(V0h1){64}){2}V0Z"`, page)
-	free(t, a, c)
+	Free(t, a, c)
 }
 
 func crowdedHandler(t testing.TB, count, tags int) http.Handler {
-	dev := plainDevice(t, devices.Sim(8*GiB))
+	dev := PlainDevice(t, devices.Sim(8*GiB))
 	held := make([]actors.Buffer, count)
 	for i := range held {
-		held[i] = alloc(t, dev, 1+i%1000, actors.Tagged(strconv.Itoa(i%tags)))
+		held[i] = Alloc(t, dev, 1+i%1000, actors.Tagged(strconv.Itoa(i%tags)))
 	}
-	t.Cleanup(func() { free(t, held...) })
+	t.Cleanup(func() { Free(t, held...) })
 	return inspect.Handler(dev)
 }
 
@@ -93,26 +92,4 @@ func BenchmarkPageWithAMillionBuffers(b *testing.B) {
 			b.ReportMetric(float64(size), "page-bytes")
 		})
 	}
-}
-
-func TestArrowAllocatorKeepsArrowsContract(t *testing.T) {
-	require.ErrorIs(t, errorOf(arrowmem.New(leaktest.Device(t, devices.Sim(GiB)))), core.ErrNotHost)
-	dev := leaktest.Device(t, devices.Host(), actors.WithLimit(MiB))
-	a := must(arrowmem.New(dev)).in(t)
-	a.Free(nil)
-	a.Free(a.Allocate(0))
-
-	p := a.Reallocate(100, nil)
-	copy(p, pattern(1, 100))
-	for _, size := range []int{70, 90, 10, 5000, MiB / 2} {
-		kept := append([]byte(nil), p[:min(len(p), size)]...)
-		p = a.Reallocate(size, p)
-		require.Equal(t, append(kept, make([]byte, size-len(kept))...), p)
-	}
-	func() {
-		defer func() { require.ErrorIs(t, recover().(error), core.ErrOutOfMemory) }()
-		a.Reallocate(MiB, p)
-	}()
-	require.Error(t, dev.Close(ended()))
-	a.Free(a.Reallocate(1, p)[:0])
 }
