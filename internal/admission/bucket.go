@@ -12,7 +12,7 @@ import (
 type bucket struct {
 	key     Request
 	entries line.Line[*Entry]
-	ticket  uint64 // of the first entry
+	rank    rank // of the first entry
 
 	node     treap.Node[*bucket]
 	own, all smallest // of this bucket, and of its subtree
@@ -68,12 +68,7 @@ func (b *bucket) refresh() {
 }
 
 // Before implements treap.Item: by priority, and then by age.
-func (b *bucket) Before(other *bucket) bool {
-	if b.key.Priority != other.key.Priority {
-		return b.key.Priority > other.key.Priority
-	}
-	return b.ticket < other.ticket
-}
+func (b *bucket) Before(other *bucket) bool { return b.rank.before(other.rank) }
 
 // Summarize implements treap.Item.
 func (b *bucket) Summarize(left, right *bucket) bool {
@@ -113,6 +108,22 @@ type order struct {
 
 func (o *order) find(matches func(*smallest) bool) *bucket { return o.tree.Root().find(matches) }
 
+// hasBetween reports whether a bucket has a rank of from or behind it, and ahead of until.
+func (o *order) hasBetween(from, until rank) bool {
+	for b := o.tree.Root(); b != nil; {
+		left, right := b.node.Children()
+		switch {
+		case b.rank.before(from):
+			b = right
+		case !b.rank.before(until):
+			b = left
+		default:
+			return true
+		}
+	}
+	return false
+}
+
 func (o *order) add(e *Entry) {
 	b := o.byKey[e.Request]
 	if b == nil {
@@ -139,7 +150,7 @@ func (o *order) newBucket(key Request) *bucket {
 }
 
 func (o *order) insert(b *bucket) {
-	b.ticket, b.own = b.first().Ticket, b.sizes()
+	b.rank, b.own = b.first().rank(), b.sizes()
 	o.tree.Insert(&b.node, b)
 }
 

@@ -24,6 +24,9 @@ func (q *Queue) Used() int64 { return q.root.used }
 func (q *Queue) Charge(size int64, e *Entry) Mark {
 	b, mark := &q.root, Mark{epoch: q.epoch, passed: e != nil && e.passed}
 	b.used += size
+	if e != nil {
+		e.served = true
+	}
 	if mark.passed {
 		b.drain.passing += size
 	}
@@ -35,9 +38,8 @@ func (q *Queue) Credit(size int64, mark Mark) {
 	b := &q.root
 	b.used -= size
 	b.freed += size
-	if mark.epoch < b.drain.epoch {
-		b.drain.lasting -= size
-	} else if mark.passed {
+	wasLasting := b.drain.lasting.credit(size, mark.epoch)
+	if mark.passed && !wasLasting {
 		b.drain.passing -= size
 	}
 }

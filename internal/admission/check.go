@@ -8,8 +8,15 @@ import (
 // Check reports the first invariant that does not hold. It reads everything, so it is for tests.
 func (q *Queue) Check() error {
 	b := &q.root
-	if d := &b.drain; d.lasting < 0 || d.passing < 0 || d.lasting+d.passing > b.used || b.used > b.limit {
-		return fmt.Errorf("%d lasting and %d passing bytes, of %d used under a limit of %d", d.lasting, d.passing, b.used, b.limit)
+	var lasting int64
+	for _, c := range b.drain.lasting {
+		if c.bytes < lasting {
+			return fmt.Errorf("a cohort has %d bytes, and the one before it %d", c.bytes, lasting)
+		}
+		lasting = c.bytes
+	}
+	if passing := b.drain.passing; passing < 0 || lasting+passing > b.used || b.used > b.limit {
+		return fmt.Errorf("%d lasting and %d passing bytes, of %d used under a limit of %d", lasting, passing, b.used, b.limit)
 	}
 	if head := b.drain.head; head != nil && !head.Waiting() {
 		return errors.New("there is a drain for an entry that has left")
@@ -17,7 +24,7 @@ func (q *Queue) Check() error {
 	var bytes int64
 	for e := range q.waiters.All() {
 		bytes += e.Size
-		if e.bucket != b.order.byKey[e.Request] || e.bucket.ticket > e.Ticket || e.bucket.own != e.bucket.sizes() {
+		if e.bucket != b.order.byKey[e.Request] || e.bucket.rank.ticket > e.Ticket || e.bucket.own != e.bucket.sizes() {
 			return fmt.Errorf("the bucket of entry %d is stale", e.Ticket)
 		}
 		if r := &e.bucket.refusal; r.stands() != (r.inLine.Line() != nil) {

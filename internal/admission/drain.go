@@ -28,18 +28,14 @@ const (
 
 // A drain is one budget's state under that rule.
 type drain struct {
-	epoch   uint32 // blocks that were charged before this one began are lasting
-	lasting int64
+	lasting cohorts
 	passing int64 // held by requests that passed
 
-	head       *Entry // nil while there is no drain
-	windowEnds time.Time
-	goal       int64 // what the budget's use must fall to in this window
-	restEnds   time.Time
-
-	// As they were at the last failure.
-	failedTicket  uint64
-	failedLasting int64
+	head              *Entry // nil while there is no drain
+	began, windowEnds time.Time
+	goal              int64 // what the budget's use must fall to in this window
+	restEnds          time.Time
+	wasted            time.Duration // on heads that gave up, since the last that was served
 }
 
 // drainHistory is what a waiter has learnt from the drains for it that failed.
@@ -51,12 +47,27 @@ type drainHistory struct {
 	misfit   bool      // it fitted by its bytes then, so how soon the blocks make way says little
 }
 
-// reach is the largest size that would fit if only lasting blocks remained.
-func (b *Budget) reach() int64 { return b.limit - b.drain.lasting }
+// reach is the largest size that would fit in e's place if only lasting blocks remained.
+func (b *Budget) reach(e *Entry) int64 { return b.limit - b.drain.lasting.of(e.rank()).bytes }
+
+// withinReach gives the first bucket that may be drained for, and would fit if only lasting blocks remained; or nil.
+func (b *Budget) withinReach() *bucket {
+	lasting := b.drain.lasting
+	for i := 0; ; i++ {
+		reach := b.limit
+		if i < len(lasting) {
+			reach -= lasting[i].bytes
+		}
+		found := b.order.find(func(s *smallest) bool { return s.drainable <= reach })
+		if found == nil || i+1 >= len(lasting) || found.rank.before(lasting[i+1].from) {
+			return found
+		}
+	}
+}
 
 // lane is the largest size that may pass the drain for head.
 func (b *Budget) lane(head *Entry) int64 {
-	return min(head.Size/smallFactor, (b.reach()-head.Size)/smallFactor-b.drain.passing)
+	return min(head.Size/smallFactor, (b.reach(head)-head.Size)/smallFactor-b.drain.passing)
 }
 
 // shortfall is how much must come back before e can be served. It is a guess if nothing measurable is missing.
@@ -64,23 +75,23 @@ func (b *Budget) shortfall(e *Entry, supply *Supply) int64 {
 	if missing := e.Size - min(b.room(), supply.Free); missing > 0 {
 		return missing
 	}
-	return max(min(e.Size, b.drainable()), 1)
+	return max(min(e.Size, b.drainable(e)), 1)
 }
 
-// drainable is what a drain can hope to get back.
-func (b *Budget) drainable() int64 { return b.used - b.drain.lasting - b.drain.passing }
+// drainable is what a drain for e can hope to get back.
+func (b *Budget) drainable(e *Entry) int64 { return b.reach(e) - b.room() - b.drain.passing }
 
 // mayHelp reports whether a drain could help a request that fits by its bytes, and that the source has refused.
 func (b *Budget) mayHelp(e *Entry, obstacle Obstacle, supply *Supply) bool {
-	d := &b.drain
-	if b.drainable() <= 0 && obstacle != AwaitsReclaim {
+	lasting := b.drain.lasting.of(e.rank())
+	if b.drainable(e) <= 0 && obstacle != AwaitsReclaim {
 		return false
 	}
-	if e == d.head || e.Ticket > d.failedTicket {
+	if e == b.drain.head || e.Ticket > lasting.lastTicket {
 		return true
 	}
 	// It has already waited among the blocks that are lasting, so some of those must go first.
-	return d.failedLasting-d.lasting >= max(min(e.Size-supply.Free, d.failedLasting), 1)
+	return lasting.firstBytes-lasting.bytes >= max(min(e.Size-supply.Free, lasting.firstBytes), 1)
 }
 
 // madeWay sets the next window of a waiter that the lasting blocks no longer keep out.
@@ -107,7 +118,7 @@ func (b *Budget) drainFor(head *Entry, supply *Supply, now time.Time) {
 	if head == b.drain.head {
 		return
 	}
-	b.drain.head = head
+	b.drain.head, b.drain.began = head, now
 	if head != nil {
 		b.openWindow(supply, now)
 	}
@@ -139,11 +150,27 @@ func (q *Queue) failDrain(b *Budget, now time.Time) {
 	h.failures++
 	h.window = max(h.window, firstWindow)
 	h.gaveWay, h.freed, h.misfit = now, b.freed, d.head.Size <= b.room()
-	q.epoch++
-	*d = drain{
-		epoch: q.epoch, lasting: b.used, restEnds: now.Add(h.window * time.Duration(h.failures)),
-		failedTicket: q.lastTicket, failedLasting: b.used,
+	q.makeLasting(b, d.head.rank())
+	d.head, d.restEnds = nil, now.Add(h.window*time.Duration(h.failures))
+}
+
+// headLeft ends a drain. Waiters that give up before a window can fail would teach nothing, and each would hold everybody
+// up anew. So once they have wasted a window together, the live blocks are lasting for newcomers.
+func (q *Queue) headLeft(b *Budget, now time.Time) {
+	d := &b.drain
+	d.wasted += now.Sub(d.began)
+	if d.head.served {
+		d.wasted = 0
+	} else if d.wasted >= firstWindow {
+		q.makeLasting(b, rank{d.head.Priority, q.NextTicket()})
 	}
+	d.head = nil
+}
+
+func (q *Queue) makeLasting(b *Budget, from rank) {
+	q.epoch++
+	b.drain.lasting.add(cohort{from: from, epoch: q.epoch, bytes: b.used, lastTicket: q.lastTicket, firstBytes: b.used}, &b.order)
+	b.drain.passing, b.drain.wasted = 0, 0
 }
 
 func (d *drain) deadline() time.Time {

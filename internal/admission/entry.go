@@ -28,9 +28,12 @@ type Entry struct {
 	bucket   *bucket // nil for a try
 	overdue  bool    // it has waited so long that no drain may hold it back
 	passed   bool    // Next named it while a drain was on for an earlier one
+	served   bool    // a block was charged for it
 	triedAt  uint64  // for a try: one more than the version of the supply at its last attempt
 	history  drainHistory
 }
 
 // Waiting reports whether the entry is in a queue.
 func (e *Entry) Waiting() bool { return e.arrival.Line() != nil }
+
+func (e *Entry) rank() rank { return rank{e.Priority, e.Ticket} }

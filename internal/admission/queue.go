@@ -102,7 +102,7 @@ func (q *Queue) Add(e *Entry) {
 }
 
 // Remove takes out an entry that was answered.
-func (q *Queue) Remove(e *Entry) {
+func (q *Queue) Remove(e *Entry, now time.Time) {
 	if q.young == &e.arrival {
 		q.young = e.arrival.Next()
 	}
@@ -113,7 +113,7 @@ func (q *Queue) Remove(e *Entry) {
 	q.waitingBytes -= e.Size
 	q.root.order.remove(e)
 	if q.root.drain.head == e {
-		q.root.drain.head = nil
+		q.headLeft(&q.root, now)
 	}
 	if q.waiters.Len() == 0 {
 		q.serving = false
@@ -182,8 +182,7 @@ func (q *Queue) choose(b *Budget, now time.Time) *Entry {
 // firstHopeful gives the first bucket for which a drain could work, or nil.
 func (q *Queue) firstHopeful(b *Budget, now time.Time) *bucket {
 	for {
-		reach := b.reach()
-		head := b.order.find(func(s *smallest) bool { return s.drainable <= reach })
+		head := b.withinReach()
 		switch {
 		case head == nil || !head.refusal.stands():
 			return head

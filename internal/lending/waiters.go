@@ -122,7 +122,7 @@ func (ws *Waiters) joinOwner(w *Waiter) {
 // answer ends any wait.
 func (ws *Waiters) answer(w *Waiter, key ledger.Key, err error, now time.Time) {
 	if w.entry.Waiting() {
-		ws.queue.Remove(&w.entry)
+		ws.queue.Remove(&w.entry, now)
 		ws.byID.Remove(w.entry.ID)
 		if w.Request.Wait {
 			ws.Waited += now.Sub(w.entry.Since)
