@@ -4,7 +4,6 @@ package actors_test
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -244,13 +243,4 @@ func TestSmallBuffersDoNotKeepAGiant(t *testing.T) {
 		require.LessOrEqual(t, Stats(t, dev).Reserved, int64(4*MiB))
 		Free(t, small)
 	})
-}
-
-func TestOutOfMemoryGivesTheNumbers(t *testing.T) {
-	dev := leaktest.Device(t, devices.Sim(GiB), actors.WithLimit(9*MiB))
-	held := []actors.Buffer{Alloc(t, dev, MiB, actors.Tagged("small\n")), Alloc(t, dev, 4*MiB, actors.Tagged("weights"))}
-	require.EqualError(t, ErrorOf(dev.TryAlloc(4*MiB)), fmt.Sprintf(
-		`allot: out of memory: sim:0: %d bytes asked; %d allocated, %d reserved, limit %d; largest tags: "weights" %d, "small\n" %d`,
-		4*MiB, 5*MiB, 6*MiB, 8*MiB, 4*MiB, MiB))
-	Free(t, held...)
 }

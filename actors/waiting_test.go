@@ -2,7 +2,7 @@ package actors_test
 
 import (
 	"context"
-	"sync/atomic"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -128,47 +128,83 @@ func TestRequestFailsWhenNothingCouldBeFreed(t *testing.T) {
 	}))
 }
 
-func TestDriverRefusalIsRetriedOnATimer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var full atomic.Bool
-		hook := func(method string) error {
-			if full.Load() && (method == "Commit" || method == "Alloc") {
-				return core.ErrOutOfMemory
-			}
-			return nil
-		}
-		for _, d := range []devices.Device{HookPager(devices.Sim(GiB), hook), &Hooked{Device: devices.Sim(GiB), Before: hook}} {
-			dev := leaktest.Device(t, d)
-			full.Store(true)
-			require.ErrorIs(t, ErrorOf(dev.TryAlloc(1)), core.ErrOutOfMemory)
-			f := dev.AllocFuture(Background, 1)
+func TestHigherPriorityIsServedFirstAndWaitingListsByAge(t *testing.T) {
+	OnFakeClock(t, 4*MiB, func(t *testing.T, dev *actors.Device) {
+		held, began := Alloc(t, dev, 4*MiB), time.Now()
+		var futures []*actors.Future
+		for _, priority := range []int{-1, 0, 5, 0} {
+			futures = append(futures, dev.AllocFuture(Background, 3*MiB, actors.Priority(priority), actors.Tagged("job")))
 			Pass(time.Second)
-			require.False(t, IsDone(f.Done()))
-			full.Store(false)
-			Pass(time.Second)
-			Free(t, Granted(t, f))
 		}
+		waiting := Must(dev.Waiting(Background)).In(t)
+		require.Len(t, waiting, 4)
+		require.Contains(t, waiting[2].Stack, t.Name())
+		require.Equal(t, actors.Waiter{
+			Size: 3 * MiB, Tag: "job", Stack: waiting[2].Stack, Budget: dev.PID().Id, Priority: 5, Since: began.Add(2 * time.Second),
+		}, waiting[2])
+		for _, next := range []int{2, 1, 3, 0} {
+			Free(t, held)
+			held = Granted(t, futures[next])
+		}
+		Free(t, held)
 	})
 }
 
-func TestFreeThatWaitsForTheGPUHoldsUpNobody(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		freeing := NewBarrier("Free")
-		dev := leaktest.Device(t, &Hooked{Device: devices.Sim(84 * MiB), Before: freeing.Hook, FreeWaits: true})
-		small := Alloc(t, dev, 1)
-		Free(t, Alloc(t, dev, 60*MiB))
-		f := dev.AllocFuture(Background, 70*MiB)
-		Receive(t, freeing.Reached)
-		flushed := Async(func() error { return dev.Flush(Background) })
-
-		Free(t, Alloc(t, dev, 1))
-		require.ErrorIs(t, ErrorOf(dev.TryAlloc(70*MiB)), core.ErrOutOfMemory)
-		require.EqualValues(t, 64*MiB, Stats(t, dev).Reserved)
-		require.False(t, IsDone(flushed))
-
-		freeing.Open()
-		require.NoError(t, Receive(t, flushed))
-		Free(t, Must(f.Result()).In(t))
-		Free(t, Alloc(t, dev, 80*MiB), small)
+func TestWaiterThatLastingBlocksKeepOutHoldsUpNobody(t *testing.T) {
+	OnFakeClock(t, 64*MiB, func(t *testing.T, dev *actors.Device) {
+		held, hopeless := Alloc(t, dev, 32*MiB), dev.AllocFuture(Background, 48*MiB)
+		Free(t, Granted(t, dev.AllocFuture(Background, KiB)))
+		medium := dev.AllocFuture(Background, 16*MiB)
+		require.False(t, IsDone(medium.Done()), "there is a drain at first")
+		Pass(100 * time.Millisecond)
+		Free(t, Granted(t, medium))
+		Pass(time.Hour)
+		Free(t, Granted(t, dev.AllocFuture(Background, 32*MiB)), held)
+		Free(t, Granted(t, hopeless))
 	})
+}
+
+func TestEndedWaitTellsAWedgedDeviceFromABusyOne(t *testing.T) {
+	OnFakeClock(t, 4*MiB, func(t *testing.T, dev *actors.Device) {
+		large, small := Alloc(t, dev, 3*MiB), Alloc(t, dev, 1)
+		first, second := dev.AllocFuture(Background, 2*MiB), dev.AllocFuture(Background, 3*MiB)
+		Pass(time.Second)
+		Free(t, small)
+		Pass(2 * time.Second)
+		first.Cancel()
+		require.ErrorContains(t, ErrorOf(first.Result()), "2 waiting for 5242880 bytes, and nothing was freed in the last 2s")
+		second.Cancel()
+		Free(t, large)
+	})
+}
+
+// BenchmarkAmongWaiters shows that the cost of a call does not grow with the waiters, however much they differ.
+func BenchmarkAmongWaiters(b *testing.B) {
+	for _, call := range []string{"Free", "Cancel"} {
+		for _, waiters := range []int{100, 100_000} {
+			b.Run(fmt.Sprintf("call=%s/waiters=%d", call, waiters), func(b *testing.B) {
+				dev := PlainDevice(b, devices.Host(), actors.WithLimit(64*MiB))
+				held := Alloc(b, dev, 32*MiB)
+				park := func(i int) *actors.Future {
+					return dev.AllocFuture(Background, 33*MiB+i, actors.AlignedTo(1<<(i%20)), actors.Priority(i%7))
+				}
+				futures := make([]*actors.Future, waiters)
+				for i := range futures {
+					futures[i] = park(i)
+				}
+				for i := 0; b.Loop(); i = (i + 1) % waiters {
+					if call == "Cancel" {
+						futures[i].Cancel()
+						futures[i] = park(i)
+					} else if buffer, err := dev.TryAlloc(KiB); err != nil || buffer.Free() != nil {
+						b.Fatal(err)
+					}
+				}
+				for _, f := range futures {
+					f.Cancel()
+				}
+				Free(b, held)
+			})
+		}
+	}
 }

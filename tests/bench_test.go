@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/allot/allot/actors"
@@ -40,28 +39,5 @@ func BenchmarkPacketCycle(b *testing.B) {
 		if err := PacketCycle(q); err != nil {
 			b.Fatal(err)
 		}
-	}
-}
-
-// BenchmarkCancel cancels a future in the middle of a line, and parks another.
-func BenchmarkCancel(b *testing.B) {
-	for _, parked := range []int{100, 100_000} {
-		b.Run(fmt.Sprintf("parked=%d", parked), func(b *testing.B) {
-			p := SpawnPool(b, PlainDevice(b, devices.Host()), pool.Config{Size: 1, Keep: 1})
-			held := Request(b, p)
-			futures := make([]*actors.Future, parked)
-			for i := range futures {
-				futures[i] = p.RequestFuture(Background)
-			}
-			for i := 0; b.Loop(); i++ {
-				f := &futures[parked/2+i%(parked/2)]
-				(*f).Cancel()
-				*f = p.RequestFuture(Background)
-			}
-			for _, f := range futures {
-				f.Cancel()
-			}
-			Free(b, held)
-		})
 	}
 }

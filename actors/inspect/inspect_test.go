@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/google/pprof/profile"
 	"github.com/stretchr/testify/require"
@@ -92,4 +93,17 @@ func BenchmarkPageWithAMillionBuffers(b *testing.B) {
 			b.ReportMetric(float64(size), "page-bytes")
 		})
 	}
+}
+
+func TestPageListsTheWaiters(t *testing.T) {
+	OnFakeClock(t, 2*MiB, func(t *testing.T, dev *actors.Device) {
+		held, f := Alloc(t, dev, 2*MiB), dev.AllocFuture(Background, MiB, actors.Tagged("<b>"))
+		Pass(3 * time.Second)
+		page := get(inspect.Handler(dev), "").Body.String()
+		require.Regexp(t, `(?s)for <b>1.0 MiB</b>, the oldest for <b>3.000 s</b>.*Waiting.*`+t.Name()+`.*&lt;b&gt;`, page)
+		figures := get(inspect.Handler(dev), "?format=json").Body.String()
+		require.Regexp(t, `"waitingBytes":1048576,"oldestWaitSeconds":3,.*"waiting":\[\{"size":1048576,.*"ageSeconds":3\}`, figures)
+		f.Cancel()
+		Free(t, held)
+	})
 }

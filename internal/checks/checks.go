@@ -72,7 +72,8 @@ func (b *Book) Return(addr uintptr) {
 // Forget checks the poison of a buffer that was returned, if there is one at addr, before its memory is used again.
 func (b *Book) Forget(addr uintptr) {
 	r := b.records[addr]
-	if delete(b.records, addr); r == nil || !r.poisoned {
+	delete(b.records, addr)
+	if r == nil || !r.poisoned {
 		return
 	}
 	size := len(r.memory) - GuardSize

@@ -88,6 +88,9 @@ func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, err
 }
 
 func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (_ admission.Obstacle, err error) {
+	if driverRefused, err := s.memory.Gather(sizes, want.Alignment); err != nil {
+		return s.obstacle(want, driverRefused, err)
+	}
 	taken := 0
 	defer func() { // after a crash too
 		for i := 0; i < taken && taken < len(sizes); i++ {

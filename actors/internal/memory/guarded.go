@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/allot/allot/core"
@@ -39,7 +40,7 @@ func newGuardedAllocator(counted allocator, d *driver, book *checks.Book, keepAl
 func (g *guardedAllocator) AllocAligned(size, alignment int) (core.Block, error) {
 	counted, err := g.counted.AllocAligned(size, alignment)
 	if err != nil {
-		return core.Block{}, errors.Join(err, g.holdBackAtMost(0))
+		return core.Block{}, cmp.Or(g.holdBackAtMost(0), err)
 	}
 	if g.keepAlignment {
 		alignment = max(alignment, int(min(counted.Addr&-counted.Addr, mostKeptAlignment)))

@@ -78,6 +78,26 @@ func (m *Memory) Alloc(size, alignment int) (block core.Block, driverRefused boo
 	return block, d.refused, err
 }
 
+// Gather readies the memory for several blocks. Without pages, each could take a chunk of its own and waste the rest, so
+// near the limit they get one chunk together.
+func (m *Memory) Gather(sizes []int, alignment int) (driverRefused bool, err error) {
+	if _, chunked := m.placement.(*core.Growing); !chunked {
+		return false, nil
+	}
+	var sum int64
+	for _, size := range sizes {
+		sum += int64((m.Round(size) + alignment - 1) & -alignment)
+	}
+	if spare := m.Limit() - m.InUse() - sum; sum == 0 || spare < 0 || spare >= min(sum, int64(len(sizes))*growingChunk) {
+		return false, nil
+	}
+	block, driverRefused, err := m.Alloc(int(sum), alignment)
+	if err != nil {
+		return driverRefused, err
+	}
+	return false, m.Free(block)
+}
+
 // Round gives the bytes that a block of some size takes.
 func (m *Memory) Round(size int) int { return (size + m.unit - 1) & -m.unit }
 

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -131,3 +132,6 @@ func (r *RecordingTest) Finish() string {
 	}
 	return r.failures
 }
+
+// ByteAt does what C code would with an address.
+func ByteAt(addr uintptr) *byte { return *(**byte)(unsafe.Pointer(&addr)) }

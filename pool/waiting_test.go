@@ -1,0 +1,138 @@
+package pool_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
+	"github.com/allot/allot/messages"
+	"github.com/allot/allot/pool"
+)
+
+func TestCallersThatEachNeedTwoOfThreeAllFinish(t *testing.T) {
+	for _, keep := range []int{0, 1, 3} {
+		dev := leaktest.Device(t, devices.Host())
+		p := SpawnPool(t, dev, pool.Config{Size: KiB, Keep: keep, Max: 3})
+		var callers sync.WaitGroup
+		for caller := range 32 {
+			callers.Go(func() {
+				for range 20 {
+					ctx, cancel := context.WithCancel(Background)
+					if caller%4 == 0 {
+						go cancel()
+					}
+					both, err := p.RequestAll(ctx, 2)
+					assert.True(t, len(both) == 2 || errors.Is(err, context.Canceled), err)
+					runtime.Gosched()
+					Free(t, both...)
+					cancel()
+				}
+			})
+		}
+		callers.Wait()
+		require.Zero(t, poolStats(t, p).InUse)
+		require.ErrorIs(t, ErrorOf(p.RequestAll(Background, 4)), core.ErrTooLarge)
+		require.ErrorIs(t, ErrorOf(p.RequestAll(Background, -1)), core.ErrInvalid)
+		probe := NewProbe(dev.System())
+		for _, h := range Ask[*messages.AllocatedAll](t, probe, p.PID(), &messages.RequestAll{Count: 3, Wait: Forever}).Handles {
+			Free(t, Must(dev.Buffer(h)).In(t))
+		}
+	}
+}
+
+func TestSpawnHoldsNothingWhileItWaits(t *testing.T) {
+	OnFakeClock(t, 16*MiB, func(t *testing.T, dev *actors.Device) {
+		first := Alloc(t, dev, 8*MiB)
+		spawned := Async(func() error { return ErrorOf(pool.Spawn(Background, dev, pool.Config{Size: 2 * MiB, Keep: 6})) })
+		synctest.Wait()
+		Free(t, Must(dev.Alloc(Background, 8*MiB)).In(t), first)
+		require.NoError(t, Receive(t, spawned))
+	})
+}
+
+func TestSpawnThatChunksCannotHoldDoesNotWaitForItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := leaktest.Device(t, devices.Heap(), actors.WithLimit(16*MiB))
+		spawned := Async(func() error { return ErrorOf(pool.Spawn(Background, dev, pool.Config{Size: 3 * MiB, Keep: 5})) })
+		require.NoError(t, Receive(t, spawned))
+	})
+}
+
+// keepBusy has clients hold buffers of a pool for a millisecond each, until stop is called.
+func keepBusy(t *testing.T, p *pool.Pool, clients int) (stop func()) {
+	ctx, cancel := context.WithCancel(Background)
+	var running sync.WaitGroup
+	for range clients {
+		running.Go(func() {
+			for b, err := p.Request(ctx); err == nil; b, err = p.Request(ctx) {
+				time.Sleep(time.Millisecond)
+				Free(t, b)
+			}
+		})
+	}
+	Pass(10 * time.Millisecond)
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func TestBusyPoolGivesWayToAnOlderRequestAtTheDevice(t *testing.T) {
+	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+		defer keepBusy(t, SpawnPool(t, dev, pool.Config{Size: 2 * MiB, Max: 4}), 16)()
+		f := SpawnPool(t, dev, pool.Config{Size: 2 * MiB, Max: 4}).RequestFuture(Background)
+		Pass(20 * time.Millisecond)
+		Free(t, Granted(t, f))
+	})
+}
+
+func TestPoolWhoseMaxDoesNotFitSlowsNobody(t *testing.T) {
+	OnFakeClock(t, 10*MiB, func(t *testing.T, dev *actors.Device) {
+		defer keepBusy(t, SpawnPool(t, dev, pool.Config{Size: 4 * MiB, Keep: 2, Max: 3}), 8)()
+		for range 300 {
+			Free(t, Granted(t, dev.AllocFuture(Background, MiB)))
+			Pass(time.Millisecond)
+		}
+	})
+}
+
+type failingHost struct {
+	devices.Device
+	devices.HostMemory
+	fail func(error)
+}
+
+func (f *failingHost) OnFailure(fail func(error)) { f.fail = fail }
+
+func TestReaderOfAnEmptyQueueIsCountedAndHearsOfAFailedDevice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		heap := devices.Heap()
+		d := &failingHost{Device: heap, HostMemory: heap.(devices.HostMemory)}
+		dev := leaktest.Device(t, d)
+		q := Must(pool.SpawnQueue(Background, dev, pool.QueueConfig{})).In(t)
+		packet := Must(q.TryReserve(1)).In(t)
+		reader := Async(func() error { return ErrorOf(q.Next(Background)) })
+		synctest.Wait()
+		stats := Ask[*messages.Stats](t, NewProbe(dev.System()), q.PID(), &messages.GetStats{}).GetQueue()
+		require.True(t, proto.Equal(&messages.QueueStats{Writing: 1, Idle: 4, Waiters: 1}, stats), stats)
+
+		d.fail(ErrInjected)
+		synctest.Wait()
+		require.False(t, IsDone(reader), "the reserved packet may yet be committed")
+		require.NoError(t, packet.Release())
+		require.ErrorIs(t, Receive(t, reader), core.ErrDevice)
+	})
+}
