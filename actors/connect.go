@@ -12,6 +12,7 @@ import (
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/link"
+	"github.com/allot/allot/internal/request"
 )
 
 // ConnectOption configures Connect.
@@ -53,5 +54,5 @@ func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opt
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(front.New(l, nil)), nil
+	return (*Device)(front.New(l, request.Defaults{})), nil
 }

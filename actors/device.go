@@ -19,20 +19,25 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Device is a running device actor. Its methods are safe for any number of goroutines.
+// Device is a running device actor, or a share or claim in one. Its methods are safe for any number of goroutines.
 type Device front.Device
 
 func (d *Device) backend() backend.Backend { return (*front.Device)(d).Backend() }
 
-func (d *Device) request(ctx context.Context, r *request.Request, opts []AllocOption) (Buffer, error) {
+func (d *Device) apply(r *request.Request, opts []AllocOption) {
+	(*front.Device)(d).Defaults().Begin(r)
 	request.Apply(r, opts)
+}
+
+func (d *Device) request(ctx context.Context, r *request.Request, opts []AllocOption) (Buffer, error) {
+	d.apply(r, opts)
 	ref, err := (*front.Device)(d).Request(ctx, r)
 	return Buffer(ref), err
 }
 
 // Alloc returns a buffer that the caller must Free, and blocks until there is room. Waiters are served by Priority and
 // then oldest first. A request that fits may be held back so that room gathers for an earlier one, while that is working.
-// To wait while holding a buffer can deadlock: use AllocAll.
+// To wait while holding a buffer can deadlock: use AllocAll, or a Claim.
 //
 // A wait that ctx ends matches both ctx's error and core.ErrOutOfMemory; a ctx that has already ended allocates
 // nothing. A size that could never fit is core.ErrTooLarge at once. It can also give core.ErrInvalid, core.ErrClosed
@@ -65,7 +70,7 @@ func (d *Device) TryAlloc(size int, opts ...AllocOption) (Buffer, error) {
 // AllocFuture is Alloc that does not block. The caller must call the future's Result or Cancel.
 func (d *Device) AllocFuture(ctx context.Context, size int, opts ...AllocOption) *Future {
 	r := request.Request{Size: size, Alignment: 1, Wait: true}
-	request.Apply(&r, opts)
+	d.apply(&r, opts)
 	return (*Future)(d.backend().RequestFuture(ctx, r))
 }
 

@@ -19,6 +19,8 @@ type Leak struct {
 	// Stack has the function, file and line of each frame, from the code that asked. It is empty without WithStacks,
 	// and for a buffer that was asked for by message.
 	Tag, Stack string
+	// Budget is the name of the share or claim that it is in, if any.
+	Budget string
 }
 
 // LeakError is what Close returns, as a pointer, when its context ends with buffers out. It matches that context's error.
@@ -36,7 +38,7 @@ func leaksOf(out []report.Holding) []Leak {
 	leaks := slices.Grow([]Leak(nil), len(out))
 	var texts callstack.Texts
 	for _, h := range out {
-		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: texts.Of(h.Stack) + h.RemoteStack})
+		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: texts.Of(h.Stack) + h.RemoteStack, Budget: h.Budget})
 	}
 	return leaks
 }
@@ -59,6 +61,9 @@ func (e *LeakError) Error() string {
 			fmt.Fprintf(&text, "\n%d x %d bytes on %v", len(same), same[0].Size, same[0].Place)
 			if same[0].Tag != "" {
 				fmt.Fprintf(&text, ", tagged %q", same[0].Tag)
+			}
+			if same[0].Budget != "" {
+				fmt.Fprintf(&text, ", in %q", same[0].Budget)
 			}
 		}
 		if more := len(kinds) - mostKinds; more > 0 {

@@ -80,3 +80,7 @@ func OwnedBy(owner *actor.PID) AllocOption { return AllocOption(request.OwnedBy(
 // Priority puts a request ahead of the waiters that have a lower one, which it can starve. The default is 0. It takes nothing
 // from a holder, and means nothing to a request that does not wait.
 func Priority(n int) AllocOption { return AllocOption(request.Priority(n)) }
+
+// IfSpare has a request take none of what a waiter needs, or a TryAlloc that was just refused, and raise no pressure. It is
+// for the fills of a cache, which would otherwise take back what it has just given up.
+func IfSpare() AllocOption { return AllocOption(request.IfSpare()) }

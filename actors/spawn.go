@@ -12,6 +12,7 @@ import (
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
 
@@ -36,5 +37,5 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(front.New(dev, dev.Actor)), nil
+	return (*Device)(front.New(dev, request.Defaults{})), nil
 }

@@ -12,7 +12,7 @@ import (
 type Waiter struct {
 	_    struct{}
 	Size int64 // of all its buffers together
-	// Stack is as in a Leak. Budget is the name of what was asked: the device, or one of its pools or queues.
+	// Stack is as in a Leak. Budget is the name of what was asked: the device, a share, a claim, a pool or a queue.
 	Tag, Stack, Budget string
 	Priority           int
 	Since              time.Time

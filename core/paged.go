@@ -144,6 +144,23 @@ func (a *Paged) Free(b Block) error {
 // Flush implements Allocator. It gives back every page that holds no live byte.
 func (a *Paged) Flush() error { return a.evict(a.committed.count-a.used, span{}) }
 
+// SetLimit changes the limit, and gives back the cached pages above it. A limit below InUse is ErrOutOfMemory, and one below
+// a page ErrInvalid. After an error the old limit stands.
+func (a *Paged) SetLimit(limit int64) error {
+	pages := int(limit >> a.pageBits)
+	switch {
+	case pages < 1:
+		return fmt.Errorf("%w: limit %d is less than one page of %d", ErrInvalid, limit, 1<<a.pageBits)
+	case pages < a.used:
+		return fmt.Errorf("%w: limit %d is less than the %d in use", ErrOutOfMemory, limit, a.InUse())
+	}
+	if err := a.evict(a.committed.count-pages, span{}); err != nil {
+		return err
+	}
+	a.limit = pages
+	return nil
+}
+
 // InUse gives the bytes of the pages that hold a live byte.
 func (a *Paged) InUse() int64 { return int64(a.used) << a.pageBits }
 

@@ -197,7 +197,11 @@ type Alloc struct {
 	// Among waiters, a higher one is served first.
 	Priority int64 `protobuf:"varint,10,opt,name=priority,proto3" json:"priority,omitempty"`
 	// It takes what comes free, and nobody is held back for it. A pool that has buffers in use grows this way.
-	Passive       bool `protobuf:"varint,11,opt,name=passive,proto3" json:"passive,omitempty"`
+	Passive bool `protobuf:"varint,11,opt,name=passive,proto3" json:"passive,omitempty"`
+	// It takes none of what anybody needs, and raises no pressure.
+	IfSpare bool `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
+	// From Opened, or 0: the message is for that share or claim, which must be inside the one that it is sent to.
+	Budget        uint64 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -309,6 +313,20 @@ func (x *Alloc) GetPassive() bool {
 	return false
 }
 
+func (x *Alloc) GetIfSpare() bool {
+	if x != nil {
+		return x.IfSpare
+	}
+	return false
+}
+
+func (x *Alloc) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
 // AllocAll asks a device for several buffers, all or none, and is answered by AllocatedAll. It holds nothing while it
 // waits. Its other fields are those of Alloc.
 type AllocAll struct {
@@ -323,6 +341,8 @@ type AllocAll struct {
 	Connection    uint64                 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
 	Priority      int64                  `protobuf:"varint,10,opt,name=priority,proto3" json:"priority,omitempty"`
 	Passive       bool                   `protobuf:"varint,11,opt,name=passive,proto3" json:"passive,omitempty"`
+	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,6 +447,20 @@ func (x *AllocAll) GetPassive() bool {
 	return false
 }
 
+func (x *AllocAll) GetIfSpare() bool {
+	if x != nil {
+		return x.IfSpare
+	}
+	return false
+}
+
+func (x *AllocAll) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
 // Request asks a pool for a buffer. Its fields and its answer are those of Alloc.
 type Request struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -436,6 +470,7 @@ type Request struct {
 	Tag           string                 `protobuf:"bytes,4,opt,name=tag,proto3" json:"tag,omitempty"`
 	Owner         *actor.PID             `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
 	Priority      int64                  `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
+	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -512,6 +547,13 @@ func (x *Request) GetPriority() int64 {
 	return 0
 }
 
+func (x *Request) GetIfSpare() bool {
+	if x != nil {
+		return x.IfSpare
+	}
+	return false
+}
+
 // RequestAll asks a pool for several buffers, all or none, and is answered by AllocatedAll. Its other fields are those of
 // Request.
 type RequestAll struct {
@@ -523,6 +565,7 @@ type RequestAll struct {
 	Owner         *actor.PID             `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
 	Priority      int64                  `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
 	Count         int64                  `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
+	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -604,6 +647,13 @@ func (x *RequestAll) GetCount() int64 {
 		return x.Count
 	}
 	return 0
+}
+
+func (x *RequestAll) GetIfSpare() bool {
+	if x != nil {
+		return x.IfSpare
+	}
+	return false
 }
 
 // Allocated grants a buffer, which the receiver must free.
@@ -1068,6 +1118,7 @@ func (x *Copy) GetSrc() *Handle {
 type GetStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1105,6 +1156,13 @@ func (*GetStats) Descriptor() ([]byte, []int) {
 func (x *GetStats) GetId() uint64 {
 	if x != nil {
 		return x.Id
+	}
+	return 0
+}
+
+func (x *GetStats) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
 	}
 	return 0
 }
@@ -1522,6 +1580,7 @@ func (x *Flush) GetId() uint64 {
 type Close struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1559,6 +1618,13 @@ func (*Close) Descriptor() ([]byte, []int) {
 func (x *Close) GetId() uint64 {
 	if x != nil {
 		return x.Id
+	}
+	return 0
+}
+
+func (x *Close) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
 	}
 	return 0
 }
@@ -1698,6 +1764,7 @@ type Check struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Handle        *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1744,6 +1811,13 @@ func (x *Check) GetHandle() *Handle {
 		return x.Handle
 	}
 	return nil
+}
+
+func (x *Check) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
 }
 
 // Checked answers Check.
@@ -1803,6 +1877,7 @@ func (x *Checked) GetHasMemory() bool {
 type ResetPeak struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1844,12 +1919,20 @@ func (x *ResetPeak) GetId() uint64 {
 	return 0
 }
 
+func (x *ResetPeak) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
 // GetLive asks for a page of the handles that are out, and is answered by Live.
 type GetLive struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// How many to skip.
-	Start         int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	Start         int64  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	Budget        uint64 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1894,6 +1977,13 @@ func (x *GetLive) GetId() uint64 {
 func (x *GetLive) GetStart() int64 {
 	if x != nil {
 		return x.Start
+	}
+	return 0
+}
+
+func (x *GetLive) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
 	}
 	return 0
 }
@@ -1964,7 +2054,8 @@ type GetWaiting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// How many to skip.
-	Start         int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	Start         int64  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	Budget        uint64 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2009,6 +2100,13 @@ func (x *GetWaiting) GetId() uint64 {
 func (x *GetWaiting) GetStart() int64 {
 	if x != nil {
 		return x.Start
+	}
+	return 0
+}
+
+func (x *GetWaiting) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
 	}
 	return 0
 }
@@ -2074,6 +2172,556 @@ func (x *Waiting) GetMore() bool {
 	return false
 }
 
+// Share makes a share, and is answered by Opened. Its fields are those of actors.ShareConfig. One made through a connection
+// ends with it. With no sender it does nothing.
+type Share struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Min           int64                  `protobuf:"varint,3,opt,name=min,proto3" json:"min,omitempty"`
+	Max           int64                  `protobuf:"varint,4,opt,name=max,proto3" json:"max,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Share) Reset() {
+	*x = Share{}
+	mi := &file_allot_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Share) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Share) ProtoMessage() {}
+
+func (x *Share) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Share.ProtoReflect.Descriptor instead.
+func (*Share) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Share) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Share) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Share) GetMin() int64 {
+	if x != nil {
+		return x.Min
+	}
+	return 0
+}
+
+func (x *Share) GetMax() int64 {
+	if x != nil {
+		return x.Max
+	}
+	return 0
+}
+
+func (x *Share) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+func (x *Share) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
+// Claim makes a claim, as Share makes a share. Its other fields are those of Alloc, and stand where a request has none. The
+// claim ends with its owner.
+type Claim struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Most          int64                  `protobuf:"varint,2,opt,name=most,proto3" json:"most,omitempty"`
+	Alignment     int64                  `protobuf:"varint,4,opt,name=alignment,proto3" json:"alignment,omitempty"`
+	Zeroed        bool                   `protobuf:"varint,5,opt,name=zeroed,proto3" json:"zeroed,omitempty"`
+	Tag           string                 `protobuf:"bytes,6,opt,name=tag,proto3" json:"tag,omitempty"`
+	Owner         *actor.PID             `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	Priority      int64                  `protobuf:"varint,10,opt,name=priority,proto3" json:"priority,omitempty"`
+	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_allot_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Claim) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Claim) GetMost() int64 {
+	if x != nil {
+		return x.Most
+	}
+	return 0
+}
+
+func (x *Claim) GetAlignment() int64 {
+	if x != nil {
+		return x.Alignment
+	}
+	return 0
+}
+
+func (x *Claim) GetZeroed() bool {
+	if x != nil {
+		return x.Zeroed
+	}
+	return false
+}
+
+func (x *Claim) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *Claim) GetOwner() *actor.PID {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *Claim) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+func (x *Claim) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Claim) GetIfSpare() bool {
+	if x != nil {
+		return x.IfSpare
+	}
+	return false
+}
+
+func (x *Claim) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
+// Opened grants a share or claim, which the receiver must Close.
+type Opened struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// It takes all of a device's messages, until it has closed.
+	Pid *actor.PID `protobuf:"bytes,2,opt,name=pid,proto3" json:"pid,omitempty"`
+	// Names it in a message to the parent. That is answered even after it has closed, with CODE_CLOSED.
+	Budget        uint64 `protobuf:"fixed64,3,opt,name=budget,proto3" json:"budget,omitempty"`
+	Limit         int64  `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Opened) Reset() {
+	*x = Opened{}
+	mi := &file_allot_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Opened) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Opened) ProtoMessage() {}
+
+func (x *Opened) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Opened.ProtoReflect.Descriptor instead.
+func (*Opened) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Opened) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Opened) GetPid() *actor.PID {
+	if x != nil {
+		return x.Pid
+	}
+	return nil
+}
+
+func (x *Opened) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
+func (x *Opened) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// SetLimit changes a limit, and is answered by Done once the new one holds. It waits, and is cancelled, as Alloc is.
+type SetLimit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Bytes         int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Wait          *durationpb.Duration   `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetLimit) Reset() {
+	*x = SetLimit{}
+	mi := &file_allot_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetLimit) ProtoMessage() {}
+
+func (x *SetLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
+func (*SetLimit) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *SetLimit) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *SetLimit) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *SetLimit) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *SetLimit) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
+// OnPressure subscribes its sender to Pressure, and is answered by Done. That lasts until StopPressure, or the end of the
+// sender, the connection or the budget.
+type OnPressure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OnPressure) Reset() {
+	*x = OnPressure{}
+	mi := &file_allot_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OnPressure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OnPressure) ProtoMessage() {}
+
+func (x *OnPressure) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
+func (*OnPressure) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *OnPressure) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *OnPressure) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+func (x *OnPressure) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
+// Pressure asks a subscriber to free need bytes. It has the id of the OnPressure. The next comes after Reclaimed, or after a
+// second without.
+type Pressure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Need          int64                  `protobuf:"varint,2,opt,name=need,proto3" json:"need,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pressure) Reset() {
+	*x = Pressure{}
+	mi := &file_allot_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pressure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pressure) ProtoMessage() {}
+
+func (x *Pressure) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
+func (*Pressure) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Pressure) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Pressure) GetNeed() int64 {
+	if x != nil {
+		return x.Need
+	}
+	return 0
+}
+
+// Reclaimed says that the sender has freed what it will for the last Pressure with this id. It gets no answer.
+type Reclaimed struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reclaimed) Reset() {
+	*x = Reclaimed{}
+	mi := &file_allot_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reclaimed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reclaimed) ProtoMessage() {}
+
+func (x *Reclaimed) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
+func (*Reclaimed) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Reclaimed) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+// StopPressure ends the sender's subscription with this id, and is answered by Done.
+type StopPressure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StopPressure) Reset() {
+	*x = StopPressure{}
+	mi := &file_allot_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StopPressure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StopPressure) ProtoMessage() {}
+
+func (x *StopPressure) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
+func (*StopPressure) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *StopPressure) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
 // Attach opens a connection to a device, and is answered by Attached. The connection ends with Detach, with its sender,
 // or when no Renew has come for ten seconds. Then its buffers are freed and its waiters are cancelled.
 type Attach struct {
@@ -2085,7 +2733,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2745,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2758,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -2138,14 +2786,16 @@ type Attached struct {
 	Unit int64 `protobuf:"varint,9,opt,name=unit,proto3" json:"unit,omitempty"`
 	// The messages, as "AllocAll", and fields, as "priority", that the device knows beyond those of the first release. Send
 	// no other: an older node ends the link on an unknown message, and drops an unknown field in silence.
-	Features      []string `protobuf:"bytes,10,rep,name=features,proto3" json:"features,omitempty"`
+	Features []string `protobuf:"bytes,10,rep,name=features,proto3" json:"features,omitempty"`
+	// What was attached to: "share" or "claim", and empty for the device itself. limit is then its own.
+	BudgetKind    string `protobuf:"bytes,11,opt,name=budget_kind,json=budgetKind,proto3" json:"budget_kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2807,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2820,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{30}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -2243,6 +2893,13 @@ func (x *Attached) GetFeatures() []string {
 	return nil
 }
 
+func (x *Attached) GetBudgetKind() string {
+	if x != nil {
+		return x.BudgetKind
+	}
+	return ""
+}
+
 // Renew keeps a connection open, and is answered by Done.
 type Renew struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2254,7 +2911,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2266,7 +2923,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2279,7 +2936,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{31}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -2307,7 +2964,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2976,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2989,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -2359,7 +3016,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +3028,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +3041,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Done) GetId() uint64 {
@@ -2406,7 +3063,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2418,7 +3075,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2431,7 +3088,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -2462,14 +3119,16 @@ type Live_Entry struct {
 	Tag   string                 `protobuf:"bytes,2,opt,name=tag,proto3" json:"tag,omitempty"`
 	Stack string                 `protobuf:"bytes,3,opt,name=stack,proto3" json:"stack,omitempty"`
 	// As in its Handle; 0 for a buffer of a pool.
-	Key           uint64 `protobuf:"fixed64,4,opt,name=key,proto3" json:"key,omitempty"`
+	Key uint64 `protobuf:"fixed64,4,opt,name=key,proto3" json:"key,omitempty"`
+	// The name of the share or claim that it is in, if any.
+	Budget        string `protobuf:"bytes,5,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2481,7 +3140,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2525,6 +3184,13 @@ func (x *Live_Entry) GetKey() uint64 {
 	return 0
 }
 
+func (x *Live_Entry) GetBudget() string {
+	if x != nil {
+		return x.Budget
+	}
+	return ""
+}
+
 // Entry has the fields of actors.Waiter.
 type Waiting_Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2540,7 +3206,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2552,7 +3218,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2620,7 +3286,7 @@ const file_allot_proto_rawDesc = "" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\x06R\x03key\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\x03R\x04size\"\xae\x02\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\"\xe1\x02\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12-\n" +
@@ -2636,7 +3302,9 @@ const file_allot_proto_rawDesc = "" +
 	"connection\x12\x1a\n" +
 	"\bpriority\x18\n" +
 	" \x01(\x03R\bpriority\x12\x18\n" +
-	"\apassive\x18\v \x01(\bR\apassive\"\x9f\x02\n" +
+	"\apassive\x18\v \x01(\bR\apassive\x12\x19\n" +
+	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xd2\x02\n" +
 	"\bAllocAll\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12-\n" +
@@ -2651,7 +3319,9 @@ const file_allot_proto_rawDesc = "" +
 	"connection\x12\x1a\n" +
 	"\bpriority\x18\n" +
 	" \x01(\x03R\bpriority\x12\x18\n" +
-	"\apassive\x18\v \x01(\bR\apassive\"\xb0\x01\n" +
+	"\apassive\x18\v \x01(\bR\apassive\x12\x19\n" +
+	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xcb\x01\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
@@ -2659,7 +3329,8 @@ const file_allot_proto_rawDesc = "" +
 	"\x03tag\x18\x04 \x01(\tR\x03tag\x12 \n" +
 	"\x05owner\x18\x05 \x01(\v2\n" +
 	".actor.PIDR\x05owner\x12\x1a\n" +
-	"\bpriority\x18\x06 \x01(\x03R\bpriority\"\xc9\x01\n" +
+	"\bpriority\x18\x06 \x01(\x03R\bpriority\x12\x19\n" +
+	"\bif_spare\x18\f \x01(\bR\aifSpare\"\xe4\x01\n" +
 	"\n" +
 	"RequestAll\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
@@ -2669,7 +3340,8 @@ const file_allot_proto_rawDesc = "" +
 	"\x05owner\x18\x05 \x01(\v2\n" +
 	".actor.PIDR\x05owner\x12\x1a\n" +
 	"\bpriority\x18\x06 \x01(\x03R\bpriority\x12\x14\n" +
-	"\x05count\x18\a \x01(\x03R\x05count\"E\n" +
+	"\x05count\x18\a \x01(\x03R\x05count\x12\x19\n" +
+	"\bif_spare\x18\f \x01(\bR\aifSpare\"E\n" +
 	"\tAllocated\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"J\n" +
@@ -2697,9 +3369,10 @@ const file_allot_proto_rawDesc = "" +
 	"\x04Copy\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\x03dst\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x03dst\x12\"\n" +
-	"\x03src\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x03src\"\x1a\n" +
+	"\x03src\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x03src\"2\n" +
 	"\bGetStats\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\xac\x01\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xac\x01\n" +
 	"\x05Stats\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
 	"\x06device\x18\x02 \x01(\v2\x15.allot.v1.DeviceStatsH\x00R\x06device\x12)\n" +
@@ -2731,9 +3404,10 @@ const file_allot_proto_rawDesc = "" +
 	"\x04idle\x18\x04 \x01(\x03R\x04idle\x12\x18\n" +
 	"\awaiters\x18\x05 \x01(\x03R\awaiters\"\x17\n" +
 	"\x05Flush\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\x17\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"/\n" +
 	"\x05Close\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"b\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"b\n" +
 	"\x06Retain\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x1e\n" +
@@ -2747,32 +3421,37 @@ const file_allot_proto_rawDesc = "" +
 	".actor.PIDR\x05owner\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x04 \x01(\x06R\n" +
-	"connection\"A\n" +
+	"connection\"Y\n" +
 	"\x05Check\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
-	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"8\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"8\n" +
 	"\aChecked\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
-	"has_memory\x18\x02 \x01(\bR\thasMemory\"\x1b\n" +
+	"has_memory\x18\x02 \x01(\bR\thasMemory\"3\n" +
 	"\tResetPeak\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"/\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"G\n" +
 	"\aGetLive\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\x03R\x05start\"\xb1\x01\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xc9\x01\n" +
 	"\x04Live\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.allot.v1.Live.EntryR\aentries\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\x1aU\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x1am\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x14\n" +
 	"\x05stack\x18\x03 \x01(\tR\x05stack\x12\x10\n" +
-	"\x03key\x18\x04 \x01(\x06R\x03key\"2\n" +
+	"\x03key\x18\x04 \x01(\x06R\x03key\x12\x16\n" +
+	"\x06budget\x18\x05 \x01(\tR\x06budget\"J\n" +
 	"\n" +
 	"GetWaiting\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\x03R\x05start\"\x8c\x02\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\x8c\x02\n" +
 	"\aWaiting\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x121\n" +
 	"\aentries\x18\x02 \x03(\v2\x17.allot.v1.Waiting.EntryR\aentries\x12\x12\n" +
@@ -2783,9 +3462,58 @@ const file_allot_proto_rawDesc = "" +
 	"\x05stack\x18\x03 \x01(\tR\x05stack\x12\x16\n" +
 	"\x06budget\x18\x04 \x01(\tR\x06budget\x12\x1a\n" +
 	"\bpriority\x18\x05 \x01(\x03R\bpriority\x120\n" +
-	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x18\n" +
+	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x87\x01\n" +
+	"\x05Share\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03min\x18\x03 \x01(\x03R\x03min\x12\x10\n" +
+	"\x03max\x18\x04 \x01(\x03R\x03max\x12\x1e\n" +
+	"\n" +
+	"connection\x18\t \x01(\x06R\n" +
+	"connection\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\x84\x02\n" +
+	"\x05Claim\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04most\x18\x02 \x01(\x03R\x04most\x12\x1c\n" +
+	"\talignment\x18\x04 \x01(\x03R\talignment\x12\x16\n" +
+	"\x06zeroed\x18\x05 \x01(\bR\x06zeroed\x12\x10\n" +
+	"\x03tag\x18\x06 \x01(\tR\x03tag\x12 \n" +
+	"\x05owner\x18\a \x01(\v2\n" +
+	".actor.PIDR\x05owner\x12\x1e\n" +
+	"\n" +
+	"connection\x18\t \x01(\x06R\n" +
+	"connection\x12\x1a\n" +
+	"\bpriority\x18\n" +
+	" \x01(\x03R\bpriority\x12\x19\n" +
+	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"d\n" +
+	"\x06Opened\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
+	"\x03pid\x18\x02 \x01(\v2\n" +
+	".actor.PIDR\x03pid\x12\x16\n" +
+	"\x06budget\x18\x03 \x01(\x06R\x06budget\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\x03R\x05limit\"w\n" +
+	"\bSetLimit\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12-\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"T\n" +
+	"\n" +
+	"OnPressure\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
+	"\n" +
+	"connection\x18\t \x01(\x06R\n" +
+	"connection\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\".\n" +
+	"\bPressure\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04need\x18\x02 \x01(\x03R\x04need\"\x1b\n" +
+	"\tReclaimed\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\x1e\n" +
+	"\fStopPressure\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\x18\n" +
 	"\x06Attach\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\xfc\x01\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\x9d\x02\n" +
 	"\bAttached\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -2799,7 +3527,9 @@ const file_allot_proto_rawDesc = "" +
 	"\x05limit\x18\b \x01(\x03R\x05limit\x12\x12\n" +
 	"\x04unit\x18\t \x01(\x03R\x04unit\x12\x1a\n" +
 	"\bfeatures\x18\n" +
-	" \x03(\tR\bfeatures\"7\n" +
+	" \x03(\tR\bfeatures\x12\x1f\n" +
+	"\vbudget_kind\x18\v \x01(\tR\n" +
+	"budgetKind\"7\n" +
 	"\x05Renew\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -2842,7 +3572,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -2874,27 +3604,35 @@ var file_allot_proto_goTypes = []any{
 	(*Live)(nil),                  // 27: allot.v1.Live
 	(*GetWaiting)(nil),            // 28: allot.v1.GetWaiting
 	(*Waiting)(nil),               // 29: allot.v1.Waiting
-	(*Attach)(nil),                // 30: allot.v1.Attach
-	(*Attached)(nil),              // 31: allot.v1.Attached
-	(*Renew)(nil),                 // 32: allot.v1.Renew
-	(*Detach)(nil),                // 33: allot.v1.Detach
-	(*Done)(nil),                  // 34: allot.v1.Done
-	(*Failed)(nil),                // 35: allot.v1.Failed
-	(*Live_Entry)(nil),            // 36: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 37: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
-	(*actor.PID)(nil),             // 39: actor.PID
-	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(*Share)(nil),                 // 30: allot.v1.Share
+	(*Claim)(nil),                 // 31: allot.v1.Claim
+	(*Opened)(nil),                // 32: allot.v1.Opened
+	(*SetLimit)(nil),              // 33: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 34: allot.v1.OnPressure
+	(*Pressure)(nil),              // 35: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 36: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 37: allot.v1.StopPressure
+	(*Attach)(nil),                // 38: allot.v1.Attach
+	(*Attached)(nil),              // 39: allot.v1.Attached
+	(*Renew)(nil),                 // 40: allot.v1.Renew
+	(*Detach)(nil),                // 41: allot.v1.Detach
+	(*Done)(nil),                  // 42: allot.v1.Done
+	(*Failed)(nil),                // 43: allot.v1.Failed
+	(*Live_Entry)(nil),            // 44: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 45: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 46: google.protobuf.Duration
+	(*actor.PID)(nil),             // 47: actor.PID
+	(*timestamppb.Timestamp)(nil), // 48: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	38, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	39, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	38, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	39, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	38, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	39, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	38, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	39, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	46, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	47, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	46, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	47, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	46, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	47, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	46, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	47, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
@@ -2905,20 +3643,23 @@ var file_allot_proto_depIdxs = []int32{
 	16, // 15: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
 	17, // 16: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
 	18, // 17: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	38, // 18: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	46, // 18: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
 	1,  // 19: allot.v1.Retain.handle:type_name -> allot.v1.Handle
 	1,  // 20: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	39, // 21: allot.v1.Give.owner:type_name -> actor.PID
+	47, // 21: allot.v1.Give.owner:type_name -> actor.PID
 	1,  // 22: allot.v1.Check.handle:type_name -> allot.v1.Handle
-	36, // 23: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	37, // 24: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	0,  // 25: allot.v1.Failed.code:type_name -> allot.v1.Code
-	40, // 26: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	44, // 23: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	45, // 24: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	47, // 25: allot.v1.Claim.owner:type_name -> actor.PID
+	47, // 26: allot.v1.Opened.pid:type_name -> actor.PID
+	46, // 27: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	0,  // 28: allot.v1.Failed.code:type_name -> allot.v1.Code
+	48, // 29: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -2937,7 +3678,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   37,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

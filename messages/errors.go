@@ -2,8 +2,6 @@
 // generated from allot.proto, and docs/protocol.md gives the rules.
 package messages
 
-//go:generate go -C generate run .
-
 import (
 	"context"
 	"errors"
@@ -12,6 +10,8 @@ import (
 
 	"github.com/allot/allot/core"
 )
+
+//go:generate go -C generate run .
 
 // An error gets the first code of which it matches every meaning.
 var codes = []struct {
@@ -62,3 +62,6 @@ func (*Allocated) IgnoreDeadLetterLogging() {}
 
 // IgnoreDeadLetterLogging is as for Allocated.
 func (*AllocatedAll) IgnoreDeadLetterLogging() {}
+
+// IgnoreDeadLetterLogging is as for Allocated.
+func (*Opened) IgnoreDeadLetterLogging() {}

@@ -39,7 +39,7 @@ func (b *buffers) stats() Stats {
 	return Stats{InUse: b.inUse(), Idle: len(b.idle), Waiters: b.state.Books.Queue.Demand().Waiters}
 }
 
-func (b *buffers) Stats() *messages.Stats {
+func (b *buffers) Stats(*shell.Scope) *messages.Stats {
 	stats := b.stats()
 	return &messages.Stats{Figures: &messages.Stats_Pool{Pool: &messages.PoolStats{
 		InUse: int64(stats.InUse), Idle: int64(stats.Idle), Waiters: int64(stats.Waiters),

@@ -97,7 +97,7 @@ func (f *freeList) Admit(r *request.Request) error {
 	if count > f.cfg.Max {
 		return fmt.Errorf("%w: %v: %s: %d buffers asked, and Max is %d", core.ErrTooLarge, f.place(), f.title, count, f.cfg.Max)
 	}
-	if err := f.cfg.checkFit(f.device.Config(), f.title, "the request is for", count); err != nil {
+	if err := f.cfg.checkFit(f.device, f.title, "the request is for", count); err != nil {
 		return err
 	}
 	for i := range r.All.Sizes {
@@ -140,6 +140,8 @@ func (f *freeList) obstacle(want lending.Want) (admission.Obstacle, error) {
 	}
 	return admission.AwaitsFree, core.ErrOutOfMemory
 }
+
+func (*freeList) Awaits(lending.Want) admission.Obstacle { return admission.AwaitsFree }
 
 // maySoonGrow reports whether a growth may yet bring a try its buffer, or leave it a place to ask for one.
 func (f *freeList) maySoonGrow() bool { return f.mayAdd() > 0 || !f.growth.allParked() }
@@ -209,7 +211,7 @@ func (f *freeList) Balance(demand admission.Demand, refusal error, now time.Time
 	}
 	need := shortage{
 		buffers: int(demand.Bytes/size) - len(f.idle), together: max(least-len(f.idle), 1),
-		tries: demand.Tries, most: f.cfg.Max - f.items.Len(), priority: demand.Priority,
+		tries: demand.Tries, most: f.cfg.Max - f.items.Len(), priority: demand.Priority, spare: demand.AllSpare,
 	}
 	if insistAt := demand.Oldest.Add(insistAfter); need.buffers > 0 && need.most > 0 && f.items.Len() >= least && now.Before(insistAt) {
 		need.passive, deadline = true, insistAt

@@ -31,6 +31,7 @@ type growthRequest struct {
 	state   growthState
 	count   int
 	passive bool
+	spare   bool
 	cancel  context.CancelFunc
 }
 
@@ -70,6 +71,7 @@ type shortage struct {
 	most     int // that Max allows
 	priority int
 	passive  bool
+	spare    bool // all who wait take only what nobody needs
 }
 
 // match starts and cancels requests to fit a shortage.
@@ -81,7 +83,7 @@ func (g *growth) match(need shortage) {
 		case r.state == trying:
 			tries--
 		case r.state == cancelled:
-		case wanted <= 0 || r.count != need.together || r.passive && !need.passive || !r.passive && need.passive && r.state == parked:
+		case wanted <= 0 || r.count != need.together || r.spare != need.spare || r.passive && !need.passive || !r.passive && need.passive && r.state == parked:
 			r.state = cancelled
 			r.cancel()
 		default:
@@ -89,10 +91,10 @@ func (g *growth) match(need shortage) {
 		}
 	}
 	for ; wanted > 0 && g.asked+need.together <= need.most; wanted-- {
-		g.start(&growthRequest{state: asking, count: need.together, passive: need.passive}, need.priority)
+		g.start(&growthRequest{state: asking, count: need.together, passive: need.passive, spare: need.spare}, need.priority)
 	}
 	for ; tries > 0 && g.asked < need.most; tries-- {
-		g.start(&growthRequest{state: trying, count: 1}, 0)
+		g.start(&growthRequest{state: trying, count: 1, spare: need.spare}, 0)
 	}
 }
 
@@ -102,7 +104,7 @@ func (g *growth) start(r *growthRequest, priority int) {
 	g.requests = append(g.requests, r)
 	g.asked += r.count
 	ask := g.each
-	ask.Wait, ask.Passive, ask.Priority = r.state == asking, r.passive, priority
+	ask.Wait, ask.Passive, ask.Spare, ask.Priority = r.state == asking, r.passive, r.spare, priority
 	var items []item
 	fault.Go(g.device.Config().Place, func() (err error) {
 		items, err = take(ctx, g.device, ask, r.count, func() {

@@ -99,7 +99,7 @@ func (q *packets) takeOldest() ledger.Key {
 }
 
 // ended reports that no packet will ever be ready again: the queue is closing, or its device has failed.
-func (q *packets) ended() bool { return q.inside.Waiters.Refusal() != nil && q.inUse() == q.reading }
+func (q *packets) ended() bool { return q.inside.Books.Root.Refusal() != nil && q.inUse() == q.reading }
 
 func (q *packets) Balance(demand admission.Demand, refusal error, now time.Time) time.Time {
 	for q.readers.Len() > 0 && q.ended() {
@@ -115,7 +115,7 @@ func (q *packets) stats() QueueStats {
 	}
 }
 
-func (q *packets) Stats() *messages.Stats {
+func (q *packets) Stats(*shell.Scope) *messages.Stats {
 	stats := q.stats()
 	return &messages.Stats{Figures: &messages.Stats_Queue{Queue: &messages.QueueStats{
 		Writing: int64(stats.Writing), Ready: int64(stats.Ready), Reading: int64(stats.Reading),

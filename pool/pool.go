@@ -10,6 +10,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/actors"
+	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
@@ -41,13 +42,14 @@ type Stats struct {
 
 // Pool is a running pool actor. Its methods are safe for any number of goroutines.
 type Pool struct {
-	actor   *shell.Actor
-	buffers *buffers
+	actor    *shell.Actor
+	buffers  *buffers
+	defaults *request.Defaults // those of its claim, or nil
 }
 
 // Spawn starts a pool on dev's actor system, which the caller must Close, itself or through dev. It blocks until dev has
 // room for all Keep buffers, and holds none meanwhile. If ctx ends first, the error is as from dev.Alloc. A bad Config is
-// core.ErrInvalid, and a Size or Keep that could never fit core.ErrTooLarge.
+// core.ErrInvalid, and a Size or Keep that could never fit, or in a claim a Max, core.ErrTooLarge.
 func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	p := &Pool{buffers: new(buffers)}
 	var err error
@@ -55,12 +57,20 @@ func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
+	if (*front.Device)(dev).Defaults() != nil {
+		p.defaults = &p.actor.Defaults
+	}
 	return p, nil
+}
+
+func (p *Pool) apply(r *request.Request, opts []actors.AllocOption) {
+	p.defaults.Begin(r)
+	request.Apply(r, opts)
 }
 
 func (p *Pool) request(ctx context.Context, wait bool, opts []actors.AllocOption) (actors.Buffer, error) {
 	r := request.Request{Alignment: 1, Wait: wait}
-	request.Apply(&r, opts)
+	p.apply(&r, opts)
 	ref, err := p.actor.Request(ctx, &r)
 	return actors.Buffer(ref), err
 }
@@ -80,7 +90,7 @@ func (p *Pool) RequestAll(ctx context.Context, n int, opts ...actors.AllocOption
 		return nil, err
 	}
 	r := request.Request{All: all, Alignment: 1, Wait: true}
-	request.Apply(&r, opts)
+	p.apply(&r, opts)
 	answer, err := p.actor.Request(ctx, &r)
 	if err != nil {
 		return nil, err
@@ -97,7 +107,7 @@ func (p *Pool) TryRequest(opts ...actors.AllocOption) (actors.Buffer, error) {
 // RequestFuture is Request that does not block. The caller must call the future's Result or Cancel.
 func (p *Pool) RequestFuture(ctx context.Context, opts ...actors.AllocOption) *actors.Future {
 	r := request.Request{Alignment: 1, Wait: true}
-	request.Apply(&r, opts)
+	p.apply(&r, opts)
 	return (*actors.Future)(p.actor.RequestFuture(ctx, r))
 }
 

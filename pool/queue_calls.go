@@ -47,7 +47,7 @@ func (q *packets) tryNext(c *shell.Custom) error {
 		c.Key = q.takeOldest()
 		return nil
 	case q.ended():
-		return q.inside.Waiters.Refusal()
+		return q.inside.Books.Root.Refusal()
 	}
 	return ErrEmpty
 }

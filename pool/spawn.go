@@ -32,24 +32,28 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 		return nil, fmt.Errorf("%w: the device of a %s is nil", core.ErrInvalid, kindName)
 	}
 	cfg.Max = cmp.Or(cfg.Max, cfg.Keep)
-	cfg.Alignment = cmp.Or(cfg.Alignment, 1)
+	defaults := *cmp.Or((*front.Device)(dev).Defaults(), new(request.Defaults))
+	cfg.Alignment, defaults.Alignment = cmp.Or(cfg.Alignment, defaults.Alignment, 1), 0
 	cfg.MaxWaiters = cmp.Or(cfg.MaxWaiters, shell.DefaultMaxWaiters)
 	f.cfg, f.device, f.title = cfg, (*front.Device)(dev).Backend(), kindName
 	if cfg.Name != "" {
 		f.title += " " + cfg.Name
 	}
 	device := f.device.Config()
-	if err := cfg.check(device, f.title); err != nil {
+	if err := cfg.check(f.device, f.title); err != nil {
 		return nil, err
 	}
 	if ctx.Err() != nil {
 		return nil, request.Ended(ctx, device.Place)
 	}
+	if err := cfg.checkClaim(ctx, f.device, f.title); err != nil {
+		return nil, err
+	}
 	a := shell.New(shell.Config{
 		DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters,
 		Capacity: int64(cfg.Size) * int64(cfg.Max), Parent: f.device,
 	})
-	f.checks = a.State().Books.Checks
+	a.Defaults, f.checks = defaults, a.State().Books.Checks
 	f.growth = growth{
 		device: f.device, post: a.Post, add: f.add,
 		each: request.Request{Size: cfg.Size, Alignment: cfg.Alignment, Note: ledger.Note{Tag: f.title}, Pool: rand.Uint64() | 1, Wait: true},
@@ -73,7 +77,8 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	return a, nil
 }
 
-func (cfg Config) check(device *backend.DeviceConfig, title string) error {
+func (cfg Config) check(on backend.Backend, title string) error {
+	device := on.Config()
 	refuse := func(kind error, format string, args ...any) error {
 		return fmt.Errorf("%w: %v: %s: %s", kind, device.Place, title, fmt.Sprintf(format, args...))
 	}
@@ -84,21 +89,41 @@ func (cfg Config) check(device *backend.DeviceConfig, title string) error {
 		return refuse(core.ErrInvalid, "Keep is %d and Max is %d; Max must be at least Keep and 1, and Keep at least 0", cfg.Keep, cfg.Max)
 	case cfg.MaxWaiters < 0:
 		return refuse(core.ErrInvalid, "MaxWaiters is negative: %d", cfg.MaxWaiters)
-	case int64(cfg.Size) > device.Limit:
-		return refuse(core.ErrTooLarge, "Size is %d, and the limit is %d", cfg.Size, device.Limit)
+	case int64(cfg.Size) > on.Lineage().Limit:
+		return refuse(core.ErrTooLarge, "Size is %d, and the limit is %d", cfg.Size, on.Lineage().Limit)
 	case cfg.Max > math.MaxInt/cfg.Size:
 		return refuse(core.ErrInvalid, "%d buffers of %d bytes overflow an int", cfg.Max, cfg.Size)
 	}
 	if err := request.CheckAlignment(device.Place, cfg.Alignment); err != nil {
 		return err
 	}
-	return cfg.checkFit(device, title, "Keep is", cfg.Keep)
+	return cfg.checkFit(on, title, "Keep is", cfg.Keep)
 }
 
 // checkFit refuses a number of buffers that the device could never hold at once.
-func (cfg Config) checkFit(device *backend.DeviceConfig, title, what string, count int) error {
-	if each := int64(roundUp(cfg.Size, device.Unit)); int64(count) > device.Limit/each {
-		return fmt.Errorf("%w: %v: %s: %s %d buffers of %d bytes, and the limit is %d", core.ErrTooLarge, device.Place, title, what, count, each, device.Limit)
+func (cfg Config) checkFit(on backend.Backend, title, what string, count int) error {
+	device := on.Config()
+	if limit := on.Lineage().Limit; int64(count) > limit/int64(cfg.Size) {
+		return tooMany(device.Place, title, what, count, cfg.Size, limit)
+	}
+	if each := roundUp(cfg.Size, device.Unit); int64(count) > device.Limit/int64(each) {
+		return tooMany(device.Place, title, what, count, each, device.Limit)
 	}
 	return nil
+}
+
+// checkClaim refuses a pool that could outgrow its claim, since a claim's request above its most fails and does not wait.
+func (cfg Config) checkClaim(ctx context.Context, on backend.Backend, title string) error {
+	if !on.Lineage().IsClaim {
+		return nil
+	}
+	stats, err := on.Stats(ctx)
+	if err == nil && int64(cfg.Max*cfg.Size) > stats.Limit {
+		return tooMany(on.Config().Place, title, "in a claim, Max is", cfg.Max, cfg.Size, stats.Limit)
+	}
+	return err
+}
+
+func tooMany(place core.Place, title, what string, count, each int, limit int64) error {
+	return fmt.Errorf("%w: %v: %s: %s %d buffers of %d bytes, and the limit is %d", core.ErrTooLarge, place, title, what, count, each, limit)
 }

@@ -8,6 +8,7 @@
 package arrowmem
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -20,16 +21,18 @@ import (
 
 const arrowAlignment = 64
 
-// Allocator gives Arrow zeroed, 64-byte aligned memory, tagged "arrow". It is safe for any number of goroutines, and never
-// waits for room. Arrow's interface has no error, so at the limit it panics with the error of actors.Device.TryAlloc.
+// Allocator gives Arrow zeroed, 64-byte aligned memory, tagged "arrow". It is safe for any number of goroutines.
+//
+// Arrow's interface has no error, so when a request fails it panics with that error. Arrow allocates on goroutines of its own
+// too, where no caller can recover: give each job a claim, and use NewWaiting.
 type Allocator struct {
-	dev *actors.Device
+	alloc func(size int, opts ...actors.AllocOption) (actors.Buffer, error)
 
 	mu      sync.Mutex // Arrow gives back a slice, and this finds its handle
 	buffers map[uintptr]actors.Buffer
 }
 
-// New makes an allocator, which needs no closing. It gives core.ErrNotHost for memory that the CPU cannot address.
+// New makes an allocator that never waits for room, and needs no closing. It gives core.ErrNotHost for memory that the CPU cannot address.
 func New(dev *actors.Device) (*Allocator, error) {
 	if dev == nil {
 		return nil, fmt.Errorf("%w: the device is nil", core.ErrInvalid)
@@ -37,7 +40,20 @@ func New(dev *actors.Device) (*Allocator, error) {
 	if config := (*front.Device)(dev).Backend().Config(); !config.Host {
 		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, config.Place)
 	}
-	return &Allocator{dev: dev, buffers: map[uintptr]actors.Buffer{}}, nil
+	return &Allocator{alloc: dev.TryAlloc, buffers: map[uintptr]actors.Buffer{}}, nil
+}
+
+// NewWaiting is New for an allocator that waits for room until ctx ends. Arrow holds buffers while it asks for more, so dev
+// should be a claim.
+func NewWaiting(ctx context.Context, dev *actors.Device) (*Allocator, error) {
+	a, err := New(dev)
+	if err != nil {
+		return nil, err
+	}
+	a.alloc = func(size int, opts ...actors.AllocOption) (actors.Buffer, error) {
+		return dev.Alloc(ctx, size, opts...)
+	}
+	return a, nil
 }
 
 func addressOf(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
@@ -53,7 +69,7 @@ func must(p []byte, err error) []byte {
 func (a *Allocator) Allocate(size int) []byte { return must(a.allocate(size)) }
 
 func (a *Allocator) allocate(size int) ([]byte, error) {
-	buffer, err := a.dev.TryAlloc(size, actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow"))
+	buffer, err := a.alloc(size, actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow"))
 	if err != nil {
 		return nil, err
 	}

@@ -50,6 +50,10 @@ func ExampleRegisterMetrics() {
 		}
 	}
 	// Output:
+	// allot_claims_allocated_bytes{device="media",place="host:0"} 0
+	// allot_claims_most_bytes{device="media",place="host:0"} 0
+	// allot_claims_open{device="media",place="host:0"} 0
+	// allot_claims_waiters{device="media",place="host:0"} 0
 	// allot_device_allocated_bytes{device="media",place="host:0"} 65536
 	// allot_device_limit_bytes{device="media",place="host:0"} 65536
 	// allot_device_oldest_wait_seconds{device="media",place="host:0"} 0

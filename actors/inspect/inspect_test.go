@@ -107,3 +107,14 @@ func TestPageListsTheWaiters(t *testing.T) {
 		Free(t, held)
 	})
 }
+
+func TestPageShowsNamedSharesAndSumsClaims(t *testing.T) {
+	dev := leaktest.Device(t, devices.Sim(64*MiB))
+	share := Share(t, Share(t, dev, "", 0, 0), "<b>tenant", 2*MiB, 32*MiB)
+	defer Free(t, Alloc(t, Claim(t, share, 8*MiB), MiB), Alloc(t, Claim(t, dev, 8*MiB), 2*MiB))
+	handler := inspect.Handler(dev)
+	require.Contains(t, get(handler, "").Body.String(), "<td>&lt;b&gt;tenant<td>1.0 MiB<td>2.0 MiB<td>32 MiB<td>0")
+	require.Contains(t, get(handler, "?format=json").Body.String(),
+		`"min":2097152}],"moreShares":0,"claims":{"open":2,"waiters":0,"allocated":3145728,"most":16777216}`)
+	require.Contains(t, get(inspect.Handler(share), "?format=json").Body.String(), `"kind":"share","allocated":1048576`)
+}

@@ -14,10 +14,11 @@ import (
 	"github.com/allot/allot/internal/report"
 )
 
-// RegisterMetrics has meter observe the devices, and whichever pools and queues they have at each collection, until the
-// caller unregisters the result. Under allot.device and allot.pool the instruments are allocated, reserved, limit,
-// waiters, waiting, oldest_wait, waited and refusals, with the attributes place, device and pool. It does not block, and gives the meter's
-// errors, or core.ErrInvalid for a nil argument.
+// RegisterMetrics has meter observe the devices, and whichever pools, queues, shares and claims they have at each collection,
+// until the caller unregisters the result. Under allot.device, allot.pool and allot.share the instruments are allocated,
+// reserved, limit, waiters, waiting, oldest_wait, waited and refusals, with the attributes place, device, and pool or share.
+// Only shares with a name are there, and they have min too. Under allot.claims are the sums open, allocated, most and waiters.
+// It does not block, and gives the meter's errors, or core.ErrInvalid for a nil argument.
 func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registration, error) {
 	if meter == nil {
 		return nil, fmt.Errorf("%w: the meter is nil", core.ErrInvalid)
@@ -25,7 +26,8 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 	devs = slices.Clone(devs)
 	forDevices, deviceErr := newInstruments(meter, "allot.device.")
 	forPools, poolErr := newInstruments(meter, "allot.pool.")
-	if err := errors.Join(checkDevices(devs), deviceErr, poolErr); err != nil {
+	forBudgets, budgetErr := newBudgetInstruments(meter)
+	if err := errors.Join(checkDevices(devs), deviceErr, poolErr, budgetErr); err != nil {
 		return nil, err
 	}
 	return meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
@@ -33,12 +35,13 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 		for _, device := range reports {
 			place, name := attribute.String("place", text(device.place.String())), attribute.String("device", text(device.Name))
 			forDevices.observe(observer, device.Report, metric.WithAttributes(place, name))
+			forBudgets.observe(observer, device.Report, place, name)
 			for _, pool := range device.Pools {
 				forPools.observe(observer, pool, metric.WithAttributes(place, name, attribute.String("pool", text(pool.Name))))
 			}
 		}
 		return err
-	}, append(forDevices.all(), forPools.all()...)...)
+	}, slices.Concat(forDevices.all(), forPools.all(), forBudgets.all())...)
 }
 
 type instruments struct {
@@ -49,11 +52,7 @@ type instruments struct {
 }
 
 func newInstruments(meter metric.Meter, prefix string) (in instruments, err error) {
-	level := func(name, unit, description string) metric.Int64ObservableUpDownCounter {
-		made, madeErr := meter.Int64ObservableUpDownCounter(prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
-		err = errors.Join(err, madeErr)
-		return made
-	}
+	level := levels(meter, prefix, &err)
 	in.allocated = level("allocated", "By", "Memory in live buffers.")
 	in.reserved = level("reserved", "By", "Memory held, idle or not.")
 	in.limit = level("limit", "By", "The most memory that may be held.")
@@ -82,4 +81,47 @@ func (in instruments) observe(o metric.Observer, r report.Report, attributes met
 	o.ObserveFloat64(in.oldestWait, r.OldestWait.Seconds(), attributes)
 	o.ObserveFloat64(in.waited, r.Waited.Seconds(), attributes)
 	o.ObserveInt64(in.refusals, r.Refusals, attributes)
+}
+
+// levels gives a function that makes an instrument, and adds its error to err.
+func levels(meter metric.Meter, prefix string, err *error) func(name, unit, description string) metric.Int64ObservableUpDownCounter {
+	return func(name, unit, description string) metric.Int64ObservableUpDownCounter {
+		made, madeErr := meter.Int64ObservableUpDownCounter(prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
+		*err = errors.Join(*err, madeErr)
+		return made
+	}
+}
+
+// budgetInstruments are those of shares and claims.
+type budgetInstruments struct {
+	shares                              instruments
+	min, open, allocated, most, waiters metric.Int64ObservableUpDownCounter
+}
+
+func newBudgetInstruments(meter metric.Meter) (in budgetInstruments, err error) {
+	in.shares, err = newInstruments(meter, "allot.share.")
+	level := levels(meter, "allot.", &err)
+	in.min = level("share.min", "By", "Memory that is set aside.")
+	in.open = level("claims.open", "{claim}", "Claims that have not finished closing.")
+	in.allocated = level("claims.allocated", "By", "Memory that claims hold.")
+	in.most = level("claims.most", "By", "The most that the claims may hold, summed.")
+	in.waiters = level("claims.waiters", "{request}", "Requests of claims that wait for memory.")
+	return in, err
+}
+
+func (in budgetInstruments) all() []metric.Observable {
+	return append(in.shares.all(), in.min, in.open, in.allocated, in.most, in.waiters)
+}
+
+func (in budgetInstruments) observe(o metric.Observer, r report.Report, place, device attribute.KeyValue) {
+	for _, share := range r.Shares {
+		attributes := metric.WithAttributes(place, device, attribute.String("share", text(share.Name)))
+		in.shares.observe(o, share, attributes)
+		o.ObserveInt64(in.min, share.Min, attributes)
+	}
+	attributes := metric.WithAttributes(place, device)
+	o.ObserveInt64(in.open, int64(r.Claims.Open), attributes)
+	o.ObserveInt64(in.allocated, r.Claims.Allocated, attributes)
+	o.ObserveInt64(in.most, r.Claims.Most, attributes)
+	o.ObserveInt64(in.waiters, int64(r.Claims.Waiters), attributes)
 }

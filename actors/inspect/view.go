@@ -13,7 +13,7 @@ import (
 )
 
 // These bound the page and the JSON, whatever the program holds. The profile has everything.
-const mostHolders, mostPools, mostRunes = 15, 50, 200
+const mostHolders, mostPools, mostShares, mostRunes = 15, 50, 200, 200
 
 // The JSON names are API: add to them, and never rename one.
 type usageView struct {
@@ -27,6 +27,18 @@ type usageView struct {
 	OldestWaitSeconds float64 `json:"oldestWaitSeconds"`
 	WaitedSeconds     float64 `json:"waitedSeconds"`
 	Refusals          int64   `json:"refusals"`
+}
+
+type shareView struct {
+	usageView
+	Min int64 `json:"min"`
+}
+
+type claimsView struct {
+	Open      int   `json:"open"`
+	Waiters   int   `json:"waiters"`
+	Allocated int64 `json:"allocated"`
+	Most      int64 `json:"most"`
 }
 
 type holderView struct {
@@ -53,6 +65,9 @@ type deviceView struct {
 	Buffers     int               `json:"buffers"`
 	Pools       []usageView       `json:"pools"`
 	MorePools   int               `json:"morePools"`
+	Shares      []shareView       `json:"shares"`
+	MoreShares  int               `json:"moreShares"`
+	Claims      claimsView        `json:"claims"`
 	Waiting     []waiterView      `json:"waiting"`
 	MoreWaiting int               `json:"moreWaiting"`
 	Tags        []holderView      `json:"tags"`
@@ -75,6 +90,8 @@ func usageOf(r report.Report) usageView {
 func viewOf(r deviceReport) deviceView {
 	v := deviceView{usageView: usageOf(r.Report), Place: clip(r.place.String()), AddressMap: r.AddressMap, Pools: []usageView{}}
 	v.Waiting, v.MoreWaiting = waitersOf(r.Report)
+	v.Shares, v.Claims = sharesOf(r.Shares), claimsView(r.Claims)
+	v.MoreShares = len(r.Shares) - len(v.Shares)
 	holders := r.Holders
 	slices.SortStableFunc(r.Pools, func(a, b report.Report) int { return cmp.Compare(b.Reserved, a.Reserved) })
 	for _, pool := range r.Pools {
@@ -92,6 +109,16 @@ func viewOf(r deviceReport) deviceView {
 	})
 	v.Stacks = largest(holders, func(n ledger.Note) callstack.Stack { return n.Stack }, stackView)
 	return v
+}
+
+// sharesOf gives the shares that hold the most.
+func sharesOf(shares []report.Report) []shareView {
+	slices.SortStableFunc(shares, func(a, b report.Report) int { return cmp.Compare(b.Allocated, a.Allocated) })
+	views := make([]shareView, min(len(shares), mostShares))
+	for i := range views {
+		views[i] = shareView{usageOf(shares[i]), shares[i].Min}
+	}
+	return views
 }
 
 // waitersOf gives the oldest waiters of a device and its pools, and counts the others.

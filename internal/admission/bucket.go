@@ -2,72 +2,43 @@ package admission
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/treap"
 )
 
 // A bucket is the waiters that ask for exactly the same, oldest first. Only its first is ever considered, so equal requests
-// keep their order, and a hundred thousand of them cost no more than one.
+// keep their order, and a hundred thousand of them cost no more than one. In a claim, sizes of the same power of two count as
+// equal, because each change in a claim refreshes all its buckets.
 type bucket struct {
 	key     Request
 	entries line.Line[*Entry]
 	rank    rank // of the first entry
 
 	node     treap.Node[*bucket]
-	own, all smallest // of this bucket, and of its subtree
+	own, all summary // of this bucket, and of its subtree
 
 	refusal refusal
+	inClaim line.Entry[*bucket]
 }
 
-// smallest has the least size that is asked for, among the buckets that each kind of search may find.
-type smallest struct {
-	any       int64
-	untried   int64 // the source has not refused it, or has changed since
-	overdue   int64 // untried, and no drain may hold it back
-	drainable int64 // a drain may be started for it
-	refused   int64
-}
-
-// nothing is the size of a request that is not there. It fits nowhere.
-const nothing = math.MaxInt64
-
-var noSizes = smallest{nothing, nothing, nothing, nothing, nothing}
-
-func (s *smallest) include(other *smallest) {
-	s.any = min(s.any, other.any)
-	s.untried = min(s.untried, other.untried)
-	s.overdue = min(s.overdue, other.overdue)
-	s.drainable = min(s.drainable, other.drainable)
-	s.refused = min(s.refused, other.refused)
+func (r Request) key() Request {
+	if r.Budget.IsClaim() {
+		r.Size, r.Shape = int64(bits.Len64(uint64(r.Size))), 0
+	}
+	return r
 }
 
 func (b *bucket) first() *Entry { return b.entries.Oldest().Value }
 
-func (b *bucket) sizes() smallest {
-	e, s := b.first(), noSizes
-	s.any = e.Size
-	if b.refusal.stands() {
-		s.refused = e.Size
-	} else {
-		s.untried = e.Size
-	}
-	if e.overdue {
-		s.overdue = s.untried
-	}
-	if !e.Passive && !b.refusal.hopeless {
-		s.drainable = e.Size
-	}
-	return s
-}
-
 // refresh follows any change in the bucket but that of its first entry.
 func (b *bucket) refresh() {
-	b.own = b.sizes()
+	b.own = b.summarizeOwn()
 	b.node.Update()
 }
 
-// Before implements treap.Item: by priority, and then by age.
+// Before implements treap.Item.
 func (b *bucket) Before(other *bucket) bool { return b.rank.before(other.rank) }
 
 // Summarize implements treap.Item.
@@ -84,8 +55,8 @@ func (b *bucket) Summarize(left, right *bucket) bool {
 	return changed
 }
 
-// find gives the first bucket of a subtree that matches, or nil. What matches some sizes must match all smaller ones.
-func (b *bucket) find(matches func(*smallest) bool) *bucket {
+// find gives the first bucket of a subtree that matches, or nil. What matches a bucket must match any summary of it.
+func (b *bucket) find(matches func(*summary) bool) *bucket {
 	if b == nil || !matches(&b.all) {
 		return nil
 	}
@@ -101,12 +72,12 @@ func (b *bucket) find(matches func(*smallest) bool) *bucket {
 
 // An order is buckets in the order of service.
 type order struct {
-	tree  treap.Tree[*bucket]
-	byKey map[Request]*bucket
-	spare *bucket // so that one waiter after another allocates nothing
+	tree   treap.Tree[*bucket]
+	byKey  map[Request]*bucket
+	unused *bucket // so that one waiter after another allocates nothing
 }
 
-func (o *order) find(matches func(*smallest) bool) *bucket { return o.tree.Root().find(matches) }
+func (o *order) find(matches func(*summary) bool) *bucket { return o.tree.Root().find(matches) }
 
 // hasBetween reports whether a bucket has a rank of from or behind it, and ahead of until.
 func (o *order) hasBetween(from, until rank) bool {
@@ -124,10 +95,28 @@ func (o *order) hasBetween(from, until rank) bool {
 	return false
 }
 
+// hasAgeBetween is hasBetween for ranks of priority 0, among the buckets that have the first one's priority.
+func (o *order) hasAgeBetween(from, until rank) bool {
+	if until.priority > 0 || from.priority < 0 {
+		return false
+	}
+	if from.priority > 0 {
+		from = rank{}
+	}
+	if until.priority < 0 {
+		until = rank{age: math.MaxUint64}
+	}
+	from.priority = o.first().rank.priority
+	until.priority = from.priority
+	return o.hasBetween(from, until)
+}
+
+func (o *order) first() *bucket { return o.find(func(*summary) bool { return true }) }
+
 func (o *order) add(e *Entry) {
-	b := o.byKey[e.Request]
+	b := o.byKey[e.key()]
 	if b == nil {
-		b = o.newBucket(e.Request)
+		b = o.newBucket(e.key())
 	}
 	e.bucket = b
 	b.entries.Join(&e.inBucket, e)
@@ -137,8 +126,8 @@ func (o *order) add(e *Entry) {
 }
 
 func (o *order) newBucket(key Request) *bucket {
-	b := o.spare
-	o.spare = nil
+	b := o.unused
+	o.unused = nil
 	if b == nil {
 		b = new(bucket)
 	}
@@ -146,11 +135,14 @@ func (o *order) newBucket(key Request) *bucket {
 		o.byKey = map[Request]*bucket{}
 	}
 	b.key, o.byKey[key] = key, b
+	if key.Budget.IsClaim() {
+		key.Budget.claim.buckets.Join(&b.inClaim, b)
+	}
 	return b
 }
 
 func (o *order) insert(b *bucket) {
-	b.rank, b.own = b.first().rank(), b.sizes()
+	b.rank, b.own = b.first().rank(), b.summarizeOwn()
 	o.tree.Insert(&b.node, b)
 }
 
@@ -168,5 +160,6 @@ func (o *order) remove(e *Entry) {
 		return
 	}
 	delete(o.byKey, b.key)
-	o.spare = b
+	b.inClaim.Leave()
+	b.key, o.unused = Request{}, b
 }

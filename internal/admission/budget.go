@@ -1,45 +1,185 @@
 package admission
 
-// Budget is a limit, the bytes that are lent under it, and the requests that wait for more.
+import (
+	"github.com/allot/allot/internal/banker"
+	"github.com/allot/allot/internal/line"
+)
+
+// Budget is a limit, and the bytes that are lent under it: the root of a queue, a share or a claim. Its holder owns the
+// memory.
 type Budget struct {
-	limit int64
-	used  int64
-	freed int64 // all that was ever credited
-	order order
-	drain drain
+	parent     *Budget
+	depth      uint8
+	closed     bool
+	min, limit int64
+
+	// These cover the budgets inside it too.
+	used, peak   int64
+	unusedMins   int64 // set aside for the shares inside it, and not in use
+	claimed      int64 // the part of used that is in claims
+	returning    int64 // the part of used that was freed, and is still pinned
+	blocks       int
+	waiters      int
+	waitingBytes int64
+
+	party banker.Party        // its place in its parent's bank
+	stale line.Entry[*Budget] // while that is out of date
+
+	host  *host // nil for a claim
+	claim claim
 }
+
+// A host is what only the root and shares have: waiters of their own, and budgets inside them.
+type host struct {
+	order    order             // its own waiters, and those of its claims
+	arrivals line.Line[*Entry] // the same, oldest first
+	drain    drain
+	freed    int64 // all that was ever credited
+
+	bank  banker.Bank
+	stale line.Line[*Budget]
+
+	setAside      int64     // for the shares inside it
+	inShares      int64     // the part of used that is theirs
+	waitingShares []*Budget // those with a waiter inside
+	shortage      shortage
+}
+
+// MostDepth is how deep budgets nest below the root.
+const MostDepth = 15
 
 // Mark is what Charge notes in a block, for Credit.
 type Mark struct {
 	epoch  uint32
-	passed bool
+	passed uint16 // a bit for each depth at which it passed a drain
 }
 
-func (b *Budget) room() int64 { return b.limit - b.used }
+// Figures is the state of a budget, with those inside it.
+type Figures struct {
+	Min, Limit, Used, Peak int64
+	// SetAside is the part of Min that shares inside it do not use, and Returning what was freed and is still pinned.
+	SetAside, Returning int64
+	Blocks, Waiters     int
+	WaitingBytes        int64
+}
 
-// Used gives the bytes that are charged.
-func (q *Queue) Used() int64 { return q.root.used }
+// Figures gives them.
+func (b *Budget) Figures() Figures {
+	return Figures{b.min, b.limit, b.used, b.peak, b.unusedMins, b.returning, b.blocks, b.waiters, b.waitingBytes}
+}
+
+// ResetPeak makes the peak what is used now.
+func (b *Budget) ResetPeak() { b.peak = b.used }
+
+// IsClaim reports whether it is one.
+func (b *Budget) IsClaim() bool { return b.host == nil }
+
+// IsWithin reports whether b is outer, or inside it.
+func (b *Budget) IsWithin(outer *Budget) bool {
+	for b != nil && b != outer {
+		b = b.parent
+	}
+	return b != nil
+}
+
+// member gives the budget in whose order b's requests wait.
+func (b *Budget) member() *Budget {
+	if b.IsClaim() {
+		return b.parent
+	}
+	return b
+}
+
+// taken is what nobody else in b can have, and footprint what nobody else in its parent can.
+func (b *Budget) taken() int64     { return b.used + b.unusedMins }
+func (b *Budget) footprint() int64 { return max(b.taken(), b.min) }
+func (b *Budget) unusedMin() int64 { return b.footprint() - b.taken() }
+
+// guarantee is the footprint of a share when nothing is lent.
+func (b *Budget) guarantee() int64 { return max(b.min, b.host.setAside) }
+
+// borrowedAt gives the part of a request in b that must come from an enclosing budget, past the unused Mins on the way.
+func (b *Budget) borrowedAt(outer *Budget, size int64) int64 {
+	for ; b != outer; b = b.parent {
+		size -= b.unusedMin()
+	}
+	return max(size, 0)
+}
 
 // Charge counts a block that is lent. e is the entry that waited for it, or nil.
-func (q *Queue) Charge(size int64, e *Entry) Mark {
-	b, mark := &q.root, Mark{epoch: q.epoch, passed: e != nil && e.passed}
-	b.used += size
+func (q *Queue) Charge(b *Budget, size int64, e *Entry) Mark {
+	mark := Mark{epoch: q.epoch}
 	if e != nil {
-		e.served = true
+		e.served, mark.passed = true, e.passed
 	}
-	if mark.passed {
-		b.drain.passing += size
+	if b.parent == nil && e == nil {
+		b.used += size
+		b.blocks++
+		b.peak = max(b.peak, b.used)
+	} else {
+		q.account(b, size, +1, mark)
 	}
 	return mark
 }
 
 // Credit undoes Charge.
-func (q *Queue) Credit(size int64, mark Mark) {
-	b := &q.root
-	b.used -= size
-	b.freed += size
-	wasLasting := b.drain.lasting.credit(size, mark.epoch)
-	if mark.passed && !wasLasting {
-		b.drain.passing -= size
+func (q *Queue) Credit(b *Budget, size int64, mark Mark) {
+	if b.parent == nil && mark.passed == 0 && len(b.host.drain.lasting) == 0 {
+		b.used -= size
+		b.blocks--
+		b.host.freed += size
+	} else {
+		q.account(b, -size, -1, mark)
+	}
+}
+
+// Returning changes the bytes that were freed and are still pinned. Take a block's away before its Credit.
+func (q *Queue) Returning(b *Budget, change int64) {
+	for outer := b; outer != nil; outer = outer.parent {
+		outer.returning += change
+	}
+	if b.IsClaim() {
+		q.claims.returning += change
+		q.claimChanged(b)
+	}
+}
+
+// account adds a block to a budget and those around it, or takes one away.
+func (q *Queue) account(from *Budget, size int64, blocks int, mark Mark) {
+	inClaim, taken := from.IsClaim(), size
+	for b := from; b != nil; b = b.parent {
+		before := b.footprint()
+		b.used += size
+		b.unusedMins += taken - size
+		b.blocks += blocks
+		b.peak = max(b.peak, b.used)
+		if b.claimed > 0 || inClaim {
+			q.markStale(b)
+		}
+		if inClaim {
+			b.claimed += size
+		}
+		if b.host != nil {
+			b.account(size, taken, mark, inClaim)
+		}
+		taken = b.footprint() - before
+	}
+	if inClaim {
+		q.claimChanged(from)
+	}
+}
+
+// account is the part of Queue.account for the root and shares. taken is the change in what is taken there.
+func (b *Budget) account(size, taken int64, mark Mark, inClaim bool) {
+	d := &b.host.drain
+	if b.parent != nil {
+		b.parent.host.inShares += size
+	}
+	if mark.passed>>b.depth&1 != 0 && mark.epoch >= d.epoch {
+		d.passing += size
+	}
+	if size < 0 {
+		b.host.freed -= size
+		d.lasting.credit(-taken, mark.epoch, inClaim, -size)
 	}
 }

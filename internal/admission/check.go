@@ -1,38 +1,57 @@
 package admission
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 )
 
-// Check reports the first invariant that does not hold. It reads everything, so it is for tests.
-func (q *Queue) Check() error {
-	b := &q.root
-	var lasting int64
-	for _, c := range b.drain.lasting {
-		if c.bytes < lasting {
-			return fmt.Errorf("a cohort has %d bytes, and the one before it %d", c.bytes, lasting)
-		}
-		lasting = c.bytes
-	}
-	if passing := b.drain.passing; passing < 0 || lasting+passing > b.used || b.used > b.limit {
-		return fmt.Errorf("%d lasting and %d passing bytes, of %d used under a limit of %d", lasting, passing, b.used, b.limit)
-	}
-	if head := b.drain.head; head != nil && !head.Waiting() {
-		return errors.New("there is a drain for an entry that has left")
-	}
-	var bytes int64
+// Check reports the first invariant that does not hold, in the queue or in one of its budgets. It reads everything, so it is
+// for tests.
+func (q *Queue) Check(budgets []*Budget) error {
+	bytes := map[*Budget]int64{}
 	for e := range q.waiters.All() {
-		bytes += e.Size
-		if e.bucket != b.order.byKey[e.Request] || e.bucket.rank.ticket > e.Ticket || e.bucket.own != e.bucket.sizes() {
+		for b := e.Budget; b != nil; b = b.parent {
+			bytes[b] += e.Size
+		}
+		if e.bucket != e.Budget.member().host.order.byKey[e.key()] || e.rank().before(e.bucket.rank) || e.bucket.own != e.bucket.summarizeOwn() {
 			return fmt.Errorf("the bucket of entry %d is stale", e.Ticket)
 		}
 		if r := &e.bucket.refusal; r.stands() != (r.inLine.Line() != nil) {
 			return fmt.Errorf("entry %d was refused, and would never be retried", e.Ticket)
 		}
 	}
-	if bytes != q.waitingBytes {
-		return fmt.Errorf("%d bytes are waited for, and %d are counted", bytes, q.waitingBytes)
+	unusedMins, holders := map[*Budget]int64{}, 0
+	for _, b := range budgets {
+		unusedMins[b.parent] += b.footprint() - b.used
+		if b.IsClaim() && b.used > 0 {
+			holders++
+		}
 	}
-	return b.order.tree.Check()
+	if holders != q.claims.holders {
+		return fmt.Errorf("%d claims hold memory, and %d are counted", holders, q.claims.holders)
+	}
+	for _, b := range append(budgets, q.root) {
+		if bytes[b] != b.waitingBytes || unusedMins[b] != b.unusedMins || b.returning > b.used || b.taken()-b.returning > b.limit {
+			return fmt.Errorf("a budget has %+v, with %d bytes waited for and %d set aside", b.Figures(), bytes[b], unusedMins[b])
+		}
+		if b.host != nil {
+			if err := b.checkHost(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (b *Budget) checkHost() error {
+	d := &b.host.drain
+	if lasting := d.lasting.of(rank{priority: math.MinInt}).bytes; d.passing < 0 || d.passing > b.used || lasting > b.taken() {
+		return fmt.Errorf("%d lasting and %d passing bytes, of %d taken", lasting, d.passing, b.taken())
+	}
+	if d.head != nil && (!d.head.Waiting() || d.head.drainedIn != b) {
+		return errors.New("there is a drain for an entry that has left")
+	}
+	return cmp.Or(b.host.order.tree.Check(), b.host.bank.Check())
 }

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/treap"
@@ -26,16 +27,19 @@ const (
 	mostStretch = 4
 )
 
-// A drain is one budget's state under that rule.
+// A drain is one budget's state under that rule. It holds back all who are inside that budget, but for what their Min covers.
 type drain struct {
 	lasting cohorts
-	passing int64 // held by requests that passed
+	epoch   uint32 // passing counts the blocks that were charged since this began
+	passing int64
 
-	head              *Entry // nil while there is no drain
-	began, windowEnds time.Time
-	goal              int64 // what the budget's use must fall to in this window
-	restEnds          time.Time
-	wasted            time.Duration // on heads that gave up, since the last that was served
+	head      *Entry // nil while there is no drain
+	candidate *Entry // the head that Next has found so far
+
+	began, windowBegan time.Time
+	goal               int64 // what is taken must fall to this in the window
+	restEnds           time.Time
+	wasted             time.Duration // on heads that gave up, since the last that was served
 }
 
 // drainHistory is what a waiter has learnt from the drains for it that failed.
@@ -43,51 +47,77 @@ type drainHistory struct {
 	failures int
 	window   time.Duration
 	gaveWay  time.Time // the last failure, until the lasting blocks have made way
-	freed    int64     // the budget's count at that time
+	in       *Budget   // where that was
+	freed    int64     // its count at that time
 	misfit   bool      // it fitted by its bytes then, so how soon the blocks make way says little
 }
 
-// reach is the largest size that would fit in e's place if only lasting blocks remained.
-func (b *Budget) reach(e *Entry) int64 { return b.limit - b.drain.lasting.of(e.rank()).bytes }
+// lastingFor gives what a drain for e cannot hope to get, in b itself.
+func (b *Budget) lastingFor(e *Entry) int64 {
+	c := b.host.drain.lasting.of(e.rankIn(b))
+	lasting := max(c.bytes, b.host.setAside)
+	if c.inClaims > 0 && e.class() == unclaimed {
+		lasting += c.required
+	}
+	return lasting
+}
 
-// withinReach gives the first bucket that may be drained for, and would fit if only lasting blocks remained; or nil.
-func (b *Budget) withinReach() *bucket {
-	lasting := b.drain.lasting
-	for i := 0; ; i++ {
-		reach := b.limit
-		if i < len(lasting) {
-			reach -= lasting[i].bytes
+// reach is the largest size that would fit in b, in e's place, if only lasting blocks remained.
+func (b *Budget) reach(e *Entry) int64 {
+	lasting := b.lastingFor(e)
+	if b.parent == nil {
+		return b.limit - lasting
+	}
+	return min(b.limit-lasting, max(b.min-lasting, b.unusedMin()+b.parent.reach(e)))
+}
+
+// withinReach gives the first bucket of a class that would fit if only lasting blocks remained, or nil.
+func (b *Budget) withinReach(of class) *bucket {
+	for reach := b.limit; ; {
+		found := b.host.order.find(func(s *summary) bool { return s.drainable[of] <= reach })
+		if found == nil {
+			return nil
 		}
-		found := b.order.find(func(s *smallest) bool { return s.drainable <= reach })
-		if found == nil || i+1 >= len(lasting) || found.rank.before(lasting[i+1].from) {
+		reach = b.reach(found.first()) // and no more for those behind it
+		if found.own.drainable[of] <= reach {
 			return found
 		}
 	}
 }
 
-// lane is the largest size that may pass the drain for head.
-func (b *Budget) lane(head *Entry) int64 {
-	return min(head.Size/smallFactor, (b.reach(head)-head.Size)/smallFactor-b.drain.passing)
+// drainPlace gives the budget that must drain for e: the innermost that has no room for it, or whose Min is to cover it.
+func (v view) drainPlace(e *Entry) *Budget {
+	b := e.Budget.member()
+	if b.parent == nil {
+		return b
+	}
+	obstruction := v.obstruction(e.Request)
+	for b.parent != nil && b != obstruction && (obstruction == nil || e.drainSize() > b.min-b.lastingFor(e)) {
+		b = b.parent
+	}
+	return b
 }
 
-// shortfall is how much must come back before e can be served. It is a guess if nothing measurable is missing.
-func (b *Budget) shortfall(e *Entry, supply *Supply) int64 {
-	if missing := e.Size - min(b.room(), supply.Free); missing > 0 {
-		return missing
+// lane is the largest size that may pass b's drain.
+func (b *Budget) lane() int64 {
+	head := b.host.drain.candidate
+	if head == nil {
+		return unbounded
 	}
-	return max(min(e.Size, b.drainable(e)), 1)
+	spared := b.limit - b.lastingFor(head) - head.Budget.borrowedAt(b, head.drainSize())
+	return min(head.drainSize()/smallFactor, spared/smallFactor-b.host.drain.passing)
 }
 
 // drainable is what a drain for e can hope to get back.
-func (b *Budget) drainable(e *Entry) int64 { return b.reach(e) - b.room() - b.drain.passing }
+func (b *Budget) drainable(e *Entry) int64 { return b.taken() - b.lastingFor(e) - b.host.drain.passing }
 
-// mayHelp reports whether a drain could help a request that fits by its bytes, and that the source has refused.
+// mayHelp reports whether a drain of the root could help a request that fits by its bytes, and that the source has refused.
 func (b *Budget) mayHelp(e *Entry, obstacle Obstacle, supply *Supply) bool {
-	lasting := b.drain.lasting.of(e.rank())
+	lasting := b.host.drain.lasting.of(e.rankIn(b))
 	if b.drainable(e) <= 0 && obstacle != AwaitsReclaim {
 		return false
 	}
-	if e == b.drain.head || e.Ticket > lasting.lastTicket {
+	if e == b.host.drain.head || e.Ticket > lasting.lastTicket {
 		return true
 	}
 	// It has already waited among the blocks that are lasting, so some of those must go first.
@@ -95,7 +125,7 @@ func (b *Budget) mayHelp(e *Entry, obstacle Obstacle, supply *Supply) bool {
 }
 
 // madeWay sets the next window of a waiter that the lasting blocks no longer keep out.
-func (b *Budget) madeWay(e *Entry, now time.Time) {
+func (e *Entry) madeWay(now time.Time) {
 	h := &e.history
 	if h.gaveWay.IsZero() {
 		return
@@ -103,7 +133,7 @@ func (b *Budget) madeWay(e *Entry, now time.Time) {
 	took := float64(now.Sub(h.gaveWay))
 	// One block that was held for an hour must not stall for an hour holders that come and go in milliseconds. Little's law
 	// gives the mean hold. Quick holders can hide slow ones, so this bound loosens with each failure.
-	meanHold := took * float64(b.used) / float64(max(b.freed-h.freed, 1))
+	meanHold := took * float64(h.in.used) / float64(max(h.in.host.freed-h.freed, 1))
 	took = min(took, max(meanHold, float64(firstWindow))*math.Pow(mostStretch, float64(h.failures)))
 	random := float64(treap.Scramble(e.Ticket+uint64(h.failures)<<32)) / math.MaxUint64
 	window := time.Duration(max(took, float64(firstWindow)) * (1 + random*(mostStretch-1)))
@@ -113,69 +143,107 @@ func (b *Budget) madeWay(e *Entry, now time.Time) {
 	h.window, h.gaveWay = window, time.Time{}
 }
 
-// drainFor starts a drain, goes on with it, or ends it for a nil head.
-func (b *Budget) drainFor(head *Entry, supply *Supply, now time.Time) {
-	if head == b.drain.head {
+// drainForCandidate starts b's drain, goes on with it, or ends it. A head that takes another's place takes over its window
+// too, or two that take turns could hold everybody back for ever.
+func (q *Queue) drainForCandidate(b *Budget, now time.Time) {
+	d := &b.host.drain
+	if d.candidate == d.head {
 		return
 	}
-	b.drain.head, b.drain.began = head, now
-	if head != nil {
-		b.openWindow(supply, now)
+	wasOn := d.head != nil
+	b.endDrain()
+	if d.candidate == nil {
+		return
+	}
+	if elsewhere := d.candidate.drainedIn; elsewhere != nil {
+		elsewhere.endDrain()
+	}
+	d.head, d.candidate.drainedIn, d.began = d.candidate, b, now
+	if !wasOn {
+		q.openWindow(b, now)
 	}
 }
 
-func (b *Budget) openWindow(supply *Supply, now time.Time) {
-	d := &b.drain
-	d.windowEnds = now.Add(max(d.head.history.window, firstWindow))
-	d.goal = b.used - (b.shortfall(d.head, supply)+3)/4
+func (b *Budget) endDrain() {
+	if d := &b.host.drain; d.head != nil {
+		d.head.drainedIn, d.head = nil, nil
+	}
+}
+
+func (q *Queue) openWindow(b *Budget, now time.Time) {
+	d := &b.host.drain
+	shortfall := q.view().shortfall(b, d.head.Request)
+	if shortfall == 0 {
+		shortfall = max(min(d.head.Size, b.drainable(d.head)), 1)
+	}
+	d.windowBegan, d.goal = now, b.taken()-(shortfall+3)/4
 }
 
 // judgeDrain ends a window that is over.
 func (q *Queue) judgeDrain(b *Budget, now time.Time) {
-	d := &b.drain
+	d := &b.host.drain
 	if !now.Before(d.restEnds) {
 		d.restEnds = time.Time{}
 	}
 	switch {
-	case d.head == nil || now.Before(d.windowEnds):
-	case b.used <= d.goal:
-		b.openWindow(&q.retries.supply, now)
+	case d.head == nil || now.Before(d.deadline()):
+	case b.taken() <= d.goal:
+		q.openWindow(b, now)
 	default:
 		q.failDrain(b, now)
 	}
 }
 
 func (q *Queue) failDrain(b *Budget, now time.Time) {
-	d, h := &b.drain, &b.drain.head.history
+	d, h := &b.host.drain, &b.host.drain.head.history
 	h.failures++
 	h.window = max(h.window, firstWindow)
-	h.gaveWay, h.freed, h.misfit = now, b.freed, d.head.Size <= b.room()
-	q.makeLasting(b, d.head.rank())
-	d.head, d.restEnds = nil, now.Add(h.window*time.Duration(h.failures))
+	h.gaveWay, h.in, h.freed, h.misfit = now, b, b.host.freed, d.head.drainSize() <= q.view().unclaimed(d.head.Budget.member())
+	q.makeLasting(b, d.head.rankIn(b))
+	d.restEnds = now.Add(h.window * time.Duration(h.failures))
+	b.endDrain()
 }
 
 // headLeft ends a drain. Waiters that give up before a window can fail would teach nothing, and each would hold everybody
 // up anew. So once they have wasted a window together, the live blocks are lasting for newcomers.
 func (q *Queue) headLeft(b *Budget, now time.Time) {
-	d := &b.drain
+	d := &b.host.drain
 	d.wasted += now.Sub(d.began)
 	if d.head.served {
 		d.wasted = 0
 	} else if d.wasted >= firstWindow {
-		q.makeLasting(b, rank{d.head.Priority, q.NextTicket()})
+		q.makeLasting(b, rank{d.head.rankIn(b).priority, q.NextTicket(), 0})
 	}
-	d.head = nil
+	b.endDrain()
 }
 
 func (q *Queue) makeLasting(b *Budget, from rank) {
+	d := &b.host.drain
 	q.epoch++
-	b.drain.lasting.add(cohort{from: from, epoch: q.epoch, bytes: b.used, lastTicket: q.lastTicket, firstBytes: b.used}, &b.order)
-	b.drain.passing, b.drain.wasted = 0, 0
+	d.epoch, d.passing, d.wasted = q.epoch, 0, 0
+	d.lasting.add(cohort{
+		from: from, epoch: q.epoch, bytes: b.taken(), inClaims: b.claimed,
+		lastTicket: q.lastTicket, firstBytes: b.taken(), required: q.view().required(b),
+	}, b.anyWaiterBetween)
+}
+
+// anyWaiterBetween looks in each share at the priority of its first waiter only.
+func (b *Budget) anyWaiterBetween(from, until rank) bool {
+	return b.host.order.hasBetween(from, until) || slices.ContainsFunc(b.appendMembers(nil), func(member *Budget) bool {
+		return member != b && member.host.order.hasAgeBetween(from, until)
+	})
+}
+
+// forgetLasting is for a change of what is set aside, after which the cohorts' sums are wrong.
+func (q *Queue) forgetLasting(b *Budget) {
+	d := &b.host.drain
+	q.epoch++
+	d.lasting, d.epoch, d.passing = d.lasting[:0], q.epoch, 0
 }
 
 func (d *drain) deadline() time.Time {
 	if d.head != nil {
-		return d.windowEnds
+		return d.windowBegan.Add(max(d.head.history.window, firstWindow))
 	}
 	return d.restEnds
 }

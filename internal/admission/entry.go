@@ -8,12 +8,14 @@ import (
 
 // Request is what admission knows of a request.
 type Request struct {
-	Size int64
+	Budget *Budget
+	Size   int64
 	// Shape tells apart requests of one size that a source could answer differently, such as by their alignment.
 	Shape    uint64
 	Priority int
 	Try      bool // it may wait only for a reclaim
 	Passive  bool // it takes what comes free, and nobody is held back for it
+	Spare    bool // it takes only what nobody needs
 }
 
 // Entry is a request that waits. Its holder owns the memory.
@@ -23,17 +25,45 @@ type Entry struct {
 	Since  time.Time
 	Ticket uint64 // numbers the entries from 1, in the order of their arrival
 
-	arrival  line.Entry[*Entry]
-	inBucket line.Entry[*Entry]
-	bucket   *bucket // nil for a try
-	overdue  bool    // it has waited so long that no drain may hold it back
-	passed   bool    // Next named it while a drain was on for an earlier one
-	served   bool    // a block was charged for it
-	triedAt  uint64  // for a try: one more than the version of the supply at its last attempt
-	history  drainHistory
+	arrival   line.Entry[*Entry]
+	inMember  line.Entry[*Entry]
+	inBucket  line.Entry[*Entry]
+	bucket    *bucket // nil for a try
+	overdue   bool    // it has waited so long that no drain may hold it back
+	passed    uint16  // a bit for each depth at which Next named it during a drain for another
+	drainedIn *Budget // while it is the head of a drain
+	served    bool    // a block was charged for it
+	triedAt   uint64  // for a try: one more than the version of the supply at its last attempt
+	history   drainHistory
 }
 
 // Waiting reports whether the entry is in a queue.
 func (e *Entry) Waiting() bool { return e.arrival.Line() != nil }
 
-func (e *Entry) rank() rank { return rank{e.Priority, e.Ticket} }
+func (e *Entry) rank() rank {
+	if e.Budget.IsClaim() {
+		return rank{e.Priority, e.Budget.claim.age, e.Ticket}
+	}
+	return rank{e.Priority, e.Ticket, e.Ticket}
+}
+
+// rankIn leaves out the priority above the entry's own share, where it means nothing.
+func (e *Entry) rankIn(b *Budget) rank {
+	r := e.rank()
+	if b != e.Budget.member() {
+		r.priority = 0
+	}
+	return r
+}
+
+// Verdict says what is to be done with an entry.
+type Verdict uint8
+
+const (
+	// Attempt means that the source is to be asked.
+	Attempt Verdict = iota
+	// TooLarge means that it could no longer ever be served.
+	TooLarge
+	// Deadlocked means that no claim can move, and its own is the youngest.
+	Deadlocked
+)

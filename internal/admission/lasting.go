@@ -4,28 +4,30 @@ import "math"
 
 // A rank is a place in the order of service.
 type rank struct {
-	priority int
-	ticket   uint64
+	priority    int
+	age, ticket uint64 // the age is the ticket of its claim, or else its own
 }
 
 func (r rank) before(other rank) bool {
 	if r.priority != other.priority {
 		return r.priority > other.priority
 	}
-	return r.ticket < other.ticket
+	return r.age < other.age || r.age == other.age && r.ticket < other.ticket
 }
 
 // A cohort is the blocks that were live when a drain failed. They are lasting for the waiter that it was for, and for those
 // behind it. They are not for those ahead of it: in a full budget of slow holders, short drains for small waiters fail all
 // the time, and an older, large one would never see the lasting blocks make way.
 type cohort struct {
-	from  rank
-	epoch uint32 // the blocks that were charged before this one began
-	bytes int64  // of those that are still live
+	from     rank
+	epoch    uint32 // the blocks that were charged before this one began
+	bytes    int64  // of those that are still live
+	inClaims int64
 
 	// As they were at the failure.
 	lastTicket uint64
 	firstBytes int64
+	required   int64 // by the claims
 }
 
 // Past this many, a new cohort takes the place of the last.
@@ -45,8 +47,8 @@ func (cs cohorts) of(r rank) cohort {
 	return cohort{}
 }
 
-// add makes c the last, and drops those that apply to no waiter in o.
-func (cs *cohorts) add(c cohort, o *order) {
+// add makes c the last, and drops those that apply to no waiter.
+func (cs *cohorts) add(c cohort, anyBetween func(from, until rank) bool) {
 	old := *cs
 	if len(old) == 0 {
 		old = cohorts{{from: foremost}} // nothing is lasting for those ahead of c
@@ -60,7 +62,7 @@ func (cs *cohorts) add(c cohort, o *order) {
 		if i == 0 {
 			earlier.from = foremost
 		}
-		if len(kept) < mostCohorts-1 && o.hasBetween(earlier.from, until) {
+		if len(kept) < mostCohorts-1 && earlier.from.before(until) && anyBetween(earlier.from, until) {
 			kept = append(kept, earlier)
 		}
 	}
@@ -69,13 +71,19 @@ func (cs *cohorts) add(c cohort, o *order) {
 
 var foremost = rank{priority: math.MaxInt}
 
-// credit takes a block out, and reports whether it was in the last cohort.
-func (cs cohorts) credit(size int64, epoch uint32) (wasLasting bool) {
-	for i := range cs {
-		wasLasting = epoch < cs[i].epoch
-		if wasLasting {
-			cs[i].bytes -= size
+// credit takes a block out, of which taken bytes have come back to the budget.
+func (cs *cohorts) credit(taken int64, epoch uint32, inClaim bool, size int64) {
+	for i := range *cs {
+		c := &(*cs)[i]
+		if epoch >= c.epoch {
+			continue
+		}
+		c.bytes -= taken
+		if inClaim {
+			c.inClaims -= size
 		}
 	}
-	return wasLasting
+	if n := len(*cs); n > 0 && (*cs)[n-1].bytes <= 0 {
+		*cs = (*cs)[:0]
+	}
 }

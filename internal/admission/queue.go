@@ -1,8 +1,9 @@
 // Package admission decides which waiting request is served next. It is a plain state machine: it is told the time and
 // the supply of memory, names a request to attempt, and gives the deadline by which it must be asked again.
 //
-// Waiters are in order of priority, and then of age. Whoever fits is served, unless a drain for an earlier waiter holds it
-// back; drain.go has that rule.
+// Budgets form a tree: the root, shares, and claims as leaves. Shares take turns by what they hold, and in each the waiters are
+// in order of priority and then of age. Whoever fits is served, unless that would leave a claim unable to finish (safety.go),
+// or a drain for an earlier waiter holds it back (drain.go).
 package admission
 
 import (
@@ -16,50 +17,70 @@ import (
 // Never, as the time after which a request may pass, leaves that to the drains.
 const Never time.Duration = math.MaxInt64
 
+// Config describes a queue.
+type Config struct {
+	Limit     int64
+	Page      int64         // the unit in which the source holds memory, or 0
+	PassAfter time.Duration // no drain holds back a request that has waited this long
+}
+
 // Queue holds the entries of one actor.
 type Queue struct {
-	passAfter time.Duration
-	root      Budget
-	epoch     uint32 // counts the drains that failed
-	retries   retries
+	root *Budget
+	// exceptions counts what keeps a newcomer from going by the root's room alone: waiters, shares, claims and shortages.
+	exceptions int
+	epoch      uint32 // counts the drains that failed
+	lastTicket uint64
+
+	passAfter    time.Duration
+	page, margin int64
+	retries      retries
+	claims       claims
+	isolated     *Budget // see isolate
 
 	waiters, tries line.Line[*Entry]   // in the order of their arrival
 	young          *line.Entry[*Entry] // the oldest waiter that is not overdue
-	waitingBytes   int64
-	lastTicket     uint64
-	serving        bool // Next has named an entry, and has yet to say that there is no other
+	spareEntries   int
+	serving        bool      // Next has named a waiter, and has yet to say that there is no other
+	members        []*Budget // as of the last Next
+
+	short       []Shortage // without their needs
+	tracked     line.Line[*Budget]
+	refusalEnds time.Time
 }
 
-// NewQueue makes an empty queue. No drain holds back a request that has waited for passAfter.
-func NewQueue(limit int64, passAfter time.Duration) *Queue {
-	return &Queue{passAfter: passAfter, root: Budget{limit: limit}}
+// NewQueue makes an empty queue around a root, whose memory the caller owns.
+func NewQueue(root *Budget, config Config) *Queue {
+	*root = Budget{limit: config.Limit, host: new(host)}
+	// What a claim frees may share its pages with others, and what it asks for may begin in the middle of one. Hundreds of
+	// jobs in 256 MiB need about 1 MiB for that with pages of 4 KiB, and 16 MiB with pages of 2 MiB.
+	margin := min(config.Limit/16, max(8*config.Page, config.Limit/256))
+	if config.Page == 0 {
+		margin = 0
+	}
+	return &Queue{root: root, passAfter: config.PassAfter, page: config.Page, margin: margin}
 }
 
 // Demand sums up the entries.
 type Demand struct {
 	Waiters, Tries int
 	Bytes          int64     // that the waiters ask for
-	Smallest       int64     // among them
-	Priority       int       // of the first in order
+	Smallest       int64     // among the root's own
+	Priority       int       // of the first of those in order
 	Oldest         time.Time // zero if there is no waiter
 	LastTicket     uint64
-}
-
-// OldestWait gives the time for which the oldest waiter has waited.
-func (d Demand) OldestWait(now time.Time) time.Duration {
-	if d.Waiters == 0 {
-		return 0
-	}
-	return now.Sub(d.Oldest)
+	AllSpare       bool
 }
 
 // Demand says what waits.
 func (q *Queue) Demand() Demand {
-	d := Demand{Waiters: q.waiters.Len(), Tries: q.tries.Len(), Bytes: q.waitingBytes, LastTicket: q.lastTicket}
+	d := Demand{Waiters: q.waiters.Len(), Tries: q.tries.Len(), Bytes: q.root.waitingBytes, LastTicket: q.lastTicket}
+	d.AllSpare = q.spareEntries == q.Len()
 	if d.Waiters > 0 {
-		d.Smallest = q.root.order.tree.Root().all.any
-		d.Priority = q.root.order.find(func(*smallest) bool { return true }).key.Priority
 		d.Oldest = q.waiters.Oldest().Value.Since
+	}
+	if order := &q.root.host.order; order.tree.Root() != nil {
+		d.Smallest, d.Priority = order.tree.Root().all.any, order.first().rank.priority
 	}
 	return d
 }
@@ -67,38 +88,70 @@ func (q *Queue) Demand() Demand {
 // Len counts the waiters and the tries.
 func (q *Queue) Len() int { return q.waiters.Len() + q.tries.Len() }
 
+// IsQuiet reports that Next would do nothing.
+func (q *Queue) IsQuiet() bool { return q.Len()|q.tracked.Len() == 0 }
+
 // NextTicket gives the ticket that a newcomer would get.
 func (q *Queue) NextTicket() uint64 { return q.lastTicket + 1 }
 
 // Waiters yields them, oldest first. The one just yielded may be removed.
 func (q *Queue) Waiters() iter.Seq[*Entry] { return q.waiters.All() }
 
-// Tries is Waiters for the tries.
-func (q *Queue) Tries() iter.Seq[*Entry] { return q.tries.All() }
+// IsOpen is the quick part of MayAttempt: it reports that there is nothing to consider but room, and that there is room.
+func (q *Queue) IsOpen(size int64) bool { return q.exceptions == 0 && size <= q.root.limit-q.root.used }
 
-// IsOpen is the quick part of MayAttempt: it reports that nobody waits, and that there is room.
-func (q *Queue) IsOpen(size int64) bool { return q.waiters.Len() == 0 && size <= q.root.room() }
+// MayAttempt reports whether a newcomer may go to the source at once, or a try that was parked again. A request that may
+// wait must otherwise be added, and Next decides.
+func (q *Queue) MayAttempt(r Request, supply Supply) bool {
+	q.retries.observe(supply)
+	member := r.Budget.member()
+	if q.waiters.Len() > 0 && !r.Try && q.isBehindOthers(r) || r.Spare && (q.serving || r.Size > q.spare(member)) {
+		return false
+	}
+	if q.tracked.Len() > 0 && r.class() != holding && r.drainSize() > member.passage((*Budget).whileLowering) {
+		return false
+	}
+	return q.view().allows(r)
+}
 
-// MayAttempt reports whether a newcomer may go to the source at once. If not, it must be added, and Next decides.
-func (q *Queue) MayAttempt(r Request) bool {
-	b := &q.root
-	return r.Try || r.Size <= b.room() && b.drain.head == nil && !q.serving && (!q.retries.any() || b.order.byKey[r] == nil)
+func (q *Queue) isBehindOthers(r Request) bool {
+	member := r.Budget.member()
+	for b := member; b != nil; b = b.parent {
+		if b.host.drain.head != nil && r.class() != holding {
+			return true
+		}
+	}
+	mayEqual := r.Budget.waiters > 0 && (q.retries.any() || r.Budget.IsClaim())
+	return q.serving || mayEqual && member.host.order.byKey[r.key()] != nil
 }
 
 // Add parks an entry that has its Request, ID and Since.
 func (q *Queue) Add(e *Entry) {
 	q.lastTicket++
 	e.Ticket = q.lastTicket
+	q.count(e, +1)
 	if e.Try {
 		q.tries.Join(&e.arrival, e)
 		return
 	}
 	q.waiters.Join(&e.arrival, e)
-	q.waitingBytes += e.Size
 	if q.young == nil {
 		q.young = &e.arrival
 	}
-	q.root.order.add(e)
+	member := e.Budget.member().host
+	member.arrivals.Join(&e.inMember, e)
+	member.order.add(e)
+}
+
+func (q *Queue) count(e *Entry, change int) {
+	if e.Spare {
+		q.spareEntries += change
+	}
+	if !e.Try {
+		q.exceptions += change
+		e.Budget.countWaiter(e.Size, change)
+		q.countBlocked(e, change)
+	}
 }
 
 // Remove takes out an entry that was answered.
@@ -108,36 +161,38 @@ func (q *Queue) Remove(e *Entry, now time.Time) {
 	}
 	e.arrival.Leave()
 	if e.Try {
+		q.count(e, -1)
 		return
 	}
-	q.waitingBytes -= e.Size
-	q.root.order.remove(e)
-	if q.root.drain.head == e {
-		q.headLeft(&q.root, now)
+	e.inMember.Leave()
+	e.Budget.member().host.order.remove(e)
+	q.count(e, -1)
+	if e.drainedIn != nil {
+		q.headLeft(e.drainedIn, now)
 	}
+	q.forgetShortages()
 	if q.waiters.Len() == 0 {
-		q.serving = false
+		q.serving, q.claims.stuckSince = false, time.Time{}
 	}
 }
 
-// Next gives an entry to attempt, or nil. The caller must Remove it, or say that it Failed. Call Next until it gives nil
-// after every change to the queue or the supply, and at the Deadline.
-func (q *Queue) Next(supply Supply, now time.Time) *Entry {
+// Next gives an entry and its verdict, or nil. The caller must Remove it, or say that its attempt Failed. Call Next until it
+// gives nil after every change to the queue or the supply, and at the Deadline.
+func (q *Queue) Next(supply Supply, now time.Time) (*Entry, Verdict) {
 	q.retries.observe(supply)
+	q.refusalEnds = q.ageRefusals(now)
 	if q.waiters.Len() > 0 {
 		q.age(now)
-		q.judgeDrain(&q.root, now)
-		q.retries.retrySome(&q.root.order, now)
-		next := q.choose(&q.root, now)
+		next, verdict := q.choose(now)
 		q.serving = next != nil
 		if next != nil {
-			return next
+			return next, verdict
 		}
 	}
 	if try := q.tries.Oldest(); try != nil && try.Value.triedAt != q.retries.version+1 {
-		return try.Value
+		return try.Value, Attempt
 	}
-	return nil
+	return nil, Attempt
 }
 
 func (q *Queue) age(now time.Time) {
@@ -146,56 +201,6 @@ func (q *Queue) age(now time.Time) {
 		e.overdue = true
 		e.bucket.refresh()
 		q.young = q.young.Next()
-	}
-}
-
-// choose gives the first waiter that fits and that no drain holds back. If there is none, it settles whom to drain for.
-func (q *Queue) choose(b *Budget, now time.Time) *Entry {
-	room := b.room()
-	fitting := b.order.find(func(s *smallest) bool { return s.untried <= room })
-	head := q.firstHopeful(b, now)
-	if fitting != nil && (head == nil || !head.Before(fitting)) {
-		fitting.first().passed = false
-		return fitting.first()
-	}
-	if head != nil {
-		b.madeWay(head.first(), now)
-	}
-	if head == nil || !b.drain.restEnds.IsZero() {
-		b.drainFor(nil, nil, now)
-		if fitting == nil {
-			return nil
-		}
-		fitting.first().passed = false
-		return fitting.first()
-	}
-	b.drainFor(head.first(), &q.retries.supply, now)
-	lane := min(room, b.lane(head.first()))
-	passer := b.order.find(func(s *smallest) bool { return s.untried <= lane || s.overdue <= room })
-	if passer == nil {
-		return nil
-	}
-	passer.first().passed = passer.first().Size <= lane
-	return passer.first()
-}
-
-// firstHopeful gives the first bucket for which a drain could work, or nil.
-func (q *Queue) firstHopeful(b *Budget, now time.Time) *bucket {
-	for {
-		head := b.withinReach()
-		switch {
-		case head == nil || !head.refusal.stands():
-			return head
-		case q.retries.isDue(head, now):
-			head.retry()
-		case b.mayHelp(head.first(), head.refusal.obstacle, &q.retries.supply):
-			return head
-		case head.first() == b.drain.head:
-			q.failDrain(b, now) // nothing is left to drain, so the window need not run out
-		default:
-			head.refusal.hopeless = true
-			head.refresh()
-		}
 	}
 }
 
@@ -212,12 +217,16 @@ func (q *Queue) Failed(e *Entry, obstacle Obstacle, supply Supply, now time.Time
 
 // Deadline gives the time at which Next may have an entry though nothing else has changed, or the zero time.
 func (q *Queue) Deadline() time.Time {
+	at := q.refusalEnds
 	if q.waiters.Len() == 0 {
-		return time.Time{}
+		return at
 	}
-	at := Earliest(q.root.drain.deadline(), q.retries.deadline())
-	if q.root.drain.head != nil && q.young != nil && q.passAfter != Never {
-		at = Earliest(at, q.young.Value.Since.Add(q.passAfter))
-	}
+	at = Earliest(Earliest(at, q.retries.deadline()), q.stuckDeadline())
+	q.root.eachWaitingHost(func(b *Budget) {
+		at = Earliest(at, b.host.drain.deadline())
+		if b.host.drain.head != nil && q.young != nil && q.passAfter != Never {
+			at = Earliest(at, q.young.Value.Since.Add(q.passAfter))
+		}
+	})
 	return at
 }

@@ -14,6 +14,7 @@ import (
 type model struct {
 	*rapid.T
 	queue             *Queue
+	root              Budget
 	limit, page, used int64
 	returned          uint64
 	now               time.Time
@@ -38,11 +39,11 @@ func (m *model) grant(r Request, e *Entry) {
 		require.NotEqual(m, r, older.Request, "it passed an equal request")
 	}
 	m.used += m.pages(r.Size)
-	m.held = append(m.held, heldBlock{r.Size, m.queue.Charge(r.Size, e)})
+	m.held = append(m.held, heldBlock{r.Size, m.queue.Charge(&m.root, r.Size, e)})
 }
 
 func (m *model) ask(r Request) {
-	if m.queue.MayAttempt(r) && m.fits(r.Size) {
+	if m.queue.MayAttempt(r, m.supply()) && m.fits(r.Size) {
 		m.grant(r, nil)
 		return
 	}
@@ -61,15 +62,15 @@ func (m *model) free(i int) {
 	m.held = slices.Delete(m.held, i, i+1)
 	m.used -= m.pages(block.size)
 	m.returned++
-	m.queue.Credit(block.size, block.mark)
+	m.queue.Credit(&m.root, block.size, block.mark)
 }
 
 func (m *model) settle() {
 	for attempts := 0; ; attempts++ {
 		require.Less(m, attempts, 1000, "it spins")
-		switch e := m.queue.Next(m.supply(), m.now); {
+		switch e, _ := m.queue.Next(m.supply(), m.now); {
 		case e == nil:
-			require.NoError(m, m.queue.Check())
+			require.NoError(m, m.queue.Check(nil))
 			return
 		case m.fits(e.Size):
 			m.grant(e.Request, e)
@@ -97,10 +98,10 @@ func TestWhoeverFitsIsServedAndEqualsKeepTheirOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		passAfter := rapid.SampledFrom([]time.Duration{Never, 0, 30 * time.Millisecond}).Draw(t, "passAfter")
 		m := &model{T: t, limit: 256, page: rapid.SampledFrom([]int64{1, 16}).Draw(t, "page"), now: time.Unix(1, 0)}
-		m.queue = NewQueue(m.limit, passAfter)
+		m.queue = NewQueue(&m.root, Config{Limit: m.limit, PassAfter: passAfter})
 		ask := func(t *rapid.T) {
 			m.ask(Request{
-				Size: rapid.SampledFrom([]int64{1, 3, 17, 60, 100, 130, 250}).Draw(t, "size"), Priority: rapid.IntRange(0, 1).Draw(t, "priority"),
+				Budget: &m.root, Size: rapid.SampledFrom([]int64{1, 3, 17, 60, 100, 130, 250}).Draw(t, "size"), Priority: rapid.IntRange(0, 1).Draw(t, "priority"),
 				Passive: rapid.IntRange(0, 9).Draw(t, "passive") == 9,
 			})
 		}

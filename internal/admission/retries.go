@@ -72,14 +72,16 @@ func (r *retries) isDue(b *bucket, now time.Time) bool {
 
 // retrySome makes a few buckets untried again: the first in order, since they are owed what came free, and those refused
 // longest ago, so that each has its turn.
-func (r *retries) retrySome(o *order, now time.Time) {
+func (r *retries) retrySome(members []*Budget, now time.Time) {
 	if !r.any() || r.lastVersion == r.version && now.Before(r.pauseEnds) {
 		return
 	}
 	r.lastVersion, r.pauseEnds = r.version, now.Add(retryPause)
 	for range retriesAtOnce {
-		if b := o.find(func(s *smallest) bool { return s.refused != nothing }); b != nil && r.isDue(b, now) {
-			b.retry()
+		for _, member := range members[:min(len(members), retriesAtOnce)] {
+			if b := member.host.order.find(func(s *summary) bool { return s.refused != nothing }); b != nil && r.isDue(b, now) {
+				b.retry()
+			}
 		}
 		for _, l := range [...]*line.Line[*bucket]{&r.byDriver, &r.others} {
 			if oldest := l.Oldest(); oldest != nil && r.isDue(oldest.Value, now) {

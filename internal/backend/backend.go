@@ -23,8 +23,9 @@ type DeviceConfig struct {
 	System    *actor.ActorSystem
 	Place     core.Place
 	Limit     int64
-	Unit      int  // every size is rounded up to this, and every address is a multiple of it
-	Host      bool // the CPU can address the memory
+	Unit      int   // every size is rounded up to this, and every address is a multiple of it
+	Page      int64 // the unit in which memory is reserved, or 0 if that is not known
+	Host      bool  // the CPU can address the memory
 	Stacks    bool
 	PassAfter time.Duration // see actors.WithPassAfter
 	Checks    func(error)   // reports a misuse; nil while checks are off
@@ -32,10 +33,38 @@ type DeviceConfig struct {
 	LeakError func(out []report.Holding, cause error) error
 }
 
-// Backend is a device's actor, or the link to one.
+// Lineage says where a backend is among the budgets of its device.
+type Lineage struct {
+	Outer   *Lineage // nil for the device itself
+	IsClaim bool
+	Limit   int64 // that it was made with
+}
+
+// IsWithin reports whether l is outer, or inside it.
+func (l *Lineage) IsWithin(outer *Lineage) bool {
+	for l != nil && l != outer {
+		l = l.Outer
+	}
+	return l != nil
+}
+
+// ShareConfig is actors.ShareConfig.
+type ShareConfig struct {
+	Name     string
+	Min, Max int64
+}
+
+// Backend is a device, a share or a claim: in an actor of this process, or through a link.
 type Backend interface {
 	Config() *DeviceConfig
 	PID() *actor.PID
+	Lineage() *Lineage
+	// BudgetName is the name of a share or claim, and empty for the device itself.
+	BudgetName() string
+	Share(ShareConfig) (Backend, error)
+	Claim(most int64, defaults request.Defaults) (Backend, error)
+	SetLimit(ctx context.Context, bytes int64) error
+	OnPressure(reclaim func(need int64)) (stop func())
 	Request(context.Context, *request.Request) (handle.Ref, error)
 	RequestFuture(context.Context, request.Request) *handle.Future
 	Resolve(*messages.Handle) (handle.Ref, error)

@@ -12,14 +12,26 @@ import (
 
 // Device exports no field, because actors.Device is defined as it.
 type Device struct {
-	backend backend.Backend
-	local   *shell.Actor // nil for a device on another node
+	backend  backend.Backend
+	local    *shell.Scope      // nil for a device on another node
+	defaults *request.Defaults // nil if there are none
 }
 
-// New wraps a backend, and its actor if that is in this process.
-func New(b backend.Backend, local *shell.Actor) *Device {
-	return &Device{b, local}
+// New wraps a backend, with the options that its requests begin with.
+func New(b backend.Backend, defaults request.Defaults) *Device {
+	d := &Device{backend: b}
+	if local, ok := b.(interface{ Local() *shell.Scope }); ok {
+		d.local = local.Local()
+	}
+	defaults.Alignment = max(defaults.Alignment, 1)
+	if defaults != (request.Defaults{Alignment: 1}) {
+		d.defaults = new(defaults)
+	}
+	return d
 }
+
+// Defaults gives the options that its requests begin with, or nil.
+func (d *Device) Defaults() *request.Defaults { return d.defaults }
 
 // Request is the backend's. Where that is local, the request stays on the caller's stack.
 func (d *Device) Request(ctx context.Context, r *request.Request) (handle.Ref, error) {

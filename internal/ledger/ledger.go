@@ -36,12 +36,18 @@ type Block struct {
 	Size          int    // as requested
 	handles, pins uint32
 	Mark          admission.Mark
+	Account       uint32 // the actor's number for its share or claim, or 0
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
 	AlignBits uint8
 	Lazy      bool // has no memory yet
 	Dirty     bool // was promised zeroed, and is not yet
 	ForPool   bool // lent to a pool, which answers for it
+	Spare     bool // takes only what nobody needs, when it is lazy
+	Returning bool // is counted as freed and still pinned
 }
+
+// IsFreed reports that the block has no handle left.
+func (b *Block) IsFreed() bool { return b.handles == 0 }
 
 // Alignment gives the alignment that was asked for.
 func (b *Block) Alignment() int { return 1 << (b.AlignBits % 64) }

@@ -10,6 +10,7 @@ import (
 	"github.com/allot/allot/internal/checks"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/slots"
 )
 
 // Config describes the actor that lends.
@@ -17,6 +18,7 @@ type Config struct {
 	Place  core.Place
 	Name   string
 	Source Source
+	Root   *Account         // whose Budget is the root of Queue
 	Queue  *admission.Queue // counts the bytes, and has the order of the waiters
 	Owners Owners
 	Checks *checks.Book // nil while they are off
@@ -29,6 +31,8 @@ type Books struct {
 
 	spent    []ledger.Block // not yet back at the source; kept here so that a crash in one Put loses no other
 	returned uint64
+	changes  uint64 // counts the other events that may leave the source more room
+	accounts slots.Table[*Account]
 }
 
 // NewBooks makes books in which nothing is lent.
@@ -40,11 +44,13 @@ func (b *Books) Stale() error {
 }
 
 // IsEmpty reports whether the source has all its memory back.
-func (b *Books) IsEmpty() bool { return b.Ledger.Held() == 0 && len(b.spent) == 0 }
+func (b *Books) IsEmpty() bool {
+	return b.Ledger.Held() == 0 && len(b.spent) == 0 && b.accounts.Len() == 0
+}
 
 func (b *Books) supply() admission.Supply {
 	supply := b.Source.Supply()
-	supply.Returned = b.returned
+	supply.Returned = b.returned + b.changes
 	return supply
 }
 
@@ -67,20 +73,24 @@ func (b *Books) useOwner(who request.Owner) ledger.Owner {
 }
 
 // lend records a grant. The handle takes over a use of the owner. e is the entry that waited, or nil.
-func (b *Books) lend(r *request.Request, size int, memory ledger.Memory, owner ledger.Owner, e *admission.Entry) ledger.Key {
+func (b *Books) lend(a *Account, r *request.Request, size int, memory ledger.Memory, owner ledger.Owner, e *admission.Entry) ledger.Key {
 	id, block := b.Ledger.Add()
 	block.Memory, block.Size = memory, size
 	block.AlignBits = uint8(bits.TrailingZeros(uint(r.Alignment)))
-	block.Lazy, block.Dirty, block.ForPool = r.Lazy, r.Zeroed, r.Pool != 0
+	block.Lazy, block.Dirty, block.ForPool, block.Spare = r.Lazy, r.Zeroed, r.Pool != 0, r.Spare
+	if a.id != 0 {
+		block.Account = a.id
+		a.blocks++
+	}
 	if !r.Lazy {
-		b.charge(block, r, e)
+		b.charge(a, block, r, e)
 	}
 	return b.Ledger.Issue(id, r.Note, owner)
 }
 
 // charge counts a block that has just got its memory.
-func (b *Books) charge(block *ledger.Block, r *request.Request, e *admission.Entry) {
-	block.Mark = b.Queue.Charge(int64(block.Size), e)
+func (b *Books) charge(a *Account, block *ledger.Block, r *request.Request, e *admission.Entry) {
+	block.Mark = b.Queue.Charge(&a.Budget, int64(block.Size), e)
 	if b.Checks != nil {
 		b.Checks.Lend(b.Source.Locate(block), r.Note)
 	}
@@ -100,15 +110,38 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 	if owner != 0 {
 		b.Owners.Release(owner)
 	}
-	if !spent || block.Lazy {
+	if !spent {
+		b.noteReturning(block)
 		return nil
 	}
 	return b.put(block)
 }
 
+func (b *Books) noteReturning(block *ledger.Block) {
+	if block.IsFreed() && !block.Lazy {
+		block.Returning = true
+		b.Queue.Returning(&b.AccountOf(block).Budget, int64(block.Size))
+	}
+}
+
 func (b *Books) put(block *ledger.Block) error {
+	a := b.AccountOf(block)
+	if block.Returning {
+		b.Queue.Returning(&a.Budget, -int64(block.Size))
+	}
+	if !block.Lazy {
+		b.Queue.Credit(&a.Budget, int64(block.Size), block.Mark)
+	}
+	if a.id != 0 {
+		a.blocks--
+		if a.blocks == 0 {
+			a.Keeper.Emptied()
+		}
+	}
+	if block.Lazy {
+		return nil
+	}
 	b.returned++
-	b.Queue.Credit(int64(block.Size), block.Mark)
 	if b.Checks != nil {
 		b.Checks.Return(b.Source.Locate(block).Addr)
 	}
@@ -134,6 +167,8 @@ func (b *Books) Drop(key ledger.Key) {
 	}
 	if spent {
 		b.putLater(id)
+	} else {
+		b.noteReturning(b.Ledger.Block(id))
 	}
 }
 
@@ -144,11 +179,7 @@ func (b *Books) Unpin(id ledger.BlockID) {
 	}
 }
 
-func (b *Books) putLater(id ledger.BlockID) {
-	if block := b.Ledger.Block(id); !block.Lazy {
-		b.spent = append(b.spent, *block)
-	}
-}
+func (b *Books) putLater(id ledger.BlockID) { b.spent = append(b.spent, *b.Ledger.Block(id)) }
 
 // HasSpent reports whether PutSpent has work.
 func (b *Books) HasSpent() bool { return len(b.spent) > 0 }
@@ -189,8 +220,10 @@ func (b *Books) heldBytes() (sum int64) {
 			sum += int64(block.Size)
 		}
 	}
-	for i := range b.spent {
-		sum += int64(b.spent[i].Size)
+	for _, block := range b.spent {
+		if !block.Lazy {
+			sum += int64(block.Size)
+		}
 	}
 	return sum
 }

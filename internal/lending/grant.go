@@ -6,15 +6,16 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
-// grant is the one way to get memory: for a new buffer, for several, or for a lazy block. w is nil for a newcomer.
-func (b *Books) grant(r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
-	want := Want{Size: r.Size, Alignment: r.Alignment, Try: !r.Wait, Ticket: b.Queue.NextTicket()}
+// grant gets memory for a new buffer, for several, or for a lazy block. w is nil for a newcomer.
+func (b *Books) grant(a *Account, r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
+	want := b.want(r, w)
+	want.Leave = b.Queue.MustLeave(&a.Budget, int64(r.Size))
 	var entry *admission.Entry
 	if w != nil {
-		entry, want.Ticket = &w.entry, w.entry.Ticket
+		entry = &w.entry
 	}
 	if r.All != nil {
-		obstacle, err := b.grantAll(r, want, w, entry)
+		obstacle, err := b.grantAll(a, r, want, w, entry)
 		return 0, obstacle, err
 	}
 	memory, obstacle, err := b.Source.Take(want)
@@ -22,22 +23,30 @@ func (b *Books) grant(r *request.Request, lazy ledger.BlockID, w *Waiter) (ledge
 		return 0, obstacle, err
 	}
 	if lazy == 0 {
-		return b.lend(r, r.Size, memory, b.ownerFor(r, w), entry), admission.None, nil
+		return b.lend(a, r, r.Size, memory, b.ownerFor(r, w), entry), admission.None, nil
 	}
 	block := b.Ledger.Block(lazy)
 	block.Memory, block.Lazy = memory, false
-	b.charge(block, r, entry)
+	b.charge(a, block, r, entry)
 	return 0, admission.None, nil
 }
 
-func (b *Books) grantAll(r *request.Request, want Want, w *Waiter, entry *admission.Entry) (admission.Obstacle, error) {
+func (b *Books) want(r *request.Request, w *Waiter) Want {
+	want := Want{Size: r.Size, Alignment: r.Alignment, Try: !r.Wait, Ticket: b.Queue.NextTicket()}
+	if w != nil {
+		want.Ticket = w.entry.Ticket
+	}
+	return want
+}
+
+func (b *Books) grantAll(a *Account, r *request.Request, want Want, w *Waiter, entry *admission.Entry) (admission.Obstacle, error) {
 	memory := make([]ledger.Memory, len(r.All.Sizes))
 	if obstacle, err := b.Source.TakeAll(want, r.All.Sizes, memory); err != nil {
 		return obstacle, err
 	}
 	for i, size := range r.All.Sizes {
 		if size > 0 {
-			r.All.Keys[i] = b.lend(r, size, memory[i], b.ownerFor(r, w), entry)
+			r.All.Keys[i] = b.lend(a, r, size, memory[i], b.ownerFor(r, w), entry)
 		}
 	}
 	return admission.None, nil

@@ -3,6 +3,7 @@ package lending
 import (
 	"errors"
 	"flag"
+	"slices"
 	"testing"
 	"time"
 
@@ -41,6 +42,7 @@ func (s *bytesSource) Put(block *ledger.Block) error {
 	return nil
 }
 
+func (*bytesSource) Awaits(Want) admission.Obstacle            { return admission.AwaitsFree }
 func (*bytesSource) Locate(*ledger.Block) transfer.Region      { return transfer.Region{} }
 func (s *bytesSource) Supply() admission.Supply                { return admission.Supply{Free: int64(s.room)} }
 func (*bytesSource) Shortage(int, error, *ledger.Ledger) error { return core.ErrOutOfMemory }
@@ -57,6 +59,11 @@ func (c countedOwners) Use(who request.Owner) ledger.Owner {
 	c[id]++
 	return id
 }
+
+type quietKeeper struct{}
+
+func (quietKeeper) Name() string { return "a budget" }
+func (quietKeeper) Emptied()     {}
 
 // A caller makes one request, and keeps its answers.
 type caller struct {
@@ -82,7 +89,11 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const limit = 32
 		source, uses, now := &bytesSource{limit}, countedOwners{}, time.Unix(1, 0)
-		books := NewBooks(Config{Source: source, Owners: uses, Queue: admission.NewQueue(limit, admission.Never)})
+		root := &Account{Keeper: quietKeeper{}}
+		queue := admission.NewQueue(&root.Budget, admission.Config{Limit: limit, PassAfter: admission.Never})
+		books := NewBooks(Config{Source: source, Owners: uses, Root: root, Queue: queue})
+		accounts := []*Account{root}
+		anyAccount := func(t *rapid.T) *Account { return accounts[rapid.IntRange(0, len(accounts)-1).Draw(t, "account")] }
 		ws := NewWaiters(&books, 8)
 		var keys []ledger.Key // some are stale
 		var pins []ledger.BlockID
@@ -100,7 +111,7 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 			"request": func(t *rapid.T) {
 				c := &caller{keys: &keys}
 				callers = append(callers, c)
-				c.waiter.Reply = c
+				c.waiter.Reply, c.waiter.Account = c, anyAccount(t)
 				c.waiter.Request = request.Request{
 					Size: rapid.IntRange(1, limit).Draw(t, "size"), Alignment: 1, Owner: anyOwner.Draw(t, "owner"),
 					Wait: rapid.Bool().Draw(t, "wait"), Lazy: rapid.IntRange(0, 9).Draw(t, "lazy") == 9,
@@ -108,10 +119,23 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 				if r := &c.waiter.Request; !r.Lazy && rapid.Bool().Draw(t, "several") {
 					r.All = &request.All{Sizes: []int{r.Size / 2, r.Size - r.Size/2}, Keys: make([]ledger.Key, 2)}
 				}
-				if key, mustPark, err := ws.Request(&c.waiter.Request); mustPark {
+				if key, mustPark, err := ws.Request(c.waiter.Account, &c.waiter.Request); mustPark {
 					ws.Park(&c.waiter, now)
 				} else {
 					c.Answer(key, err)
+				}
+			},
+			"open": func(t *rapid.T) {
+				a, parent := &Account{Keeper: quietKeeper{}}, anyAccount(t)
+				most := rapid.Int64Range(1, limit).Draw(t, "most")
+				least := rapid.Int64Range(0, most/2).Draw(t, "min")
+				switch isClaim := rapid.Bool().Draw(t, "claim"); {
+				case books.CheckNesting(parent) != nil:
+				case isClaim && books.OpenClaim(a, parent, most) == nil:
+					accounts = append(accounts, a)
+				case !isClaim && books.CheckMin(parent, least) == nil:
+					books.OpenShare(a, parent, least, most)
+					accounts = append(accounts, a)
 				}
 			},
 			"withdraw": func(t *rapid.T) {
@@ -160,7 +184,13 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 			books.Drop(keys[0])
 			keys = keys[1:]
 		}
-		require.False(t, ws.Any())
+		require.Zero(t, queue.Len())
+		for _, a := range slices.Backward(accounts[1:]) {
+			require.True(t, a.IsEmpty())
+			books.Close(a)
+			books.Forget(a)
+		}
+		require.True(t, queue.IsOpen(limit))
 		require.True(t, books.IsEmpty())
 		require.Equal(t, limit, source.room)
 		require.Zero(t, uses[1]|uses[2])

@@ -1,7 +1,7 @@
 package lending
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"time"
 
@@ -17,98 +17,129 @@ const mostGrantsInATurn, mostFailuresInATurn = 4096, 64
 
 // Request answers a request with a key, which is 0 for an empty buffer or for several, or with an error; or says that it
 // must be parked.
-func (ws *Waiters) Request(r *request.Request) (key ledger.Key, mustPark bool, err error) {
-	if err := ws.admit(r); err != nil || r.Size == 0 {
+func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, mustPark bool, err error) {
+	b := ws.books
+	if a.refusal != nil || r.Size < 0 || !request.ValidAlignment(r.Alignment) || r.Owner.PID != nil {
+		if err := ws.check(a, r); err != nil {
+			return 0, false, err
+		}
+	}
+	if err := b.Source.Admit(r); err != nil || r.Size == 0 {
 		return 0, false, err
 	}
-	if r.Lazy {
-		return ws.books.lend(r, r.Size, ledger.Memory{}, ws.books.useOwner(r.Owner), nil), false, nil
+	if r.Lazy || r.All != nil || !ws.queue.IsOpen(int64(r.Size)) {
+		return ws.serveNewcomer(a, r, 0)
 	}
-	return ws.serveNewcomer(r, 0)
+	// This is all that grant would do for the usual request.
+	memory, obstacle, err := b.Source.Take(b.want(r, nil))
+	if err != nil {
+		mustPark, err = ws.parkOrRefuse(a, r, obstacle, err)
+		return 0, mustPark, err
+	}
+	return b.lend(a, r, r.Size, memory, b.useOwner(r.Owner), nil), false, nil
 }
 
-// Fill is Request for the memory of a lazy block. It sets the Request and Lazy of w, which may then have to be parked.
-func (ws *Waiters) Fill(key ledger.Key, w *Waiter) (mustPark bool, err error) {
-	if ws.refusal != nil {
-		return false, ws.refusal
+func (ws *Waiters) check(a *Account, r *request.Request) error {
+	b := ws.books
+	switch {
+	case a.refusal != nil:
+		return a.refusal
+	case r.Size < 0:
+		return fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, b.Place, r.Size)
 	}
+	return cmp.Or(request.CheckAlignment(b.Place, r.Alignment), b.CheckOwner(r.Owner))
+}
+
+// Fill is Request for the memory of a lazy block. It sets the Account, Request and Lazy of w, which may then have to be parked.
+func (ws *Waiters) Fill(key ledger.Key, w *Waiter) (mustPark bool, err error) {
 	books := &ws.books.Ledger
 	w.Lazy = books.Find(key)
 	block := books.Block(w.Lazy)
-	w.Request = request.Request{Size: block.Size, Alignment: block.Alignment(), Note: books.Note(key)}
-	_, mustPark, err = ws.serveNewcomer(&w.Request, w.Lazy)
+	w.Account = ws.books.AccountOf(block)
+	if w.Account.refusal != nil {
+		return false, w.Account.refusal
+	}
+	w.Request = request.Request{Size: block.Size, Alignment: block.Alignment(), Note: books.Note(key), Spare: block.Spare}
+	_, mustPark, err = ws.serveNewcomer(w.Account, &w.Request, w.Lazy)
 	return mustPark, err
 }
 
-func (ws *Waiters) serveNewcomer(r *request.Request, lazy ledger.BlockID) (key ledger.Key, mustPark bool, err error) {
-	obstacle := admission.AwaitsFree
-	if ws.queue.IsOpen(int64(r.Size)) || ws.queue.MayAttempt(toAdmit(r)) {
-		if key, obstacle, err = ws.books.grant(r, lazy, nil); err == nil {
-			return key, false, nil
-		}
+func (ws *Waiters) serveNewcomer(a *Account, r *request.Request, lazy ledger.BlockID) (key ledger.Key, mustPark bool, err error) {
+	b := ws.books
+	switch {
+	case r.Lazy && int64(r.Size) <= a.Ceiling():
+		return b.lend(a, r, r.Size, ledger.Memory{}, b.useOwner(r.Owner), nil), false, nil
+	case int64(r.Size) > a.Left() || r.Lazy:
+		return 0, false, ws.tooLarge(a, r.Size)
 	}
-	mustPark, err = ws.parkOrRefuse(r, obstacle, err)
-	return 0, mustPark, err
+	key, obstacle, err := ws.grantIfAdmitted(a, r, lazy, nil)
+	if err != nil {
+		mustPark, err = ws.parkOrRefuse(a, r, obstacle, err)
+	}
+	return key, mustPark, err
 }
 
-func toAdmit(r *request.Request) admission.Request {
+func (ws *Waiters) grantIfAdmitted(a *Account, r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
+	b, admitted := ws.books, toAdmit(a, r)
+	switch {
+	case w != nil && !w.entry.Try: // the queue has named it
+	case ws.queue.MayAttempt(admitted, b.supply()):
+	case r.Wait:
+		return 0, admission.AwaitsFree, core.ErrOutOfMemory
+	default:
+		return 0, b.Source.Awaits(b.want(r, w)), core.ErrOutOfMemory
+	}
+	key, obstacle, err := b.grant(a, r, lazy, w)
+	if err == nil {
+		ws.queue.Served(admitted)
+	}
+	return key, obstacle, err
+}
+
+func toAdmit(a *Account, r *request.Request) admission.Request {
 	shape := uint64(r.Alignment)
 	if r.All != nil {
 		for _, size := range r.All.Sizes {
 			shape = treap.Scramble(shape) + uint64(size)
 		}
 	}
-	return admission.Request{Size: int64(r.Size), Shape: shape, Priority: r.Priority, Try: !r.Wait, Passive: r.Passive}
-}
-
-func (ws *Waiters) admit(r *request.Request) error {
-	b := ws.books
-	switch {
-	case ws.refusal != nil:
-		return ws.refusal
-	case r.Size < 0:
-		return fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, b.Place, r.Size)
-	case !request.ValidAlignment(r.Alignment):
-		return request.CheckAlignment(b.Place, r.Alignment)
-	case r.Owner.PID != nil:
-		if err := b.CheckOwner(r.Owner); err != nil {
-			return err
-		}
+	return admission.Request{
+		Budget: &a.Budget, Size: int64(r.Size), Shape: shape, Priority: r.Priority, Try: !r.Wait, Passive: r.Passive, Spare: r.Spare,
 	}
-	return b.Source.Admit(r)
 }
 
 func mayWait(r *request.Request, obstacle admission.Obstacle) bool {
 	return obstacle == admission.AwaitsReclaim || r.Wait && obstacle != admission.None
 }
 
-func (ws *Waiters) parkOrRefuse(r *request.Request, obstacle admission.Obstacle, cause error) (mustPark bool, _ error) {
+func (ws *Waiters) parkOrRefuse(a *Account, r *request.Request, obstacle admission.Obstacle, cause error) (mustPark bool, _ error) {
 	switch {
 	case !mayWait(r, obstacle):
-		return false, ws.explain(r.Size, cause)
-	case !r.Wait || ws.queue.Demand().Waiters < ws.most:
+		return false, ws.refuse(a, r, cause)
+	case !r.Wait || ws.books.Root.Figures().Waiters < ws.most:
 		return true, nil
 	case obstacle == admission.AwaitsReclaim:
 		r.Wait = false // there is no place for another waiter, but it may stay as a try does
 		return true, nil
 	}
-	return false, fmt.Errorf("%w; %d requests already wait, the most allowed", ws.shortage(r.Size, cause), ws.most)
+	return false, fmt.Errorf("%w; %d requests already wait, the most allowed", ws.refuse(a, r, cause), ws.most)
 }
 
-// Serve answers the waiters that can be answered. It gives the time by which it must be called again, or the zero time.
+// Serve answers the waiters that can be answered, and then asks caches for what the others lack. It gives the time by which it
+// must be called again, or the zero time.
 func (ws *Waiters) Serve(now time.Time) time.Time {
 	if ws.returned != ws.books.returned {
 		ws.noFreeSince, ws.returned = now, ws.books.returned
 	}
 	answers, failures := 0, 0
-	for ws.Any() {
-		e := ws.queue.Next(ws.books.supply(), now)
+	for !ws.IsQuiet() {
+		e, verdict := ws.queue.Next(ws.books.supply(), now)
 		switch {
 		case e == nil:
-			return ws.queue.Deadline()
+			return admission.Earliest(ws.queue.Deadline(), ws.Pressure.Notify(ws.queue, now))
 		case answers == mostGrantsInATurn || failures == mostFailuresInATurn:
 			return now
-		case ws.attempt(ws.waiterOf(e), now):
+		case ws.attempt(ws.waiterOf(e), verdict, now):
 			answers++
 		default:
 			failures++
@@ -117,19 +148,26 @@ func (ws *Waiters) Serve(now time.Time) time.Time {
 	return time.Time{}
 }
 
-func (ws *Waiters) attempt(w *Waiter, now time.Time) (answered bool) {
-	if w.Reply.Abandoned() {
+func (ws *Waiters) attempt(w *Waiter, verdict admission.Verdict, now time.Time) (answered bool) {
+	switch {
+	case w.Reply.Abandoned():
 		ws.Withdraw(w, now)
+		return true
+	case verdict == admission.TooLarge:
+		ws.answer(w, 0, ws.tooLarge(w.Account, w.Request.Size), now)
+		return true
+	case verdict == admission.Deadlocked:
+		ws.answer(w, 0, ws.deadlocked(w), now)
 		return true
 	}
 	ws.attempting = w
-	key, obstacle, err := ws.books.grant(&w.Request, w.Lazy, w)
+	key, obstacle, err := ws.grantIfAdmitted(w.Account, &w.Request, w.Lazy, w)
 	ws.attempting = nil
 	if err != nil && mayWait(&w.Request, obstacle) {
 		ws.queue.Failed(&w.entry, obstacle, ws.books.supply(), now)
 		return false
 	}
-	ws.answer(w, key, ws.explain(w.Request.Size, err), now)
+	ws.answer(w, key, ws.refuse(w.Account, &w.Request, err), now)
 	return true
 }
 
@@ -142,20 +180,4 @@ func (ws *Waiters) FailAttempt(err error, now time.Time) bool {
 	ws.attempting = nil
 	ws.answer(w, 0, err, now)
 	return true
-}
-
-// explain adds the numbers to a lack of memory, and passes any other error through.
-func (ws *Waiters) explain(size int, cause error) error {
-	if errors.Is(cause, core.ErrOutOfMemory) {
-		return ws.shortage(size, cause)
-	}
-	return cause
-}
-
-func (ws *Waiters) shortage(size int, cause error) error {
-	if cause == core.ErrOutOfMemory { //nolint:errorlint // only the bare sentinel has nothing to add
-		cause = nil
-	}
-	ws.Refusals++
-	return ws.books.Source.Shortage(size, cause, &ws.books.Ledger)
 }

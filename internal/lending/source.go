@@ -17,6 +17,8 @@ type Source interface {
 	Take(Want) (ledger.Memory, admission.Obstacle, error)
 	// TakeAll is Take for several sizes, all or none. It leaves the memory of a size 0 alone.
 	TakeAll(want Want, sizes []int, into []ledger.Memory) (admission.Obstacle, error)
+	// Awaits says what a try may wait for, when its budget has no room for it.
+	Awaits(Want) admission.Obstacle
 	// Put takes back a spent block.
 	Put(*ledger.Block) error
 	// Locate says where a block's bytes are.
@@ -33,6 +35,7 @@ type Want struct {
 	Try             bool // the request may not wait for room
 	// Ticket numbers the parked requests from 1, in the order of their arrival. A newcomer has the next number.
 	Ticket uint64
+	Leave  int64 // bytes that must still fit afterwards
 }
 
 // Owners gives numbers to the owners that handles and waiters use.

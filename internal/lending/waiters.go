@@ -10,21 +10,24 @@ import (
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/pressure"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/slots"
 )
 
 // Waiter is a parked request. Only the actor answers it, once, which settles a race between a grant and a cancellation.
 type Waiter struct {
+	Account *Account
 	Request request.Request
 	Reply   Reply
 	// Lazy is the block that gets the memory, if the request is for a lazy one. Its holder keeps it pinned.
 	Lazy ledger.BlockID
 
-	entry   admission.Entry     // while it waits for memory
-	inLine  line.Entry[*Waiter] // while it waits for something else
-	owner   ledger.Owner
-	ofOwner line.Entry[*Waiter]
+	entry     admission.Entry     // while it waits for memory
+	inLine    line.Entry[*Waiter] // while it waits for something else
+	inAccount line.Entry[*Waiter]
+	owner     ledger.Owner
+	ofOwner   line.Entry[*Waiter]
 }
 
 // Reply is the way back to a waiter's caller. Its methods do not wait.
@@ -37,8 +40,13 @@ type Reply interface {
 // Parked reports whether the waiter has yet to be answered.
 func (w *Waiter) Parked() bool { return w.entry.Waiting() || w.inLine.Line() != nil }
 
+// Since gives the time at which it began to wait for memory.
+func (w *Waiter) Since() time.Time { return w.entry.Since }
+
 // Waiters serves an actor's requests, at once or after a wait.
 type Waiters struct {
+	Pressure pressure.Board
+
 	books *Books
 	most  int
 	queue *admission.Queue
@@ -46,15 +54,10 @@ type Waiters struct {
 	byID       slots.Table[*Waiter]
 	byOwner    map[ledger.Owner]*line.Line[*Waiter]
 	attempting *Waiter // whom a crash in the source would belong to
-	refusal    error
 
 	// The time of a free is noted only while a request waits, to keep the clock out of the hot calls.
 	noFreeSince time.Time
 	returned    uint64 // the count of the books at that time
-
-	// Waited sums the waits that have ended, and Refusals counts the answers of core.ErrOutOfMemory.
-	Waited   time.Duration
-	Refusals int64
 }
 
 // NewWaiters makes a place for at most so many waiters.
@@ -62,31 +65,53 @@ func NewWaiters(books *Books, most int) Waiters {
 	return Waiters{books: books, most: most, queue: books.Queue, byOwner: map[ledger.Owner]*line.Line[*Waiter]{}}
 }
 
-// All yields the requests that wait for room, oldest first, and when each came.
-func (ws *Waiters) All() iter.Seq2[*request.Request, time.Time] {
-	return func(yield func(*request.Request, time.Time) bool) {
+// All yields those that wait for room, oldest first.
+func (ws *Waiters) All() iter.Seq[*Waiter] {
+	return func(yield func(*Waiter) bool) {
 		for e := range ws.queue.Waiters() {
-			if !yield(&ws.waiterOf(e).Request, e.Since) {
+			if !yield(ws.waiterOf(e)) {
 				return
 			}
 		}
 	}
 }
 
-// Any reports whether a request waits for memory.
-func (ws *Waiters) Any() bool { return ws.queue.Len() > 0 }
-
-// Refusal says why nothing more is lent, or is nil.
-func (ws *Waiters) Refusal() error { return ws.refusal }
-
-// RefuseAll fails those that wait for memory, and all later requests, with err.
-func (ws *Waiters) RefuseAll(err error, now time.Time) {
-	ws.refusal = err
-	for e := range ws.queue.Waiters() {
-		ws.answer(ws.waiterOf(e), 0, err, now)
+// Lacking yields each account that has no room for a waiter, with the oldest such waiter; and then with the oldest that is
+// not of the same pool. An account may come several times.
+func (ws *Waiters) Lacking() iter.Seq2[*Account, *Waiter] {
+	return func(yield func(*Account, *Waiter) bool) {
+		for budget, entries := range ws.queue.Lacking() {
+			var pool uint64
+			for e := range entries { // a pool has only a few waiting, so this soon ends
+				w := ws.waiterOf(e)
+				if pool != 0 && w.Request.Pool == pool {
+					continue
+				}
+				in := w.Account
+				for &in.Budget != budget {
+					in = in.parent
+				}
+				if !yield(in, w) {
+					return
+				}
+				if pool != 0 || w.Request.Pool == 0 {
+					break
+				}
+				pool = w.Request.Pool
+			}
+		}
 	}
-	for e := range ws.queue.Tries() {
-		ws.answer(ws.waiterOf(e), 0, err, now)
+}
+
+// IsQuiet reports that Serve would do nothing.
+func (ws *Waiters) IsQuiet() bool { return ws.queue.IsQuiet() && ws.Pressure.IsQuiet() }
+
+// Refuse fails an account's own waiters for memory, and all its later requests, with err. It asks the time only if
+// there are any.
+func (ws *Waiters) Refuse(a *Account, err error, now func() time.Time) {
+	a.refusal = err
+	for w := range a.waiters.All() {
+		ws.answer(w, 0, err, now())
 	}
 }
 
@@ -94,11 +119,12 @@ func (ws *Waiters) waiterOf(e *admission.Entry) *Waiter { return *ws.byID.At(e.I
 
 // Park has a request wait for memory, after Request has said that it must.
 func (ws *Waiters) Park(w *Waiter, now time.Time) {
-	if !ws.Any() {
+	if ws.queue.Len() == 0 {
 		ws.noFreeSince, ws.returned = now, ws.books.returned
 	}
-	w.entry = admission.Entry{Request: toAdmit(&w.Request), ID: ws.byID.Add(w), Since: now}
+	w.entry = admission.Entry{Request: toAdmit(w.Account, &w.Request), ID: ws.byID.Add(w), Since: now}
 	ws.queue.Add(&w.entry)
+	w.Account.waiters.Join(&w.inAccount, w)
 	ws.joinOwner(w)
 }
 
@@ -124,8 +150,9 @@ func (ws *Waiters) answer(w *Waiter, key ledger.Key, err error, now time.Time) {
 	if w.entry.Waiting() {
 		ws.queue.Remove(&w.entry, now)
 		ws.byID.Remove(w.entry.ID)
-		if w.Request.Wait {
-			ws.Waited += now.Sub(w.entry.Since)
+		w.inAccount.Leave()
+		for a := w.Account; a != nil && w.Request.Wait; a = a.parent {
+			a.Waited += now.Sub(w.entry.Since)
 		}
 	}
 	ws.AnswerIn(w, key, err)
@@ -151,16 +178,6 @@ func (ws *Waiters) Withdraw(w *Waiter, now time.Time) {
 	}
 }
 
-// unserved says what a waiter did not get, with what tells a wedged actor from a busy one.
-func (ws *Waiters) unserved(w *Waiter, now time.Time) error {
-	if !w.entry.Waiting() {
-		return fmt.Errorf("allot: %v: nothing came", ws.books.Place)
-	}
-	demand := ws.queue.Demand()
-	return fmt.Errorf("%w; %d waiting for %d bytes, and nothing was freed in the last %v",
-		ws.shortage(w.Request.Size, nil), demand.Waiters, demand.Bytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
-}
-
 // EndOwner fails an owner's waiters, with cause if that is not nil, and frees its handles.
 func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error, now time.Time) {
 	for ws.byOwner[owner] != nil {
@@ -175,8 +192,8 @@ func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error, now ti
 
 // Check reports the first invariant of the waiters or the books that does not hold. It is for tests.
 func (ws *Waiters) Check() error {
-	if queued := ws.queue.Len(); queued != ws.byID.Len() || ws.refusal != nil && queued > 0 {
-		return fmt.Errorf("%d requests are queued and %d known, with the refusal %q", queued, ws.byID.Len(), ws.refusal)
+	if queued := ws.queue.Len(); queued != ws.byID.Len() {
+		return fmt.Errorf("%d requests are queued and %d known", queued, ws.byID.Len())
 	}
 	for owner, waiters := range ws.byOwner {
 		for w := range waiters.All() {
@@ -185,8 +202,8 @@ func (ws *Waiters) Check() error {
 			}
 		}
 	}
-	if held, used := ws.books.heldBytes(), ws.queue.Used(); held != used {
+	if held, used := ws.books.heldBytes(), ws.books.Root.Figures().Used; held != used {
 		return fmt.Errorf("the blocks hold %d bytes, and %d are charged", held, used)
 	}
-	return cmp.Or(ws.queue.Check(), ws.books.Ledger.Check())
+	return cmp.Or(ws.queue.Check(ws.books.Root.appendInner(nil)), ws.books.Ledger.Check())
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// This file is the Link as a handle.Issuer.
+// An issuer is a session as a handle.Issuer.
+type issuer struct{ *session }
 
 // A transfer goes in chunks that fit a core's cache. All of a link's transfers share one window, which bounds the memory
 // on both sides.
@@ -23,88 +24,88 @@ const chunkSize, windowChunks = 256 << 10, 32
 var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 
 // Identity implements handle.Issuer.
-func (l *Link) Identity() (string, uint64) { return l.attached.Issuer, l.attached.Incarnation }
+func (s issuer) Identity() (string, uint64) { return s.attached.Issuer, s.attached.Incarnation }
 
-func (l *Link) handleOf(key ledger.Key, offset uintptr, size int) *messages.Handle {
-	return &messages.Handle{Issuer: l.attached.Issuer, Incarnation: l.attached.Incarnation, Key: uint64(key), Offset: int64(offset), Size: int64(size)}
+func (s *session) handleOf(key ledger.Key, offset uintptr, size int) *messages.Handle {
+	return &messages.Handle{Issuer: s.attached.Issuer, Incarnation: s.attached.Incarnation, Key: uint64(key), Offset: int64(offset), Size: int64(size)}
 }
 
 // aboutHandle asks with the link's timeout.
-func aboutHandle[T answer](l *Link, request func(id uint64) answer) (T, error) {
-	a, err := ask[T](context.Background(), l, timed, request)
-	return a, l.andFreed(err)
+func aboutHandle[T answer](s *session, request func(id uint64) answer) (T, error) {
+	a, err := ask[T](context.Background(), s, timed, request)
+	return a, s.andFreed(err)
 }
 
 // andFreed adds to the error of a lost link what that means for its handles.
-func (l *Link) andFreed(err error) error {
-	if err != nil && l.isLost() {
+func (s *session) andFreed(err error) error {
+	if err != nil && s.isLost() {
 		return fmt.Errorf("%w; so the handle is stale (%w)", err, core.ErrFreed)
 	}
 	return err
 }
 
 // Free implements handle.Issuer.
-func (l *Link) Free(key ledger.Key) error {
-	_, err := aboutHandle[*messages.Done](l, func(id uint64) answer { return &messages.Free{Id: id, Handle: l.handleOf(key, 0, 0)} })
+func (s issuer) Free(key ledger.Key) error {
+	_, err := aboutHandle[*messages.Done](s.session, func(id uint64) answer { return &messages.Free{Id: id, Handle: s.handleOf(key, 0, 0)} })
 	return err
 }
 
 // Discard implements handle.Issuer.
-func (l *Link) Discard(key ledger.Key) {
-	l.pools.gaveBack(key)
-	l.tell(&messages.Free{Handle: l.handleOf(key, 0, 0)})
+func (s issuer) Discard(key ledger.Key) {
+	s.pools.gaveBack(key)
+	s.tell(&messages.Free{Handle: s.handleOf(key, 0, 0)})
 }
 
 // Retain implements handle.Issuer.
-func (l *Link) Retain(key ledger.Key) (ledger.Key, error) {
-	grant, err := aboutHandle[*messages.Allocated](l, func(id uint64) answer {
-		return &messages.Retain{Id: id, Handle: l.handleOf(key, 0, 0), Connection: l.attached.Connection}
+func (s issuer) Retain(key ledger.Key) (ledger.Key, error) {
+	grant, err := aboutHandle[*messages.Allocated](s.session, func(id uint64) answer {
+		return &messages.Retain{Id: id, Handle: s.handleOf(key, 0, 0), Connection: s.attached.Connection}
 	})
 	return ledger.Key(grant.GetHandle().GetKey()), err
 }
 
 // Give implements handle.Issuer.
-func (l *Link) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
-	if err := l.checkOwner(owner); err != nil {
+func (s issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
+	if err := s.checkOwner(owner); err != nil {
 		return 0, err
 	}
-	grant, err := aboutHandle[*messages.Allocated](l, func(id uint64) answer {
-		return &messages.Give{Id: id, Handle: l.handleOf(key, 0, 0), Owner: l.remotePID(owner), Connection: l.attached.Connection}
+	grant, err := aboutHandle[*messages.Allocated](s.session, func(id uint64) answer {
+		return &messages.Give{Id: id, Handle: s.handleOf(key, 0, 0), Owner: s.remotePID(owner), Connection: s.attached.Connection}
 	})
 	return ledger.Key(grant.GetHandle().GetKey()), err
 }
 
-func (l *Link) check(h *messages.Handle) (hasMemory bool, err error) {
-	checked, err := aboutHandle[*messages.Checked](l, func(id uint64) answer { return &messages.Check{Id: id, Handle: h} })
+func (s *session) check(h *messages.Handle, budget uint64) (hasMemory bool, err error) {
+	checked, err := aboutHandle[*messages.Checked](s, func(id uint64) answer { return &messages.Check{Id: id, Handle: h, Budget: budget} })
 	return checked.GetHasMemory(), err
 }
 
 // Open implements handle.Issuer. It pins nothing: the device checks the handle, and pins it, for each chunk.
-func (l *Link) Open(ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
+func (s issuer) Open(ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
 	if access == handle.ToCheck {
-		if hasMemory, err := l.check(ref.Handle()); !hasMemory {
+		if hasMemory, err := s.check(ref.Handle(), 0); !hasMemory {
 			return pin, err
 		}
 	}
-	pin.Region = transfer.Region{Medium: block{l, ref.Key()}, Addr: uintptr(ref.Offset()), Size: ref.Size()}
+	pin.Region = transfer.Region{Medium: block{s.session, ref.Key()}, Addr: uintptr(ref.Offset()), Size: ref.Size()}
 	return pin, nil
 }
 
 // A block is a transfer.Far.
 type block struct {
-	link *Link
-	key  ledger.Key
+	session *session
+	key     ledger.Key
 }
 
 func (b block) ReadAt(p []byte, addr uintptr) error {
 	return b.inChunks(len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
 		request := func(id uint64) answer {
-			return &messages.Read{Id: id, Handle: b.link.handleOf(b.key, addr+uintptr(offset), size), Size: int64(size)}
+			return &messages.Read{Id: id, Handle: b.session.handleOf(b.key, addr+uintptr(offset), size), Size: int64(size)}
 		}
 		return request, func(o outcome) error {
-			data, err := as[*messages.Data](b.link, o)
+			data, err := as[*messages.Data](b.session, o)
 			if err == nil && copy(p[offset:][:size], data.Data) != size {
-				return b.link.failure("%d bytes came for %d", len(data.Data), size)
+				return b.session.failure("%d bytes came for %d", len(data.Data), size)
 			}
 			return err
 		}
@@ -117,7 +118,7 @@ func (b block) WriteAt(p []byte, addr uintptr) error {
 		chunk := chunks.Get().(*[chunkSize]byte)
 		copy(chunk[:size], p[offset:])
 		request := func(id uint64) answer {
-			return &messages.Write{Id: id, Handle: b.link.handleOf(b.key, addr+uintptr(offset), size), Data: chunk[:size]}
+			return &messages.Write{Id: id, Handle: b.session.handleOf(b.key, addr+uintptr(offset), size), Data: chunk[:size]}
 		}
 		return request, func(o outcome) error {
 			if o.err == nil {
@@ -130,38 +131,38 @@ func (b block) WriteAt(p []byte, addr uintptr) error {
 
 // inChunks sends a request for each chunk as the window allows, and returns when every one that it sent has ended.
 func (b block) inChunks(size int, chunk func(offset, size int) (request func(uint64) answer, use func(outcome) error)) error {
-	l := b.link
+	s := b.session
 	var inFlight sync.WaitGroup
 	failed := make(chan error, 1)
 	for offset := 0; offset < size && len(failed) == 0; offset += chunkSize {
-		l.window <- struct{}{}
+		s.window <- struct{}{}
 		request, use := chunk(offset, min(chunkSize, size-offset))
 		inFlight.Add(1)
-		l.postTimed(request, func(a answer, err error) {
+		s.postTimed(request, func(a answer, err error) {
 			if err := use(outcome{a, err}); err != nil {
 				select {
 				case failed <- err:
 				default:
 				}
 			}
-			<-l.window
+			<-s.window
 			inFlight.Done()
 		})
 	}
 	inFlight.Wait()
 	close(failed)
-	return l.andFreed(<-failed)
+	return s.andFreed(<-failed)
 }
 
 func (b block) Beside(other transfer.Medium) bool {
 	src, far := other.(block)
-	return far && src.link.attached.System == b.link.attached.System
+	return far && src.session.attached.System == b.session.attached.System
 }
 
 func (b block) CopyFrom(dstAddr uintptr, src transfer.Medium, srcAddr uintptr, size int) error {
 	from := src.(block)
-	_, err := aboutHandle[*messages.Done](b.link, func(id uint64) answer {
-		return &messages.Copy{Id: id, Dst: b.link.handleOf(b.key, dstAddr, size), Src: from.link.handleOf(from.key, srcAddr, size)}
+	_, err := aboutHandle[*messages.Done](b.session, func(id uint64) answer {
+		return &messages.Copy{Id: id, Dst: b.session.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size)}
 	})
 	return err
 }

@@ -1,147 +1,112 @@
-// Package link is the client's side of a connection to a device on another node. It turns typed calls into the messages
-// of the protocol, and keeps no allocator state: the device's actor has all of that.
 package link
 
 import (
 	"context"
 	"fmt"
-	"sync"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/handle"
-	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
 )
 
-// A tenth of the device's lease.
-const renewEvery = time.Second
-
-// Link is a backend.Backend and a handle.Issuer. It is an actor.Process too, to which the answers come.
+// Link is the backend.Backend of what was connected to, or of a share or claim that was made through the connection.
 type Link struct {
-	config       backend.DeviceConfig
-	device, self *actor.PID
-	process      actor.Process // the device's
-	timeout      time.Duration
-	attached     *messages.Attached
-	id           handle.IssuerID
-	window       chan struct{} // a place for each chunk in flight
-	lost         chan struct{}
-	pools        poolBooks
+	*session
+	parent  *Link  // nil for what was connected to
+	budget  uint64 // 0 for that
+	pid     *actor.PID
+	kind    string
+	lineage backend.Lineage
 
-	mu       sync.Mutex // guards the table of open questions, and what follows it
-	lastID   uint64
-	pending  map[uint64]func(answer, error)
-	heard    time.Time
-	renewal  *time.Timer
-	err      error // why the link is lost
+	// The session's lock guards these.
 	closing  bool
-	final    *messages.Stats // as of Close
-	children backend.Children
+	last     *messages.DeviceStats // the last that came
+	children backend.Children      // the pools on it, or inside it
 }
 
-type answer interface{ GetId() uint64 }
+// Config implements backend.Backend.
+func (l *Link) Config() *backend.DeviceConfig { return &l.config }
 
-// Dial attaches to a device. Of config it needs System and LeakError.
-func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, timeout time.Duration) (*Link, error) {
-	registry := config.System.ProcessRegistry
-	// A PID remembers the process that it first reached, which may be in another system. So this is a copy.
-	l := &Link{
-		config: config, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
-		window: make(chan struct{}, windowChunks), lost: make(chan struct{}),
-		pending: map[uint64]func(answer, error){},
-		pools:   poolBooks{keys: map[ledger.Key]struct{}{}, open: map[uint64]int{}},
-	}
-	l.config.Place = core.Place{Kind: "device", Node: device.Address}
-	var reachable bool
-	l.process, reachable = registry.Get(l.device)
-	if !reachable {
-		return nil, fmt.Errorf("%w: there is no actor %s/%s; for another node, call node.Start first", core.ErrDevice, device.Address, device.Id)
-	}
-	l.self, _ = registry.Add(l, "allot-link"+registry.NextId())
-	l.process.SendSystemMessage(l.device, &actor.Watch{Watcher: l.self})
+// PID implements backend.Backend.
+func (l *Link) PID() *actor.PID { return l.pid }
 
-	var err error
-	l.attached, err = ask[*messages.Attached](ctx, l, timed, func(id uint64) answer { return &messages.Attach{Id: id} })
-	if err != nil {
-		l.hangUp(err)
-		return nil, err
+// Lineage implements backend.Backend.
+func (l *Link) Lineage() *backend.Lineage { return &l.lineage }
+
+// BudgetName implements backend.Backend.
+func (l *Link) BudgetName() string {
+	if l.kind == "device" {
+		return ""
 	}
+	return l.pid.Id
+}
+
+func (l *Link) refusal() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.config.Place.Kind, l.config.Place.Index = l.attached.Kind, int(l.attached.Index)
-	l.config.Limit, l.config.Unit = l.attached.Limit, max(int(l.attached.Unit), 1)
-	l.id = handle.Register(l, l.config.Place, false)
-	l.renewal = time.AfterFunc(l.renewalInterval(), l.renew)
-	return l, nil
+	return l.refusalLocked()
 }
 
-func (l *Link) renewalInterval() time.Duration { return min(renewEvery, l.timeout/4) }
-
-func (l *Link) renew() {
-	l.mu.Lock()
-	silence, hasPools := time.Since(l.heard), l.children.Len() > 0
-	if l.err == nil {
-		l.renewal.Reset(l.renewalInterval())
-	}
-	l.mu.Unlock()
-	if silence >= l.timeout {
-		l.tell(&messages.Detach{Connection: l.attached.Connection}) // it may be lost in one direction only
-		l.lose(l.failure("the link is lost: nothing has come for %v", l.timeout))
-		return
-	}
-	if hasPools {
-		l.countWaiters()
-	}
-	l.post(func(id uint64) answer { return &messages.Renew{Id: id, Connection: l.attached.Connection} }, func(_ answer, err error) {
-		if err != nil {
-			l.lose(err)
+func (l *Link) refusalLocked() error {
+	for outer := l; outer != nil; outer = outer.parent {
+		if outer.closing {
+			return fmt.Errorf("%w: %v: the connection to %s lends nothing more", core.ErrClosed, l.place(), outer.pid.Id)
 		}
-	})
+	}
+	return l.err
 }
 
-func (l *Link) failure(format string, args ...any) error {
-	return fmt.Errorf("%w: %s/%s: %s", core.ErrDevice, l.device.Address, l.device.Id, fmt.Sprintf(format, args...))
+// Resolve implements backend.Backend.
+func (l *Link) Resolve(h *messages.Handle) (handle.Ref, error) {
+	if pool := shell.ChildThatIssued(h, &l.lineage); pool != nil {
+		return pool.Resolve(h)
+	}
+	if _, err := l.check(h, l.budget); err != nil {
+		return handle.Ref{}, err
+	}
+	return handle.FromMessage(l.id, h), nil
 }
 
-// lose ends every open question, and all later ones, with err. A link is never mended: the device has freed its buffers.
-func (l *Link) lose(err error) {
+// ResetPeak implements backend.Backend.
+func (l *Link) ResetPeak(ctx context.Context) error {
+	_, err := ask[*messages.Done](ctx, l.session, untimed, func(id uint64) answer { return &messages.ResetPeak{Id: id, Budget: l.budget} })
+	return err
+}
+
+// Flush implements backend.Backend.
+func (l *Link) Flush(ctx context.Context) error {
+	_, err := ask[*messages.Done](ctx, l.session, untimed, func(id uint64) answer { return &messages.Flush{Id: id} })
+	return err
+}
+
+func (l *Link) listChildren() []backend.Child {
 	l.mu.Lock()
-	if l.err != nil {
-		l.mu.Unlock()
-		return
-	}
-	pending := l.pending
-	l.err, l.pending = err, nil
-	close(l.lost)
-	if l.renewal != nil {
-		l.renewal.Stop()
-	}
-	for _, pool := range l.children.List() {
-		pool.Fail(err)
-	}
-	l.mu.Unlock()
-	for _, answered := range pending {
-		answered(nil, err)
-	}
+	defer l.mu.Unlock()
+	return l.children.List()
 }
 
-func (l *Link) hangUp(err error) {
-	if !l.isLost() {
-		l.process.SendSystemMessage(l.device, &actor.Unwatch{Watcher: l.self})
+// AddChild implements backend.Backend.
+func (l *Link) AddChild(pool backend.Child) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := l.refusalLocked()
+	if err == nil {
+		for outer := l; outer != nil; outer = outer.parent {
+			outer.children.Add(pool)
+		}
 	}
-	l.lose(err)
-	l.config.System.ProcessRegistry.Remove(l.self)
+	return err
 }
 
-func (l *Link) isLost() bool {
-	select {
-	case <-l.lost:
-		return true
-	default:
-		return false
+// RemoveChild implements backend.Backend.
+func (l *Link) RemoveChild(pool backend.Child) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for outer := l; outer != nil; outer = outer.parent {
+		outer.children.Remove(pool)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/devices"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 	"github.com/allot/allot/pool"
@@ -41,6 +43,17 @@ func asFirstRelease(t *testing.T, dev *actors.Device) *actor.PID {
 			t.Errorf("a %T would end the link", m)
 		}
 	}))
+}
+
+func TestAnOlderDeviceIsSentNothingAboutBudgets(t *testing.T) {
+	dev := leaktest.Device(t, devices.Sim(4*MiB))
+	old := connect(t, dev, asFirstRelease(t, dev))
+	old.OnPressure(func(int64) {})()
+	for _, err := range []error{
+		ErrorOf(old.Share(actors.ShareConfig{})), ErrorOf(old.Claim(1)), old.SetLimit(Background, 2*MiB), ErrorOf(old.TryAlloc(1, actors.IfSpare())),
+	} {
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+	}
 }
 
 func TestSeveralBuffersPrioritiesAndWaitingCrossALink(t *testing.T) {

@@ -52,10 +52,10 @@ func (p *poolBooks) held() map[ledger.Key]struct{} {
 }
 
 // countWaiters asks how many wait at the device.
-func (l *Link) countWaiters() {
-	l.post(func(id uint64) answer { return &messages.GetStats{Id: id} }, func(a answer, _ error) {
+func (s *session) countWaiters() {
+	s.post(func(id uint64) answer { return &messages.GetStats{Id: id} }, func(a answer, _ error) {
 		stats, _ := a.(*messages.Stats)
-		p := &l.pools
+		p := &s.pools
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.waiters, p.ownThen = int(stats.GetDevice().GetWaiters()), maps.Clone(p.open)
@@ -63,8 +63,8 @@ func (l *Link) countWaiters() {
 }
 
 // HasOlderWaiter implements backend.Backend. It goes by the last renewal, and takes any waiter then for older.
-func (l *Link) HasOlderWaiter(pool uint64, _ time.Time) bool {
-	p := &l.pools
+func (s *session) HasOlderWaiter(pool uint64, _ time.Time) bool {
+	p := &s.pools
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.waiters > p.ownThen[pool]

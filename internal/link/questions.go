@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/wire"
@@ -17,36 +18,43 @@ import (
 // This file matches answers to requests.
 
 // tell sends a message that gets no answer. On a lost link that would only dial again.
-func (l *Link) tell(message answer) {
-	if !l.isLost() {
-		l.process.SendUserMessage(l.device, message)
+func (s *session) tell(message proto.Message) {
+	if !s.isLost() {
+		s.process.SendUserMessage(s.device, message)
+	}
+}
+
+// followUp sends a message about an earlier request, which the device finds by its sender and id.
+func (s *session) followUp(message answer) {
+	if !s.isLost() {
+		s.process.SendUserMessage(s.device, &actor.MessageEnvelope{Message: message, Sender: s.self})
 	}
 }
 
 // post sends a request, and gives its id. answered, which must not block, is called once, unless forget wins.
-func (l *Link) post(request func(id uint64) answer, answered func(answer, error)) uint64 {
-	l.mu.Lock()
-	l.lastID++
-	id, err := l.lastID, l.err
+func (s *session) post(request func(id uint64) answer, answered func(answer, error)) uint64 {
+	s.mu.Lock()
+	s.lastID++
+	id, err := s.lastID, s.err
 	if err == nil {
-		l.pending[id] = answered
+		s.pending[id] = answered
 	}
-	l.mu.Unlock()
+	s.mu.Unlock()
 	if err != nil {
 		answered(nil, err)
 	} else {
-		l.process.SendUserMessage(l.device, &actor.MessageEnvelope{Message: request(id), Sender: l.self})
+		s.process.SendUserMessage(s.device, &actor.MessageEnvelope{Message: request(id), Sender: s.self})
 	}
 	return id
 }
 
 // postTimed is post that gives up at the link's timeout.
-func (l *Link) postTimed(request func(id uint64) answer, answered func(answer, error)) uint64 {
+func (s *session) postTimed(request func(id uint64) answer, answered func(answer, error)) uint64 {
 	var id atomic.Uint64
-	timer := time.AfterFunc(l.timeout, func() { l.giveUp(id.Load(), l.failure("no answer came in %v", l.timeout)) })
-	return l.post(func(given uint64) answer {
+	timer := time.AfterFunc(s.timeout, func() { s.giveUp(id.Load(), s.failure("no answer came in %v", s.timeout)) })
+	return s.post(func(given uint64) answer {
 		id.Store(given)
-		timer.Reset(l.timeout)
+		timer.Reset(s.timeout)
 		return request(given)
 	}, func(a answer, err error) {
 		timer.Stop()
@@ -55,40 +63,44 @@ func (l *Link) postTimed(request func(id uint64) answer, answered func(answer, e
 }
 
 // forget closes a question, and gives its callback if it was still open.
-func (l *Link) forget(id uint64) func(answer, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	answered := l.pending[id]
-	delete(l.pending, id)
+func (s *session) forget(id uint64) func(answer, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	answered := s.pending[id]
+	delete(s.pending, id)
 	return answered
 }
 
 // giveUp answers a question with err, unless it has its answer.
-func (l *Link) giveUp(id uint64, err error) {
-	if answered := l.forget(id); answered != nil {
+func (s *session) giveUp(id uint64, err error) {
+	if answered := s.forget(id); answered != nil {
 		answered(nil, err)
 	}
 }
 
 // SendUserMessage implements actor.Process.
-func (l *Link) SendUserMessage(_ *actor.PID, envelope any) {
+func (s *session) SendUserMessage(_ *actor.PID, envelope any) {
 	message := actor.UnwrapEnvelopeMessage(envelope)
 	if _, dead := message.(*actor.DeadLetterResponse); dead {
-		l.lose(l.failure("there is no such actor"))
+		s.lose(s.failure("there is no such actor"))
 	}
 	a, ok := message.(answer)
 	if !ok {
 		return
 	}
-	l.mu.Lock()
-	l.heard = time.Now()
-	l.mu.Unlock()
-	answered := l.forget(a.GetId())
+	s.mu.Lock()
+	s.heard = time.Now()
+	s.mu.Unlock()
+	if pressure, ok := a.(*messages.Pressure); ok {
+		s.pressed(pressure)
+		return
+	}
+	answered := s.forget(a.GetId())
 	failed, isFailed := a.(*messages.Failed)
 	switch {
 	case answered == nil: // too late
-		for _, h := range wire.Grants(a) {
-			l.tell(&messages.Free{Handle: h})
+		for _, undo := range wire.Undo(a) {
+			s.tell(undo)
 		}
 	case isFailed:
 		answered(nil, failed)
@@ -98,19 +110,19 @@ func (l *Link) SendUserMessage(_ *actor.PID, envelope any) {
 }
 
 // SendSystemMessage implements actor.Process.
-func (l *Link) SendSystemMessage(_ *actor.PID, message any) {
+func (s *session) SendSystemMessage(_ *actor.PID, message any) {
 	end, ok := message.(*actor.Terminated)
 	switch {
 	case !ok:
 	case end.Why == actor.TerminatedReason_AddressTerminated:
-		l.lose(l.failure("the link is lost, or the node is down or refused our certificate; the actor system's log has the cause"))
+		s.lose(s.failure("the link is lost, or the node is down or refused our certificate; the actor system's log has the cause"))
 	default:
-		l.lose(errors.Join(l.failure("the device has stopped, or never was"), core.ErrClosed))
+		s.lose(errors.Join(s.failure("the device has stopped, or never was"), core.ErrClosed))
 	}
 }
 
 // Stop implements actor.Process.
-func (*Link) Stop(*actor.PID) {}
+func (*session) Stop(*actor.PID) {}
 
 type outcome struct {
 	answer answer
@@ -118,26 +130,26 @@ type outcome struct {
 }
 
 // poster is post or postTimed.
-type poster func(l *Link, request func(id uint64) answer, answered func(answer, error)) uint64
+type poster func(s *session, request func(id uint64) answer, answered func(answer, error)) uint64
 
-var untimed, timed poster = (*Link).post, (*Link).postTimed
+var untimed, timed poster = (*session).post, (*session).postTimed
 
 // ask blocks for an answer, until ctx ends.
-func ask[T answer](ctx context.Context, l *Link, post poster, request func(id uint64) answer) (typed T, _ error) {
-	ended := func() error { return fmt.Errorf("allot: %s/%s: %w", l.device.Address, l.device.Id, ctx.Err()) }
+func ask[T answer](ctx context.Context, s *session, post poster, request func(id uint64) answer) (typed T, _ error) {
+	ended := func() error { return fmt.Errorf("allot: %s/%s: %w", s.device.Address, s.device.Id, ctx.Err()) }
 	if ctx.Err() != nil {
 		return typed, ended()
 	}
 	result := make(chan outcome, 1)
-	id := post(l, request, func(a answer, err error) { result <- outcome{a, err} })
-	defer context.AfterFunc(ctx, func() { l.giveUp(id, ended()) })()
-	return as[T](l, <-result)
+	id := post(s, request, func(a answer, err error) { result <- outcome{a, err} })
+	defer context.AfterFunc(ctx, func() { s.giveUp(id, ended()) })()
+	return as[T](s, <-result)
 }
 
-func as[T answer](l *Link, o outcome) (T, error) {
+func as[T answer](s *session, o outcome) (T, error) {
 	typed, ok := o.answer.(T)
 	if !ok && o.err == nil {
-		o.err = l.failure("the answer is a %T, and not a %T", o.answer, typed)
+		o.err = s.failure("the answer is a %T, and not a %T", o.answer, typed)
 	}
 	return typed, o.err
 }

@@ -5,18 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/owners"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
@@ -30,37 +27,6 @@ const (
 	withdrawalPatience = 500 * time.Millisecond
 )
 
-// checkOwner refuses an owner in this process that the device would not find under this node's address.
-func (l *Link) checkOwner(pid *actor.PID) error {
-	system := l.config.System
-	if pid == nil || !owners.IsLocal(system, pid) {
-		return nil
-	}
-	process, err := owners.Find(system, pid)
-	if registered, _ := system.ProcessRegistry.Get(pid); err == nil && process != registered {
-		return fmt.Errorf("%w: %v: the owner %s is not on the connection's actor system", core.ErrInvalid, l.place(), pid.Id)
-	}
-	return err
-}
-
-// remotePID gives a PID as another node must see it.
-func (l *Link) remotePID(pid *actor.PID) *actor.PID {
-	if pid != nil && owners.IsLocal(l.config.System, pid) {
-		return l.config.System.NewLocalPID(pid.Id)
-	}
-	return pid
-}
-
-func (l *Link) knows(feature string) bool { return slices.Contains(l.attached.Features, feature) }
-
-// require refuses what an older device does not know.
-func (l *Link) require(feature string) error {
-	if l.knows(feature) {
-		return nil
-	}
-	return fmt.Errorf("%w: %v: the device is of an older release, without %s: %w", core.ErrInvalid, l.place(), feature, errors.ErrUnsupported)
-}
-
 func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
 	switch {
 	case ctx.Err() != nil:
@@ -72,6 +38,9 @@ func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
 	if r.All != nil {
 		err = cmp.Or(err, l.require(wire.FeatureAllocAll))
 	}
+	if r.Spare {
+		err = cmp.Or(err, l.require(wire.FeatureIfSpare))
+	}
 	if r.Priority != 0 && r.Pool == 0 { // a pool orders its own waiters, so it can do without
 		err = cmp.Or(err, l.require(wire.FeaturePriority))
 	}
@@ -80,7 +49,7 @@ func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
 
 func (l *Link) message(id uint64, r *request.Request) answer {
 	m := &messages.Alloc{
-		Id: id, Size: int64(r.Size), Alignment: int64(r.Alignment), Lazy: r.Lazy, Connection: l.attached.Connection,
+		Id: id, Size: int64(r.Size), Alignment: int64(r.Alignment), Lazy: r.Lazy, Connection: l.attached.Connection, Budget: l.budget, IfSpare: r.Spare,
 		Tag: strings.ToValidUTF8(r.Note.Tag, "\uFFFD"), Owner: l.remotePID(r.Owner.PID), Passive: r.Passive && l.knows(wire.FeaturePassive),
 	}
 	if l.knows(wire.FeaturePriority) {
@@ -94,7 +63,7 @@ func (l *Link) message(id uint64, r *request.Request) answer {
 	}
 	all := &messages.AllocAll{
 		Id: id, Wait: m.Wait, Alignment: m.Alignment, Tag: m.Tag, Owner: m.Owner, Connection: m.Connection,
-		Priority: m.Priority, Passive: m.Passive,
+		Priority: m.Priority, Passive: m.Passive, IfSpare: m.IfSpare, Budget: m.Budget,
 	}
 	for _, size := range r.All.Sizes {
 		all.Sizes = append(all.Sizes, int64(size))
@@ -120,14 +89,14 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 	}
 	var withdrawing atomic.Bool
 	l.pools.asking(r.Pool, +1)
-	id := post(l, func(id uint64) answer { return l.message(id, &r) }, func(a answer, err error) {
+	id := post(l.session, func(id uint64) answer { return l.message(id, &r) }, func(a answer, err error) {
 		l.pools.asking(r.Pool, -1)
 		switch {
 		case err == nil:
 			f.Resolve(l.accept(&r, wire.Grants(a)))
 			return
 		case errors.Is(err, context.Canceled) && withdrawing.Load():
-			err = request.Withdrawn(l.unserved(&r, err))
+			err = request.Withdrawn(l.unserved(int64(r.Size), err))
 		case errors.Is(err, core.ErrDevice):
 			err = cmp.Or(l.refusal(), err) // it may be our own Close that ended the connection
 		}
@@ -138,8 +107,7 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 		case <-f.Done():
 		default:
 			withdrawing.Store(true)
-			l.process.SendUserMessage(l.device, &actor.MessageEnvelope{Message: &messages.Cancel{Id: id}, Sender: l.self})
-			time.AfterFunc(withdrawalPatience, func() { l.giveUp(id, context.Canceled) })
+			l.withdraw(id)
 		}
 	})
 	return f
@@ -167,11 +135,17 @@ func (l *Link) accept(r *request.Request, granted []*messages.Handle) (handle.Re
 }
 
 // unserved is the error of a wait that we cancelled. It keeps the device's figures, but not its reason: the caller knows better.
-func (l *Link) unserved(r *request.Request, answer error) error {
+func (l *Link) unserved(size int64, answer error) error {
 	figures, fromDevice := strings.CutPrefix(answer.Error(), core.ErrOutOfMemory.Error())
 	if !fromDevice {
-		return fmt.Errorf("%w: %v: %d bytes asked, limit %d", core.ErrOutOfMemory, l.place(), r.Size, l.config.Limit)
+		return fmt.Errorf("%w: %v: %d bytes asked, limit %d", core.ErrOutOfMemory, l.place(), size, l.lineage.Limit)
 	}
 	figures = strings.TrimSuffix(figures, request.WaitEnded+context.Canceled.Error())
 	return fmt.Errorf("%w on %s%s", core.ErrOutOfMemory, l.device.Address, figures)
+}
+
+// withdraw lets the device decide the race between a cancellation and its answer.
+func (s *session) withdraw(id uint64) {
+	s.followUp(&messages.Cancel{Id: id})
+	time.AfterFunc(withdrawalPatience, func() { s.giveUp(id, context.Canceled) })
 }

@@ -21,15 +21,18 @@ func (a adapter[T]) UserMessageCount() int {
 	return int(a.m.pushed.Load() - taken)
 }
 
-func (a adapter[T]) PostUserMessage(envelope any) {
+func (a adapter[T]) PostUserMessage(envelope any) { Unwrap(envelope, a.m.handler.Deliver) }
+
+// Unwrap delivers the message in an envelope, or each of a batch.
+func Unwrap(envelope any, deliver func(message any, sender *actor.PID)) {
 	_, message, sender := actor.UnwrapEnvelope(envelope)
 	if batch, ok := message.(actor.MessageBatch); ok {
 		for _, inner := range batch.GetMessages() {
-			a.PostUserMessage(inner)
+			Unwrap(inner, deliver)
 		}
 		return
 	}
-	a.m.handler.Deliver(message, sender)
+	deliver(message, sender)
 }
 
 // PostSystemMessage drops the messages of supervision: these actors have no children, and never fail.

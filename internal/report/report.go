@@ -31,14 +31,17 @@ type AddressMap struct {
 // Report is what there is to see of an actor and its pools.
 type Report struct {
 	Name string
-	Kind string // device, pool or queue
+	Kind string // device, share, claim, pool or queue
 	Usage
+	Min          int64 // of a share
 	Waiters      int
 	WaitingBytes int64
 	OldestWait   time.Duration
 	Waited       time.Duration // by all the requests whose wait has ended
 	Refusals     int64         // answers of core.ErrOutOfMemory
 	Pools        []Report
+	Shares       []Report // the named ones, at any depth
+	Claims       Claims   // at any depth
 
 	// These are there only in a detailed report, which reads every handle.
 	Oldest     []Waiter // up to MostWaiters of them
@@ -46,11 +49,18 @@ type Report struct {
 	AddressMap AddressMap
 }
 
+// Claims is the sums over some claims.
+type Claims struct {
+	Open, Waiters   int
+	Allocated, Most int64
+}
+
 // Holding is a handle that is out.
 type Holding struct {
 	Place core.Place
 	Size  int
 	ledger.Note
+	Budget      string     // the share or claim that it is in, if any
 	Key         ledger.Key // 0 for a buffer of a pool
 	RemoteStack string     // stands for the Stack of another process
 }
@@ -73,16 +83,24 @@ func SortWaiters(waiters []Waiter) {
 	slices.SortStableFunc(waiters, func(a, b Waiter) int { return a.Since.Compare(b.Since) })
 }
 
-// Label gives the tag under which a live handle is reported.
-type Label func(key ledger.Key, tag string) string
+// A Selection is the handles that a report is about.
+type Selection struct {
+	Ledger *ledger.Ledger
+	// Covers reports whether a block is among them.
+	Covers func(*ledger.Block) bool
+	// Label gives the tag under which a live handle is reported, and Budget the name of a block's share or claim.
+	Label  func(key ledger.Key, tag string) string
+	Budget func(*ledger.Block) string
+}
 
-// Holdings lists a ledger's handles, but for those that pools answer for.
-func Holdings(books *ledger.Ledger, place core.Place, label Label) (out []Holding) {
+// Holdings lists the handles, but for those that pools answer for.
+func (s Selection) Holdings(place core.Place) (out []Holding) {
+	books := s.Ledger
 	for key, id := range books.Handles() {
-		if block := books.Block(id); !block.ForPool {
+		if block := books.Block(id); !block.ForPool && s.Covers(block) {
 			note := books.Note(key)
-			note.Tag = label(key, note.Tag)
-			out = append(out, Holding{Place: place, Size: block.Size, Note: note, Key: key})
+			note.Tag = s.Label(key, note.Tag)
+			out = append(out, Holding{Place: place, Size: block.Size, Note: note, Budget: s.Budget(block), Key: key})
 		}
 	}
 	return out
@@ -90,19 +108,20 @@ func Holdings(books *ledger.Ledger, place core.Place, label Label) (out []Holdin
 
 // Holders sums Holdings by note. It uses no map, because it runs in a turn and there may be a million tags. A note whose
 // handles have several labels can come more than once.
-func Holders(books *ledger.Ledger, label Label) []Holder {
+func (s Selection) Holders() []Holder {
+	books := s.Ledger
 	_, notes := books.NoteNumber(0)
 	all := make([]Holder, 0, notes)
 	newest := make([]int, notes) // by the number of a note: one more than an index in all
 	counted := make([]bool, books.BlockIDs())
 	for key, id := range books.Handles() {
 		block := books.Block(id)
-		if block.ForPool {
+		if block.ForPool || !s.Covers(block) {
 			continue
 		}
 		number, _ := books.NoteNumber(key)
 		note := books.Note(key)
-		note.Tag = label(key, note.Tag)
+		note.Tag = s.Label(key, note.Tag)
 		if newest[number] == 0 || all[newest[number]-1].Note != note {
 			all = append(all, Holder{Note: note})
 			newest[number] = len(all)

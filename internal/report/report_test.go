@@ -17,7 +17,10 @@ func TestHoldersCountEachBlockOnceAndLeaveOutThoseOfPools(t *testing.T) {
 		books.Issue(id, a, 0)
 		books.Issue(id, a, 0)
 	}
-	label := func(_ ledger.Key, tag string) string { return tag }
-	require.Equal(t, []Holder{{Note: a, Buffers: 4, Bytes: 10}}, Holders(&books, label))
-	require.Len(t, Holdings(&books, core.Place{}, label), 4)
+	all := Selection{
+		Ledger: &books, Covers: func(*ledger.Block) bool { return true },
+		Label: func(_ ledger.Key, tag string) string { return tag }, Budget: func(*ledger.Block) string { return "" },
+	}
+	require.Equal(t, []Holder{{Note: a, Buffers: 4, Bytes: 10}}, all.Holders())
+	require.Len(t, all.Holdings(core.Place{}), 4)
 }

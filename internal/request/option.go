@@ -1,6 +1,10 @@
 package request
 
-import "github.com/asynkron/protoactor-go/actor"
+import (
+	"cmp"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
 
 // Option is one choice about a request. It is a plain value, so that it costs no allocation.
 type Option option
@@ -21,6 +25,7 @@ const (
 	tagged
 	owned
 	prioritized
+	spare
 )
 
 // Zeroed is actors.Zeroed.
@@ -38,6 +43,31 @@ func OwnedBy(owner *actor.PID) Option { return Option{kind: owned, owner: owner}
 // Priority is actors.Priority.
 func Priority(n int) Option { return Option{kind: prioritized, priority: n} }
 
+// IfSpare is actors.IfSpare.
+func IfSpare() Option { return Option{kind: spare} }
+
+// Defaults is the options of a claim, which its requests begin with.
+type Defaults struct {
+	Tag                 string
+	Owner               *actor.PID
+	Alignment, Priority int
+	Zeroed, Spare       bool
+}
+
+// DefaultsOf gives the options that are set in r.
+func DefaultsOf(r *Request) Defaults {
+	return Defaults{r.Note.Tag, r.Owner.PID, r.Alignment, r.Priority, r.Zeroed, r.Spare}
+}
+
+// Fill sets the options that r does not have.
+func (d *Defaults) Fill(r *Request) {
+	r.Note.Tag, r.Owner.PID, r.Priority = cmp.Or(r.Note.Tag, d.Tag), cmp.Or(r.Owner.PID, d.Owner), cmp.Or(r.Priority, d.Priority)
+	r.Zeroed, r.Spare = r.Zeroed || d.Zeroed, r.Spare || d.Spare
+	if r.Alignment == 1 {
+		r.Alignment = max(d.Alignment, 1)
+	}
+}
+
 // Apply sets options.
 func Apply[O ~option](r *Request, opts []O) {
 	for i := range opts {
@@ -50,8 +80,17 @@ func Apply[O ~option](r *Request, opts []O) {
 			r.Note.Tag = o.tag
 		case prioritized:
 			r.Priority = o.priority
+		case spare:
+			r.Spare = true
 		case owned:
 			r.Owner.PID = o.owner
 		}
+	}
+}
+
+// Begin sets the options of a request that has none yet. Nil Defaults set nothing.
+func (d *Defaults) Begin(r *Request) {
+	if d != nil {
+		d.Fill(r)
 	}
 }

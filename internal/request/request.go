@@ -27,6 +27,7 @@ type Request struct {
 	Wait      bool
 	Lazy      bool
 	Passive   bool // nobody is held back for it
+	Spare     bool // it takes only what nobody needs
 }
 
 // MostAtOnce is how many buffers one request may ask for. They are all taken in one turn, which must be short.
@@ -60,7 +61,7 @@ func (r *Request) Set(from *Request) {
 	r.Size, r.Alignment = from.Size, from.Alignment
 	r.Owner.PID, r.Owner.Group = from.Owner.PID, from.Owner.Group
 	r.Note.Tag, r.Note.Stack = from.Note.Tag, from.Note.Stack
-	r.Zeroed, r.Wait, r.Lazy, r.Passive = from.Zeroed, from.Wait, from.Lazy, from.Passive
+	r.Zeroed, r.Wait, r.Lazy, r.Passive, r.Spare = from.Zeroed, from.Wait, from.Lazy, from.Passive, from.Spare
 	r.Priority, r.All, r.Pool = from.Priority, from.All, from.Pool
 }
 

@@ -13,7 +13,7 @@ import (
 
 func TestSetCopiesEveryField(t *testing.T) {
 	from := Request{Size: 1, All: new(All), Pool: 2, Wait: true, Lazy: true, Passive: true}
-	Apply(&from, []Option{Zeroed(), AlignedTo(8), Tagged("old"), Tagged("new"), OwnedBy(new(actor.PID)), Priority(3)})
+	Apply(&from, []Option{Zeroed(), AlignedTo(8), Tagged("old"), Tagged("new"), OwnedBy(new(actor.PID)), Priority(3), IfSpare()})
 	for field, value := range reflect.ValueOf(from).Fields() {
 		require.False(t, value.IsZero(), "this test must set %s", field.Name)
 	}

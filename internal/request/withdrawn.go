@@ -21,3 +21,9 @@ func Because(err, reason error) error {
 	}
 	return err
 }
+
+// IsWithdrawn reports whether err is from Withdrawn.
+func IsWithdrawn(err error) bool {
+	_, is := errors.AsType[withdrawn](err)
+	return is
+}

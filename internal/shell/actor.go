@@ -2,6 +2,7 @@
 // What differs between them is the Source of their memory and the Protocol of their messages.
 //
 // An Actor is the outside, safe for any goroutine: each method is a message. Its State is the inside, touched only in a turn.
+// Callers reach it through a Scope: its own, or that of a share or claim in it.
 package shell
 
 import (
@@ -10,7 +11,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -37,25 +37,23 @@ type Config struct {
 // Protocol takes the messages that are sent to the actor's PID.
 type Protocol interface {
 	// Deliver runs on the sender's goroutine, and may pass the message to PostMessage.
-	Deliver(message any, sender *actor.PID)
+	Deliver(to *Scope, message any, sender *actor.PID)
 	// Receive is the turn of a message that was posted, and Crashed ends one that crashed.
-	Receive(message any, sender *actor.PID)
-	Crashed(message any, sender *actor.PID, err error)
+	Receive(to *Scope, message any, sender *actor.PID)
+	Crashed(to *Scope, message any, sender *actor.PID, err error)
 	// Undelivered gets, outside any turn, each message of Send whose target does not exist.
 	Undelivered(to *actor.PID, message any)
 }
 
 // Actor is the outside of an actor. No method may be called in a turn unless it says that it does not wait.
 type Actor struct {
+	Scope       // the root
 	config      Config
 	id          handle.IssuerID
 	incarnation uint64
-	pid         *actor.PID
 	box         *mailbox.Mailbox[call]
 	protocol    Protocol
 	calls       sync.Pool // of *blockedCall
-	closed      chan struct{}
-	oldest      atomic.Pointer[oldestWaiters]
 	state       State
 }
 
@@ -67,7 +65,9 @@ func New(config Config) *Actor {
 	if config.Name == "" {
 		config.Name = "allot-" + config.Kind + config.System.ProcessRegistry.NextId()
 	}
-	a := &Actor{config: config, incarnation: rand.Uint64(), closed: make(chan struct{})}
+	a := &Actor{config: config, incarnation: rand.Uint64()}
+	a.actor, a.name, a.Account.Keeper, a.closed = a, config.Name, (*keeper)(&a.Scope), make(chan struct{})
+	a.lineage.Limit = config.Capacity
 	a.calls.New = func() any { return &blockedCall{answered: make(chan struct{}, 1)} }
 	a.box = mailbox.New(config.System, (*handler)(a))
 	a.state.init(a)
@@ -75,15 +75,16 @@ func New(config Config) *Actor {
 }
 
 // Start spawns the actor at the root of its system.
-func (a *Actor) Start(source Source, protocol Protocol) (err error) {
+func (a *Actor) Start(source Source, protocol Protocol) error {
 	a.state.Source, a.state.Books.Source, a.protocol = source, source, protocol
 	a.id = handle.Register((*issuer)(a), a.config.Place, a.config.Host)
 	running.Store(a.incarnation, a)
-	a.pid, err = a.box.Spawn(a.config.Name)
+	pid, err := a.box.Spawn(a.config.Name)
 	if err != nil {
 		a.unregister()
 		return fmt.Errorf("%w: %v: cannot spawn %q: %w", core.ErrInvalid, a.config.Place, a.config.Name, err)
 	}
+	a.pid.Store(pid)
 	return nil
 }
 
@@ -99,12 +100,6 @@ func IssuerOf(h *messages.Handle) *Actor {
 	return issuer
 }
 
-// PID is where the actor's messages go.
-func (a *Actor) PID() *actor.PID { return a.pid }
-
-// Config gives the configuration of the actor's device.
-func (a *Actor) Config() *backend.DeviceConfig { return &a.config.DeviceConfig }
-
 // State gives the inside, which may be used only in a turn, or before Start.
 func (a *Actor) State() *State { return &a.state }
 
@@ -112,7 +107,13 @@ func (a *Actor) State() *State { return &a.state }
 func (a *Actor) Post(do func()) { a.box.Post(work(do), nil) }
 
 // PostMessage queues a turn for the Protocol, and does not wait.
-func (a *Actor) PostMessage(message any, sender *actor.PID) { a.box.Post(message, sender) }
+func (s *Scope) PostMessage(message any, sender *actor.PID) {
+	if s.IsRoot() {
+		s.actor.box.Post(message, sender)
+	} else {
+		s.actor.box.Post(scopedMessage{s, message}, sender)
+	}
+}
 
 // Do runs do in a turn.
 func (a *Actor) Do(do func(*State) error) error {
@@ -139,18 +140,4 @@ func await[T any](ctx context.Context, a *Actor, start func(s *State, finish fun
 // Ask gives what question finds in a turn. It returns early when ctx ends.
 func Ask[T any](ctx context.Context, a *Actor, question func(*State) T) (T, error) {
 	return await(ctx, a, func(s *State, finish func(T)) { finish(question(s)) })
-}
-
-// Flush gives back idle memory.
-func (a *Actor) Flush(ctx context.Context) error {
-	flushErr, err := await(ctx, a, func(s *State, finish func(error)) {
-		s.Source.Flush(func(err error) {
-			if s.Books.Checks == nil {
-				finish(err)
-			} else {
-				a.box.Later(func() { finish(err) }) // after the reports of what the flush found
-			}
-		})
-	})
-	return cmp.Or(err, flushErr)
 }

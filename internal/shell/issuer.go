@@ -1,10 +1,9 @@
 package shell
 
 import (
-	"cmp"
-
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -28,7 +27,7 @@ func (i *issuer) Free(key ledger.Key) error {
 
 func (i *issuer) Discard(key ledger.Key) {
 	s := &i.state
-	(*Actor)(i).Post(func() { s.Shutdown.remember(s.Books.Free(key, callstack.Stack{})) })
+	(*Actor)(i).Post(func() { i.remember(s.Books.Free(key, callstack.Stack{})) })
 }
 
 func (i *issuer) Retain(key ledger.Key) (ledger.Key, error) {
@@ -68,18 +67,21 @@ func (i *issuer) Unpin(id ledger.BlockID) {
 	i.box.End(r)
 }
 
-// Resolve gives the Ref for a live handle of this actor or one of its pools.
-func (a *Actor) Resolve(h *messages.Handle) (ref handle.Ref, err error) {
-	err = cmp.Or(ChildThatIssued(h, a.pid), a).Do(func(s *State) (err error) {
-		ref, err = s.Resolve(h)
+// Resolve gives the Ref for a live handle of this scope or one of its pools.
+func (s *Scope) Resolve(h *messages.Handle) (ref handle.Ref, err error) {
+	if child := ChildThatIssued(h, s.Lineage()); child != nil {
+		s = &child.Scope
+	}
+	err = s.actor.Do(func(state *State) (err error) {
+		ref, err = state.Resolve(s, h)
 		return err
 	})
 	return ref, err
 }
 
-// ChildThatIssued finds the pool that a handle names, if it is a child of the device with that very PID.
-func ChildThatIssued(h *messages.Handle, device *actor.PID) *Actor {
-	if child := IssuerOf(h); child != nil && child.config.Parent != nil && child.config.Parent.PID() == device {
+// ChildThatIssued finds the pool that a handle names, if it was spawned on a backend or inside it.
+func ChildThatIssued(h *messages.Handle, within *backend.Lineage) *Actor {
+	if child := IssuerOf(h); child != nil && child.config.Parent != nil && child.config.Parent.Lineage().IsWithin(within) {
 		return child
 	}
 	return nil

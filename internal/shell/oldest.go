@@ -1,45 +1,67 @@
 package shell
 
-import "time"
+import (
+	"time"
 
-// oldestWaiters is what an actor publishes for its pools, which cannot ask it in the middle of a turn of their own.
+	"github.com/allot/allot/internal/admission"
+)
+
+// oldestWaiters is who lacks room in a scope. It is published for pools, which cannot ask in the middle of a turn of their own.
 type oldestWaiters struct {
 	since      time.Time // of the oldest waiter
 	pool       uint64    // whose request that is, or 0
 	otherSince time.Time // of the oldest that is not that pool's, or zero
 }
 
-func (s *State) publishOldest() {
-	if !s.Waiters.Any() || s.Shutdown.children.Len() == 0 {
-		if s.actor.oldest.Load() != nil {
-			s.actor.oldest.Store(nil)
+func (o *oldestWaiters) include(since time.Time, pool uint64) {
+	isOther := pool == 0 || pool != o.pool
+	switch {
+	case o.since.IsZero() || since.Before(o.since):
+		if isOther {
+			o.otherSince = o.since
 		}
-		return
-	}
-	var found oldestWaiters
-	for r, since := range s.Waiters.All() { // a pool has only a few waiting, so this soon ends
-		if found.since.IsZero() {
-			found.since, found.pool = since, r.Pool
-		}
-		if r.Pool == 0 || r.Pool != found.pool {
-			found.otherSince = since
-			break
-		}
-	}
-	if published := s.actor.oldest.Load(); published == nil || *published != found {
-		s.actor.oldest.Store(new(found))
+		o.since, o.pool = since, pool
+	case isOther:
+		o.otherSince = admission.Earliest(o.otherSince, since)
 	}
 }
 
-// HasOlderWaiter implements backend.Backend.
-func (a *Actor) HasOlderWaiter(pool uint64, than time.Time) bool {
-	oldest := a.oldest.Load()
-	if oldest == nil {
-		return false
+func (s *State) publishOldest() {
+	if len(s.lacking) == 0 && s.actor.children.Len() == 0 {
+		return
 	}
-	since := oldest.since
-	if oldest.pool == pool {
-		since = oldest.otherSince
+	for scope := range s.lacking {
+		s.lacking[scope] = oldestWaiters{}
 	}
-	return !since.IsZero() && !since.After(than)
+	for account, w := range s.Waiters.Lacking() {
+		found := s.lacking[ScopeOf(account)]
+		found.include(w.Since(), w.Request.Pool)
+		s.lacking[ScopeOf(account)] = found
+	}
+	for scope, found := range s.lacking {
+		if found.since.IsZero() {
+			delete(s.lacking, scope)
+			scope.oldest.Store(nil)
+		} else if published := scope.oldest.Load(); published == nil || *published != found {
+			scope.oldest.Store(new(found))
+		}
+	}
+}
+
+// HasOlderWaiter implements backend.Backend. It does not wait.
+func (s *Scope) HasOlderWaiter(pool uint64, than time.Time) bool {
+	for ; s != nil; s = s.parent {
+		oldest := s.oldest.Load()
+		if oldest == nil {
+			continue
+		}
+		since := oldest.since
+		if oldest.pool == pool {
+			since = oldest.otherSince
+		}
+		if !since.IsZero() && !since.After(than) {
+			return true
+		}
+	}
+	return false
 }

@@ -15,7 +15,8 @@ import (
 )
 
 // Request gets a buffer. If the request may wait, ctx ends the wait.
-func (a *Actor) Request(ctx context.Context, r *request.Request) (handle.Ref, error) {
+func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, error) {
+	a := s.actor
 	if r.Wait && ctx.Err() != nil {
 		return handle.Ref{}, request.Ended(ctx, a.config.Place)
 	}
@@ -24,7 +25,7 @@ func (a *Actor) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	}
 	record := a.box.Begin()
 	c := &record.Body
-	c.op, c.future, c.blocked = opRequest, nil, nil
+	c.op, c.scope, c.future, c.blocked = opRequest, s, nil, nil
 	c.request.Set(r)
 	a.box.Run(record)
 	key, size, blocked, err := c.key, c.request.Size, c.blocked, c.err
@@ -46,7 +47,8 @@ func (a *Actor) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 }
 
 // RequestFuture is Request without blocking. A parked future holds no goroutine.
-func (a *Actor) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
+func (s *Scope) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
+	a := s.actor
 	f := handle.NewFuture(ctx, r.Zeroed)
 	if ctx.Err() != nil {
 		f.Resolve(handle.Ref{}, request.Ended(ctx, a.config.Place))
@@ -56,7 +58,7 @@ func (a *Actor) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 		r.Note.Stack = callstack.Caller()
 	}
 	reply := &futureReply{future: f, issuer: a.id}
-	c := call{op: opRequest, request: r, future: reply}
+	c := call{op: opRequest, scope: s, request: r, future: reply}
 	a.send(&c)
 	if reply.waiter.Reply == nil {
 		f.Resolve(handle.Whole(a.id, c.key, c.request.Size), c.err)
@@ -72,9 +74,9 @@ func (a *Actor) park(c *call) {
 	var w *lending.Waiter
 	if c.future != nil {
 		w = &c.future.waiter
-		w.Request, w.Reply = c.request, c.future
+		w.Account, w.Request, w.Reply = &c.scope.Account, c.request, c.future
 	} else {
-		c.blocked = a.newBlockedCall(&c.request)
+		c.blocked = a.newBlockedCall(&c.scope.Account, &c.request)
 		w = &c.blocked.waiter
 	}
 	a.state.Waiters.Park(w, time.Now())
@@ -117,9 +119,9 @@ type blockedCall struct {
 	answered chan struct{} // has room for the one signal
 }
 
-func (a *Actor) newBlockedCall(r *request.Request) *blockedCall {
+func (a *Actor) newBlockedCall(account *lending.Account, r *request.Request) *blockedCall {
 	b := a.calls.Get().(*blockedCall)
-	b.waiter.Request, b.waiter.Reply = *r, b
+	b.waiter.Account, b.waiter.Request, b.waiter.Reply = account, *r, b
 	return b
 }
 
@@ -148,6 +150,19 @@ func (a *Actor) wait(ctx context.Context, b *blockedCall) (ledger.Key, error) {
 		return 0, request.Because(err, ctx.Err())
 	}
 	return key, nil
+}
+
+// Await runs park in a turn, which must answer the waiter or park it, and blocks for that answer. ctx ends the wait.
+func (a *Actor) Await(ctx context.Context, park func(*lending.Waiter)) error {
+	b := a.newBlockedCall(nil, &request.Request{})
+	if err := a.Do(func(*State) error {
+		park(&b.waiter)
+		return nil
+	}); err != nil {
+		return err
+	}
+	_, err := a.wait(ctx, b)
+	return err
 }
 
 // Custom is a typed call that only one kind of actor has. Unlike Do, it allocates nothing.

@@ -5,126 +5,205 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
+
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/line"
 )
 
 // With no buffer out, a shutdown is a few turns from done. Close gives it this long even after its context has ended.
 const lastTurns = 250 * time.Millisecond
 
-// Shutdown is the part of an actor's State that closes it, and its children first.
-type Shutdown struct {
-	actor           *Actor
-	children        backend.Children
+// shutdown is the part of a Scope that closes it, and first all that is inside it. It is for turns only.
+type shutdown struct {
 	begun, finished bool
-	err             error // for Close to report; final once finished
+	children        backend.Children // the pools and queues on it, or inside it
+	err             error            // for Close to report; final once finished
+	ties            line.Line[*lending.Waiter]
 	onFinish        []func(error)
+	closed          chan struct{} // nil until a Close has to wait
+	watchers        map[watcherKey]*actor.PID
 }
+
+// closedError formats late, since most claims close with nobody to hear it.
+type closedError Scope
+
+func (e *closedError) Error() string {
+	return fmt.Sprintf("%v: %v: %s lends nothing more", core.ErrClosed, e.actor.config.Place, (*Scope)(e).Name())
+}
+
+func (*closedError) Unwrap() error { return core.ErrClosed }
 
 // remember keeps the first error that nobody was there to hear.
-func (sd *Shutdown) remember(err error) {
-	if sd.err == nil && !sd.finished {
-		sd.err = err
+func (s *Scope) remember(err error) {
+	if s.err == nil && !s.finished {
+		s.err = err
 	}
 }
 
-// OnFinish calls done in the turn that finishes the shutdown, or now if that is past.
-func (sd *Shutdown) OnFinish(done func(error)) {
-	if sd.finished {
-		done(sd.err)
+// Tie parks a waiter until the scope lends nothing more, or the waiter's owner ends. It is for a turn.
+func (s *Scope) Tie(w *lending.Waiter) { s.actor.state.Waiters.ParkIn(&s.ties, w) }
+
+// OnFinish calls done in the turn that finishes the shutdown, or now if that is past. It is for a turn.
+func (s *Scope) OnFinish(done func(error)) {
+	if s.finished {
+		done(s.err)
 	} else {
-		sd.onFinish = append(sd.onFinish, done)
+		s.onFinish = append(s.onFinish, done)
 	}
 }
 
-// Begin starts the shutdown.
-func (sd *Shutdown) Begin() {
-	if sd.begun {
+// Begin starts the shutdown. It is for a turn.
+func (s *Scope) Begin() {
+	if s.begun {
 		return
 	}
-	sd.begun = true
-	config := &sd.actor.config
-	sd.actor.state.Waiters.RefuseAll(fmt.Errorf("%w: %v: %s lends nothing more", core.ErrClosed, config.Place, config.Name), time.Now())
-	for _, child := range sd.children.List() {
+	s.begun = true
+	for _, child := range s.children.List() {
 		child.BeginClose()
 	}
+	s.refuse((*closedError)(s))
+	for inner := range s.Account.Inner() {
+		ScopeOf(inner).Begin()
+	}
+	if !s.IsRoot() {
+		s.actor.state.Books.Close(&s.Account)
+		s.finishIfIdle()
+	}
 }
 
-func (sd *Shutdown) fail(err error) {
-	waiters := &sd.actor.state.Waiters
-	if waiters.Refusal() != nil {
+func (s *Scope) refuse(err error) {
+	waiters := &s.actor.state.Waiters
+	waiters.Refuse(&s.Account, err, time.Now)
+	for s.ties.Len() > 0 {
+		waiters.AnswerIn(s.ties.Oldest().Value, 0, err)
+	}
+}
+
+func (s *Scope) fail(err error) {
+	if s.Account.Refusal() != nil {
 		return
 	}
-	waiters.RefuseAll(err, time.Now())
-	for _, child := range sd.children.List() {
+	s.actor.state.Waiters.Refuse(&s.Account, err, time.Now)
+	for inner := range s.Account.Inner() {
+		ScopeOf(inner).fail(err)
+	}
+	for _, child := range s.children.List() {
 		child.Fail(err)
 	}
 }
 
-func (sd *Shutdown) finishIfIdle() {
-	a := sd.actor
-	if !sd.begun || sd.finished || !a.state.Books.IsEmpty() || sd.children.Len() > 0 {
+func (s *Scope) finishIfIdle() {
+	if !s.begun || s.finished || s.children.Len() > 0 || !s.Account.IsEmpty() {
 		return
+	}
+	a := s.actor
+	if s.IsRoot() && !a.stopIfIdle() {
+		return
+	}
+	s.finished = true
+	if !s.IsRoot() {
+		a.state.Books.Forget(&s.Account)
+		s.unregister()
+		(*keeper)(s.parent).Emptied()
+	}
+	if s.closed != nil {
+		a.box.Later(func() { close(s.closed) })
+	}
+	for _, done := range s.onFinish {
+		done(s.err)
+	}
+	s.onFinish = nil
+}
+
+func (a *Actor) stopIfIdle() bool {
+	if !a.state.Books.IsEmpty() {
+		return false
 	}
 	done, err := a.state.Source.Finish()
-	sd.remember(err)
+	a.remember(err)
 	if !done {
-		return
+		return false
 	}
-	sd.finished = true
 	a.state.alarm.stop()
 	a.state.Owners.EndGroups()
 	a.unregister()
 	a.box.Stop()
-	a.box.Later(func() {
-		if a.config.Parent != nil {
-			a.config.Parent.RemoveChild(a)
-		}
-		close(a.closed)
-	})
-	for _, done := range sd.onFinish {
-		done(sd.err)
+	if a.config.Parent != nil {
+		a.box.Later(func() { a.config.Parent.RemoveChild(a) })
 	}
-	sd.onFinish = nil
+	return true
 }
 
 // BeginClose starts a Close, and does not wait.
-func (a *Actor) BeginClose() { a.Post(a.state.Shutdown.Begin) }
+func (s *Scope) BeginClose() { s.actor.Post(s.Begin) }
 
-// Fail refuses all waiters and later requests, here and in the pools, with err. Close still works. It does not wait.
-func (a *Actor) Fail(err error) { a.Post(func() { a.state.Shutdown.fail(err) }) }
+// Fail refuses all waiters and later requests, here and inside, with err. Close still works. It does not wait.
+func (s *Scope) Fail(err error) { s.actor.Post(func() { s.fail(err) }) }
 
-// Close waits for the actor to stop, or reports what is still out when ctx ends.
-func (a *Actor) Close(ctx context.Context) error {
-	a.BeginClose()
+// Close waits for the scope to finish, or reports what is still out when ctx ends.
+func (s *Scope) Close(ctx context.Context) error {
+	if s.IsRoot() {
+		s.BeginClose() // its last turn calls the driver, which must not hold this caller past ctx
+	} else if finished := s.beginAndReport(); finished {
+		return nil
+	}
 	select {
-	case <-a.closed:
-		return a.state.Shutdown.err
+	case <-s.closed:
+		return s.err
 	case <-ctx.Done():
 	}
-	if out, _ := a.Live(context.WithoutCancel(ctx)); len(out) > 0 {
-		return a.config.LeakError(out, ctx.Err())
+	if out, _ := s.Live(context.WithoutCancel(ctx)); len(out) > 0 {
+		return s.Config().LeakError(out, ctx.Err())
 	}
 	select {
-	case <-a.closed:
-		return a.state.Shutdown.err
+	case <-s.closed:
+		return s.err
 	case <-time.After(lastTurns):
-		return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running: %w", a.config.Place, ctx.Err())
+		return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running: %w", s.Config().Place, ctx.Err())
 	}
 }
 
-// AddChild makes a pool or queue close with this actor, which waits for it.
-func (a *Actor) AddChild(child backend.Child) error {
-	return a.Do(func(s *State) error {
-		if err := s.Waiters.Refusal(); err != nil {
+// beginAndReport is the turn of a share's or claim's Close.
+func (s *Scope) beginAndReport() (finished bool) {
+	box := s.actor.box
+	r := box.Begin()
+	r.Body.op, r.Body.scope = opClose, s
+	box.Run(r)
+	finished = r.Body.finished
+	box.End(r)
+	return finished
+}
+
+func (s *Scope) close() (finished bool) {
+	s.Begin()
+	if !s.finished && s.closed == nil {
+		s.closed = make(chan struct{})
+	}
+	return s.finished
+}
+
+// AddChild makes a pool or queue close with this scope, which waits for it.
+func (s *Scope) AddChild(child backend.Child) error {
+	return s.actor.Do(func(*State) error {
+		if err := s.Account.Refusal(); err != nil {
 			return err
 		}
-		s.Shutdown.children.Add(child)
+		for outer := s; outer != nil; outer = outer.parent {
+			outer.children.Add(child)
+		}
 		return nil
 	})
 }
 
 // RemoveChild undoes AddChild, and does not wait.
-func (a *Actor) RemoveChild(child backend.Child) {
-	a.Post(func() { a.state.Shutdown.children.Remove(child) })
+func (s *Scope) RemoveChild(child backend.Child) {
+	s.actor.Post(func() {
+		for outer := s; outer != nil; outer = outer.parent {
+			outer.children.Remove(child)
+		}
+		(*keeper)(s).Emptied()
+	})
 }

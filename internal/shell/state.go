@@ -32,32 +32,35 @@ type Source interface {
 	Finish() (done bool, err error)
 	// Describe fills in the source's part of a report.
 	Describe(r *report.Report, books *ledger.Ledger, detailed bool)
-	// Label is a report.Label.
+	// Label is that of a report.Selection.
 	Label(key ledger.Key, tag string) string
 }
 
 // State is the inside of an actor.
 type State struct {
-	Source   Source
-	Books    lending.Books
-	Waiters  lending.Waiters
-	Blocks   blockio.Blocks
-	Owners   *owners.Registry
-	Shutdown Shutdown
+	Source  Source
+	Books   lending.Books
+	Waiters lending.Waiters
+	Blocks  blockio.Blocks
+	Owners  *owners.Registry
 
-	actor    *Actor
-	alarm    alarm
-	settling bool
+	actor      *Actor
+	alarm      alarm
+	emptied    []*Scope                 // shares and claims that may now finish closing
+	lacking    map[*Scope]oldestWaiters // as published
+	lastSerial uint64
+	settling   bool
 }
 
 func (s *State) init(a *Actor) {
 	config := &a.config
-	s.actor, s.alarm.actor, s.Shutdown.actor = a, a, a
+	s.actor, s.alarm.actor, s.lacking = a, a, map[*Scope]oldestWaiters{}
 	s.Owners = owners.NewRegistry(config.System, owners.Hooks{
 		Post: a.Post, Later: a.box.Later,
 		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause, time.Now()) },
 	})
-	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Queue: admission.NewQueue(config.Capacity, config.PassAfter)})
+	queue := admission.NewQueue(&a.Account.Budget, admission.Config{Limit: config.Capacity, Page: config.Page, PassAfter: config.PassAfter})
+	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Root: &a.Account, Queue: queue})
 	if misuse := config.Checks; misuse != nil {
 		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { misuse(err) }) })
 	}
@@ -74,15 +77,15 @@ func (s *State) Identity() (name string, incarnation uint64) { return (*issuer)(
 // Ref gives all of a block that this actor has lent.
 func (s *State) Ref(key ledger.Key, size int) handle.Ref { return handle.Whole(s.actor.id, key, size) }
 
-// Resolve checks a handle that came from outside.
-func (s *State) Resolve(h *messages.Handle) (handle.Ref, error) {
+// Resolve checks a handle that came from outside, and must be of a scope.
+func (s *State) Resolve(in *Scope, h *messages.Handle) (handle.Ref, error) {
 	if h == nil {
 		return handle.Ref{}, fmt.Errorf("%w: %v: no handle", core.ErrInvalid, s.Books.Place)
 	}
 	key := ledger.Key(h.Key)
 	id := s.Books.Ledger.Find(key)
 	block := s.Books.Ledger.Block(id)
-	if h.Incarnation != s.actor.incarnation || h.Issuer != s.Books.Name || id == 0 && key != 0 || block.ForPool {
+	if h.Incarnation != s.actor.incarnation || h.Issuer != s.Books.Name || id == 0 && key != 0 || block.ForPool || id != 0 && !in.covers(block) {
 		return handle.Ref{}, s.Books.Stale()
 	}
 	ref, err := s.Ref(key, block.Size).Narrow(h.Offset, h.Size)
@@ -94,7 +97,7 @@ func (s *State) Resolve(h *messages.Handle) (handle.Ref, error) {
 
 // isSettled reports that settle would do nothing. It reads the state itself, so no handler has to ask for a settle.
 func (s *State) isSettled() bool {
-	return !s.Waiters.Any() && !s.Books.HasSpent() && s.Waiters.Refusal() == nil && s.actor.oldest.Load() == nil &&
+	return s.Waiters.IsQuiet() && !s.Books.HasSpent() && len(s.emptied)|len(s.lacking) == 0 && s.Books.Root.Refusal() == nil &&
 		s.Source.IsBalanced()
 }
 
@@ -102,13 +105,18 @@ func (s *State) isSettled() bool {
 func (s *State) settle() {
 	s.settling = true
 	for s.Books.HasSpent() {
-		s.Shutdown.remember(s.Books.PutSpent())
+		s.actor.remember(s.Books.PutSpent())
 	}
 	now := time.Now()
 	s.alarm.ringBy(s.Waiters.Serve(now), now)
-	s.alarm.ringBy(s.Source.Balance(s.Books.Queue.Demand(), s.Waiters.Refusal(), now), now)
+	s.alarm.ringBy(s.Source.Balance(s.Books.Queue.Demand(), s.Books.Root.Refusal(), now), now)
 	s.publishOldest()
-	s.Shutdown.finishIfIdle()
+	for len(s.emptied) > 0 {
+		scope := s.emptied[len(s.emptied)-1]
+		s.emptied = s.emptied[:len(s.emptied)-1]
+		scope.finishIfIdle()
+	}
+	s.actor.finishIfIdle()
 	s.settling = false
 }
 

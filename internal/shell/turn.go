@@ -24,6 +24,7 @@ const (
 	opOpen
 	opUnpin
 	opWithdraw
+	opClose
 	opCustom
 	opWork
 	opMessage
@@ -32,14 +33,16 @@ const (
 // A call is the one message type of the mailbox: a question, and room for its answer. Calls are used again without being
 // cleared, so a caller sets all that its op reads, and a handler all that its caller reads.
 type call struct {
-	op     op
-	access handle.Access   // opOpen
-	block  ledger.BlockID  // opUnpin
-	key    ledger.Key      // the handle that the call is about, and the one that it answers with
-	stack  callstack.Stack // opFree, opRetain
-	owner  *actor.PID      // opGive
-	err    error
+	op       op
+	access   handle.Access   // opOpen
+	block    ledger.BlockID  // opUnpin
+	key      ledger.Key      // the handle that the call is about, and the one that it answers with
+	stack    callstack.Stack // opFree, opRetain
+	owner    *actor.PID      // opGive
+	finished bool            // the answer to opClose
+	err      error
 
+	scope   *Scope          // opRequest, opClose, opMessage
 	request request.Request // opRequest
 	future  *futureReply    // opRequest, if the caller does not block
 	blocked *blockedCall    // set by opRequest and opCustom, if a caller that blocks must wait
@@ -73,15 +76,26 @@ func (h *handler) Receive(ctx actor.Context) {
 	}
 }
 
-func (h *handler) Deliver(message any, sender *actor.PID) { h.protocol.Deliver(message, sender) }
+func (h *handler) Deliver(message any, sender *actor.PID) {
+	h.protocol.Deliver(&h.Scope, message, sender)
+}
 
 func (h *handler) Undelivered(to *actor.PID, message any) { h.protocol.Undelivered(to, message) }
 
-func (*handler) Wrap(c *call, message any, sender *actor.PID) {
-	if do, isWork := message.(work); isWork {
-		c.op, c.work = opWork, do
-	} else {
-		c.op, c.message, c.sender, c.work = opMessage, message, sender, nil
+// A scopedMessage is one that was sent to a share or claim.
+type scopedMessage struct {
+	to      *Scope
+	message any
+}
+
+func (h *handler) Wrap(c *call, message any, sender *actor.PID) {
+	switch m := message.(type) {
+	case work:
+		c.op, c.work = opWork, m
+	case scopedMessage:
+		c.op, c.scope, c.message, c.sender = opMessage, m.to, m.message, sender
+	default:
+		c.op, c.scope, c.message, c.sender, c.work = opMessage, &h.Scope, message, sender, nil
 	}
 }
 
@@ -90,7 +104,7 @@ func (h *handler) Handle(c *call) {
 	switch c.op {
 	case opRequest:
 		var mustPark bool
-		c.key, mustPark, c.err = s.Waiters.Request(&c.request)
+		c.key, mustPark, c.err = s.Waiters.Request(&c.scope.Account, &c.request)
 		if mustPark {
 			(*Actor)(h).park(c)
 		}
@@ -106,16 +120,18 @@ func (h *handler) Handle(c *call) {
 		s.Books.Unpin(c.block)
 	case opWithdraw:
 		s.Waiters.Withdraw(c.waiter, time.Now())
+	case opClose:
+		c.finished = c.scope.close()
 	case opCustom:
 		c.err = c.custom.run(&c.custom)
 		if c.custom.WaitIn != nil {
-			c.blocked = (*Actor)(h).newBlockedCall(&request.Request{})
+			c.blocked = (*Actor)(h).newBlockedCall(nil, &request.Request{})
 			s.Waiters.ParkIn(c.custom.WaitIn, &c.blocked.waiter)
 		}
 	case opWork:
 		c.work()
 	case opMessage:
-		h.protocol.Receive(c.message, c.sender)
+		h.protocol.Receive(c.scope, c.message, c.sender)
 	}
 	if !s.isSettled() {
 		s.settle()
@@ -130,9 +146,9 @@ func (h *handler) Crashed(c *call, recovered any) {
 	switch {
 	case s.Waiters.FailAttempt(err, time.Now()):
 	case s.settling:
-		s.Shutdown.remember(err)
+		h.remember(err)
 	case c.op == opMessage:
-		h.protocol.Crashed(c.message, c.sender, err)
+		h.protocol.Crashed(c.scope, c.message, c.sender, err)
 	default:
 		c.err = err
 	}

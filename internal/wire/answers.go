@@ -12,14 +12,15 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Asker is the sender of a message, and the id that its answer echoes.
+// Asker is the sender of a message, the id that its answer echoes, and whom it asked.
 type Asker struct {
-	PID *actor.PID // nil if nobody listens
-	ID  uint64
+	PID   *actor.PID // nil if nobody listens
+	ID    uint64
+	Scope *shell.Scope
 }
 
-func askerOf(message any, sender *actor.PID) Asker {
-	from := Asker{PID: sender}
+func askerOf(to *shell.Scope, message any, sender *actor.PID) Asker {
+	from := Asker{PID: sender, Scope: to}
 	if m, ok := message.(interface{ GetId() uint64 }); ok {
 		from.ID = m.GetId()
 	}

@@ -46,7 +46,7 @@ func (s *Server) ReceiveConnection(from Asker, message any) bool {
 func (s *Server) attach(from Asker) {
 	token := rand.Uint64() | 1
 	client := request.Owner{PID: from.PID, Group: token}
-	if err := cmp.Or(s.state.Waiters.Refusal(), s.state.Books.CheckOwner(client)); err != nil || from.PID == nil {
+	if err := cmp.Or(from.Scope.Account.Refusal(), s.state.Books.CheckOwner(client)); err != nil || from.PID == nil {
 		s.Conclude(from, err)
 		return
 	}
@@ -61,11 +61,15 @@ func (s *Server) attach(from Asker) {
 	})
 	config := s.actor.Config()
 	name, incarnation := s.state.Identity()
-	s.Reply(from, &messages.Attached{
+	attached := &messages.Attached{
 		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
-		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: config.Limit, Unit: int64(config.Unit),
+		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: from.Scope.Lineage().Limit, Unit: int64(config.Unit),
 		Features: slices.Clone(features),
-	})
+	}
+	if !from.Scope.IsRoot() {
+		attached.BudgetKind = from.Scope.Kind()
+	}
+	s.Reply(from, attached)
 }
 
 func (s *Server) renew(token uint64) error {
@@ -81,8 +85,8 @@ func (s *Server) disconnected() error {
 	return fmt.Errorf("%w: %v: the connection has ended, and its buffers were freed", core.ErrDevice, s.state.Books.Place)
 }
 
-// ownerOn gives the owner of what is asked through a connection: that itself, unless pid names another. Token 0 is none.
-func (s *Server) ownerOn(token uint64, pid *actor.PID) (request.Owner, error) {
+// OwnerOn gives the owner of what is asked through a connection: that itself, unless pid names another. Token 0 is none.
+func (s *Server) OwnerOn(token uint64, pid *actor.PID) (request.Owner, error) {
 	if token == 0 {
 		return request.Owner{PID: pid}, nil
 	}

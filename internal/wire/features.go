@@ -1,6 +1,10 @@
 package wire
 
-import "github.com/allot/allot/messages"
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/messages"
+)
 
 // What a device of this release knows beyond the first release's protocol. Attached lists them.
 const (
@@ -8,9 +12,17 @@ const (
 	FeatureGetWaiting = "GetWaiting"
 	FeaturePriority   = "priority"
 	FeaturePassive    = "passive"
+	FeatureIfSpare    = "if_spare"
+	FeatureShare      = "Share"
+	FeatureClaim      = "Claim"
+	FeatureSetLimit   = "SetLimit"
+	FeatureOnPressure = "OnPressure"
 )
 
-var features = []string{FeatureAllocAll, FeatureGetWaiting, FeaturePriority, FeaturePassive}
+var features = []string{
+	FeatureAllocAll, FeatureGetWaiting, FeaturePriority, FeaturePassive,
+	FeatureIfSpare, FeatureShare, FeatureClaim, FeatureSetLimit, FeatureOnPressure,
+}
 
 // Grants gives the handles in an answer, which its receiver must free.
 func Grants(answer any) []*messages.Handle {
@@ -21,4 +33,15 @@ func Grants(answer any) []*messages.Handle {
 		return m.GetHandles()
 	}
 	return nil
+}
+
+// Undo gives the messages that give back what an answer grants, for when nobody is there to take it.
+func Undo(answer any) (undo []proto.Message) {
+	if opened, ok := answer.(*messages.Opened); ok {
+		return []proto.Message{&messages.Close{Budget: opened.GetBudget()}}
+	}
+	for _, h := range Grants(answer) {
+		undo = append(undo, &messages.Free{Handle: h})
+	}
+	return undo
 }

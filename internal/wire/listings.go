@@ -55,10 +55,10 @@ func pageOf[T any, E proto.Message](list []T, start int64, convert func(T) E) (p
 func (s *Server) getLive(from Asker, start int64) {
 	page := &messages.Live{Id: from.ID}
 	s.replyLater(from, page, func() error {
-		out, err := s.actor.Live(context.Background())
+		out, err := from.Scope.Live(context.Background())
 		var texts callstack.Texts
 		page.Entries, page.More = pageOf(out, start, func(h report.Holding) *messages.Live_Entry {
-			return &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key)}
+			return &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget)}
 		})
 		return err
 	})
@@ -67,7 +67,7 @@ func (s *Server) getLive(from Asker, start int64) {
 func (s *Server) getWaiting(from Asker, start int64) {
 	page := &messages.Waiting{Id: from.ID}
 	s.replyLater(from, page, func() error {
-		waiters, err := s.actor.Waiting(context.Background())
+		waiters, err := from.Scope.Waiting(context.Background())
 		var texts callstack.Texts
 		page.Entries, page.More = pageOf(waiters, start, func(w report.Waiter) *messages.Waiting_Entry {
 			return &messages.Waiting_Entry{

@@ -22,14 +22,17 @@ type parkedRequest struct {
 	withID   line.Entry[*parkedRequest] // senders may leave every id 0
 	deadline *time.Timer
 	gaveUp   error
+	isGrant  bool // its answer is buffers, and not Done
 }
 
-type askerID struct {
+// AskerKey tells apart the open requests of all senders.
+type AskerKey struct {
 	address, name string
 	id            uint64
 }
 
-func (a Asker) key() askerID { return askerID{a.PID.Address, a.PID.Id, a.ID} }
+// Key gives the one of this request.
+func (a Asker) Key() AskerKey { return AskerKey{a.PID.GetAddress(), a.PID.GetId(), a.ID} }
 
 // Asking is what all messages that ask for buffers have.
 type Asking interface {
@@ -37,13 +40,14 @@ type Asking interface {
 	GetTag() string
 	GetOwner() *actor.PID
 	GetPriority() int64
+	GetIfSpare() bool
 }
 
 // RequestOf gives that part of a request.
 func RequestOf(m Asking) request.Request {
 	return request.Request{
 		Alignment: 1, Zeroed: m.GetZeroed(), Note: ledger.Note{Tag: m.GetTag()},
-		Owner: request.Owner{PID: m.GetOwner()}, Priority: int(m.GetPriority()),
+		Owner: request.Owner{PID: m.GetOwner()}, Priority: int(m.GetPriority()), Spare: m.GetIfSpare(),
 	}
 }
 
@@ -52,8 +56,11 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 	if from.PID == nil {
 		return
 	}
+	if connection == 0 { // a link has set them already
+		from.Scope.Defaults.Fill(&r)
+	}
 	var err error
-	r.Owner, err = s.ownerOn(connection, r.Owner.PID)
+	r.Owner, err = s.OwnerOn(connection, r.Owner.PID)
 	if err != nil {
 		s.Conclude(from, err)
 		return
@@ -64,7 +71,7 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 	patience := wait.AsDuration()
 	r.Wait = patience != 0
 	s.request = r
-	switch key, mustPark, err := s.state.Waiters.Request(&s.request); {
+	switch key, mustPark, err := s.state.Waiters.Request(&from.Scope.Account, &s.request); {
 	case err != nil:
 		s.Conclude(from, err)
 	case mustPark:
@@ -75,13 +82,31 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 }
 
 func (s *Server) park(from Asker, r *request.Request, patience time.Duration) {
-	p := &parkedRequest{server: s, from: from}
-	p.waiter.Request, p.waiter.Reply = *r, p
+	p := &parkedRequest{server: s, from: from, isGrant: true}
+	p.waiter.Account, p.waiter.Request, p.waiter.Reply = &from.Scope.Account, *r, p
 	s.state.Waiters.Park(&p.waiter, time.Now())
-	if s.parked[from.key()] == nil {
-		s.parked[from.key()] = new(line.Line[*parkedRequest])
+	p.allowToGiveUp(patience)
+}
+
+// Await serves a message that may wait for something other than a buffer. park must answer the waiter, or park it.
+func (s *Server) Await(from Asker, wait *durationpb.Duration, park func(*lending.Waiter)) {
+	p := &parkedRequest{server: s, from: from}
+	p.waiter.Reply = p
+	park(&p.waiter)
+	if wait.AsDuration() == 0 {
+		p.giveUp(context.DeadlineExceeded)
+	} else if p.waiter.Parked() {
+		p.allowToGiveUp(wait.AsDuration())
 	}
-	s.parked[from.key()].Join(&p.withID, p)
+}
+
+// allowToGiveUp lets Cancel find the request, and starts its timer.
+func (p *parkedRequest) allowToGiveUp(patience time.Duration) {
+	s, from := p.server, p.from
+	if s.parked[from.Key()] == nil {
+		s.parked[from.Key()] = new(line.Line[*parkedRequest])
+	}
+	s.parked[from.Key()].Join(&p.withID, p)
 	if patience > 0 {
 		p.deadline = time.AfterFunc(patience, func() {
 			s.actor.Post(func() { p.giveUp(context.DeadlineExceeded) })
@@ -93,7 +118,7 @@ func (s *Server) cancel(from Asker) {
 	if from.PID == nil {
 		return
 	}
-	if withID := s.parked[from.key()]; withID != nil {
+	if withID := s.parked[from.Key()]; withID != nil {
 		withID.Oldest().Value.giveUp(context.Canceled)
 	}
 }
@@ -110,11 +135,11 @@ func (p *parkedRequest) Answer(key ledger.Key, err error) {
 	if p.deadline != nil {
 		p.deadline.Stop()
 	}
-	if p.withID.Line().Len() == 1 {
-		delete(s.parked, p.from.key())
+	if withID := p.withID.Line(); withID != nil && withID.Len() == 1 {
+		delete(s.parked, p.from.Key())
 	}
 	p.withID.Leave()
-	if err != nil {
+	if err != nil || !p.isGrant {
 		s.Conclude(p.from, request.Because(err, p.gaveUp))
 	} else {
 		s.grant(p.from, &p.waiter.Request, key)

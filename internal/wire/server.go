@@ -22,7 +22,7 @@ type Kind interface {
 	// Receive reports whether the message was one of those.
 	Receive(from Asker, message any) bool
 	// Stats answers GetStats.
-	Stats() *messages.Stats
+	Stats(*shell.Scope) *messages.Stats
 }
 
 // Server is the shell.Protocol of an actor. But for Deliver and Undelivered, its methods are for turns.
@@ -32,47 +32,48 @@ type Server struct {
 	state       *shell.State
 	kind        Kind
 	connections connections
-	parked      map[askerID]*line.Line[*parkedRequest] // for Cancel
-	request     request.Request                        // the one being served, which would otherwise cost a heap allocation
+	parked      map[AskerKey]*line.Line[*parkedRequest] // for Cancel
+	budgets     map[uint64]*shell.Scope                 // the open ones that messages made, by serial
+	request     request.Request                         // the one being served, which would otherwise cost a heap allocation
 }
 
 // NewServer makes the protocol of an actor.
 func NewServer(a *shell.Actor, kind Kind) *Server {
 	return &Server{
 		Answers: Answers{state: a.State()}, actor: a, state: a.State(), kind: kind,
-		connections: connections{}, parked: map[askerID]*line.Line[*parkedRequest]{},
+		connections: connections{}, parked: map[AskerKey]*line.Line[*parkedRequest]{}, budgets: map[uint64]*shell.Scope{},
 	}
 }
 
 // Deliver implements shell.Protocol.
-func (s *Server) Deliver(message any, sender *actor.PID) {
+func (s *Server) Deliver(to *shell.Scope, message any, sender *actor.PID) {
 	if m, ok := message.(*messages.Copy); ok {
-		s.deliverCopy(askerOf(m, sender), m)
+		s.deliverCopy(askerOf(to, m, sender), m)
 	} else {
-		s.actor.PostMessage(message, sender)
+		to.PostMessage(message, sender)
 	}
 }
 
 // Undelivered takes back a grant whose receiver has gone.
 func (s *Server) Undelivered(to *actor.PID, message any) {
-	grants := Grants(message)
-	for _, h := range grants {
-		s.Deliver(&messages.Free{Handle: h}, nil)
+	undo := Undo(message)
+	for _, m := range undo {
+		s.actor.PostMessage(m, nil)
 	}
-	if len(grants) > 0 {
+	if len(undo) > 0 {
 		s.actor.Config().System.DeadLetter.SendUserMessage(to, message)
 	}
 }
 
 // Receive implements shell.Protocol.
-func (s *Server) Receive(message any, sender *actor.PID) {
-	from := askerOf(message, sender)
-	if s.kind.Receive(from, message) {
+func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
+	from := askerOf(to, message, sender)
+	if !s.findBudget(&from, message) || s.kind.Receive(from, message) {
 		return
 	}
 	switch m := message.(type) {
 	case *messages.Free:
-		s.Conclude(from, s.free(m.GetHandle()))
+		s.Conclude(from, s.free(from.Scope, m.GetHandle()))
 	case *messages.Cancel:
 		s.cancel(from)
 	case *messages.Read:
@@ -90,7 +91,7 @@ func (s *Server) Receive(message any, sender *actor.PID) {
 	case *messages.Check:
 		s.check(from, m.GetHandle())
 	case *messages.GetStats:
-		stats := s.kind.Stats()
+		stats := s.kind.Stats(from.Scope)
 		stats.Id = from.ID
 		s.Reply(from, stats)
 	case *messages.GetLive:
@@ -100,30 +101,30 @@ func (s *Server) Receive(message any, sender *actor.PID) {
 	case *messages.Flush:
 		s.state.Source.Flush(func(err error) { s.Conclude(from, err) })
 	case *messages.Close:
-		s.state.Shutdown.OnFinish(func(err error) { s.Conclude(from, err) })
-		s.state.Shutdown.Begin()
+		from.Scope.OnFinish(func(err error) { s.Conclude(from, err) })
+		from.Scope.Begin()
 	case *actor.PoisonPill:
-		s.state.Shutdown.Begin()
+		from.Scope.Begin()
 	case *actor.Touch:
-		s.Reply(from, &actor.Touched{Who: actor.NewPID(s.actor.Config().System.Address(), s.state.Books.Name)})
+		s.Reply(from, &actor.Touched{Who: from.Scope.PIDInTurn()})
 	case *messages.Failed, *actor.DeadLetterResponse:
 		// To answer these could start an endless exchange.
 	default:
-		s.Conclude(from, fmt.Errorf("%w: %v: %s takes no %T", core.ErrInvalid, s.state.Books.Place, s.state.Books.Name, message))
+		s.Conclude(from, fmt.Errorf("%w: %v: %s takes no %T", core.ErrInvalid, s.state.Books.Place, from.Scope.Name(), message))
 	}
 }
 
 // Crashed implements shell.Protocol.
-func (s *Server) Crashed(message any, sender *actor.PID, err error) {
+func (s *Server) Crashed(to *shell.Scope, message any, sender *actor.PID, err error) {
 	if job, ok := message.(*blockio.Job); ok {
 		s.state.Blocks.Joined(job, err)
 	} else {
-		s.Conclude(askerOf(message, sender), err)
+		s.Conclude(askerOf(to, message, sender), err)
 	}
 }
 
-func (s *Server) free(h *messages.Handle) error {
-	ref, err := s.state.Resolve(h)
+func (s *Server) free(in *shell.Scope, h *messages.Handle) error {
+	ref, err := s.state.Resolve(in, h)
 	if err != nil || ref.Key() == 0 {
 		return err
 	}
@@ -131,7 +132,7 @@ func (s *Server) free(h *messages.Handle) error {
 }
 
 func (s *Server) check(from Asker, h *messages.Handle) {
-	ref, err := s.state.Resolve(h)
+	ref, err := s.state.Resolve(from.Scope, h)
 	if err != nil {
 		s.Conclude(from, err)
 		return
@@ -145,11 +146,11 @@ func (s *Server) rekey(from Asker, h *messages.Handle, pid *actor.PID, connectio
 	if from.PID == nil {
 		return
 	}
-	ref, err := s.state.Resolve(h)
+	ref, err := s.state.Resolve(from.Scope, h)
 	key := ref.Key()
 	if err == nil && key != 0 {
 		var owner request.Owner
-		if owner, err = s.ownerOn(connection, pid); err == nil {
+		if owner, err = s.OwnerOn(connection, pid); err == nil {
 			key, err = issue(key, owner)
 		}
 	}

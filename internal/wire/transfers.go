@@ -22,9 +22,10 @@ const maxTransfer, maxRemoteTransfer = 64 << 20, 4 << 20
 var crossCopies sync.Mutex
 
 // rangeOf gives a part of a handle that an actor has issued, which may be at most so long.
-func rangeOf(state *shell.State, h *messages.Handle, offset, size int64, most int) *blockio.Range {
+func rangeOf(in *shell.Scope, h *messages.Handle, offset, size int64, most int) *blockio.Range {
+	state := in.Actor().State()
 	return &blockio.Range{Blocks: &state.Blocks, Resolve: func() (handle.Ref, error) {
-		ref, err := state.Resolve(h)
+		ref, err := state.Resolve(in, h)
 		if err == nil {
 			ref, err = ref.Narrow(offset, size)
 		}
@@ -43,7 +44,7 @@ func (s *Server) mostBytes(from Asker) int {
 }
 
 func (s *Server) read(from Asker, m *messages.Read) {
-	src := rangeOf(s.state, m.GetHandle(), m.GetOffset(), m.GetSize(), s.mostBytes(from))
+	src := rangeOf(from.Scope, m.GetHandle(), m.GetOffset(), m.GetSize(), s.mostBytes(from))
 	s.state.Blocks.Join(blockio.NewJob(nil, src, nil, func(data []byte, err error) {
 		if err != nil {
 			s.Conclude(from, err)
@@ -54,13 +55,13 @@ func (s *Server) read(from Asker, m *messages.Read) {
 }
 
 func (s *Server) write(from Asker, m *messages.Write) {
-	dst := rangeOf(s.state, m.GetHandle(), m.GetOffset(), int64(len(m.GetData())), s.mostBytes(from))
+	dst := rangeOf(from.Scope, m.GetHandle(), m.GetOffset(), int64(len(m.GetData())), s.mostBytes(from))
 	s.state.Blocks.Join(blockio.NewJob(dst, nil, m.GetData(), func(_ []byte, err error) { s.Conclude(from, err) }))
 }
 
 func (s *Server) deliverCopy(from Asker, m *messages.Copy) {
 	other, size := cmp.Or(shell.IssuerOf(m.GetSrc()), s.actor), m.GetSrc().GetSize()
-	dst, src := rangeOf(s.state, m.GetDst(), 0, size, math.MaxInt), rangeOf(other.State(), m.GetSrc(), 0, size, math.MaxInt)
+	dst, src := rangeOf(from.Scope, m.GetDst(), 0, size, math.MaxInt), rangeOf(&other.Scope, m.GetSrc(), 0, size, math.MaxInt)
 	job := blockio.NewJob(dst, src, nil, func(_ []byte, err error) { s.Conclude(from, err) })
 	if other != s.actor {
 		crossCopies.Lock()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"strings"
 	"testing"
 
@@ -12,7 +13,9 @@ import (
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/arrowmem"
@@ -104,4 +107,41 @@ func TestArrowParquetRoundTrip(t *testing.T) {
 		defer table.Release()
 		requireAsOnTheGoHeap(t, func(i int) arrow.Array { return table.Column(i).Data().Chunk(0) })
 	})
+}
+
+func TestEightParquetReadsInClaimsAllSucceed(t *testing.T) {
+	const rows, limit = 2_000_000, 64 << 20
+	numbers := arrow.NewSchema([]arrow.Field{{Name: "number", Type: arrow.PrimitiveTypes.Int64}}, nil)
+	builder := array.NewRecordBuilder(memory.DefaultAllocator, numbers)
+	for i := range int64(rows) {
+		builder.Field(0).(*array.Int64Builder).Append(i * i)
+	}
+	var file bytes.Buffer
+	w := must(pqarrow.NewFileWriter(numbers, &file, parquet.NewWriterProperties(parquet.WithMaxRowGroupLength(rows/4)), pqarrow.DefaultWriterProps()))
+	require.NoError(t, errors.Join(w.Write(builder.NewRecordBatch()), w.Close()))
+
+	dev := leaktest.Device(t, devices.Host(), actors.WithLimit(limit))
+	read := func(most int64) (peak int64, _ error) {
+		claim := must(dev.Claim(most))
+		defer claim.Close(t.Context())
+		mem := must(arrowmem.NewWaiting(t.Context(), claim))
+		table, err := pqarrow.ReadTable(t.Context(), bytes.NewReader(file.Bytes()), parquet.NewReaderProperties(mem), pqarrow.ArrowReadProperties{}, mem)
+		if err != nil {
+			return 0, err
+		}
+		defer table.Release()
+		assert.EqualValues(t, (rows-1)*(rows-1), table.Column(0).Data().Chunk(0).(*array.Int64).Value(rows-1))
+		return must(claim.Stats(t.Context())).PeakAllocated, nil
+	}
+	peak := must(read(limit))
+	t.Logf("one read needs %d MiB", peak>>20)
+	require.Greater(t, peak, int64(limit/3), "three at once must not fit")
+	var reads errgroup.Group
+	for range 8 {
+		reads.Go(func() error {
+			_, err := read(peak)
+			return err
+		})
+	}
+	require.NoError(t, reads.Wait())
 }

@@ -35,9 +35,9 @@ type Settings struct {
 	LeakError  func(out []report.Holding, cause error) error
 }
 
-// Device is the backend.Backend of a device in this process.
+// Device is the backend.Backend of a device in this process, or of a share or claim in it.
 type Device struct {
-	*shell.Actor
+	*shell.Scope
 	source *source
 }
 
@@ -64,31 +64,35 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		return fmt.Errorf("%w: %v: the time after which a request passes cannot be %v", core.ErrInvalid, s.place, settings.PassAfter)
 	}
 	config := backend.DeviceConfig{
-		System: system, Place: s.place, Limit: s.memory.Limit(), Unit: s.memory.Unit(), PassAfter: settings.PassAfter,
+		System: system, Place: s.place, Limit: s.memory.Limit(), Unit: s.memory.Unit(), Page: s.memory.Page(), PassAfter: settings.PassAfter,
 		Stacks: settings.Stacks || settings.Checks != nil, LeakError: settings.LeakError,
 	}
 	if _, host := s.device.(devices.HostMemory); host {
 		config.Host, config.Checks = true, settings.Checks
 	}
-	d.Actor = shell.New(shell.Config{
+	a := shell.New(shell.Config{
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit,
 	})
-	s.post, s.streams = d.Post, stream.NewSet(s.place, d.Post, d.fail)
+	d.Scope, s.limits.state, s.limits.memory = &a.Scope, a.State(), s.memory
+	s.post, s.streams = a.Post, stream.NewSet(s.place, a.Post, d.fail)
 	if err := fault.Shield(s.place, func() error {
 		if failer, ok := s.device.(devices.Failer); ok {
 			failer.OnFailure(d.fail)
 		}
-		return s.memory.Open(d.Post, d.State().Books.Checks)
+		return s.memory.Open(a.Post, a.State().Books.Checks)
 	}); err != nil {
 		return err
 	}
 	if settings.Log != nil {
 		s.log = alloclog.New(settings.Log)
 	}
-	own := &ownMessages{device: d}
-	own.server = wire.NewServer(d.Actor, own)
-	return d.Start(s, own.server)
+	own := &ownMessages{source: s, subscriptions: map[wire.AskerKey]*subscription{}}
+	own.server = wire.NewServer(a, own)
+	return a.Start(s, own.server)
 }
+
+// Local gives the scope, through which the hot calls go directly.
+func (d *Device) Local() *shell.Scope { return d.Scope }
 
 // fail marks the device failed. It is for any goroutine.
 func (d *Device) fail(err error) {
@@ -98,21 +102,32 @@ func (d *Device) fail(err error) {
 	d.Fail(err)
 }
 
-func (d *Device) stats(state *shell.State) core.Stats {
-	stats := d.source.stats()
-	stats.Waiters = state.Books.Queue.Demand().Waiters
+func (d *Device) stats(*shell.State) core.Stats {
+	f := d.Account.Figures()
+	stats := core.Stats{Allocated: f.Used, PeakAllocated: f.Peak, Reserved: f.Used, PeakReserved: f.Peak, Limit: f.Limit, Buffers: f.Blocks}
+	if d.IsRoot() {
+		stats = d.source.stats()
+	}
+	stats.Waiters = f.Waiters
 	return stats
+}
+
+func (d *Device) resetPeak() {
+	d.Account.ResetPeak()
+	if d.IsRoot() {
+		d.source.resetPeak()
+	}
 }
 
 // Stats implements backend.Backend.
 func (d *Device) Stats(ctx context.Context) (core.Stats, error) {
-	return shell.Ask(ctx, d.Actor, d.stats)
+	return shell.Ask(ctx, d.Actor(), d.stats)
 }
 
 // ResetPeak implements backend.Backend.
 func (d *Device) ResetPeak(ctx context.Context) error {
-	_, err := shell.Ask(ctx, d.Actor, func(*shell.State) struct{} {
-		d.source.resetPeak()
+	_, err := shell.Ask(ctx, d.Actor(), func(*shell.State) struct{} {
+		d.resetPeak()
 		return struct{}{}
 	})
 	return err
@@ -125,11 +140,14 @@ func (d *Device) OpenStream(borrowed bool, open func(devices.Streamer) (devices.
 		return nil, stream.Unsupported(d.source.place)
 	}
 	var s *stream.Stream
-	err := d.Do(func(state *shell.State) error {
-		if err := state.Waiters.Refusal(); err != nil {
+	err := d.Actor().Do(func(*shell.State) error {
+		if err := d.Account.Refusal(); err != nil {
 			return err
 		}
-		s = d.source.streams.Add(borrowed)
+		s = d.source.streams.Add(borrowed, d.Serial())
+		if !d.IsRoot() && d.source.streams.IsFirstOf(d.Serial()) {
+			d.OnFinish(func(error) { d.source.streams.CloseOf(d.Serial()) })
+		}
 		return nil
 	})
 	if err == nil {

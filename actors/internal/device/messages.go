@@ -6,16 +6,22 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
 // ownMessages is the wire.Kind of a device.
 type ownMessages struct {
-	device *Device
-	server *wire.Server
+	source        *source
+	server        *wire.Server
+	subscriptions map[wire.AskerKey]*subscription
 }
+
+func (o *ownMessages) device(scope *shell.Scope) *Device { return &Device{scope, o.source} }
 
 func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 	switch m := message.(type) {
@@ -26,7 +32,24 @@ func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 	case *messages.AllocAll:
 		o.allocAll(from, m)
 	case *messages.ResetPeak:
-		o.device.source.resetPeak()
+		o.device(from.Scope).resetPeak()
+		o.server.Conclude(from, nil)
+	case *messages.Share:
+		o.open(from, m.GetConnection(), func(d *Device) (*Device, error) {
+			return d.openShare(backend.ShareConfig{Name: m.GetName(), Min: m.GetMin(), Max: m.GetMax()})
+		})
+	case *messages.Claim:
+		o.open(from, m.GetConnection(), func(d *Device) (*Device, error) { return o.claim(d, m) })
+	case *messages.SetLimit:
+		o.server.Await(from, m.GetWait(), func(w *lending.Waiter) { o.source.limits.set(from.Scope, m.GetBytes(), w) })
+	case *messages.OnPressure:
+		o.server.Conclude(from, o.onPressure(from, m.GetConnection()))
+	case *messages.Reclaimed:
+		if s := o.subscriptions[from.Key()]; s != nil {
+			s.Returned()
+		}
+	case *messages.StopPressure:
+		o.stopPressure(from)
 		o.server.Conclude(from, nil)
 	default:
 		return o.server.ReceiveConnection(from, message)
@@ -50,7 +73,7 @@ func requestOf(m allocation) request.Request {
 func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
 	r := requestOf(m)
 	var err error
-	r.All, err = request.NewAll(o.device.source.place, len(m.GetSizes()))
+	r.All, err = request.NewAll(o.source.place, len(m.GetSizes()))
 	if err != nil {
 		o.server.Conclude(from, err)
 		return
@@ -61,13 +84,34 @@ func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
 	o.server.Request(from, r, m.GetWait(), m.GetConnection())
 }
 
-func (o *ownMessages) Stats() *messages.Stats {
-	stats := o.device.stats(o.device.State())
-	demand := o.device.State().Books.Queue.Demand()
+// open answers Share and Claim.
+func (o *ownMessages) open(from wire.Asker, connection uint64, open func(parent *Device) (*Device, error)) {
+	client, err := o.server.OwnerOn(connection, nil)
+	if err != nil || from.PID == nil {
+		o.server.Conclude(from, err)
+		return
+	}
+	opened, err := open(o.device(from.Scope))
+	if err != nil {
+		o.server.Conclude(from, err)
+		return
+	}
+	opened.endWith(client)
+	o.server.Opened(from, opened.Scope)
+}
+
+func (o *ownMessages) claim(parent *Device, m *messages.Claim) (*Device, error) {
+	r := wire.RequestOf(m)
+	r.Alignment = cmp.Or(int(m.GetAlignment()), 1)
+	return parent.openClaim(m.GetMost(), request.DefaultsOf(&r), r.Owner)
+}
+
+func (o *ownMessages) Stats(of *shell.Scope) *messages.Stats {
+	stats := o.device(of).stats(nil)
 	return &messages.Stats{Figures: &messages.Stats_Device{Device: &messages.DeviceStats{
 		Allocated: stats.Allocated, PeakAllocated: stats.PeakAllocated,
 		Reserved: stats.Reserved, PeakReserved: stats.PeakReserved, Limit: stats.Limit,
 		Buffers: int64(stats.Buffers), Waiters: int64(stats.Waiters), DriverCalls: stats.DriverCalls,
-		WaitingBytes: demand.Bytes, OldestWait: durationpb.New(demand.OldestWait(time.Now())),
+		WaitingBytes: of.Account.Figures().WaitingBytes, OldestWait: durationpb.New(of.Account.OldestWait(time.Now())),
 	}}}
 }

@@ -32,6 +32,7 @@ type source struct {
 	streams *stream.Set
 	log     *alloclog.Log // or nil
 	post    func(func())
+	limits  limits
 
 	allocated, peak int64
 	buffers         int
@@ -78,7 +79,7 @@ func (s *source) sumSizes(r *request.Request) error {
 }
 
 func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, error) {
-	block, driverRefused, err := s.memory.Alloc(want.Size, want.Alignment)
+	block, driverRefused, err := s.alloc(want.Size, want)
 	if err != nil {
 		obstacle, err := s.obstacle(want, driverRefused, err)
 		return ledger.Memory{}, obstacle, err
@@ -104,7 +105,7 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 			continue
 		}
 		var driverRefused bool
-		into[taken].Block, driverRefused, err = s.memory.Alloc(sizes[taken], want.Alignment)
+		into[taken].Block, driverRefused, err = s.alloc(sizes[taken], want)
 		if err != nil {
 			return s.obstacle(want, driverRefused, err)
 		}
@@ -115,6 +116,20 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 		}
 	}
 	return admission.None, nil
+}
+
+func (s *source) alloc(size int, want lending.Want) (block core.Block, driverRefused bool, err error) {
+	if want.Leave > 0 {
+		return s.memory.AllocLeaving(size, want.Alignment, want.Leave)
+	}
+	return s.memory.Alloc(size, want.Alignment)
+}
+
+func (s *source) Awaits(want lending.Want) admission.Obstacle {
+	if s.streams.AwaitsPoll(want.Ticket) {
+		return admission.AwaitsReclaim
+	}
+	return admission.AwaitsFree
 }
 
 func (s *source) count(addr uintptr, size int) {
@@ -171,10 +186,17 @@ func (s *source) Supply() admission.Supply {
 	}
 }
 
-func (s *source) IsBalanced() bool { return s.patienceEnds.IsZero() }
+func (s *source) IsBalanced() bool { return s.patienceEnds.IsZero() && len(s.limits.pending) == 0 }
 
-// Balance sees to it that no try waits for long.
 func (s *source) Balance(demand admission.Demand, _ error, now time.Time) time.Time {
+	if s.limits.finishReady() {
+		return now // waiters may go on
+	}
+	return s.hurryTries(demand, now)
+}
+
+// hurryTries sees to it that no try waits for long.
+func (s *source) hurryTries(demand admission.Demand, now time.Time) time.Time {
 	if pending, _ := s.memory.BackgroundFrees(); pending == 0 {
 		s.patienceEnds = time.Time{}
 	}

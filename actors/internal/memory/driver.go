@@ -21,12 +21,14 @@ type driver struct {
 	post   func(func()) // queues a turn
 
 	limit, reserved, peak, calls int64
+	limitUnit                    int64 // the limit is a multiple of it
 
 	blocks     map[core.Block]struct{} // from the device's Alloc
 	region     core.Block              // from its Reserve
 	paged      *core.Paged             // of the region
 	top        uintptr                 // the end of the highest page ever committed
 	leastChunk int                     // no smaller one is asked of the device
+	mostChunk  int64                   // and no larger one, unless this is 0
 	chunks     uint64                  // counts those that it gave
 	refused    bool                    // the last call for memory was under the limit, and failed for lack of it
 
@@ -55,7 +57,8 @@ func (d *driver) setLimit(limit int64) error {
 		return fmt.Errorf("%w: %v: the limit, %d, is less than one page of %d (the capacity is %d)",
 			core.ErrInvalid, d.info.Place, d.limit, unit, d.info.Capacity)
 	}
-	d.limit -= d.limit % int64(unit)
+	d.limitUnit = int64(unit)
+	d.limit -= d.limit % d.limitUnit
 	return nil
 }
 
@@ -83,7 +86,7 @@ func (r raw) Alloc(size int) (core.Block, error) {
 		return core.Block{}, fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, d.info.Place, size)
 	case int64(size) > d.limit:
 		return core.Block{}, d.tooLarge(size)
-	case int64(size) > d.limit-d.reserved || size < d.leastChunk:
+	case int64(size) > d.limit-d.reserved || size < d.leastChunk || d.mostChunk > 0 && int64(size) > d.mostChunk:
 		return core.Block{}, core.ErrOutOfMemory
 	}
 	block, err := d.device.Alloc(size)

@@ -18,6 +18,7 @@ type Build func(raw core.Allocator) (core.Allocator, error)
 type Memory struct {
 	driver    driver
 	allocator allocator         // nil once it is closing
+	counted   allocator         // the same, but for the checks
 	guarded   *guardedAllocator // nil while checks are off
 	build     Build             // nil for the default placement
 	unit      int
@@ -44,6 +45,7 @@ func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
 	if err != nil {
 		return err
 	}
+	m.counted = m.allocator
 	m.placement, _ = m.allocator.(interface{ InUse() int64 })
 	if book == nil {
 		return nil

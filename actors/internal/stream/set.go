@@ -21,6 +21,7 @@ type Set struct {
 	busy    atomic.Int32 // streams with work in flight
 	open    map[*Stream]struct{}
 	closing bool
+	budgets map[uint64]struct{} // the open shares and claims that have had a stream
 
 	// Work that has finished, but whose pins are not yet gone, must not cause a refusal. So each try waits for one poll.
 	polling      bool
@@ -29,7 +30,7 @@ type Set struct {
 
 // NewSet makes an empty set.
 func NewSet(place core.Place, post func(func()), fail func(error)) *Set {
-	return &Set{place: place, post: post, fail: fail, open: map[*Stream]struct{}{}}
+	return &Set{place: place, post: post, fail: fail, open: map[*Stream]struct{}{}, budgets: map[uint64]struct{}{}}
 }
 
 // Unsupported is the error for a device without streams.
@@ -38,8 +39,8 @@ func Unsupported(place core.Place) error {
 }
 
 // Add makes a stream, which the caller must Open. It is added first so that the device cannot close under the driver call.
-func (set *Set) Add(borrowed bool) *Stream {
-	s := &Stream{set: set, borrowed: borrowed, entering: 1, closed: make(chan struct{})}
+func (set *Set) Add(borrowed bool, budget uint64) *Stream {
+	s := &Stream{set: set, borrowed: borrowed, budget: budget, entering: 1, closed: make(chan struct{})}
 	set.open[s] = struct{}{}
 	return s
 }
@@ -81,6 +82,23 @@ func (set *Set) Poll(ticket uint64) {
 		}
 		set.post(func() { set.polling, set.polledTicket = false, ticket })
 	}()
+}
+
+// IsFirstOf reports true once for a share or claim, which must then lead to CloseOf.
+func (set *Set) IsFirstOf(budget uint64) bool {
+	_, known := set.budgets[budget]
+	set.budgets[budget] = struct{}{}
+	return !known
+}
+
+// CloseOf closes the streams that the users of a share or claim left open.
+func (set *Set) CloseOf(budget uint64) {
+	delete(set.budgets, budget)
+	for s := range set.open {
+		if s.budget == budget {
+			go s.beginClose()
+		}
+	}
 }
 
 // CloseAll closes the streams that their users left open, and reports whether all are gone.

@@ -19,6 +19,7 @@ type Stream struct {
 	set      *Set
 	native   devices.Stream
 	borrowed bool
+	budget   uint64 // the serial of the share or claim that made it, or 0
 	closed   chan struct{}
 
 	// A stream is no actor, because launch must run on its caller's thread. The lock guards no allocator state.

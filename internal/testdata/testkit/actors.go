@@ -127,3 +127,13 @@ func Finish(t testing.TB, s *actors.Stream) {
 }
 
 func Nothing(uintptr) error { return nil }
+
+func Share(t testing.TB, dev *actors.Device, name string, least, most int64) *actors.Device {
+	t.Helper()
+	return Must(dev.Share(actors.ShareConfig{Name: name, Min: least, Max: most})).In(t)
+}
+
+func Claim(t testing.TB, dev *actors.Device, most int64, opts ...actors.AllocOption) *actors.Device {
+	t.Helper()
+	return Must(dev.Claim(most, opts...)).In(t)
+}

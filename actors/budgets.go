@@ -1,0 +1,77 @@
+package actors
+
+import (
+	"context"
+
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/request"
+)
+
+// ShareConfig describes a share.
+type ShareConfig struct {
+	_ struct{}
+	// Name is the id of the share's PID. Only a share with a name has rows of its own on the page and in the metrics.
+	Name string
+	// Min is set aside: nobody else can take it. Max is the share's limit; 0 means its parent's.
+	Min, Max int64
+}
+
+// Share makes a budget within this one, for a tenant, which the caller must Close, itself or through d. Between Min and Max
+// shares borrow, and of those that wait, the one that holds least above its Min goes first. Shares nest, 15 deep.
+//
+// On a share or a claim, Stats, ResetPeak, Live, Waiting, Buffer and Close cover it and what is inside it. Its Reserved equals
+// its Allocated, and DriverCalls is 0. Flush and System are the device's.
+//
+// Share does not block. A Min above what the other shares' Min leave is core.ErrTooLarge, and one that is not free now
+// core.ErrOutOfMemory. A bad ShareConfig, a name in use, and a share inside a claim are core.ErrInvalid.
+func (d *Device) Share(cfg ShareConfig) (*Device, error) {
+	share, err := d.backend().Share(backend.ShareConfig{Name: cfg.Name, Min: cfg.Min, Max: cfg.Max})
+	if err != nil {
+		return nil, err
+	}
+	return (*Device)(front.New(share, request.Defaults{})), nil
+}
+
+// Claim makes a budget for a job that allocates as it goes, and will never hold more than most at once. The caller must Close
+// it. Memory is lent only while every claim can still finish, so jobs in claims may wait while they hold buffers, and cannot
+// deadlock. A claim sets nothing aside, and is cheap enough for one on each request of a server.
+//
+// The options are the defaults of its buffers, and of its pools'. With OwnedBy, the claim closes when that actor ends. A request
+// that would hold more than most is core.ErrTooLarge at once. A buffer never leaves its claim: copy what must outlive the job.
+//
+// Claim does not block. A most that could never fit is core.ErrTooLarge. A negative one, a bad option, and a claim inside a
+// claim are core.ErrInvalid.
+func (d *Device) Claim(most int64, opts ...AllocOption) (*Device, error) {
+	r := request.Request{Alignment: 1}
+	request.Apply(&r, opts)
+	defaults := request.DefaultsOf(&r)
+	claim, err := d.backend().Claim(most, defaults)
+	if err != nil {
+		return nil, err
+	}
+	return (*Device)(front.New(claim, defaults)), nil
+}
+
+// SetLimit lowers the limit of a device or share, or raises it up to the one that it was made with; more is core.ErrTooLarge.
+// It frees nothing. Below what is live it raises pressure, lends nothing more but to claims that have begun, and blocks until
+// the limit holds. If ctx ends first, the error is as from Alloc and the old limit stands. A limit below the shares' Min or an
+// open claim's most is core.ErrInvalid, and so is a call whose place a later one takes.
+//
+// On a claim it lowers most, at once. To raise that, or to go below what the claim holds, is core.ErrInvalid.
+func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
+	return d.backend().SetLimit(ctx, bytes)
+}
+
+// OnPressure has reclaim called when a request on this budget waits or a TryAlloc is refused, with the bytes that are missing,
+// and again while that lasts. A share's reclaim also hears of its parent's shortage, while the share is above its Min. Fill the
+// cache with IfSpare.
+//
+// reclaim runs on a goroutine of its own, one call at a time. It may call any method, and a panic costs only that call. Calls
+// end with stop or Close, neither of which waits for one that is running.
+func (d *Device) OnPressure(reclaim func(need int64)) (stop func()) {
+	if reclaim == nil {
+		return func() {}
+	}
+	return d.backend().OnPressure(reclaim)
+}

@@ -1,0 +1,137 @@
+package device
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/allot/allot/actors/internal/memory"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
+)
+
+// limits has the calls of SetLimit that wait for memory to come back. It is for turns.
+type limits struct {
+	state   *shell.State
+	memory  *memory.Memory
+	pending []*limitChange // at most one for each budget
+}
+
+// A limitChange stands between a waiter and its caller, so that however the wait ends, lending goes on.
+type limitChange struct {
+	lending.Reply
+	limits *limits
+	scope  *shell.Scope
+	waiter *lending.Waiter
+	target int64
+}
+
+// SetLimit implements backend.Backend.
+func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("allot: %v: the limit was not changed: %w", d.source.place, ctx.Err())
+	}
+	return d.Actor().Await(ctx, func(w *lending.Waiter) { d.source.limits.set(d.Scope, bytes, w) })
+}
+
+// set answers w, or parks it.
+func (ls *limits) set(scope *shell.Scope, target int64, w *lending.Waiter) {
+	if scope.IsRoot() && target > 0 {
+		target = ls.memory.RoundLimit(target)
+	}
+	if err := ls.check(scope, target); err != nil {
+		w.Reply.Answer(0, err)
+		return
+	}
+	if scope.Account.IsClaim() {
+		ls.state.Books.Queue.SetLimit(&scope.Account.Budget, target)
+		w.Reply.Answer(0, nil)
+		return
+	}
+	if at := slices.IndexFunc(ls.pending, func(c *limitChange) bool { return c.scope == scope }); at >= 0 {
+		ls.state.Waiters.AnswerIn(ls.pending[at].waiter, 0, ls.invalid(scope, "a later call has asked for a limit of %d", target))
+	}
+	change := &limitChange{Reply: w.Reply, limits: ls, scope: scope, waiter: w, target: target}
+	w.Reply, ls.pending = change, append(ls.pending, change)
+	ls.state.Books.Queue.Lower(&scope.Account.Budget, target)
+	scope.Tie(w)
+	change.finishIfReady()
+}
+
+func (ls *limits) invalid(scope *shell.Scope, format string, args ...any) error {
+	return fmt.Errorf("%w: %v: %s: %s", core.ErrInvalid, ls.state.Books.Place, scope.Name(), fmt.Sprintf(format, args...))
+}
+
+func (ls *limits) check(scope *shell.Scope, target int64) error {
+	account := &scope.Account
+	f := account.Figures()
+	switch {
+	case account.Refusal() != nil:
+		return account.Refusal()
+	case target < 0 || target == 0 && scope.IsRoot():
+		return ls.invalid(scope, "a limit cannot be negative, nor that of a device less than one page")
+	case account.IsClaim() && target > f.Limit:
+		return ls.invalid(scope, "the most of a claim is never raised: it is %d, and %d was asked", f.Limit, target)
+	case account.IsClaim() && target < f.Used-f.Returning:
+		return ls.invalid(scope, "a most of %d, and the claim holds %d", target, f.Used-f.Returning)
+	case account.IsClaim():
+		return nil
+	case target > scope.Lineage().Limit:
+		return fmt.Errorf("%w: %v: %s: a limit of %d, and it was made with %d", core.ErrTooLarge, ls.state.Books.Place, scope.Name(), target, scope.Lineage().Limit)
+	}
+	if least := leastLimit(account, account); target < least {
+		return ls.invalid(scope, "a limit of %d, and its shares' Min and its open claims need %d", target, least)
+	}
+	return nil
+}
+
+// leastLimit gives the lowest limit of outer that leaves each Min, and room for each claim in a share inside it.
+func leastLimit(outer, share *lending.Account) int64 {
+	var most, least int64
+	for inner := range share.Inner() {
+		if !inner.IsClaim() {
+			least = max(least, leastLimit(outer, inner))
+		} else if inner.Refusal() == nil {
+			most = max(most, inner.Figures().Limit)
+		}
+	}
+	return max(least, outer.LeastLimit(&share.Budget, most))
+}
+
+// finishReady reports whether it has ended a wait.
+func (ls *limits) finishReady() bool {
+	before := len(ls.pending)
+	for _, change := range slices.Clone(ls.pending) {
+		change.finishIfReady()
+	}
+	return len(ls.pending) < before
+}
+
+func (c *limitChange) finishIfReady() {
+	state, budget := c.limits.state, &c.scope.Account.Budget
+	holds := state.Books.Queue.Excess(budget, c.target) <= 0 || c.target >= budget.Figures().Limit
+	var err error
+	if holds && c.scope.IsRoot() {
+		holds, err = c.limits.memory.SetLimit(c.target)
+	}
+	if holds {
+		state.Books.Queue.SetLimit(budget, c.target)
+	}
+	if holds || err != nil {
+		state.Waiters.AnswerIn(c.waiter, 0, err)
+	}
+}
+
+func (c *limitChange) Answer(_ ledger.Key, err error) {
+	books, f := &c.limits.state.Books, c.scope.Account.Figures()
+	books.Queue.Lower(&c.scope.Account.Budget, -1)
+	c.limits.pending = slices.DeleteFunc(c.limits.pending, func(other *limitChange) bool { return other == c })
+	if request.IsWithdrawn(err) {
+		err = request.Withdrawn(fmt.Errorf("%w: %v: %s still holds %d, so its limit stays %d and is not %d",
+			core.ErrOutOfMemory, books.Place, c.scope.Name(), f.Used, f.Limit, c.target))
+	}
+	c.Reply.Answer(0, err)
+}

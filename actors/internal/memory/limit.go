@@ -1,0 +1,71 @@
+package memory
+
+import (
+	"cmp"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/fault"
+)
+
+// Page gives the unit in which the default placement holds memory.
+func (m *Memory) Page() int64 {
+	if _, paged := m.driver.device.(devices.Pager); paged {
+		return m.driver.limitUnit
+	}
+	return min(growingChunk, m.Limit())
+}
+
+// RoundLimit gives the limit that stands for one that was asked for. It is 0 for less than a page.
+func (m *Memory) RoundLimit(limit int64) int64 {
+	limit = min(limit, m.driver.info.Capacity)
+	return limit - limit%m.driver.limitUnit
+}
+
+// SetLimit gives back cache to get under a limit from RoundLimit, and reports whether that now is the limit.
+func (m *Memory) SetLimit(limit int64) (done bool, err error) {
+	d := &m.driver
+	switch {
+	case m.InUse() > limit:
+		return false, nil
+	case d.paged != nil:
+		err = fault.Call(d.info.Place, func() error { return d.paged.SetLimit(limit) })
+	case d.reserved > limit:
+		err = fault.Call(d.info.Place, m.counted.Flush)
+	}
+	if err != nil || d.reserved > limit {
+		return false, err
+	}
+	d.limit = limit
+	return true, nil
+}
+
+// AllocLeaving is Alloc after which so many bytes must still fit: what is set aside for shares.
+func (m *Memory) AllocLeaving(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
+	_, chunked := m.placement.(*core.Growing)
+	for isLast := !chunked; ; isLast = true {
+		m.driver.mostChunk = max(m.Limit()-m.InUse()-leave, int64(m.Round(size)))
+		block, driverRefused, err = m.Alloc(size, alignment)
+		m.driver.mostChunk = 0
+		if err != nil || m.Leaves(leave) {
+			return block, driverRefused, err
+		}
+		if err := m.Free(block); err != nil || isLast {
+			return core.Block{}, false, cmp.Or(err, core.ErrOutOfMemory)
+		}
+		if err := m.counted.Flush(); err != nil { // it may have been put in an idle chunk that is too large
+			return core.Block{}, false, err
+		}
+	}
+}
+
+// Leaves reports whether so many bytes would fit beside the live blocks.
+func (m *Memory) Leaves(size int64) bool {
+	missing := size - (m.Limit() - m.InUse())
+	if missing <= 0 || missing > 2*m.Page() {
+		return missing <= 0
+	}
+	// A block can share its first and its last page, and only placing one tells whether it would.
+	block, err := m.counted.AllocAligned(m.Round(int(size)), 1)
+	return err == nil && m.counted.Free(block) == nil
+}

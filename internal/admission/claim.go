@@ -1,0 +1,132 @@
+package admission
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/line"
+)
+
+// A claim is a job that allocates as it goes, and has said the most that it will hold. Memory is lent only if every claim
+// that holds some can still finish in some order; safety.go has that test.
+type claim struct {
+	age     uint64 // a ticket
+	holds   bool
+	buckets line.Line[*bucket]
+	blocked int                 // its waiters that it cannot go on without
+	inLine  line.Entry[*Budget] // while it holds memory and is blocked
+}
+
+// claims is what a queue knows of all its claims together.
+type claims struct {
+	holders    int
+	blocked    line.Line[*Budget]
+	returning  int64
+	stuckSince time.Time // zero while any can move
+}
+
+// Claims count bytes and the limit counts pages, so they can all be stuck though the test of safety passed. Then the
+// youngest is failed, after a time in which another of a job's goroutines, or a holder outside claims, may yet free.
+const stuckAlone, stuckBesideOthers = time.Second, 5 * time.Second
+
+// OpenClaim makes b a claim in parent.
+func (q *Queue) OpenClaim(b, parent *Budget, most int64) {
+	q.lastTicket++
+	q.exceptions++
+	b.parent, b.depth, b.limit, b.claim.age = parent, parent.depth+1, most, q.lastTicket
+}
+
+// need is what a claim may yet ask for.
+func (b *Budget) need() int64 {
+	if b.closed {
+		return 0
+	}
+	return max(b.limit-b.used, 0)
+}
+
+// Left gives the most that a request in b could get without a free in b's own claim, if it is one.
+func (b *Budget) Left() int64 {
+	if !b.IsClaim() {
+		return b.Ceiling()
+	}
+	if b.used == 0 && b.limit > b.parent.Ceiling() {
+		return 0 // it could never finish, so it must not begin
+	}
+	return b.limit - b.used + b.returning
+}
+
+func (q *Queue) claimChanged(b *Budget) {
+	c, all := &b.claim, &q.claims
+	if holds := b.used > 0; holds && !c.holds {
+		all.holders++
+	} else if !holds && c.holds {
+		all.holders--
+	}
+	c.holds, all.stuckSince = b.used > 0, time.Time{}
+	q.noteBlocked(b)
+	for bucket := range c.buckets.All() {
+		bucket.refresh()
+	}
+}
+
+func (q *Queue) noteBlocked(b *Budget) {
+	c := &b.claim
+	if !c.holds || c.blocked == 0 {
+		c.inLine.Leave()
+	} else if c.inLine.Line() == nil {
+		q.claims.blocked.Join(&c.inLine, b)
+	}
+}
+
+func (q *Queue) countBlocked(e *Entry, change int) {
+	if e.Budget.IsClaim() && !e.Passive && !e.Spare {
+		e.Budget.claim.blocked += change
+		q.noteBlocked(e.Budget)
+	}
+}
+
+// unstick acts once every claim that holds memory waits. It lets the one nearest its end use the margin, and as a last
+// resort fails the youngest.
+func (q *Queue) unstick(now time.Time) (*Entry, Verdict) {
+	all := &q.claims
+	if all.holders == 0 || all.blocked.Len() < all.holders || all.returning > 0 || q.retries.byDriver.Len() > 0 {
+		all.stuckSince = time.Time{}
+		return nil, Attempt
+	}
+	var nearest, youngest *Entry
+	for b := range all.blocked.All() {
+		for bucket := range b.claim.buckets.All() {
+			e := bucket.first()
+			if e.Passive || e.Spare {
+				continue
+			}
+			if youngest == nil || b.claim.age > youngest.Budget.claim.age {
+				youngest = e
+			}
+			isNearer := nearest == nil || b.need() < nearest.Budget.need()
+			if isNearer && !bucket.refusal.stands() && (view{queue: q}).allows(e.Request) {
+				nearest = e
+			}
+		}
+	}
+	if nearest != nil {
+		return nearest, Attempt
+	}
+	if all.stuckSince.IsZero() {
+		all.stuckSince = now
+	}
+	if now.Before(q.stuckDeadline()) {
+		return nil, Attempt
+	}
+	return youngest, Deadlocked
+}
+
+func (q *Queue) stuckDeadline() time.Time {
+	switch since := q.claims.stuckSince; {
+	case since.IsZero():
+		return since
+	case q.root.used > q.root.claimed:
+		return since.Add(stuckBesideOthers)
+	default:
+		return since.Add(stuckAlone)
+	}
+}

@@ -1,0 +1,44 @@
+package banker
+
+import (
+	"flag"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+type job struct{ need, held int64 }
+
+// canFinish tries every order.
+func canFinish(jobs []job, free int64) bool {
+	for i, j := range jobs {
+		if j.need <= free && canFinish(slices.Delete(slices.Clone(jobs), i, i+1), free+j.held) {
+			return true
+		}
+	}
+	return len(jobs) == 0
+}
+
+func TestBankAgreesWithASearchOfAllOrders(t *testing.T) {
+	require.NoError(t, flag.Set("rapid.seed", "1"))
+	rapid.Check(t, func(t *rapid.T) {
+		var bank Bank
+		parties, jobs := make([]Party, 6), make([]job, 6)
+		t.Repeat(map[string]func(*rapid.T){"set": func(t *rapid.T) {
+			i := rapid.IntRange(0, len(jobs)-1).Draw(t, "party")
+			jobs[i] = job{rapid.Int64Range(0, 30).Draw(t, "need"), rapid.Int64Range(0, 10).Draw(t, "held")}
+			bank.Set(&parties[i], jobs[i].need, jobs[i].held)
+			require.NoError(t, bank.Check())
+
+			required := bank.Required(0)
+			require.True(t, canFinish(jobs, required))
+			require.False(t, required > 0 && canFinish(jobs, required-1))
+			free := rapid.Int64Range(0, 30).Draw(t, "free")
+			returned, others := bank.Finishing(free)
+			require.Equal(t, canFinish(jobs, free), others == 0)
+			require.True(t, others > 0 || returned == bank.Held())
+		}})
+	})
+}

@@ -1,0 +1,157 @@
+package lending
+
+import (
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/line"
+)
+
+// Account is the part of the books that is about one budget: the actor's own, a share or a claim. Its holder owns the memory.
+type Account struct {
+	admission.Budget
+	Keeper Keeper
+	// Waited sums the waits that have ended, here and inside, and Refusals counts the answers of core.ErrOutOfMemory.
+	Waited   time.Duration
+	Refusals int64
+
+	id       uint32 // 0 for the root
+	parent   *Account
+	inner    line.Line[*Account]
+	inParent line.Entry[*Account]
+	waiters  line.Line[*Waiter] // its own, tries included
+	refusal  error
+	blocks   int // its own, lazy ones included; not counted for the root
+}
+
+// Keeper is whoever holds an Account.
+type Keeper interface {
+	Name() string
+	// Emptied is called when the last block of a share or claim has gone back.
+	Emptied()
+}
+
+// Parent gives the account around this one, or nil for the root.
+func (a *Account) Parent() *Account { return a.parent }
+
+// Inner yields the accounts directly inside this one, oldest first. The one just yielded may be dropped.
+func (a *Account) Inner() iter.Seq[*Account] { return a.inner.All() }
+
+// Refusal says why nothing more is lent, or is nil.
+func (a *Account) Refusal() error { return a.refusal }
+
+// IsEmpty reports whether a share or claim has no block, and no account inside.
+func (a *Account) IsEmpty() bool { return a.blocks == 0 && a.inner.Len() == 0 }
+
+// OldestWait gives the time for which the oldest waiter, here or inside, has waited.
+func (a *Account) OldestWait(now time.Time) (longest time.Duration) {
+	if a.Figures().Waiters == 0 {
+		return 0
+	}
+	for w := range a.waiters.All() {
+		if w.Request.Wait {
+			longest = now.Sub(w.entry.Since)
+			break
+		}
+	}
+	for inner := range a.Inner() {
+		longest = max(longest, inner.OldestWait(now))
+	}
+	return longest
+}
+
+// AccountOf gives the account that a block is in.
+func (b *Books) AccountOf(block *ledger.Block) *Account {
+	if block.Account == 0 {
+		return b.Root
+	}
+	return *b.accounts.At(block.Account)
+}
+
+// CheckNesting refuses a parent in which no share or claim can be opened.
+func (b *Books) CheckNesting(parent *Account) error {
+	switch {
+	case parent.refusal != nil:
+		return parent.refusal
+	case parent.IsClaim():
+		return fmt.Errorf("%w: %v: %s is a claim, and can have no share or claim inside", core.ErrInvalid, b.Place, parent.Keeper.Name())
+	case !parent.MayNest():
+		return fmt.Errorf("%w: %v: shares and claims nest at most %d deep", core.ErrInvalid, b.Place, admission.MostDepth)
+	}
+	return nil
+}
+
+// CheckMin refuses a Min that cannot be set aside in parent now.
+func (b *Books) CheckMin(parent *Account, least int64) error {
+	if most := parent.Planned(); least > most {
+		return fmt.Errorf("%w: %v: a Min of %d, and the limits and the other shares' Min leave %d in %s",
+			core.ErrTooLarge, b.Place, least, most, parent.Keeper.Name())
+	}
+	if least > 0 && !b.Queue.MayAttempt(admission.Request{Budget: &parent.Budget, Size: least, Try: true}, b.supply()) {
+		return fmt.Errorf("%w: %v: a Min of %d is not free%s", core.ErrOutOfMemory, b.Place, least, b.describe(parent))
+	}
+	return nil
+}
+
+// OpenShare makes a a share of parent, after CheckNesting and CheckMin.
+func (b *Books) OpenShare(a, parent *Account, least, limit int64) {
+	b.Queue.OpenShare(&a.Budget, &parent.Budget, least, limit)
+	b.open(a, parent)
+}
+
+// OpenClaim makes a a claim in parent, after CheckNesting.
+func (b *Books) OpenClaim(a, parent *Account, most int64) error {
+	if ceiling := parent.Planned(); most > ceiling {
+		return fmt.Errorf("%w: %v: a claim of %d, and the limits and the shares' Min leave %d in %s",
+			core.ErrTooLarge, b.Place, most, ceiling, parent.Keeper.Name())
+	}
+	b.Queue.OpenClaim(&a.Budget, &parent.Budget, most)
+	b.open(a, parent)
+	return nil
+}
+
+func (b *Books) open(a, parent *Account) {
+	a.id, a.parent = b.accounts.Add(a), parent
+	parent.inner.Join(&a.inParent, a)
+}
+
+// Close drops what a share or claim has set aside or may yet need, after Refuse.
+func (b *Books) Close(a *Account) {
+	b.Queue.Close(&a.Budget)
+	b.changes++
+}
+
+// Forget drops a share or claim that is closed and empty.
+func (b *Books) Forget(a *Account) {
+	b.Queue.Drop(&a.Budget)
+	b.accounts.Remove(a.id)
+	a.inParent.Leave()
+}
+
+// describe gives the figures of the budgets from a outwards that the source does not know, for the text of a shortage.
+func (b *Books) describe(a *Account) (text string) {
+	for ; a != nil; a = a.parent {
+		f := a.Figures()
+		if a.parent != nil {
+			text += fmt.Sprintf("; %s has %d of at most %d", a.Keeper.Name(), f.Used, f.Limit)
+		}
+		if f.SetAside > 0 {
+			text += fmt.Sprintf("; %s keeps %d for the Min of its shares", a.Keeper.Name(), f.SetAside)
+		}
+		if required := b.Queue.Required(&a.Budget); required > 0 && !a.IsClaim() {
+			text += fmt.Sprintf("; %s keeps %d so that its claims can finish", a.Keeper.Name(), required)
+		}
+	}
+	return text
+}
+
+func (a *Account) appendInner(budgets []*admission.Budget) []*admission.Budget {
+	for inner := range a.Inner() {
+		budgets = inner.appendInner(append(budgets, &inner.Budget))
+	}
+	return budgets
+}

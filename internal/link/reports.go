@@ -1,0 +1,133 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/messages"
+)
+
+// isGone reports whether an error only says that the budget has closed, and so holds nothing.
+func isGone(err error) bool { return errors.Is(err, core.ErrClosed) && !errors.Is(err, core.ErrDevice) }
+
+// deviceStats gives the last figures that came once the connection has closed, and only their peaks once a budget has.
+func (l *Link) deviceStats(ctx context.Context) (*messages.DeviceStats, error) {
+	stats, err := ask[*messages.Stats](ctx, l.session, untimed, func(id uint64) answer { return &messages.GetStats{Id: id, Budget: l.budget} })
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch last := l.last; {
+	case err == nil:
+		l.last = stats.GetDevice()
+		return l.last, nil
+	case !isGone(err):
+		return nil, err
+	case l.parent != nil:
+		return &messages.DeviceStats{
+			PeakAllocated: last.GetPeakAllocated(), PeakReserved: last.GetPeakReserved(), Limit: cmp.Or(last.GetLimit(), l.lineage.Limit),
+		}, nil
+	case last == nil:
+		return nil, fmt.Errorf("%w, and its last figures never came", err)
+	}
+	return l.last, nil
+}
+
+// Stats implements backend.Backend.
+func (l *Link) Stats(ctx context.Context) (core.Stats, error) {
+	s, err := l.deviceStats(ctx)
+	return core.Stats{
+		Allocated: s.GetAllocated(), PeakAllocated: s.GetPeakAllocated(), Reserved: s.GetReserved(), PeakReserved: s.GetPeakReserved(),
+		Limit: s.GetLimit(), Buffers: int(s.GetBuffers()), Waiters: int(s.GetWaiters()), DriverCalls: s.GetDriverCalls(),
+	}, err
+}
+
+// Live implements backend.Backend.
+func (l *Link) Live(ctx context.Context) ([]report.Holding, error) {
+	out, err := l.deviceLive(ctx)
+	out, poolErr := backend.AppendLive(ctx, out, l.listChildren())
+	return out, errors.Join(err, poolErr)
+}
+
+func (l *Link) deviceLive(ctx context.Context) (out []report.Holding, _ error) {
+	poolKeys := l.pools.held()
+	for start, more := 0, true; more; {
+		page, err := ask[*messages.Live](ctx, l.session, untimed, func(id uint64) answer { return &messages.GetLive{Id: id, Start: int64(start), Budget: l.budget} })
+		if isGone(err) {
+			return nil, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range page.Entries {
+			if _, ours := poolKeys[ledger.Key(e.Key)]; !ours {
+				out = append(out, report.Holding{Place: l.place(), Size: int(e.Size), Note: ledger.Note{Tag: e.Tag}, RemoteStack: e.Stack, Budget: e.Budget})
+			}
+		}
+		start, more = start+len(page.Entries), page.More
+	}
+	return out, nil
+}
+
+// Waiting implements backend.Backend.
+func (l *Link) Waiting(ctx context.Context) ([]report.Waiter, error) {
+	waiters, err := l.deviceWaiting(ctx, math.MaxInt)
+	if err != nil {
+		return nil, err
+	}
+	return backend.AppendWaiting(ctx, waiters, l.listChildren())
+}
+
+func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []report.Waiter, _ error) {
+	if err := l.require(wire.FeatureGetWaiting); err != nil {
+		return nil, err
+	}
+	for more := true; more && len(waiters) < most; {
+		page, err := ask[*messages.Waiting](ctx, l.session, untimed, func(id uint64) answer {
+			return &messages.GetWaiting{Id: id, Start: int64(len(waiters)), Budget: l.budget}
+		})
+		if isGone(err) {
+			return nil, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range page.Entries {
+			waiters = append(waiters, report.Waiter{
+				Size: e.Size, Note: ledger.Note{Tag: e.Tag}, RemoteStack: e.Stack, Budget: e.Budget, Priority: int(e.Priority), Since: e.Since.AsTime(),
+			})
+		}
+		more = page.More
+	}
+	return waiters[:min(len(waiters), most)], nil
+}
+
+// Report implements backend.Backend. Stacks, the address map, the sums of shares and claims, and
+// the device's waits and refusals stay on its own node.
+func (l *Link) Report(ctx context.Context, detailed bool) (report.Report, error) {
+	stats, err := l.deviceStats(ctx)
+	r := report.Report{
+		Name: l.pid.Id, Kind: l.kind,
+		Usage:   report.Usage{Allocated: stats.GetAllocated(), Reserved: stats.GetReserved(), Limit: stats.GetLimit()},
+		Waiters: int(stats.GetWaiters()), WaitingBytes: stats.GetWaitingBytes(), OldestWait: stats.GetOldestWait().AsDuration(),
+	}
+	if detailed && err == nil && l.knows(wire.FeatureGetWaiting) {
+		r.Oldest, err = l.deviceWaiting(ctx, report.MostWaiters)
+	}
+	if detailed && err == nil {
+		var out []report.Holding
+		out, err = l.deviceLive(ctx)
+		for _, h := range out {
+			r.Holders = append(r.Holders, report.Holder{Note: h.Note, Buffers: 1, Bytes: int64(h.Size)})
+		}
+	}
+	pools, poolErr := backend.Reports(ctx, l.listChildren(), detailed)
+	r.Pools = pools
+	return r, errors.Join(err, poolErr)
+}

@@ -1,0 +1,186 @@
+// Package link is the client's side of a connection to a device on another node. It turns typed calls into the messages
+// of the protocol, and keeps no allocator state: the device's actor has all of that.
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/messages"
+)
+
+// A tenth of the device's lease.
+const renewEvery = time.Second
+
+// A session is one connection: its open questions, its lease and its loss. It is the actor.Process to which the answers come.
+type session struct {
+	root         Link
+	config       backend.DeviceConfig
+	device, self *actor.PID
+	process      actor.Process // the device's
+	timeout      time.Duration
+	attached     *messages.Attached
+	id           handle.IssuerID
+	window       chan struct{} // a place for each chunk in flight
+	lost         chan struct{}
+	pools        poolBooks
+
+	mu          sync.Mutex // guards what follows it, and the same in each Link
+	lastID      uint64
+	pending     map[uint64]func(answer, error)
+	subscribers map[uint64]func(need int64)
+	heard       time.Time
+	renewal     *time.Timer
+	err         error // why the link is lost
+
+}
+
+type answer interface{ GetId() uint64 }
+
+// Dial attaches to a device. Of config it needs System and LeakError.
+func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, timeout time.Duration) (*Link, error) {
+	registry := config.System.ProcessRegistry
+	// A PID remembers the process that it first reached, which may be in another system. So this is a copy.
+	s := &session{
+		config: config, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
+		window: make(chan struct{}, windowChunks), lost: make(chan struct{}),
+		pending: map[uint64]func(answer, error){}, subscribers: map[uint64]func(int64){},
+		pools: poolBooks{keys: map[ledger.Key]struct{}{}, open: map[uint64]int{}},
+	}
+	s.config.Place = core.Place{Kind: "device", Node: device.Address}
+	var reachable bool
+	s.process, reachable = registry.Get(s.device)
+	if !reachable {
+		return nil, fmt.Errorf("%w: there is no actor %s/%s; for another node, call node.Start first", core.ErrDevice, device.Address, device.Id)
+	}
+	s.self, _ = registry.Add(s, "allot-link"+registry.NextId())
+	s.process.SendSystemMessage(s.device, &actor.Watch{Watcher: s.self})
+
+	var err error
+	s.attached, err = ask[*messages.Attached](ctx, s, timed, func(id uint64) answer { return &messages.Attach{Id: id} })
+	if err != nil {
+		s.hangUp(err)
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.config.Place.Kind, s.config.Place.Index = s.attached.Kind, int(s.attached.Index)
+	s.config.Limit, s.config.Unit = s.attached.Limit, max(int(s.attached.Unit), 1)
+	s.root.session, s.root.pid, s.root.kind = s, s.device, cmp.Or(s.attached.BudgetKind, "device")
+	s.root.lineage = backend.Lineage{IsClaim: s.root.kind == "claim", Limit: s.attached.Limit}
+	s.id = handle.Register(issuer{s}, s.config.Place, false)
+	s.renewal = time.AfterFunc(s.renewalInterval(), s.renew)
+	return &s.root, nil
+}
+
+func (s *session) renewalInterval() time.Duration { return min(renewEvery, s.timeout/4) }
+
+func (s *session) renew() {
+	s.mu.Lock()
+	silence, hasPools := time.Since(s.heard), s.root.children.Len() > 0
+	if s.err == nil {
+		s.renewal.Reset(s.renewalInterval())
+	}
+	s.mu.Unlock()
+	if silence >= s.timeout {
+		s.tell(&messages.Detach{Connection: s.attached.Connection}) // it may be lost in one direction only
+		s.lose(s.failure("the link is lost: nothing has come for %v", s.timeout))
+		return
+	}
+	if hasPools {
+		s.countWaiters()
+	}
+	s.post(func(id uint64) answer { return &messages.Renew{Id: id, Connection: s.attached.Connection} }, func(_ answer, err error) {
+		if err != nil {
+			s.lose(err)
+		}
+	})
+}
+
+func (s *session) failure(format string, args ...any) error {
+	return fmt.Errorf("%w: %s/%s: %s", core.ErrDevice, s.device.Address, s.device.Id, fmt.Sprintf(format, args...))
+}
+
+// lose ends every open question, and all later ones, with err. A link is never mended: the device has freed its buffers.
+func (s *session) lose(err error) {
+	s.mu.Lock()
+	if s.err != nil {
+		s.mu.Unlock()
+		return
+	}
+	pending := s.pending
+	s.err, s.pending = err, nil
+	close(s.lost)
+	if s.renewal != nil {
+		s.renewal.Stop()
+	}
+	for _, pool := range s.root.children.List() {
+		pool.Fail(err)
+	}
+	s.mu.Unlock()
+	for _, answered := range pending {
+		answered(nil, err)
+	}
+}
+
+func (s *session) hangUp(err error) {
+	if !s.isLost() {
+		s.process.SendSystemMessage(s.device, &actor.Unwatch{Watcher: s.self})
+	}
+	s.lose(err)
+	s.config.System.ProcessRegistry.Remove(s.self)
+}
+
+func (s *session) isLost() bool {
+	select {
+	case <-s.lost:
+		return true
+	default:
+		return false
+	}
+}
+
+// checkOwner refuses an owner in this process that the device would not find under this node's address.
+func (s *session) checkOwner(pid *actor.PID) error {
+	system := s.config.System
+	if pid == nil || !owners.IsLocal(system, pid) {
+		return nil
+	}
+	process, err := owners.Find(system, pid)
+	if registered, _ := system.ProcessRegistry.Get(pid); err == nil && process != registered {
+		return fmt.Errorf("%w: %v: the owner %s is not on the connection's actor system", core.ErrInvalid, s.place(), pid.Id)
+	}
+	return err
+}
+
+// remotePID gives a PID as another node must see it.
+func (s *session) remotePID(pid *actor.PID) *actor.PID {
+	if pid != nil && owners.IsLocal(s.config.System, pid) {
+		return s.config.System.NewLocalPID(pid.Id)
+	}
+	return pid
+}
+
+func (s *session) knows(feature string) bool { return slices.Contains(s.attached.Features, feature) }
+
+// require refuses what an older device does not know.
+func (s *session) require(feature string) error {
+	if s.knows(feature) {
+		return nil
+	}
+	return fmt.Errorf("%w: %v: the device is of an older release, without %s: %w", core.ErrInvalid, s.place(), feature, errors.ErrUnsupported)
+}
+
+func (s *session) place() core.Place { return s.config.Place }
