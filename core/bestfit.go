@@ -30,11 +30,10 @@ func (a *BestFit) Alloc(size int) (Block, error) {
 
 // Free implements Allocator.
 func (a *BestFit) Free(b Block) error {
-	hole := a.space.release(b)
-	if hole == 0 {
+	if a.space.releaseOn(b, front) == 0 {
 		return refuseBlock(b)
 	}
-	a.space.file(hole, front)
+
 	return nil
 }
 

@@ -44,11 +44,10 @@ func (a *Buffered) fetch(size int) (Block, error) {
 
 // Free implements Allocator. The block stays cached.
 func (a *Buffered) Free(b Block) error {
-	hole := a.space.release(b)
-	if hole == 0 {
+	if a.space.releaseOn(b, front) == 0 {
 		return refuseBlock(b)
 	}
-	a.space.file(hole, front)
+
 	return nil
 }
 

@@ -132,12 +132,11 @@ func (a *Paged) decommit(run span) error {
 
 // Free implements Allocator. The block's pages stay cached.
 func (a *Paged) Free(b Block) error {
-	hole := a.space.release(b)
+	hole := a.space.releaseOn(b, cachedHoles)
 	if hole == 0 {
 		return refuseBlock(b)
 	}
 	a.used -= a.alone(hole, a.touched(b.Addr, b.Size))
-	a.space.file(hole, cachedHoles)
 	return nil
 }
 

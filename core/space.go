@@ -74,6 +74,18 @@ func (s *space) file(r ref, on holeList) {
 
 func (s *space) unfile(r ref) { s.holes[s.segments[r].list].remove(s.segments, r) }
 
+// move changes the range of a hole that is filed. One that is alone in its bin, and stays in it, need not be filed again.
+func (s *space) move(r ref, addr uintptr, size int) {
+	hole := &s.segments[r]
+	if bin := binOf(size); bin == uint(hole.bin) && hole.left|hole.right == 0 && s.holes[hole.list].roots[bin] == r {
+		hole.addr, hole.size = addr, size
+		return
+	}
+	s.unfile(r)
+	hole.addr, hole.size = addr, size
+	s.file(r, hole.list)
+}
+
 func (s *space) addRegion(b Block, on holeList) ref {
 	r := s.create(b.Addr, b.Size, 0, 0)
 	s.file(r, on)
@@ -122,6 +134,13 @@ const (
 
 // carve makes [addr, addr+size) of a hole live. What is left on either side stays on the hole's list.
 func (s *space) carve(r ref, addr uintptr, size int) Block {
+	if hole := &s.segments[r]; addr == hole.addr && size < hole.size { // the usual case: the hole stays, and shrinks
+		s.move(r, addr+uintptr(size), hole.size-size)
+		taken := s.create(addr, size, hole.prev, r)
+		s.segments[taken].list = inUse
+		s.live.insert(s.segments, taken)
+		return Block{Addr: addr, Size: size}
+	}
 	s.unfile(r)
 	hole := s.segments[r]
 	if addr > hole.addr {
@@ -140,9 +159,30 @@ func (s *space) carve(r ref, addr uintptr, size int) Block {
 // is not live.
 func (s *space) release(b Block) ref {
 	r := s.live.remove(s.segments, b)
+	if r != 0 {
+		s.merge(r)
+	}
+	return r
+}
+
+// releaseOn is release that files the hole.
+func (s *space) releaseOn(b Block, on holeList) ref {
+	r := s.live.remove(s.segments, b)
 	if r == 0 {
 		return 0
 	}
+	seg := &s.segments[r]
+	if above := seg.next; s.segments[above].list == on && s.segments[seg.prev].list == inUse { // it undoes carve's usual case
+		s.move(above, b.Addr, b.Size+s.segments[above].size)
+		s.destroy(r)
+		return above
+	}
+	s.merge(r)
+	s.file(r, on)
+	return r
+}
+
+func (s *space) merge(r ref) {
 	seg := &s.segments[r]
 	if below := seg.prev; s.segments[below].list != inUse {
 		seg.addr = s.segments[below].addr
@@ -151,7 +191,6 @@ func (s *space) release(b Block) ref {
 	if above := seg.next; s.segments[above].list != inUse {
 		s.absorb(seg, above)
 	}
-	return r
 }
 
 func (s *space) absorb(into *segment, neighbour ref) {

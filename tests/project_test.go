@@ -63,9 +63,12 @@ func TestHeavyDependenciesAreLinkedOnlyOnRequest(t *testing.T) {
 	}
 }
 
-func TestCodeInTheREADMERuns(t *testing.T) {
-	readme := strings.ReplaceAll(string(Must(os.ReadFile("../README.md")).In(t)), "\r\n", "\n")
-	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(readme, -1)
+func TestProgramsInTheDocsRun(t *testing.T) {
+	var docs string
+	for _, path := range append(Must(filepath.Glob("../docs/*.md")).In(t), "../README.md") {
+		docs += strings.ReplaceAll(string(Must(os.ReadFile(path)).In(t)), "\r\n", "\n")
+	}
+	blocks := regexp.MustCompile("(?s)```go\n(package main\n.*?)```").FindAllStringSubmatch(docs, -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
 		path := filepath.Join(t.TempDir(), "main.go")

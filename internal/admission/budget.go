@@ -112,14 +112,17 @@ func (q *Queue) Charge(b *Budget, size int64, e *Entry) Mark {
 	if e != nil {
 		e.served, mark.passed = true, e.passed
 	}
-	if b.parent == nil && e == nil {
-		b.used += size
-		b.blocks++
-		b.peak = max(b.peak, b.used)
-	} else {
-		q.account(b, size, +1, mark)
-	}
+	q.account(b, size, +1, mark)
 	return mark
+}
+
+// ChargeOpen is Charge for a request that IsOpen has let through.
+func (q *Queue) ChargeOpen(size int64) Mark {
+	b := q.root
+	b.used += size
+	b.blocks++
+	b.peak = max(b.peak, b.used)
+	return Mark{epoch: q.epoch}
 }
 
 // Credit undoes Charge.

@@ -125,6 +125,11 @@ func (b *Books) noteReturning(block *ledger.Block) {
 }
 
 func (b *Books) put(block *ledger.Block) error {
+	if block.Account == 0 && !block.Returning && !block.Lazy && b.Checks == nil { // all that the rest would do for the usual block
+		b.Queue.Credit(&b.Root.Budget, int64(block.Size), block.Mark)
+		b.returned++
+		return b.Source.Put(block)
+	}
 	a := b.AccountOf(block)
 	if block.Returning {
 		b.Queue.Returning(&a.Budget, -int64(block.Size))

@@ -3,6 +3,7 @@ package lending
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"time"
 
 	"github.com/allot/allot/core"
@@ -27,16 +28,19 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 	if err := b.Source.Admit(r); err != nil || r.Size == 0 {
 		return 0, false, err
 	}
-	if r.Lazy || r.All != nil || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.Lazy || r.All != nil || r.Owner.PID != nil || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
 		return ws.serveNewcomer(a, r, 0)
 	}
-	// This is all that grant would do for the usual request.
+	// This is all that grant and lend would do for the usual request.
 	memory, obstacle, err := b.Source.Take(b.want(r, nil))
 	if err != nil {
 		mustPark, err = ws.parkOrRefuse(a, r, obstacle, err)
 		return 0, mustPark, err
 	}
-	return b.lend(a, r, r.Size, memory, b.useOwner(r.Owner), nil), false, nil
+	id, block := b.Ledger.Add()
+	block.Memory, block.Size, block.Mark = memory, r.Size, ws.queue.ChargeOpen(int64(r.Size))
+	block.AlignBits, block.Dirty, block.ForPool = uint8(bits.TrailingZeros(uint(r.Alignment))), r.Zeroed, r.Pool != 0
+	return b.Ledger.Issue(id, r.Note, 0), false, nil
 }
 
 func (ws *Waiters) check(a *Account, r *request.Request) error {

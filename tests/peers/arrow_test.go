@@ -110,7 +110,7 @@ func TestArrowParquetRoundTrip(t *testing.T) {
 }
 
 func TestEightParquetReadsInClaimsAllSucceed(t *testing.T) {
-	const rows, limit = 2_000_000, 64 << 20
+	const rows, limit = 3_000_000, 64 << 20
 	numbers := arrow.NewSchema([]arrow.Field{{Name: "number", Type: arrow.PrimitiveTypes.Int64}}, nil)
 	builder := array.NewRecordBuilder(memory.DefaultAllocator, numbers)
 	for i := range int64(rows) {

@@ -74,7 +74,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit,
 	})
 	d.Scope, s.limits.state, s.limits.memory = &a.Scope, a.State(), s.memory
-	s.post, s.streams = a.Post, stream.NewSet(s.place, a.Post, d.fail)
+	s.budget, s.post, s.streams = &a.Account.Budget, a.Post, stream.NewSet(s.place, a.Post, d.fail)
 	if err := fault.Shield(s.place, func() error {
 		if failer, ok := s.device.(devices.Failer); ok {
 			failer.OnFailure(d.fail)
@@ -103,19 +103,17 @@ func (d *Device) fail(err error) {
 }
 
 func (d *Device) stats(*shell.State) core.Stats {
-	f := d.Account.Figures()
-	stats := core.Stats{Allocated: f.Used, PeakAllocated: f.Peak, Reserved: f.Used, PeakReserved: f.Peak, Limit: f.Limit, Buffers: f.Blocks}
 	if d.IsRoot() {
-		stats = d.source.stats()
+		return d.source.stats()
 	}
-	stats.Waiters = f.Waiters
-	return stats
+	f := d.Account.Figures()
+	return core.Stats{Allocated: f.Used, PeakAllocated: f.Peak, Reserved: f.Used, PeakReserved: f.Peak, Limit: f.Limit, Buffers: f.Blocks, Waiters: f.Waiters}
 }
 
 func (d *Device) resetPeak() {
 	d.Account.ResetPeak()
 	if d.IsRoot() {
-		d.source.resetPeak()
+		d.source.memory.ResetPeak()
 	}
 }
 

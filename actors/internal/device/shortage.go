@@ -18,9 +18,7 @@ type shortage struct {
 }
 
 func (s *source) Shortage(size int, cause error, books *ledger.Ledger) error {
-	if s.log != nil {
-		s.log.Add(alloclog.Failure, 0, size)
-	}
+	s.note(alloclog.Failure, 0, size)
 	return &shortage{s.place, size, s.stats(), books.LargestTags(), cause}
 }
 

@@ -34,8 +34,7 @@ type source struct {
 	post    func(func())
 	limits  limits
 
-	allocated, peak int64
-	buffers         int
+	budget *admission.Budget // the root, which counts what is lent
 
 	// When tries stop waiting for the background frees that are pending. It is zero until one has waited.
 	patienceEnds time.Time
@@ -79,12 +78,12 @@ func (s *source) sumSizes(r *request.Request) error {
 }
 
 func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, error) {
-	block, driverRefused, err := s.alloc(want.Size, want)
+	block, driverRefused, err := s.memory.Alloc(want.Size, want.Alignment, want.Leave)
 	if err != nil {
 		obstacle, err := s.obstacle(want, driverRefused, err)
 		return ledger.Memory{}, obstacle, err
 	}
-	s.count(block.Addr, want.Size)
+	s.note(alloclog.Allocate, block.Addr, want.Size)
 	return ledger.Memory{Block: block}, admission.None, nil
 }
 
@@ -105,24 +104,17 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 			continue
 		}
 		var driverRefused bool
-		into[taken].Block, driverRefused, err = s.alloc(sizes[taken], want)
+		into[taken].Block, driverRefused, err = s.memory.Alloc(sizes[taken], want.Alignment, want.Leave)
 		if err != nil {
 			return s.obstacle(want, driverRefused, err)
 		}
 	}
 	for i, size := range sizes {
 		if size > 0 {
-			s.count(into[i].Addr, size)
+			s.note(alloclog.Allocate, into[i].Addr, size)
 		}
 	}
 	return admission.None, nil
-}
-
-func (s *source) alloc(size int, want lending.Want) (block core.Block, driverRefused bool, err error) {
-	if want.Leave > 0 {
-		return s.memory.AllocLeaving(size, want.Alignment, want.Leave)
-	}
-	return s.memory.Alloc(size, want.Alignment)
 }
 
 func (s *source) Awaits(want lending.Want) admission.Obstacle {
@@ -132,12 +124,9 @@ func (s *source) Awaits(want lending.Want) admission.Obstacle {
 	return admission.AwaitsFree
 }
 
-func (s *source) count(addr uintptr, size int) {
-	s.buffers++
-	s.allocated += int64(size)
-	s.peak = max(s.peak, s.allocated)
+func (s *source) note(action alloclog.Action, addr uintptr, size int) {
 	if s.log != nil {
-		s.log.Add(alloclog.Allocate, addr, size)
+		s.log.Add(action, addr, size)
 	}
 }
 
@@ -151,7 +140,7 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
 	case driverRefused:
 		return admission.AwaitsTime, err
-	case s.buffers == 0 && pending == 0:
+	case s.budget.Figures().Blocks == 0 && pending == 0:
 		return admission.None, err
 	case want.Try && s.streams.AwaitsPoll(want.Ticket):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
@@ -166,11 +155,7 @@ func (s *source) isReclaiming(now time.Time) bool {
 }
 
 func (s *source) Put(block *ledger.Block) error {
-	s.buffers--
-	s.allocated -= int64(block.Size)
-	if s.log != nil {
-		s.log.Add(alloclog.Free, block.Memory.Addr, block.Size)
-	}
+	s.note(alloclog.Free, block.Memory.Addr, block.Size)
 	return s.memory.Free(block.Memory.Block)
 }
 
@@ -181,7 +166,7 @@ func (s *source) Locate(block *ledger.Block) transfer.Region {
 func (s *source) Supply() admission.Supply {
 	pending, frees := s.memory.BackgroundFrees()
 	return admission.Supply{
-		Free: s.memory.Limit() - max(s.allocated, s.memory.InUse()), Reserved: s.memory.Stats().Reserved,
+		Free: s.memory.Limit() - max(s.budget.Figures().Used, s.memory.InUse()), Reserved: s.memory.Stats().Reserved,
 		Completed: frees + s.streams.PolledTicket(), Reclaiming: pending > 0 && s.isReclaiming(time.Now()),
 	}
 }
@@ -247,16 +232,10 @@ func (s *source) close() error {
 	return err
 }
 
-// stats leaves out the waiters, which the source does not know.
 func (s *source) stats() core.Stats {
-	stats := s.memory.Stats()
-	stats.Allocated, stats.PeakAllocated, stats.Buffers = s.allocated, s.peak, s.buffers
+	stats, f := s.memory.Stats(), s.budget.Figures()
+	stats.Allocated, stats.PeakAllocated, stats.Buffers, stats.Waiters = f.Used, f.Peak, f.Blocks, f.Waiters
 	return stats
-}
-
-func (s *source) resetPeak() {
-	s.peak = s.allocated
-	s.memory.ResetPeak()
 }
 
 func (s *source) Describe(r *report.Report, books *ledger.Ledger, detailed bool) {

@@ -40,12 +40,12 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 	return true, nil
 }
 
-// AllocLeaving is Alloc after which so many bytes must still fit: what is set aside for shares.
-func (m *Memory) AllocLeaving(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
+// allocLeaving is Alloc after which so many bytes must still fit: what is set aside for shares.
+func (m *Memory) allocLeaving(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
 	_, chunked := m.placement.(*core.Growing)
 	for isLast := !chunked; ; isLast = true {
 		m.driver.mostChunk = max(m.Limit()-m.InUse()-leave, int64(m.Round(size)))
-		block, driverRefused, err = m.Alloc(size, alignment)
+		block, driverRefused, err = m.allocInAny(size, alignment)
 		m.driver.mostChunk = 0
 		if err != nil || m.Leaves(leave) {
 			return block, driverRefused, err

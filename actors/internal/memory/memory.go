@@ -18,6 +18,7 @@ type Build func(raw core.Allocator) (core.Allocator, error)
 type Memory struct {
 	driver    driver
 	allocator allocator         // nil once it is closing
+	direct    *core.Paged       // the same, if it is that
 	counted   allocator         // the same, but for the checks
 	guarded   *guardedAllocator // nil while checks are off
 	build     Build             // nil for the default placement
@@ -48,6 +49,7 @@ func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
 	m.counted = m.allocator
 	m.placement, _ = m.allocator.(interface{ InUse() int64 })
 	if book == nil {
+		m.direct = m.driver.paged
 		return nil
 	}
 	m.guarded, err = newGuardedAllocator(m.allocator, &m.driver, book, m.build != nil)
@@ -64,8 +66,21 @@ func (m *Memory) Limit() int64 { return m.driver.limit }
 // TooLarge is the error for a size above the limit.
 func (m *Memory) TooLarge(size int) error { return m.driver.tooLarge(size) }
 
-// Alloc gives a block. For a lack of memory, it says whether the driver refused although the limit had room.
-func (m *Memory) Alloc(size, alignment int) (block core.Block, driverRefused bool, err error) {
+// Alloc gives a block, beside which leave bytes must still fit. For a lack of memory, it says whether the driver refused
+// although the limit had room.
+func (m *Memory) Alloc(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
+	switch {
+	case leave > 0:
+		return m.allocLeaving(size, alignment, leave)
+	case m.direct == nil:
+		return m.allocInAny(size, alignment)
+	}
+	m.driver.refused = false
+	block, err = m.direct.AllocAligned(m.Round(size), alignment)
+	return block, m.driver.refused, err
+}
+
+func (m *Memory) allocInAny(size, alignment int) (block core.Block, driverRefused bool, err error) {
 	d := &m.driver
 	size = m.Round(size)
 	d.refused, d.leastChunk = false, 0
@@ -93,7 +108,7 @@ func (m *Memory) Gather(sizes []int, alignment int) (driverRefused bool, err err
 	if spare := m.Limit() - m.InUse() - sum; sum == 0 || spare < 0 || spare >= min(sum, int64(len(sizes))*growingChunk) {
 		return false, nil
 	}
-	block, driverRefused, err := m.Alloc(int(sum), alignment)
+	block, driverRefused, err := m.allocInAny(int(sum), alignment)
 	if err != nil {
 		return driverRefused, err
 	}
@@ -155,7 +170,7 @@ func (m *Memory) Drain() (done bool, err error) {
 	default:
 		err = fault.Shield(m.driver.info.Place, m.allocator.Flush)
 	}
-	m.allocator = nil
+	m.allocator, m.direct = nil, nil
 	return m.driver.pending == 0 && (m.guarded == nil || m.guarded.uncounted.pending == 0), err
 }
 
