@@ -18,7 +18,7 @@ import (
 // are one handle; free each handle once.
 //
 // A method that returns an error gives core.ErrFreed for a handle that was freed or given away, and core.ErrInvalid
-// for the zero Buffer. Only ReadAt and WriteAt block, unless the device is on another node: see Connect.
+// for the zero Buffer. Only ReadAt, WriteAt and Resize block, unless the device is on another node: see Connect.
 type Buffer handle.Ref
 
 func (b Buffer) ref() handle.Ref { return handle.Ref(b) }
@@ -78,6 +78,20 @@ func (b Buffer) Give(owner *actor.PID) (Buffer, error) {
 	return Buffer(moved), err
 }
 
+// Resize gives a handle of another size, and b goes stale. With an error it gives b itself, as it was. So write
+// `b, err = b.Resize(ctx, n)` and `defer func() { b.Free() }()`. The bytes are kept, and new ones are undefined unless the buffer
+// was Zeroed. Take Bytes and Addr again afterwards.
+//
+// It shrinks in place, at once; the tail is reused when no copy or stream work uses the buffer. It grows in place if the addresses
+// are free: see Growable. Otherwise it moves, which counts both sizes, and waits for such work. Growth waits for room, and fails,
+// as Alloc does. An empty buffer has no options but its claim's, unless it is Growable; its new bytes are zero.
+//
+// A part of a block, a block with a second handle, and a pool's or an adopted buffer are core.ErrInvalid.
+func (b Buffer) Resize(ctx context.Context, size int) (Buffer, error) {
+	resized, err := b.ref().Resize(ctx, handle.Resizing{Size: size, Wait: true})
+	return Buffer(resized), err
+}
+
 // ReadAt implements io.ReaderAt on any device. A negative offset, or a lazy buffer that is untouched, is
 // core.ErrInvalid.
 func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
@@ -130,18 +144,7 @@ func (b Buffer) Free() error { return b.ref().Free() }
 // Copy copies all of src to the start of dst, between any two devices, and blocks until the data is there. They may
 // overlap. A dst that is too short is core.ErrInvalid. If ctx ends, dst may be partly written; no byte is touched after
 // Copy returns.
-func Copy(ctx context.Context, dst, src Buffer) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	to, from, err := handle.PinPair(dst.ref(), src.ref())
-	if err != nil || src.Size() == 0 {
-		return err
-	}
-	defer from.Release()
-	defer to.Release()
-	return handle.CopyPinned(ctx, &to, &from)
-}
+func Copy(ctx context.Context, dst, src Buffer) error { return handle.Copy(ctx, dst.ref(), src.ref()) }
 
 // Number is the fixed-size integers and floats.
 type Number interface {

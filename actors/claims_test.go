@@ -200,7 +200,7 @@ func BenchmarkClaim(b *testing.B) {
 				limit, most := int64(others)*4*KiB+16*MiB, int64(MiB)
 				dev := PlainDevice(b, devices.Host(), actors.WithLimit(limit))
 				for i := range others {
-					defer Alloc(b, Claim(b, dev, 4*KiB+int64(i)*64), 4*KiB).Free()
+					defer Free(b, Alloc(b, Claim(b, dev, 4*KiB+int64(i)*64), 4*KiB))
 				}
 				if tight {
 					most = limit - 200*KiB

@@ -33,6 +33,13 @@ func WithPassAfter(d time.Duration) Option {
 	return Option{func(s *device.Settings) { s.PassAfter = d }}
 }
 
+// WithIdleRelease has cached memory go back once it has been idle for that long, and at most a quarter longer. The default is
+// 10 s on Host and File, and never, as with any negative value, elsewhere. An allocator from WithAllocator is flushed once nothing
+// was freed for that long.
+func WithIdleRelease(after time.Duration) Option {
+	return Option{func(s *device.Settings) { s.IdleAfter = &after }}
+}
+
 // WithStacks records where each buffer was allocated, for Live and LeakError, at the cost of a walk of the stack.
 func WithStacks() Option { return Option{func(s *device.Settings) { s.Stacks = true }} }
 
@@ -84,3 +91,8 @@ func Priority(n int) AllocOption { return AllocOption(request.Priority(n)) }
 // IfSpare has a request take none of what a waiter needs, or a TryAlloc that was just refused, and raise no pressure. It is
 // for the fills of a cache, which would otherwise take back what it has just given up.
 func IfSpare() AllocOption { return AllocOption(request.IfSpare()) }
+
+// Growable sets addresses aside, so that Resize up to most never moves the buffer, and needs only the difference. A device without
+// pages takes most at once, and so does any for a most below its page size. A size above most is core.ErrInvalid. Such a buffer
+// must be freed even while its size is 0.
+func Growable(most int) AllocOption { return AllocOption(request.Growable(most)) }

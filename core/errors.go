@@ -23,6 +23,8 @@ var (
 	ErrDevice = errors.New("allot: device failure")
 )
 
+var errNoAddressesAbove = fmt.Errorf("%w: the addresses above the block are taken", ErrTooLarge)
+
 // noRoom formats late, because a full device meets it on every free while requests wait.
 type noRoom struct {
 	size int

@@ -129,3 +129,30 @@ func (a *Growing) Flush() error {
 	}
 	return a.under.Flush()
 }
+
+// Resize is as that of Paged, within the block's chunk.
+func (a *Growing) Resize(b Block, size int) (Block, error) {
+	r, err := a.space.findLive(b, size)
+	switch {
+	case err != nil:
+		return b, err
+	case size < b.Size:
+		a.space.shrink(r, size)
+	case size > b.Size:
+		if _, err := a.space.holeAbove(r, size-b.Size); err != nil {
+			return b, err
+		}
+		a.space.extend(r, size-b.Size)
+	}
+	return Block{Addr: b.Addr, Size: size}, nil
+}
+
+// Trim is as that of Paged. A chunk goes only if all of it is chosen.
+func (a *Growing) Trim(choose func(cached Block) Block) (done bool, err error) {
+	return a.space.scan(func(hole ref) error {
+		if chunk := &a.space.segments[hole]; chunk.list != idleChunks || choose(chunk.block()) != chunk.block() {
+			return nil
+		}
+		return returnRegion(a.space, hole, a.under)
+	})
+}

@@ -125,7 +125,10 @@ func checkSpace(t require.TestingT, s *space) {
 			seg := &s.segments[r]
 			count++
 			ordered := last == nil || last.before(seg.size, seg.addr)
-			merged := s.segments[seg.prev].list == inUse && s.segments[seg.next].list == inUse
+			merged := s.segments[seg.prev].list > back && s.segments[seg.next].list == inUse
+			if on > back { // set aside for the block below
+				merged = s.segments[seg.prev].list == inUse
+			}
 			linked := seg.next == 0 || s.segments[seg.next].addr == seg.end()
 			require.True(t, seg.list == on && ordered && merged && linked, "bad hole %+v", seg)
 			last = seg

@@ -1,9 +1,11 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"math/bits"
 )
 
@@ -15,47 +17,81 @@ type Pager interface {
 	Decommit(Block) error
 }
 
-// Paged is an Allocator that does best fit in one large range of addresses, and commits pages as blocks need them.
+// Paged is an Allocator that does best fit in large ranges of addresses, and commits pages as blocks need them.
 //
 // A page is used (it holds a live byte), cached (committed, but not used) or bare. Cached pages stay until the limit is
 // reached or Flush is called. So a hole costs addresses but no memory, and a steady state calls no Pager.
 type Paged struct {
 	pager     Pager
 	space     *space
-	base      uintptr
+	regions   []region
 	pageBits  uint
-	limit     int // in pages; used <= committed.count <= limit
+	limit     int // in pages; used <= committed <= limit
 	used      int
+	committed int
+}
+
+// A region is one range of addresses. Its pages are numbered from its base.
+type region struct {
+	base      uintptr
 	committed pageSet
 }
 
 const (
 	cachedHoles = front // may have cached pages
 	bareHoles   = back  // have none
+
+	// So that a Pager can end a long eviction between two calls.
+	mostPagesAtOnce = 8192
 )
 
 // NewPaged manages the reserved addresses of region, which stay the caller's to release, and keeps at most limit
 // bytes committed. A region several times the limit leaves room for holes. It gives ErrInvalid unless pageSize is a
 // power of two, the region is whole pages, and the limit is at least one page.
+//
+// If pager has the method MoreAddresses(least int) (Block, error), that is asked for another region when no hole is large enough.
 func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, error) {
 	if checkAlignment(pageSize) != nil {
 		return nil, fmt.Errorf("%w: page size %d is not a power of two", ErrInvalid, pageSize)
 	}
-	if region.Size <= 0 || region.end() < region.Addr || (region.Addr|region.end())%uintptr(pageSize) != 0 {
-		return nil, fmt.Errorf("%w: %d bytes at %#x are not whole pages of %d", ErrInvalid, region.Size, region.Addr, pageSize)
-	}
 	if limit < int64(pageSize) {
 		return nil, fmt.Errorf("%w: limit %d is less than one page of %d", ErrInvalid, limit, pageSize)
 	}
-	a := &Paged{
-		pager:    pager,
-		space:    newSpace(),
-		base:     region.Addr,
-		pageBits: uint(bits.TrailingZeros(uint(pageSize))),
-		limit:    int(min(limit, int64(region.Size)) / int64(pageSize)),
+	if _, grows := pager.(addressSource); !grows {
+		limit = min(limit, int64(region.Size))
 	}
-	a.space.addRegion(region, bareHoles)
+	a := &Paged{pager: pager, space: newSpace(), pageBits: uint(bits.TrailingZeros(uint(pageSize))), limit: int(limit / int64(pageSize))}
+	if err := a.addRegion(region); err != nil {
+		return nil, err
+	}
 	return a, nil
+}
+
+type addressSource interface {
+	MoreAddresses(least int) (Block, error)
+}
+
+func (a *Paged) addRegion(b Block) error {
+	if b.Size <= 0 || b.end() < b.Addr || (b.Addr|b.end())%uintptr(a.pageSize()) != 0 {
+		return fmt.Errorf("%w: %d bytes at %#x are not whole pages of %d", ErrInvalid, b.Size, b.Addr, a.pageSize())
+	}
+	hole := a.space.addRegion(b, bareHoles)
+	a.space.segments[hole].region = uint16(len(a.regions))
+	a.regions = append(a.regions, region{base: b.Addr})
+	return nil
+}
+
+// moreAddresses adds a region that holds an aligned block, if the pager has one.
+func (a *Paged) moreAddresses(size, alignment int) error {
+	source, grows := a.pager.(addressSource)
+	if !grows || len(a.regions) > math.MaxUint16 {
+		return nil
+	}
+	more, err := source.MoreAddresses(size + alignment - 1)
+	if err != nil {
+		return err
+	}
+	return a.addRegion(more)
 }
 
 // Alloc implements Allocator. Cached pages never cause ErrOutOfMemory. A size above the limit is ErrTooLarge.
@@ -63,14 +99,8 @@ func (a *Paged) Alloc(size int) (Block, error) { return a.AllocAligned(size, 1) 
 
 // AllocAligned is Alloc at a multiple of alignment, which must be a power of two. The padding stays free for others.
 func (a *Paged) AllocAligned(size, alignment int) (Block, error) {
-	if alignment&(alignment-1) != 0 || alignment < 1 {
-		return Block{}, checkAlignment(alignment)
-	}
-	if size <= 0 {
-		return Block{}, refuseSize(size)
-	}
-	if size > a.limit<<a.pageBits {
-		return Block{}, fmt.Errorf("%w: %d bytes asked, and the limit is %d", ErrTooLarge, size, a.limit<<a.pageBits)
+	if alignment&(alignment-1) != 0 || alignment < 1 || size <= 0 || size > a.limit<<a.pageBits {
+		return Block{}, a.refuse(size, alignment)
 	}
 	at := a.bestFit(size, alignment)
 	if at.hole == 0 || at.fresh > 0 {
@@ -83,50 +113,73 @@ func (a *Paged) AllocAligned(size, alignment int) (Block, error) {
 	return a.space.carve(at.hole, at.addr, size), nil
 }
 
+// refuse answers a request that is bad, empty or too large.
+func (a *Paged) refuse(size, alignment int) error {
+	if err := checkAlignment(alignment); err != nil || size <= 0 {
+		return cmp.Or(err, refuseSize(size))
+	}
+	return fmt.Errorf("%w: %d bytes asked, and the limit is %d", ErrTooLarge, size, a.limit<<a.pageBits)
+}
+
 // provide finds a site that the limit allows, and commits its pages.
 func (a *Paged) provide(at site, size, alignment int) (site, error) {
-	if a.worthASearch(at) {
-		if at = a.cheapestFit(at, size, alignment); at.hole == 0 {
-			return at, noRoom{size, "and live blocks leave too few pages under the limit"}
+	if at.hole == 0 && (size-1)>>a.pageBits < a.limit-a.used { // there are pages, so addresses are what is missing
+		if err := a.moreAddresses(size, alignment); err != nil {
+			return at, err
 		}
+		at = a.bestFit(size, alignment)
 	}
-	pages := a.touched(at.addr, size)
-	if err := a.evict(a.committed.count+at.fresh-a.limit, pages); err != nil {
-		return at, err
+	if a.worthASearch(at) {
+		at = a.cheapestFit(at, size, alignment)
+	}
+	return at, a.back(at, size)
+}
+
+// back commits the pages of a site, if the limit allows it.
+func (a *Paged) back(at site, size int) error {
+	if at.hole == 0 || a.used+at.claimed > a.limit {
+		return noRoom{size, "and live blocks leave too few pages under the limit"}
+	}
+	pages := a.touched(at.hole, at.addr, size)
+	if err := a.evict(a.committed+at.fresh-a.limit, at.hole, pages); err != nil {
+		return err
 	}
 	err := a.commit(at.hole, pages)
-	if errors.Is(err, ErrOutOfMemory) && a.committed.count > a.used {
+	if errors.Is(err, ErrOutOfMemory) && a.committed > a.used {
 		// Someone else has filled the device, and our cache may be the room that is missing.
 		if err = a.Flush(); err == nil {
 			err = a.commit(at.hole, pages)
 		}
 	}
-	return at, err
+	return err
 }
 
 // commit backs the bare pages among those given, all or none.
 func (a *Paged) commit(hole ref, pages span) error {
-	a.refile(hole, cachedHoles) // a roll-back that fails leaves cached pages
+	a.refile(hole, a.space.segments[hole].list.front()) // a roll-back that fails leaves cached pages
+	in := a.regionOf(hole)
 	var few [4]span
 	done := few[:0]
-	for run := a.committed.firstRun(pages, false); run.len() > 0; run = a.committed.firstRun(span{run.hi, pages.hi}, false) {
-		if err := a.pager.Commit(a.block(run)); err != nil {
+	for run := in.committed.firstRun(pages, false); run.len() > 0; run = in.committed.firstRun(span{run.hi, pages.hi}, false) {
+		if err := a.pager.Commit(a.block(in, run)); err != nil {
 			for _, run := range done {
-				err = errors.Join(err, a.decommit(run))
+				err = errors.Join(err, a.decommit(in, run))
 			}
 			return err
 		}
-		a.committed.add(run)
+		in.committed.add(run)
+		a.committed += run.len()
 		done = append(done, run)
 	}
 	return nil
 }
 
-func (a *Paged) decommit(run span) error {
-	if err := a.pager.Decommit(a.block(run)); err != nil {
+func (a *Paged) decommit(in *region, run span) error {
+	if err := a.pager.Decommit(a.block(in, run)); err != nil {
 		return err
 	}
-	a.committed.remove(run)
+	in.committed.remove(run)
+	a.committed -= run.len()
 	return nil
 }
 
@@ -136,12 +189,12 @@ func (a *Paged) Free(b Block) error {
 	if hole == 0 {
 		return refuseBlock(b)
 	}
-	a.used -= a.alone(hole, a.touched(b.Addr, b.Size))
+	a.used -= a.alone(hole, a.touched(hole, b.Addr, b.Size))
 	return nil
 }
 
 // Flush implements Allocator. It gives back every page that holds no live byte.
-func (a *Paged) Flush() error { return a.evict(a.committed.count-a.used, span{}) }
+func (a *Paged) Flush() error { return a.evict(a.committed-a.used, 0, span{}) }
 
 // SetLimit changes the limit, and gives back the cached pages above it. A limit below InUse is ErrOutOfMemory, and one below
 // a page ErrInvalid. After an error the old limit stands.
@@ -153,7 +206,7 @@ func (a *Paged) SetLimit(limit int64) error {
 	case pages < a.used:
 		return fmt.Errorf("%w: limit %d is less than the %d in use", ErrOutOfMemory, limit, a.InUse())
 	}
-	if err := a.evict(a.committed.count-pages, span{}); err != nil {
+	if err := a.evict(a.committed-pages, 0, span{}); err != nil {
 		return err
 	}
 	a.limit = pages
@@ -163,36 +216,69 @@ func (a *Paged) SetLimit(limit int64) error {
 // InUse gives the bytes of the pages that hold a live byte.
 func (a *Paged) InUse() int64 { return int64(a.used) << a.pageBits }
 
-// Committed yields the runs of committed pages, lowest first. The allocator must not be used meanwhile.
+// Committed yields the runs of committed pages, lowest first in each region. The allocator must not be used meanwhile.
 func (a *Paged) Committed() iter.Seq[Block] {
 	return func(yield func(Block) bool) {
-		end := len(a.committed.words) * 64
-		run := a.committed.firstRun(span{0, end}, true)
-		for run.len() > 0 && yield(a.block(run)) {
-			run = a.committed.firstRun(span{run.hi, end}, true)
+		for i := range a.regions {
+			in := &a.regions[i]
+			end := len(in.committed.words) * 64
+			for run := in.committed.firstRun(span{0, end}, true); run.len() > 0; run = in.committed.firstRun(span{run.hi, end}, true) {
+				if !yield(a.block(in, run)) {
+					return
+				}
+			}
 		}
 	}
 }
 
-func (a *Paged) pageOf(addr uintptr) int { return int((addr - a.base) >> (a.pageBits % 64)) }
+func (a *Paged) pageSize() int          { return 1 << (a.pageBits % 64) }
+func (a *Paged) regionOf(r ref) *region { return &a.regions[a.space.segments[r].region] }
 
-func (a *Paged) block(pages span) Block {
-	return Block{Addr: a.base + uintptr(pages.lo)<<a.pageBits, Size: pages.len() << a.pageBits}
+func (a *Paged) pageOf(in *region, addr uintptr) int {
+	return int((addr - in.base) >> (a.pageBits % 64))
 }
 
-// touched gives the pages that hold a byte of a block.
-func (a *Paged) touched(addr uintptr, size int) span {
-	return span{a.pageOf(addr), a.pageOf(addr+uintptr(size-1)) + 1}
+func (a *Paged) block(in *region, pages span) Block {
+	return Block{Addr: in.base + uintptr(pages.lo)<<a.pageBits, Size: pages.len() << a.pageBits}
+}
+
+// touched gives the pages that hold a byte of a block in a hole.
+func (a *Paged) touched(hole ref, addr uintptr, size int) span {
+	in := a.regionOf(hole)
+	return span{a.pageOf(in, addr), a.pageOf(in, addr+uintptr(size-1)) + 1}
 }
 
 // within gives the pages that lie wholly in a hole: the ones that are not used.
 func (a *Paged) within(hole ref) span {
 	seg := &a.space.segments[hole]
-	return span{a.pageOf(seg.addr + 1<<(a.pageBits%64) - 1), a.pageOf(seg.end())}
+	in := &a.regions[seg.region]
+	return span{a.pageOf(in, seg.addr+uintptr(a.pageSize()-1)), a.pageOf(in, seg.end())}
 }
 
 // alone counts the pages that a block in a hole shares with no other.
 func (a *Paged) alone(hole ref, pages span) int {
 	idle := a.within(hole)
 	return span{max(idle.lo, pages.lo), min(idle.hi, pages.hi)}.len()
+}
+
+// Trim gives back some of the cached pages. choose gets a run of them, and gives the first whole pages in it that are to go, or
+// the zero Block. A call looks at a few thousand blocks, from where the last one stopped, and reports whether that was the end.
+func (a *Paged) Trim(choose func(cached Block) Block) (done bool, err error) {
+	return a.space.scan(func(hole ref) error {
+		if on := a.space.segments[hole].list; on != on.front() {
+			return nil
+		}
+		in, left := a.regionOf(hole), a.within(hole)
+		for run := in.committed.firstRun(left, true); run.len() > 0; run = in.committed.firstRun(left, true) {
+			run.hi = min(run.hi, run.lo+mostPagesAtOnce)
+			if chosen := choose(a.block(in, run)); chosen.Size > 0 {
+				run = span{max(run.lo, a.pageOf(in, chosen.Addr)), min(run.hi, a.pageOf(in, chosen.end()))}
+				if err := a.decommit(in, run); err != nil {
+					return err
+				}
+			}
+			left.lo = run.hi
+		}
+		return nil
+	})
 }

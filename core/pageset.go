@@ -10,7 +10,6 @@ func (s span) len() int { return max(s.hi-s.lo, 0) }
 // A pageSet is a bitmap of page numbers that grows with its highest member.
 type pageSet struct {
 	words []uint64
-	count int
 	solid int // every page below this is a member, so a warm allocation reads no word
 }
 
@@ -34,7 +33,7 @@ func (p *pageSet) add(s span) {
 	for w := s.lo / 64; w*64 < s.hi; w++ {
 		p.words[w] |= s.mask(w)
 	}
-	p.count += s.len()
+
 	if s.lo == p.solid {
 		p.solid = p.first(span{s.hi, len(p.words) * 64}, false)
 	}
@@ -45,7 +44,7 @@ func (p *pageSet) remove(s span) {
 	for w := s.lo / 64; w*64 < s.hi; w++ {
 		p.words[w] &^= s.mask(w)
 	}
-	p.count -= s.len()
+
 	p.solid = min(p.solid, s.lo)
 	for len(p.words) > 0 && p.words[len(p.words)-1] == 0 {
 		p.words = p.words[:len(p.words)-1]

@@ -1,5 +1,7 @@
 package core
 
+import "cmp"
+
 // This file is Paged's policy: where a block goes, and which cached pages are given back.
 
 // A site is a place for a block, and what it would cost. Its hole is 0 if there is none.
@@ -19,32 +21,37 @@ const (
 )
 
 func (a *Paged) siteAt(hole ref, addr uintptr, size int) site {
-	pages := a.touched(addr, size)
+	pages := a.touched(hole, addr, size)
 	at := site{hole: hole, addr: addr, claimed: a.alone(hole, pages)}
-	if pages.hi > a.committed.solid && at.claimed > 0 {
-		at.fresh = a.committed.missing(pages)
+	if committed := &a.regionOf(hole).committed; pages.hi > committed.solid && at.claimed > 0 {
+		at.fresh = committed.missing(pages)
 	}
 	return at
 }
 
 // bestFit gives the low end of the smallest hole that holds the block.
 func (a *Paged) bestFit(size, alignment int) site {
-	hole, addr := a.space.alignedFit(cachedHoles, size, alignment, fewTries)
-	if a.space.holes[bareHoles].count > 0 {
-		bare, bareAddr := a.space.alignedFit(bareHoles, size, alignment, fewTries)
-		if bare != 0 && (hole == 0 || a.space.segments[bare].size < a.space.segments[hole].size) {
-			hole, addr = bare, bareAddr
-		}
-	}
+	hole, addr := a.bestHole(size, alignment)
 	if hole == 0 {
 		return site{}
 	}
 	return a.siteAt(hole, addr, size)
 }
 
+func (a *Paged) bestHole(size, alignment int) (ref, uintptr) {
+	hole, addr := a.space.alignedFit(cachedHoles, size, alignment, fewTries)
+	if a.space.holes[bareHoles].count > 0 {
+		bare, bareAddr := a.space.alignedFit(bareHoles, size, alignment, fewTries)
+		if bare != 0 && (hole == 0 || a.space.segments[bare].size < a.space.segments[hole].size) {
+			return bare, bareAddr
+		}
+	}
+	return hole, addr
+}
+
 func (a *Paged) worthASearch(best site) bool {
 	return best.hole == 0 || a.used+best.claimed > a.limit ||
-		a.committed.count+best.fresh > a.limit && best.fresh >= manyFreshPages
+		a.committed+best.fresh > a.limit && best.fresh >= manyFreshPages
 }
 
 // cheapestFit gives a site under the limit that needs few fresh pages, starting from the best fit.
@@ -62,7 +69,7 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 			best = at
 		}
 	}
-	for on := range holeLists {
+	for on := range bareHoles + 1 {
 		hole := a.space.smallest(on, size)
 		for tried := 0; hole != 0 && (tried < holesCompared || best.hole == 0 && tried < holesSearched); tried++ {
 			seg := &a.space.segments[hole]
@@ -79,22 +86,29 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 	return best
 }
 
-// evict gives back count cached pages, none of them in keep. Best fit turns to the top of the largest hole last, so
-// those go first.
-func (a *Paged) evict(count int, keep span) error {
-	var kept ref
-	defer func() {
-		if kept != 0 {
-			a.refile(kept, cachedHoles)
-		}
-	}()
+// evict gives back count cached pages, but not those in keep, of the hole keepIn. Best fit turns to the top of the largest hole
+// last, so those go first.
+func (a *Paged) evict(count int, keepIn ref, keep span) error {
+	if count <= 0 {
+		return nil
+	}
+	if keepIn != 0 {
+		defer a.refile(keepIn, a.space.segments[keepIn].list.front())
+	}
 	for count > 0 {
-		hole := a.space.largest(cachedHoles)
-		idle := a.within(hole)
-		parts := [...]span{{max(idle.lo, keep.hi), idle.hi}, {idle.lo, min(idle.hi, keep.lo)}}
+		hole := cmp.Or(a.space.largest(cachedHoles), a.space.largest(asideFront))
+		in, idle := a.regionOf(hole), a.within(hole)
+		parts := [2]span{idle}
+		if hole == keepIn {
+			parts = [2]span{{max(idle.lo, keep.hi), idle.hi}, {idle.lo, min(idle.hi, keep.lo)}}
+		}
 		for _, part := range parts {
-			for run := a.committed.lastRun(part, count); run.len() > 0; run = a.committed.lastRun(part, count) {
-				if err := a.decommit(run); err != nil {
+			for count > 0 {
+				run := in.committed.lastRun(part, min(count, mostPagesAtOnce))
+				if run.len() == 0 {
+					break
+				}
+				if err := a.decommit(in, run); err != nil {
 					return err
 				}
 				count -= run.len()
@@ -102,10 +116,7 @@ func (a *Paged) evict(count int, keep span) error {
 			}
 		}
 		if count > 0 {
-			a.refile(hole, bareHoles)
-			if keep.lo < idle.hi && idle.lo < keep.hi {
-				kept = hole
-			}
+			a.refile(hole, a.space.segments[hole].list.back())
 		}
 	}
 	return nil

@@ -1,5 +1,7 @@
 package core
 
+import "fmt"
+
 // A space cuts regions of addresses into segments. Each segment is live (handed out, and found by its address) or a
 // hole (filed in a sizeIndex). Free neighbours always merge, but never across the edge of a region.
 //
@@ -8,12 +10,15 @@ package core
 // ref is a segment's index. Segment 0 is a sentinel: always live, so that nothing merges with an edge.
 type ref uint32
 
-// A hole is filed on one of two lists. What they mean is up to the allocator; freed memory goes to the front.
+// A hole is filed on the front or the back list. What they mean is up to the allocator; freed memory goes to the front.
+// Addresses that are set aside for the live block below them have two such lists of their own.
 type holeList uint8
 
 const (
 	front holeList = iota
 	back
+	asideFront
+	asideBack
 	holeLists
 	inUse = holeLists
 )
@@ -24,6 +29,7 @@ type segment struct {
 	prev, next  ref // neighbours by address; next also chains unused segments
 	left, right ref // a hole's children in its bin; left also chains live segments in a bucket
 	bin         uint16
+	region      uint16 // the allocator's number for the region that it was cut from
 	list        holeList
 }
 
@@ -41,6 +47,7 @@ type space struct {
 	unused   ref
 	holes    [holeLists]sizeIndex
 	live     addressIndex
+	scanned  ref // where scan goes on
 }
 
 func newSpace() *space {
@@ -57,6 +64,7 @@ func (s *space) create(addr uintptr, size int, prev, next ref) ref {
 	seg := &s.segments[r]
 	s.unused = seg.next
 	seg.addr, seg.size, seg.prev, seg.next = addr, size, prev, next
+	seg.region = s.segments[max(prev, next)].region
 	s.segments[prev].next, s.segments[next].prev = r, r
 	return r
 }
@@ -64,7 +72,7 @@ func (s *space) create(addr uintptr, size int, prev, next ref) ref {
 func (s *space) destroy(r ref) {
 	seg := &s.segments[r]
 	s.segments[seg.prev].next, s.segments[seg.next].prev = seg.next, seg.prev
-	seg.next, s.unused = s.unused, r
+	seg.next, seg.list, s.unused = s.unused, inUse, r
 }
 
 func (s *space) file(r ref, on holeList) {
@@ -172,7 +180,7 @@ func (s *space) releaseOn(b Block, on holeList) ref {
 		return 0
 	}
 	seg := &s.segments[r]
-	if above := seg.next; s.segments[above].list == on && s.segments[seg.prev].list == inUse { // it undoes carve's usual case
+	if above := seg.next; s.segments[above].list == on && s.segments[seg.prev].list > back { // it undoes carve's usual case
 		s.move(above, b.Addr, b.Size+s.segments[above].size)
 		s.destroy(r)
 		return above
@@ -184,12 +192,12 @@ func (s *space) releaseOn(b Block, on holeList) ref {
 
 func (s *space) merge(r ref) {
 	seg := &s.segments[r]
-	if below := seg.prev; s.segments[below].list != inUse {
+	if below := seg.prev; s.segments[below].list <= back {
 		seg.addr = s.segments[below].addr
 		s.absorb(seg, below)
 	}
-	if above := seg.next; s.segments[above].list != inUse {
-		s.absorb(seg, above)
+	for s.segments[seg.next].list != inUse { // what was set aside, and a hole
+		s.absorb(seg, seg.next)
 	}
 }
 
@@ -197,4 +205,75 @@ func (s *space) absorb(into *segment, neighbour ref) {
 	into.size += s.segments[neighbour].size
 	s.unfile(neighbour)
 	s.destroy(neighbour)
+}
+
+// findLive gives the segment of a block that is to get a new size.
+func (s *space) findLive(b Block, size int) (ref, error) {
+	if size <= 0 || b == (Block{}) {
+		return 0, fmt.Errorf("%w: a block of %d bytes cannot be resized to %d", ErrInvalid, b.Size, size)
+	}
+	r := *s.live.find(s.segments, b)
+	if r == 0 {
+		return 0, refuseBlock(b)
+	}
+	return r, nil
+}
+
+// shrink gives the end of a live segment to the hole above it, or to a new one. That goes to the front.
+func (s *space) shrink(r ref, size int) (hole ref) {
+	seg := &s.segments[r]
+	addr, tail, hole, on := seg.addr+uintptr(size), seg.size-size, seg.next, front
+	seg.size = size
+	if above := &s.segments[hole]; above.list == inUse {
+		hole = s.create(addr, tail, r, hole)
+	} else {
+		s.unfile(hole)
+		above.addr, above.size, on = addr, above.size+tail, above.list.front()
+	}
+	s.file(hole, on)
+	return hole
+}
+
+// front and back give the lists of the same pair.
+func (l holeList) front() holeList { return l &^ back }
+func (l holeList) back() holeList  { return l | back }
+
+// holeAbove gives the hole into which a live segment could grow by so many bytes.
+func (s *space) holeAbove(r ref, more int) (ref, error) {
+	hole := s.segments[r].next
+	if above := &s.segments[hole]; above.list == inUse || above.size < more {
+		return 0, errNoAddressesAbove
+	}
+	return hole, nil
+}
+
+// extend gives a segment bytes of the hole above it. What is set aside stays, even if nothing is left of it.
+func (s *space) extend(r ref, more int) {
+	hole := s.segments[r].next
+	if above := &s.segments[hole]; above.size > more || above.list > back {
+		s.move(hole, above.addr+uintptr(more), above.size-more)
+	} else {
+		s.unfile(hole)
+		s.destroy(hole)
+	}
+	s.segments[r].size += more
+}
+
+// scan visits the holes among the next few thousand segments, and reports whether those were the last. After an error it
+// goes on with the same hole.
+func (s *space) scan(visit func(hole ref) error) (done bool, err error) {
+	const mostAtOnce = 4096
+	for range mostAtOnce {
+		if int(s.scanned) == len(s.segments) {
+			s.scanned = 0
+			return true, nil
+		}
+		if s.segments[s.scanned].list != inUse {
+			if err := visit(s.scanned); err != nil {
+				return false, err
+			}
+		}
+		s.scanned++
+	}
+	return false, nil
 }

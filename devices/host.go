@@ -103,3 +103,6 @@ func (h *host) Close() (err error) {
 	}
 	return err
 }
+
+// CommitsZeros tells the actor that it need not clear a page that is fresh from the kernel.
+func (*host) CommitsZeros() {}

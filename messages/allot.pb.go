@@ -201,7 +201,9 @@ type Alloc struct {
 	// It takes none of what anybody needs, and raises no pressure.
 	IfSpare bool `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
 	// From Opened, or 0: the message is for that share or claim, which must be inside the one that it is sent to.
-	Budget        uint64 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	Budget uint64 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	// The size up to which Resize never moves it, or 0.
+	Growable      int64 `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,6 +329,13 @@ func (x *Alloc) GetBudget() uint64 {
 	return 0
 }
 
+func (x *Alloc) GetGrowable() int64 {
+	if x != nil {
+		return x.Growable
+	}
+	return 0
+}
+
 // AllocAll asks a device for several buffers, all or none, and is answered by AllocatedAll. It holds nothing while it
 // waits. Its other fields are those of Alloc.
 type AllocAll struct {
@@ -343,6 +352,7 @@ type AllocAll struct {
 	Passive       bool                   `protobuf:"varint,11,opt,name=passive,proto3" json:"passive,omitempty"`
 	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
 	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -457,6 +467,13 @@ func (x *AllocAll) GetIfSpare() bool {
 func (x *AllocAll) GetBudget() uint64 {
 	if x != nil {
 		return x.Budget
+	}
+	return 0
+}
+
+func (x *AllocAll) GetGrowable() int64 {
+	if x != nil {
+		return x.Growable
 	}
 	return 0
 }
@@ -1759,6 +1776,84 @@ func (x *Give) GetConnection() uint64 {
 	return 0
 }
 
+// Resize replaces a handle by one of another size, and is answered by Allocated; after Failed the old one stands. It waits, and
+// is cancelled, as Alloc is. Send nothing more about the handle until the answer. With no sender it does nothing.
+type Resize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handle        *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Size          int64                  `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	Wait          *durationpb.Duration   `protobuf:"bytes,4,opt,name=wait,proto3" json:"wait,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resize) Reset() {
+	*x = Resize{}
+	mi := &file_allot_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resize) ProtoMessage() {}
+
+func (x *Resize) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resize.ProtoReflect.Descriptor instead.
+func (*Resize) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Resize) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Resize) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *Resize) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Resize) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *Resize) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
 // Check asks whether a handle is live, and is answered by Checked if it is.
 type Check struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1771,7 +1866,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1783,7 +1878,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1796,7 +1891,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{22}
+	return file_allot_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Check) GetId() uint64 {
@@ -1831,7 +1926,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +1938,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +1951,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{23}
+	return file_allot_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Checked) GetId() uint64 {
@@ -1884,7 +1979,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +1991,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +2004,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{24}
+	return file_allot_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -1939,7 +2034,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1951,7 +2046,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1964,7 +2059,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{25}
+	return file_allot_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -2000,7 +2095,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2107,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2120,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{26}
+	return file_allot_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Live) GetId() uint64 {
@@ -2062,7 +2157,7 @@ type GetWaiting struct {
 
 func (x *GetWaiting) Reset() {
 	*x = GetWaiting{}
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2169,7 @@ func (x *GetWaiting) String() string {
 func (*GetWaiting) ProtoMessage() {}
 
 func (x *GetWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2182,7 @@ func (x *GetWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
 func (*GetWaiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{27}
+	return file_allot_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetWaiting) GetId() uint64 {
@@ -2123,7 +2218,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2230,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2243,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{28}
+	return file_allot_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Waiting) GetId() uint64 {
@@ -2188,7 +2283,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2200,7 +2295,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2213,7 +2308,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29}
+	return file_allot_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Share) GetId() uint64 {
@@ -2272,13 +2367,14 @@ type Claim struct {
 	Priority      int64                  `protobuf:"varint,10,opt,name=priority,proto3" json:"priority,omitempty"`
 	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
 	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2290,7 +2386,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2303,7 +2399,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{30}
+	return file_allot_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Claim) GetId() uint64 {
@@ -2376,6 +2472,13 @@ func (x *Claim) GetBudget() uint64 {
 	return 0
 }
 
+func (x *Claim) GetGrowable() int64 {
+	if x != nil {
+		return x.Growable
+	}
+	return 0
+}
+
 // Opened grants a share or claim, which the receiver must Close.
 type Opened struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2391,7 +2494,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2506,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2519,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{31}
+	return file_allot_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Opened) GetId() uint64 {
@@ -2460,7 +2563,7 @@ type SetLimit struct {
 
 func (x *SetLimit) Reset() {
 	*x = SetLimit{}
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2472,7 +2575,7 @@ func (x *SetLimit) String() string {
 func (*SetLimit) ProtoMessage() {}
 
 func (x *SetLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2485,7 +2588,7 @@ func (x *SetLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
 func (*SetLimit) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32}
+	return file_allot_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SetLimit) GetId() uint64 {
@@ -2529,7 +2632,7 @@ type OnPressure struct {
 
 func (x *OnPressure) Reset() {
 	*x = OnPressure{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2644,7 @@ func (x *OnPressure) String() string {
 func (*OnPressure) ProtoMessage() {}
 
 func (x *OnPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2657,7 @@ func (x *OnPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
 func (*OnPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *OnPressure) GetId() uint64 {
@@ -2590,7 +2693,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2602,7 +2705,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2615,7 +2718,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Pressure) GetId() uint64 {
@@ -2642,7 +2745,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2654,7 +2757,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2667,7 +2770,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35}
+	return file_allot_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Reclaimed) GetId() uint64 {
@@ -2687,7 +2790,7 @@ type StopPressure struct {
 
 func (x *StopPressure) Reset() {
 	*x = StopPressure{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2699,7 +2802,7 @@ func (x *StopPressure) String() string {
 func (*StopPressure) ProtoMessage() {}
 
 func (x *StopPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2712,7 +2815,7 @@ func (x *StopPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
 func (*StopPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *StopPressure) GetId() uint64 {
@@ -2733,7 +2836,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2745,7 +2848,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2758,7 +2861,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -2795,7 +2898,7 @@ type Attached struct {
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2807,7 +2910,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2820,7 +2923,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -2911,7 +3014,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2923,7 +3026,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2936,7 +3039,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -2964,7 +3067,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2976,7 +3079,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2989,7 +3092,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -3016,7 +3119,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3028,7 +3131,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3041,7 +3144,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{41}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Done) GetId() uint64 {
@@ -3063,7 +3166,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3075,7 +3178,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3088,7 +3191,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{42}
+	return file_allot_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -3128,7 +3231,7 @@ type Live_Entry struct {
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3140,7 +3243,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3153,7 +3256,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{26, 0}
+	return file_allot_proto_rawDescGZIP(), []int{27, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -3206,7 +3309,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3218,7 +3321,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3231,7 +3334,7 @@ func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
 func (*Waiting_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{28, 0}
+	return file_allot_proto_rawDescGZIP(), []int{29, 0}
 }
 
 func (x *Waiting_Entry) GetSize() int64 {
@@ -3286,7 +3389,7 @@ const file_allot_proto_rawDesc = "" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\x06R\x03key\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\x03R\x04size\"\xe1\x02\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\"\xfd\x02\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12-\n" +
@@ -3304,7 +3407,8 @@ const file_allot_proto_rawDesc = "" +
 	" \x01(\x03R\bpriority\x12\x18\n" +
 	"\apassive\x18\v \x01(\bR\apassive\x12\x19\n" +
 	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xd2\x02\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\"\xee\x02\n" +
 	"\bAllocAll\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12-\n" +
@@ -3321,7 +3425,8 @@ const file_allot_proto_rawDesc = "" +
 	" \x01(\x03R\bpriority\x12\x18\n" +
 	"\apassive\x18\v \x01(\bR\apassive\x12\x19\n" +
 	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xcb\x01\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\"\xcb\x01\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
@@ -3421,6 +3526,14 @@ const file_allot_proto_rawDesc = "" +
 	".actor.PIDR\x05owner\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x04 \x01(\x06R\n" +
+	"connection\"\xa5\x01\n" +
+	"\x06Resize\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\x12-\n" +
+	"\x04wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x1e\n" +
+	"\n" +
+	"connection\x18\t \x01(\x06R\n" +
 	"connection\"Y\n" +
 	"\x05Check\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
@@ -3471,7 +3584,7 @@ const file_allot_proto_rawDesc = "" +
 	"\n" +
 	"connection\x18\t \x01(\x06R\n" +
 	"connection\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\x84\x02\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xa0\x02\n" +
 	"\x05Claim\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04most\x18\x02 \x01(\x03R\x04most\x12\x1c\n" +
@@ -3486,7 +3599,8 @@ const file_allot_proto_rawDesc = "" +
 	"\bpriority\x18\n" +
 	" \x01(\x03R\bpriority\x12\x19\n" +
 	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"d\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\"d\n" +
 	"\x06Opened\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\x03pid\x18\x02 \x01(\v2\n" +
@@ -3572,7 +3686,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -3597,42 +3711,43 @@ var file_allot_proto_goTypes = []any{
 	(*Close)(nil),                 // 20: allot.v1.Close
 	(*Retain)(nil),                // 21: allot.v1.Retain
 	(*Give)(nil),                  // 22: allot.v1.Give
-	(*Check)(nil),                 // 23: allot.v1.Check
-	(*Checked)(nil),               // 24: allot.v1.Checked
-	(*ResetPeak)(nil),             // 25: allot.v1.ResetPeak
-	(*GetLive)(nil),               // 26: allot.v1.GetLive
-	(*Live)(nil),                  // 27: allot.v1.Live
-	(*GetWaiting)(nil),            // 28: allot.v1.GetWaiting
-	(*Waiting)(nil),               // 29: allot.v1.Waiting
-	(*Share)(nil),                 // 30: allot.v1.Share
-	(*Claim)(nil),                 // 31: allot.v1.Claim
-	(*Opened)(nil),                // 32: allot.v1.Opened
-	(*SetLimit)(nil),              // 33: allot.v1.SetLimit
-	(*OnPressure)(nil),            // 34: allot.v1.OnPressure
-	(*Pressure)(nil),              // 35: allot.v1.Pressure
-	(*Reclaimed)(nil),             // 36: allot.v1.Reclaimed
-	(*StopPressure)(nil),          // 37: allot.v1.StopPressure
-	(*Attach)(nil),                // 38: allot.v1.Attach
-	(*Attached)(nil),              // 39: allot.v1.Attached
-	(*Renew)(nil),                 // 40: allot.v1.Renew
-	(*Detach)(nil),                // 41: allot.v1.Detach
-	(*Done)(nil),                  // 42: allot.v1.Done
-	(*Failed)(nil),                // 43: allot.v1.Failed
-	(*Live_Entry)(nil),            // 44: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 45: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 46: google.protobuf.Duration
-	(*actor.PID)(nil),             // 47: actor.PID
-	(*timestamppb.Timestamp)(nil), // 48: google.protobuf.Timestamp
+	(*Resize)(nil),                // 23: allot.v1.Resize
+	(*Check)(nil),                 // 24: allot.v1.Check
+	(*Checked)(nil),               // 25: allot.v1.Checked
+	(*ResetPeak)(nil),             // 26: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 27: allot.v1.GetLive
+	(*Live)(nil),                  // 28: allot.v1.Live
+	(*GetWaiting)(nil),            // 29: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 30: allot.v1.Waiting
+	(*Share)(nil),                 // 31: allot.v1.Share
+	(*Claim)(nil),                 // 32: allot.v1.Claim
+	(*Opened)(nil),                // 33: allot.v1.Opened
+	(*SetLimit)(nil),              // 34: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 35: allot.v1.OnPressure
+	(*Pressure)(nil),              // 36: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 37: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 38: allot.v1.StopPressure
+	(*Attach)(nil),                // 39: allot.v1.Attach
+	(*Attached)(nil),              // 40: allot.v1.Attached
+	(*Renew)(nil),                 // 41: allot.v1.Renew
+	(*Detach)(nil),                // 42: allot.v1.Detach
+	(*Done)(nil),                  // 43: allot.v1.Done
+	(*Failed)(nil),                // 44: allot.v1.Failed
+	(*Live_Entry)(nil),            // 45: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 46: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 47: google.protobuf.Duration
+	(*actor.PID)(nil),             // 48: actor.PID
+	(*timestamppb.Timestamp)(nil), // 49: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	46, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	47, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	46, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	47, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	46, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	47, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	46, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	47, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	47, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	48, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	47, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	48, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	47, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	48, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	47, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	48, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
@@ -3643,23 +3758,25 @@ var file_allot_proto_depIdxs = []int32{
 	16, // 15: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
 	17, // 16: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
 	18, // 17: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	46, // 18: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	47, // 18: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
 	1,  // 19: allot.v1.Retain.handle:type_name -> allot.v1.Handle
 	1,  // 20: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	47, // 21: allot.v1.Give.owner:type_name -> actor.PID
-	1,  // 22: allot.v1.Check.handle:type_name -> allot.v1.Handle
-	44, // 23: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	45, // 24: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	47, // 25: allot.v1.Claim.owner:type_name -> actor.PID
-	47, // 26: allot.v1.Opened.pid:type_name -> actor.PID
-	46, // 27: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
-	0,  // 28: allot.v1.Failed.code:type_name -> allot.v1.Code
-	48, // 29: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	48, // 21: allot.v1.Give.owner:type_name -> actor.PID
+	1,  // 22: allot.v1.Resize.handle:type_name -> allot.v1.Handle
+	47, // 23: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
+	1,  // 24: allot.v1.Check.handle:type_name -> allot.v1.Handle
+	45, // 25: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	46, // 26: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	48, // 27: allot.v1.Claim.owner:type_name -> actor.PID
+	48, // 28: allot.v1.Opened.pid:type_name -> actor.PID
+	47, // 29: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	0,  // 30: allot.v1.Failed.code:type_name -> allot.v1.Code
+	49, // 31: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -3678,7 +3795,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   45,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

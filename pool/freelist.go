@@ -89,6 +89,9 @@ func (f *freeList) Admit(r *request.Request) error {
 	if r.Alignment > f.cfg.Alignment && r.Alignment > f.device.Config().Unit {
 		return fmt.Errorf("%w: %v: %s: alignment %d is above its Config's", core.ErrInvalid, f.place(), f.title, r.Alignment)
 	}
+	if r.Most != 0 {
+		return fmt.Errorf("%w: %v: %s: its buffers cannot be Growable", core.ErrInvalid, f.place(), f.title)
+	}
 	r.Size, r.Alignment = f.cfg.Size, 1
 	if r.All == nil {
 		return nil
@@ -142,6 +145,12 @@ func (f *freeList) obstacle(want lending.Want) (admission.Obstacle, error) {
 }
 
 func (*freeList) Awaits(lending.Want) admission.Obstacle { return admission.AwaitsFree }
+
+func (f *freeList) Resize(*ledger.Block, int, lending.Want) (admission.Obstacle, error) {
+	return admission.None, lending.ErrMustMove
+}
+
+func (*freeList) Fresh(*ledger.Block) core.Block { return core.Block{} }
 
 // maySoonGrow reports whether a growth may yet bring a try its buffer, or leave it a place to ask for one.
 func (f *freeList) maySoonGrow() bool { return f.mayAdd() > 0 || !f.growth.allParked() }

@@ -19,10 +19,15 @@ import (
 // ErrEmpty is what TryNext gives when no committed packet waits.
 var ErrEmpty = errors.New("allot: the queue is empty")
 
-// QueueConfig describes a Queue. The fields are those of Config, but 0 means 4096, 5 and 3*Keep.
+// QueueConfig describes a Queue. The fields are those of Config.
 type QueueConfig struct {
-	_               struct{}
+	_ struct{}
+	// Size, Keep and Max are 4096, 5 and 3*Keep if they are 0.
 	Size, Keep, Max int
+	Alignment       int
+	// MaxWaiters bounds the writers that wait, and apart from them the readers.
+	MaxWaiters int
+	Name       string
 }
 
 // QueueStats counts a queue's packets by their state, and the writers and readers that wait.
@@ -47,7 +52,7 @@ func SpawnQueue(ctx context.Context, dev *actors.Device, cfg QueueConfig) (*Queu
 			return nil, fmt.Errorf("%w: %v: a queue needs memory that the CPU can address", core.ErrNotHost, device.Place)
 		}
 	}
-	list := Config{Size: cmp.Or(cfg.Size, defaultSize), Keep: cmp.Or(cfg.Keep, defaultKeep)}
+	list := Config{Size: cmp.Or(cfg.Size, defaultSize), Keep: cmp.Or(cfg.Keep, defaultKeep), Alignment: cfg.Alignment, MaxWaiters: cfg.MaxWaiters, Name: cfg.Name}
 	list.Max = cmp.Or(cfg.Max, surge*min(max(list.Keep, 0), math.MaxInt/surge))
 	q := &Queue{packets: newPackets()}
 	var err error

@@ -56,6 +56,9 @@ func (q *packets) next(c *shell.Custom) error {
 	if q.ready > 0 || q.ended() {
 		return q.tryNext(c)
 	}
+	if q.readers.Len() >= q.cfg.MaxWaiters {
+		return fmt.Errorf("%w: %v: %s: %d readers already wait, the most allowed", core.ErrOutOfMemory, q.place(), q.title, q.readers.Len())
+	}
 	c.WaitIn = &q.readers
 	return nil
 }

@@ -33,7 +33,8 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	}
 	cfg.Max = cmp.Or(cfg.Max, cfg.Keep)
 	defaults := *cmp.Or((*front.Device)(dev).Defaults(), new(request.Defaults))
-	cfg.Alignment, defaults.Alignment = cmp.Or(cfg.Alignment, defaults.Alignment, 1), 0
+	cfg.Alignment = cmp.Or(cfg.Alignment, defaults.Alignment, 1)
+	defaults.Alignment, defaults.Most = 0, 0
 	cfg.MaxWaiters = cmp.Or(cfg.MaxWaiters, shell.DefaultMaxWaiters)
 	f.cfg, f.device, f.title = cfg, (*front.Device)(dev).Backend(), kindName
 	if cfg.Name != "" {

@@ -136,3 +136,17 @@ func TestReaderOfAnEmptyQueueIsCountedAndHearsOfAFailedDevice(t *testing.T) {
 		require.ErrorIs(t, Receive(t, reader), core.ErrDevice)
 	})
 }
+
+func TestAQueueBoundsItsWaitingWritersAndReaders(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := Must(pool.SpawnQueue(Background, leaktest.Device(t, devices.Heap()), pool.QueueConfig{Keep: 1, Max: 1, MaxWaiters: 1})).In(t)
+		Reserve(t, q, 1)
+		ctx, cancel := context.WithCancel(Background)
+		defer cancel()
+		for _, wait := range []func() error{func() error { return ErrorOf(q.Reserve(ctx, 1)) }, func() error { return ErrorOf(q.Next(ctx)) }} {
+			Async(wait)
+			synctest.Wait()
+			require.ErrorContains(t, wait(), "the most allowed")
+		}
+	})
+}

@@ -9,7 +9,6 @@ package arrowmem
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"unsafe"
@@ -17,6 +16,7 @@ import (
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/handle"
 )
 
 const arrowAlignment = 64
@@ -26,7 +26,9 @@ const arrowAlignment = 64
 // Arrow's interface has no error, so when a request fails it panics with that error. Arrow allocates on goroutines of its own
 // too, where no caller can recover: give each job a claim, and use NewWaiting.
 type Allocator struct {
-	alloc func(size int, opts ...actors.AllocOption) (actors.Buffer, error)
+	dev  *actors.Device
+	ctx  context.Context // ends a wait
+	wait bool
 
 	mu      sync.Mutex // Arrow gives back a slice, and this finds its handle
 	buffers map[uintptr]actors.Buffer
@@ -40,7 +42,7 @@ func New(dev *actors.Device) (*Allocator, error) {
 	if config := (*front.Device)(dev).Backend().Config(); !config.Host {
 		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, config.Place)
 	}
-	return &Allocator{alloc: dev.TryAlloc, buffers: map[uintptr]actors.Buffer{}}, nil
+	return &Allocator{dev: dev, ctx: context.Background(), buffers: map[uintptr]actors.Buffer{}}, nil
 }
 
 // NewWaiting is New for an allocator that waits for room until ctx ends. Arrow holds buffers while it asks for more, so dev
@@ -50,67 +52,69 @@ func NewWaiting(ctx context.Context, dev *actors.Device) (*Allocator, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.alloc = func(size int, opts ...actors.AllocOption) (actors.Buffer, error) {
-		return dev.Alloc(ctx, size, opts...)
-	}
+	a.ctx, a.wait = ctx, true
 	return a, nil
 }
 
 func addressOf(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
 
-func must(p []byte, err error) []byte {
+func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
 	}
-	return p
+	return value
 }
 
 // Allocate returns size bytes, for the caller to Free.
-func (a *Allocator) Allocate(size int) []byte { return must(a.allocate(size)) }
+func (a *Allocator) Allocate(size int) []byte {
+	opts := []actors.AllocOption{actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow")}
+	if a.wait {
+		return a.keep(must(a.dev.Alloc(a.ctx, size, opts...)))
+	}
+	return a.keep(must(a.dev.TryAlloc(size, opts...)))
+}
 
-func (a *Allocator) allocate(size int) ([]byte, error) {
-	buffer, err := a.alloc(size, actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow"))
-	if err != nil {
-		return nil, err
+// keep gives a buffer's bytes, by which Free finds it.
+func (a *Allocator) keep(buffer actors.Buffer) []byte {
+	if buffer.Size() == 0 {
+		return must([]byte{}, buffer.Free())
 	}
-	p, err := buffer.Bytes()
-	if err != nil || size == 0 {
-		return p, errors.Join(err, buffer.Free())
-	}
+	p := must(buffer.Bytes())
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.buffers[addressOf(p)] = buffer
-	return p, nil
+	return p
 }
 
-// Reallocate returns size bytes that begin as p does and are zero after it, and takes p back. If it panics, p is still the
-// caller's. Shrinking never panics.
-func (a *Allocator) Reallocate(size int, p []byte) []byte {
+// take undoes keep.
+func (a *Allocator) take(p []byte) (buffer actors.Buffer, ours bool) {
 	a.mu.Lock()
-	buffer := a.buffers[addressOf(p)]
-	a.mu.Unlock()
-	fits := 0 <= size && size <= buffer.Size() && buffer.Size() > 0
-	if !fits || size < buffer.Size()/2 {
-		moved, err := a.allocate(size)
-		if err == nil || !fits {
-			copy(must(moved, err), p)
-			a.Free(p)
-			return moved
-		}
+	defer a.mu.Unlock()
+	buffer, ours = a.buffers[addressOf(p)]
+	delete(a.buffers, addressOf(p))
+	return buffer, ours
+}
+
+// Reallocate returns size bytes that begin as p does and are zero after it, and takes p back. It stays in place where it can, as
+// actors.Buffer.Resize does. If it panics, p is still the caller's. Shrinking never panics.
+func (a *Allocator) Reallocate(size int, p []byte) []byte {
+	buffer, ours := a.take(p)
+	if !ours {
+		moved := a.Allocate(size)
+		copy(moved, p)
+		return moved
 	}
-	resized := must(buffer.Bytes())[:size:size]
-	clear(resized[min(len(p), size):])
-	return resized
+	resized, err := handle.Ref(buffer).Resize(a.ctx, handle.Resizing{Size: size, Wait: a.wait})
+	p, kept := a.keep(actors.Buffer(resized)), len(p)
+	must(p, err)
+	clear(p[min(kept, size):min(buffer.Size(), size)])
+	return p
 }
 
 // Free takes back a slice from Allocate or Reallocate, however much it was shortened, and ignores any other. It works in a
 // finalizer, and after the device's Close has given up.
 func (a *Allocator) Free(p []byte) {
-	a.mu.Lock()
-	buffer, ours := a.buffers[addressOf(p)]
-	delete(a.buffers, addressOf(p))
-	a.mu.Unlock()
-	if ours {
+	if buffer, ours := a.take(p); ours {
 		_ = buffer.Free() // the handle is live; and a panic in a finalizer would end the program
 	}
 }

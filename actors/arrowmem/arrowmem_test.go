@@ -28,9 +28,17 @@ func TestArrowAllocatorKeepsArrowsContract(t *testing.T) {
 		require.Equal(t, append(kept, make([]byte, size-len(kept))...), p)
 	}
 	func() {
+		defer a.Free(a.Allocate(1))
 		defer func() { require.ErrorIs(t, recover().(error), core.ErrOutOfMemory) }()
 		a.Reallocate(MiB, p)
 	}()
 	require.Error(t, dev.Close(Ended()))
 	a.Free(a.Reallocate(1, p)[:0])
+}
+
+func TestReallocateNeedsOnlyTheNewSize(t *testing.T) {
+	a := Must(arrowmem.New(leaktest.Device(t, devices.Host(), actors.WithLimit(64*MiB)))).In(t)
+	p := a.Reallocate(33*MiB, a.Allocate(32*MiB))
+	require.Len(t, p, 33*MiB)
+	a.Free(p)
 }

@@ -136,6 +136,9 @@ func (q *Queue) Credit(b *Budget, size int64, mark Mark) {
 	}
 }
 
+// Shrink is Credit for a part of a block.
+func (q *Queue) Shrink(b *Budget, by int64, mark Mark) { q.account(b, -by, 0, mark) }
+
 // Returning changes the bytes that were freed and are still pinned. Take a block's away before its Credit.
 func (q *Queue) Returning(b *Budget, change int64) {
 	for outer := b; outer != nil; outer = outer.parent {

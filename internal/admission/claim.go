@@ -99,6 +99,10 @@ func (q *Queue) unstick(now time.Time) (*Entry, Verdict) {
 			if e.Passive || e.Spare {
 				continue
 			}
+			if bucket.refusal.obstacle == AwaitsReclaim {
+				all.stuckSince = time.Time{}
+				return nil, Attempt
+			}
 			if youngest == nil || b.claim.age > youngest.Budget.claim.age {
 				youngest = e
 			}

@@ -34,6 +34,7 @@ type Entry struct {
 	drainedIn *Budget // while it is the head of a drain
 	served    bool    // a block was charged for it
 	triedAt   uint64  // for a try: one more than the version of the supply at its last attempt
+	isSlow    bool    // for a try: it awaits the driver, and holds up no other
 	history   drainHistory
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/allot/allot/internal/line"
 )
 
-// Never, as the time after which a request may pass, leaves that to the drains.
+// Never is the PassAfter that leaves it to the drains.
 const Never time.Duration = math.MaxInt64
 
 // Config describes a queue.
@@ -189,8 +189,13 @@ func (q *Queue) Next(supply Supply, now time.Time) (*Entry, Verdict) {
 			return next, verdict
 		}
 	}
-	if try := q.tries.Oldest(); try != nil && try.Value.triedAt != q.retries.version+1 {
-		return try.Value, Attempt
+	for try := range q.tries.All() {
+		if try.triedAt != q.retries.version+1 {
+			return try, Attempt
+		}
+		if !try.isSlow {
+			break
+		}
 	}
 	return nil, Attempt
 }
@@ -208,7 +213,7 @@ func (q *Queue) age(now time.Time) {
 func (q *Queue) Failed(e *Entry, obstacle Obstacle, supply Supply, now time.Time) {
 	q.retries.observe(supply)
 	if e.Try {
-		e.triedAt = q.retries.version + 1
+		e.triedAt, e.isSlow = q.retries.version+1, obstacle == AwaitsDriver
 		return
 	}
 	q.retries.add(e.bucket, obstacle, now)

@@ -58,7 +58,7 @@ func (r *retries) any() bool { return r.byDriver.Len()+r.others.Len() > 0 }
 
 func (r *retries) add(b *bucket, obstacle Obstacle, now time.Time) {
 	b.refusal.obstacle, b.refusal.version = obstacle, r.version
-	if obstacle == AwaitsTime {
+	if obstacle.isRetriedByTime() {
 		b.refusal.retryAt = now.Add(driverRetryInterval)
 		r.byDriver.Join(&b.refusal.inLine, b)
 	} else {
@@ -67,7 +67,7 @@ func (r *retries) add(b *bucket, obstacle Obstacle, now time.Time) {
 }
 
 func (r *retries) isDue(b *bucket, now time.Time) bool {
-	return b.refusal.version != r.version || b.refusal.obstacle == AwaitsTime && !now.Before(b.refusal.retryAt)
+	return b.refusal.version != r.version || b.refusal.obstacle.isRetriedByTime() && !now.Before(b.refusal.retryAt)
 }
 
 // retrySome makes a few buckets untried again: the first in order, since they are owed what came free, and those refused
@@ -98,7 +98,7 @@ func (r *retries) deadline() (at time.Time) {
 			continue
 		}
 		refusal := &oldest.Value.refusal
-		if refusal.version != r.version || refusal.obstacle == AwaitsTime && refusal.retryAt.Before(r.pauseEnds) {
+		if refusal.version != r.version || refusal.obstacle.isRetriedByTime() && refusal.retryAt.Before(r.pauseEnds) {
 			return r.pauseEnds
 		}
 		at = Earliest(at, refusal.retryAt)

@@ -24,7 +24,15 @@ const (
 	AwaitsReclaim
 	// AwaitsTime means that the driver refused under the limit. The shortage is somebody else's, so no event ends it.
 	AwaitsTime
+	// AwaitsDriver means that a slow call of the driver is getting memory for it. Even a try waits for that.
+	AwaitsDriver
 )
+
+// HoldsATry reports whether even a request that may not wait for room waits for this.
+func (o Obstacle) HoldsATry() bool { return o == AwaitsReclaim || o == AwaitsDriver }
+
+// isRetriedByTime reports whether it can end with no change of supply.
+func (o Obstacle) isRetriedByTime() bool { return o == AwaitsTime || o == AwaitsDriver }
 
 // Earliest gives the earlier of two deadlines, of which the zero time is none.
 func Earliest(a, b time.Time) time.Time {

@@ -3,6 +3,7 @@
 package blockio
 
 import (
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -41,7 +42,7 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 		return pin, nil
 	}
 	if access == handle.ToZero {
-		block.Dirty = false
+		block.Dirty, pin.Fresh = false, bs.books.Source.Fresh(block)
 	} else if block.Dirty && bs.lastStep[id] == nil {
 		bs.ZeroAll([]ledger.Key{key}, func(error) {})
 	}
@@ -82,13 +83,13 @@ func (bs *Blocks) ZeroAll(keys []ledger.Key, done func(error)) {
 
 // zero is the work of a step that has begun on each block.
 func (bs *Blocks) zero(step *handle.Step, ids []ledger.BlockID, done func(error)) {
-	books, regions := &bs.books.Ledger, make([]transfer.Region, len(ids))
+	books, regions, fresh := &bs.books.Ledger, make([]transfer.Region, len(ids)), make([]core.Block, len(ids))
 	for i, id := range ids {
-		regions[i] = bs.books.Source.Locate(books.Block(id))
+		regions[i], fresh[i] = bs.books.Source.Locate(books.Block(id)), bs.books.Source.Fresh(books.Block(id))
 	}
 	fault.Go(bs.books.Place, func() (err error) {
 		for i := 0; i < len(regions) && err == nil; i++ {
-			err = transfer.Zero(regions[i])
+			err = transfer.ZeroExcept(regions[i], fresh[i])
 		}
 		return err
 	}, func(err error) {

@@ -55,15 +55,24 @@ func (b *Book) Lend(region transfer.Region, note ledger.Note) {
 // Freed notes where a handle to a buffer was freed. The last such place is reported.
 func (b *Book) Freed(addr uintptr, stack callstack.Stack) { b.records[addr].freed = stack }
 
-// Return checks the guard of a buffer that has come back, and poisons it.
-func (b *Book) Return(addr uintptr) {
+// CheckGuard looks for a write past the end of a buffer that is lent.
+func (b *Book) CheckGuard(addr uintptr) {
 	r := b.records[addr]
 	size := len(r.memory) - GuardSize
 	if at := firstChange(r.memory[size:]); at >= 0 {
 		b.report(&misuse{"write past the end", b.place, size, size + at, r.allocated, r.freed})
 		fill(r.memory[size:])
 	}
-	for _, part := range poisonedParts(size) {
+}
+
+// Resized moves the guard of a buffer, which was at addr.
+func (b *Book) Resized(addr uintptr, now transfer.Region) { b.Lend(now, b.records[addr].allocated) }
+
+// Return checks the guard of a buffer that has come back, and poisons it.
+func (b *Book) Return(addr uintptr) {
+	b.CheckGuard(addr)
+	r := b.records[addr]
+	for _, part := range poisonedParts(len(r.memory) - GuardSize) {
 		fill(r.memory[part[0]:part[1]])
 	}
 	r.poisoned = true

@@ -1,6 +1,7 @@
 package handle
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
 )
 
 // Issuer is whoever has a handle in its books: an actor, or the link to one on another node.
@@ -21,8 +23,18 @@ type Issuer interface {
 	Discard(ledger.Key)
 	Retain(ledger.Key) (ledger.Key, error)
 	Give(ledger.Key, *actor.PID) (ledger.Key, error)
+	// Resize is also for an empty buffer. After an error the Ref is as it was.
+	Resize(context.Context, Ref, Resizing) (Ref, error)
 	// Open gives the part of a block that the Ref covers.
 	Open(Ref, Access) (Pin, error)
+}
+
+// Resizing is the terms of a Resize.
+type Resizing struct {
+	Size   int
+	Wait   bool          // for room
+	Zeroed bool          // the new bytes are, even if the buffer was not
+	Owner  request.Owner // of what an empty buffer becomes
 }
 
 // IssuerID is an index in the table of issuers, and a serial number that tells apart those that have had that index. A Ref
@@ -116,3 +128,5 @@ func (*closedIssuer) Discard(ledger.Key)                                {}
 func (c *closedIssuer) Retain(ledger.Key) (ledger.Key, error)           { return 0, c.stale() }
 func (c *closedIssuer) Give(ledger.Key, *actor.PID) (ledger.Key, error) { return 0, c.stale() }
 func (c *closedIssuer) Open(Ref, Access) (Pin, error)                   { return Pin{}, c.stale() }
+
+func (c *closedIssuer) Resize(context.Context, Ref, Resizing) (Ref, error) { return Ref{}, c.stale() }

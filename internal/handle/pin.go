@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/transfer"
 )
@@ -30,6 +31,7 @@ type Pin struct {
 	transfer.Region
 	Unpinner Unpinner
 	Block    ledger.BlockID // 0 if nothing is pinned
+	Fresh    core.Block     // for ToZero: a range that is zero already
 	After    *Step          // the last step that was queued on the block, or nil
 	// Filling is set while a lazy block waits for its memory. Until Wait, the region then has no medium and starts at 0.
 	Filling *Step
@@ -119,7 +121,7 @@ func ZeroOrFree(refs ...Ref) (err error) {
 		}
 	}()
 	for _, r := range refs {
-		if err := zero(r); err != nil {
+		if err := Zero(r); err != nil {
 			return err
 		}
 	}
@@ -127,11 +129,26 @@ func ZeroOrFree(refs ...Ref) (err error) {
 	return nil
 }
 
-func zero(r Ref) error {
+// Zero clears a range that nobody has seen yet.
+func Zero(r Ref) error {
 	pin, err := r.Open(ToZero)
 	if err != nil {
 		return err
 	}
 	defer pin.Release()
-	return transfer.Zero(pin.Region)
+	return transfer.ZeroExcept(pin.Region, pin.Fresh)
+}
+
+// Copy copies all of src to the start of dst, and blocks until the data is there.
+func Copy(ctx context.Context, dst, src Ref) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	to, from, err := PinPair(dst, src)
+	if err != nil || src.size == 0 {
+		return err
+	}
+	defer from.Release()
+	defer to.Release()
+	return CopyPinned(ctx, &to, &from)
 }

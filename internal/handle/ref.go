@@ -16,7 +16,7 @@ import (
 )
 
 // Ref is a handle and a range of its block. It is what an actors.Buffer is made of, so it exports no field. An empty
-// buffer has an issuer and no key.
+// buffer has no key and no block; its offset is into the issuer's budgets instead, so that Resize finds the one it came from.
 type Ref ref
 
 // Buffer is Ref, or a type that is defined as it.
@@ -33,11 +33,20 @@ var errZeroBuffer = fmt.Errorf("%w: the zero Buffer", core.ErrInvalid)
 // Whole gives the Ref for all of a block.
 func Whole(issuer IssuerID, key ledger.Key, size int) Ref { return Ref{issuer, key, 0, size} }
 
-// All gives the Refs that were granted to a request for several. The one Ref that answered it only names their issuer.
+// Empty gives an empty buffer of the share or claim with a serial, or with 0 of the device itself.
+func Empty(issuer IssuerID, budget uint64) Ref { return Ref{issuer, 0, int(budget), 0} }
+
+// Budget gives the serial that an Empty was made with.
+func (r Ref) Budget() uint64 { return uint64(r.offset) }
+
+// All gives the Refs that were granted to a request for several. The one Ref that answered it is Empty.
 func (r Ref) All(all *request.All) []Ref {
 	refs := make([]Ref, len(all.Keys))
 	for i, key := range all.Keys {
-		refs[i] = Whole(r.from, key, all.Sizes[i])
+		refs[i] = r
+		if key != 0 {
+			refs[i] = Whole(r.from, key, all.Sizes[i])
+		}
 	}
 	return refs
 }
@@ -132,6 +141,25 @@ func (r Ref) Narrow(offset, size int64) (Ref, error) {
 	}
 	r.offset, r.size = r.offset+int(offset), int(size)
 	return r, nil
+}
+
+// Resize gives the handle that replaces r, or r and an error.
+func (r Ref) Resize(ctx context.Context, terms Resizing) (Ref, error) {
+	switch {
+	case r.from == 0:
+		return r, errZeroBuffer
+	case terms.Size < 0:
+		return r, fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, r.Place(), terms.Size)
+	case ctx.Err() != nil && terms.Size > r.size:
+		return r, request.Ended(ctx, r.Place())
+	case r.key == 0 && terms.Size == 0:
+		return r, nil
+	}
+	resized, err := r.from.issuer().Resize(ctx, r, terms)
+	if err != nil {
+		return r, err
+	}
+	return resized, nil
 }
 
 // Retain makes a second handle for the same range.

@@ -40,6 +40,9 @@ type Block struct {
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
 	AlignBits uint8
 	Lazy      bool // has no memory yet
+	Zeroed    bool // so is what it grows by
+	Growable  bool
+	Watched   bool // something is to happen when its last pin goes
 	Dirty     bool // was promised zeroed, and is not yet
 	ForPool   bool // lent to a pool, which answers for it
 	Spare     bool // takes only what nobody needs, when it is lazy
@@ -48,6 +51,12 @@ type Block struct {
 
 // IsFreed reports that the block has no handle left.
 func (b *Block) IsFreed() bool { return b.handles == 0 }
+
+// IsShared reports that the block has a second handle.
+func (b *Block) IsShared() bool { return b.handles > 1 }
+
+// IsPinned reports whether a copy or stream work uses the block.
+func (b *Block) IsPinned() bool { return b.pins > 0 }
 
 // Alignment gives the alignment that was asked for.
 func (b *Block) Alignment() int { return 1 << (b.AlignBits % 64) }
@@ -154,6 +163,18 @@ func (l *Ledger) Find(k Key) BlockID {
 
 // Note gives what was noted of a live handle.
 func (l *Ledger) Note(k Key) Note { return l.notes.get(l.handles[k.Slot()].note) }
+
+// OwnerOf gives the owner of a live handle.
+func (l *Ledger) OwnerOf(k Key) Owner { return l.handles[k.Slot()].owner }
+
+// SetSize changes the size of a block that has no other handle.
+func (l *Ledger) SetSize(k Key, size int) {
+	h := &l.handles[k.Slot()]
+	if h.note != 0 {
+		l.notes.entries.At(uint32(h.note)).bytes += int64(size - l.blocks[h.block].Size)
+	}
+	l.blocks[h.block].Size = size
+}
 
 // NoteNumber gives a small number that live handles share if they have the same Note, and a bound on those numbers.
 func (l *Ledger) NoteNumber(k Key) (number, bound int) {

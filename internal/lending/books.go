@@ -33,10 +33,16 @@ type Books struct {
 	returned uint64
 	changes  uint64 // counts the other events that may leave the source more room
 	accounts slots.Table[*Account]
+
+	mosts    map[ledger.BlockID]int       // of the blocks that are Growable
+	watches  map[ledger.BlockID]*pinWatch // of those that are Watched
+	unpinned []ledger.BlockID             // those of them that have lost their last pin in this turn
 }
 
 // NewBooks makes books in which nothing is lent.
-func NewBooks(config Config) Books { return Books{Config: config, Ledger: ledger.New()} }
+func NewBooks(config Config) Books {
+	return Books{Config: config, Ledger: ledger.New(), mosts: map[ledger.BlockID]int{}, watches: map[ledger.BlockID]*pinWatch{}}
+}
 
 // Stale is the error for a handle that is not live.
 func (b *Books) Stale() error {
@@ -78,6 +84,10 @@ func (b *Books) lend(a *Account, r *request.Request, size int, memory ledger.Mem
 	block.Memory, block.Size = memory, size
 	block.AlignBits = uint8(bits.TrailingZeros(uint(r.Alignment)))
 	block.Lazy, block.Dirty, block.ForPool, block.Spare = r.Lazy, r.Zeroed, r.Pool != 0, r.Spare
+	block.Zeroed, block.Growable = r.Zeroed, r.Most > 0
+	if block.Growable {
+		b.mosts[id] = r.Most
+	}
 	if a.id != 0 {
 		block.Account = a.id
 		a.blocks++
@@ -109,6 +119,9 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 	owner, spent := b.Ledger.Retire(key)
 	if owner != 0 {
 		b.Owners.Release(owner)
+	}
+	if block.Watched {
+		b.rejoinTail(id)
 	}
 	if !spent {
 		b.noteReturning(block)
@@ -170,6 +183,9 @@ func (b *Books) Drop(key ledger.Key) {
 	if owner != 0 {
 		b.Owners.Release(owner)
 	}
+	if b.Ledger.Block(id).Watched {
+		b.rejoinTail(id)
+	}
 	if spent {
 		b.putLater(id)
 	} else {
@@ -181,6 +197,9 @@ func (b *Books) Drop(key ledger.Key) {
 func (b *Books) Unpin(id ledger.BlockID) {
 	if b.Ledger.Unpin(id) {
 		b.putLater(id)
+	}
+	if block := b.Ledger.Block(id); block.Watched && !block.IsPinned() {
+		b.unpinned = append(b.unpinned, id)
 	}
 }
 
@@ -224,6 +243,9 @@ func (b *Books) heldBytes() (sum int64) {
 		if !block.Lazy {
 			sum += int64(block.Size)
 		}
+	}
+	for _, watch := range b.watches {
+		sum += int64(watch.tail)
 	}
 	for _, block := range b.spent {
 		if !block.Lazy {

@@ -14,6 +14,10 @@ func (b *Books) grant(a *Account, r *request.Request, lazy ledger.BlockID, w *Wa
 	if w != nil {
 		entry = &w.entry
 	}
+	if r.InPlace {
+		obstacle, err := b.grow(a, r, want, entry)
+		return r.Resizes, obstacle, err
+	}
 	if r.All != nil {
 		obstacle, err := b.grantAll(a, r, want, w, entry)
 		return 0, obstacle, err
@@ -32,7 +36,7 @@ func (b *Books) grant(a *Account, r *request.Request, lazy ledger.BlockID, w *Wa
 }
 
 func (b *Books) want(r *request.Request, w *Waiter) Want {
-	want := Want{Size: r.Size, Alignment: r.Alignment, Try: !r.Wait, Ticket: b.Queue.NextTicket()}
+	want := Want{Size: r.Size, Alignment: r.Alignment, Most: r.Most, Zeroed: r.Zeroed, Holds: r.Resizes != 0, Try: !r.Wait, Ticket: b.Queue.NextTicket()}
 	if w != nil {
 		want.Ticket = w.entry.Ticket
 	}

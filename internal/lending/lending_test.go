@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -42,7 +43,14 @@ func (s *bytesSource) Put(block *ledger.Block) error {
 	return nil
 }
 
-func (*bytesSource) Awaits(Want) admission.Obstacle            { return admission.AwaitsFree }
+func (*bytesSource) Awaits(Want) admission.Obstacle { return admission.AwaitsFree }
+func (s *bytesSource) Resize(_ *ledger.Block, from int, want Want) (admission.Obstacle, error) {
+	want.Size -= from
+	_, obstacle, err := s.Take(want)
+	return obstacle, err
+}
+
+func (*bytesSource) Fresh(*ledger.Block) core.Block            { return core.Block{} }
 func (*bytesSource) Locate(*ledger.Block) transfer.Region      { return transfer.Region{} }
 func (s *bytesSource) Supply() admission.Supply                { return admission.Supply{Free: int64(s.room)} }
 func (*bytesSource) Shortage(int, error, *ledger.Ledger) error { return core.ErrOutOfMemory }
@@ -53,6 +61,10 @@ type countedOwners map[ledger.Owner]int
 func (countedOwners) Check(request.Owner) error  { return nil }
 func (c countedOwners) UseAgain(id ledger.Owner) { c[id]++ }
 func (c countedOwners) Release(id ledger.Owner)  { c[id]-- }
+
+func (countedOwners) Who(id ledger.Owner) request.Owner {
+	return request.Owner{PID: actor.NewPID("", strings.Repeat("a", int(id)))}
+}
 
 func (c countedOwners) Use(who request.Owner) ledger.Owner {
 	id := ledger.Owner(len(who.PID.Id))
@@ -101,6 +113,9 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 		anyOwner := rapid.SampledFrom([]request.Owner{{}, {PID: actor.NewPID("", "a")}, {PID: actor.NewPID("", "bb")}})
 		anyKey := func(t *rapid.T) ledger.Key { return rapid.SampledFrom(append(keys, 0)).Draw(t, "key") }
 		settle := func() {
+			for ws.HasUnpinned() {
+				require.NoError(t, ws.ServeUnpinned())
+			}
 			for books.HasSpent() {
 				require.NoError(t, books.PutSpent())
 			}
@@ -159,6 +174,23 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 				if id := books.Ledger.Find(anyKey(t)); id != 0 {
 					books.Ledger.Pin(id)
 					pins = append(pins, id)
+				}
+			},
+			"unpin": func(*rapid.T) {
+				if len(pins) > 0 {
+					books.Unpin(pins[0])
+					pins = pins[1:]
+				}
+			},
+			"resize": func(t *rapid.T) {
+				key, size := anyKey(t), rapid.IntRange(1, limit).Draw(t, "size")
+				switch block, err := books.Resizable(key); {
+				case err != nil:
+				case size <= block.Size:
+					require.NoError(t, books.Shrink(key, size))
+					keys = append(keys, books.Rekey(key))
+				default:
+					_, _, _ = ws.Request(books.AccountOf(block), &request.Request{Size: size - block.Size, Alignment: 1, Resizes: key, InPlace: true})
 				}
 			},
 			"end an owner": func(t *rapid.T) {

@@ -25,10 +25,10 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 			return 0, false, err
 		}
 	}
-	if err := b.Source.Admit(r); err != nil || r.Size == 0 {
+	if err := b.Source.Admit(r); err != nil || r.Size == 0 && (r.Most == 0 || r.All != nil) {
 		return 0, false, err
 	}
-	if r.Lazy || r.All != nil || r.Owner.PID != nil || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.Lazy || r.All != nil || r.Owner.PID != nil || r.Most != 0 || r.InPlace || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
 		return ws.serveNewcomer(a, r, 0)
 	}
 	// This is all that grant and lend would do for the usual request.
@@ -39,7 +39,8 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 	}
 	id, block := b.Ledger.Add()
 	block.Memory, block.Size, block.Mark = memory, r.Size, ws.queue.ChargeOpen(int64(r.Size))
-	block.AlignBits, block.Dirty, block.ForPool = uint8(bits.TrailingZeros(uint(r.Alignment))), r.Zeroed, r.Pool != 0
+	block.AlignBits, block.Zeroed, block.Dirty = uint8(bits.TrailingZeros(uint(r.Alignment))), r.Zeroed, r.Zeroed
+	block.ForPool, block.Spare = r.Pool != 0, r.Spare
 	return b.Ledger.Issue(id, r.Note, 0), false, nil
 }
 
@@ -63,7 +64,8 @@ func (ws *Waiters) Fill(key ledger.Key, w *Waiter) (mustPark bool, err error) {
 	if w.Account.refusal != nil {
 		return false, w.Account.refusal
 	}
-	w.Request = request.Request{Size: block.Size, Alignment: block.Alignment(), Note: books.Note(key), Spare: block.Spare}
+	w.Request = ws.books.Like(key)
+	w.Request.Owner = request.Owner{} // its pin keeps the block, whoever ends
 	_, mustPark, err = ws.serveNewcomer(w.Account, &w.Request, w.Lazy)
 	return mustPark, err
 }
@@ -101,7 +103,7 @@ func (ws *Waiters) grantIfAdmitted(a *Account, r *request.Request, lazy ledger.B
 }
 
 func toAdmit(a *Account, r *request.Request) admission.Request {
-	shape := uint64(r.Alignment)
+	shape := uint64(r.Alignment) + treap.Scramble(uint64(r.Most)+treap.Scramble(uint64(r.Resizes)))
 	if r.All != nil {
 		for _, size := range r.All.Sizes {
 			shape = treap.Scramble(shape) + uint64(size)
@@ -113,7 +115,7 @@ func toAdmit(a *Account, r *request.Request) admission.Request {
 }
 
 func mayWait(r *request.Request, obstacle admission.Obstacle) bool {
-	return obstacle == admission.AwaitsReclaim || r.Wait && obstacle != admission.None
+	return obstacle.HoldsATry() || r.Wait && obstacle != admission.None
 }
 
 func (ws *Waiters) parkOrRefuse(a *Account, r *request.Request, obstacle admission.Obstacle, cause error) (mustPark bool, _ error) {
@@ -122,7 +124,7 @@ func (ws *Waiters) parkOrRefuse(a *Account, r *request.Request, obstacle admissi
 		return false, ws.refuse(a, r, cause)
 	case !r.Wait || ws.books.Root.Figures().Waiters < ws.most:
 		return true, nil
-	case obstacle == admission.AwaitsReclaim:
+	case obstacle.HoldsATry():
 		r.Wait = false // there is no place for another waiter, but it may stay as a try does
 		return true, nil
 	}

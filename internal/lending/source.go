@@ -3,6 +3,9 @@
 package lending
 
 import (
+	"errors"
+
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
@@ -19,6 +22,10 @@ type Source interface {
 	TakeAll(want Want, sizes []int, into []ledger.Memory) (admission.Obstacle, error)
 	// Awaits says what a try may wait for, when its budget has no room for it.
 	Awaits(Want) admission.Obstacle
+	// Resize takes a block's memory from one size to want.Size, in place. It may update block.Memory, also with an error.
+	Resize(block *ledger.Block, from int, want Want) (admission.Obstacle, error)
+	// Fresh gives, once, a range that is still zero, if a block has just got one for a Want that is Zeroed.
+	Fresh(*ledger.Block) core.Block
 	// Put takes back a spent block.
 	Put(*ledger.Block) error
 	// Locate says where a block's bytes are.
@@ -29,9 +36,15 @@ type Source interface {
 	Shortage(size int, cause error, books *ledger.Ledger) error
 }
 
+// ErrMustMove is the error of a Resize that is not possible in place.
+var ErrMustMove = errors.New("allot: the addresses above the block are taken")
+
 // Want is one attempt to get memory.
 type Want struct {
 	Size, Alignment int
+	Most            int // that it may grow to in place, or 0
+	Zeroed          bool
+	Holds           bool // its caller keeps a block until it is served
 	Try             bool // the request may not wait for room
 	// Ticket numbers the parked requests from 1, in the order of their arrival. A newcomer has the next number.
 	Ticket uint64
@@ -43,5 +56,6 @@ type Owners interface {
 	Check(request.Owner) error
 	Use(request.Owner) ledger.Owner
 	UseAgain(ledger.Owner)
+	Who(ledger.Owner) request.Owner
 	Release(ledger.Owner)
 }

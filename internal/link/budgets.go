@@ -40,7 +40,7 @@ func (l *Link) Claim(most int64, defaults request.Defaults) (backend.Backend, er
 	return l.open("claim", wire.FeatureClaim, func(id uint64) answer {
 		return &messages.Claim{
 			Id: id, Most: most, Alignment: int64(defaults.Alignment), Zeroed: defaults.Zeroed, Tag: strings.ToValidUTF8(defaults.Tag, "\uFFFD"),
-			Owner: l.remotePID(defaults.Owner), Priority: int64(defaults.Priority), IfSpare: defaults.Spare,
+			Owner: l.remotePID(defaults.Owner), Priority: int64(defaults.Priority), IfSpare: defaults.Spare, Growable: int64(defaults.Most),
 			Connection: l.attached.Connection, Budget: l.budget,
 		}
 	})

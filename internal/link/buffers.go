@@ -2,15 +2,19 @@ package link
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -73,6 +77,27 @@ func (s issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 		return &messages.Give{Id: id, Handle: s.handleOf(key, 0, 0), Owner: s.remotePID(owner), Connection: s.attached.Connection}
 	})
 	return ledger.Key(grant.GetHandle().GetKey()), err
+}
+
+// Resize implements handle.Issuer. Even after ctx has ended it waits for the answer, which alone says which handle is live.
+func (s issuer) Resize(ctx context.Context, ref handle.Ref, terms handle.Resizing) (handle.Ref, error) {
+	if err := s.require(wire.FeatureResize); err != nil {
+		return handle.Ref{}, err
+	}
+	result := make(chan outcome, 1)
+	id := s.post(func(id uint64) answer {
+		m := &messages.Resize{Id: id, Handle: ref.Handle(), Size: int64(terms.Size), Connection: s.attached.Connection}
+		if terms.Wait {
+			m.Wait = durationpb.New(-1)
+		}
+		return m
+	}, func(a answer, err error) { result <- outcome{a, err} })
+	defer context.AfterFunc(ctx, func() { s.followUp(&messages.Cancel{Id: id}) })()
+	grant, err := as[*messages.Allocated](s.session, <-result)
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		err = request.Because(request.Withdrawn(s.unserved(int64(terms.Size), err)), ctx.Err())
+	}
+	return handle.FromMessage(s.id, grant.GetHandle()), s.andFreed(err)
 }
 
 func (s *session) check(h *messages.Handle, budget uint64) (hasMemory bool, err error) {

@@ -38,6 +38,9 @@ func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
 	if r.All != nil {
 		err = cmp.Or(err, l.require(wire.FeatureAllocAll))
 	}
+	if r.Most != 0 {
+		err = cmp.Or(err, l.require(wire.FeatureGrowable))
+	}
 	if r.Spare {
 		err = cmp.Or(err, l.require(wire.FeatureIfSpare))
 	}
@@ -49,7 +52,7 @@ func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
 
 func (l *Link) message(id uint64, r *request.Request) answer {
 	m := &messages.Alloc{
-		Id: id, Size: int64(r.Size), Alignment: int64(r.Alignment), Lazy: r.Lazy, Connection: l.attached.Connection, Budget: l.budget, IfSpare: r.Spare,
+		Id: id, Size: int64(r.Size), Alignment: int64(r.Alignment), Lazy: r.Lazy, Connection: l.attached.Connection, Budget: l.budget, IfSpare: r.Spare, Growable: int64(r.Most),
 		Tag: strings.ToValidUTF8(r.Note.Tag, "\uFFFD"), Owner: l.remotePID(r.Owner.PID), Passive: r.Passive && l.knows(wire.FeaturePassive),
 	}
 	if l.knows(wire.FeaturePriority) {
@@ -63,7 +66,7 @@ func (l *Link) message(id uint64, r *request.Request) answer {
 	}
 	all := &messages.AllocAll{
 		Id: id, Wait: m.Wait, Alignment: m.Alignment, Tag: m.Tag, Owner: m.Owner, Connection: m.Connection,
-		Priority: m.Priority, Passive: m.Passive, IfSpare: m.IfSpare, Budget: m.Budget,
+		Priority: m.Priority, Passive: m.Passive, IfSpare: m.IfSpare, Growable: m.Growable, Budget: m.Budget,
 	}
 	for _, size := range r.All.Sizes {
 		all.Sizes = append(all.Sizes, int64(size))
@@ -128,20 +131,24 @@ func (l *Link) accept(r *request.Request, granted []*messages.Handle) (handle.Re
 	if r.All == nil {
 		return handle.FromMessage(l.id, granted[0]), nil
 	}
+	empty := handle.Empty(l.id, l.budget)
 	for i, h := range granted {
 		r.All.Keys[i] = ledger.Key(h.GetKey())
+		if h.GetKey() == 0 {
+			empty = handle.FromMessage(l.id, h)
+		}
 	}
-	return handle.Whole(l.id, 0, 0), nil
+	return empty, nil
 }
 
 // unserved is the error of a wait that we cancelled. It keeps the device's figures, but not its reason: the caller knows better.
-func (l *Link) unserved(size int64, answer error) error {
+func (s *session) unserved(size int64, answer error) error {
 	figures, fromDevice := strings.CutPrefix(answer.Error(), core.ErrOutOfMemory.Error())
 	if !fromDevice {
-		return fmt.Errorf("%w: %v: %d bytes asked, limit %d", core.ErrOutOfMemory, l.place(), size, l.lineage.Limit)
+		return fmt.Errorf("%w: %v: %d bytes asked, limit %d", core.ErrOutOfMemory, s.place(), size, s.config.Limit)
 	}
 	figures = strings.TrimSuffix(figures, request.WaitEnded+context.Canceled.Error())
-	return fmt.Errorf("%w on %s%s", core.ErrOutOfMemory, l.device.Address, figures)
+	return fmt.Errorf("%w on %s%s", core.ErrOutOfMemory, s.device.Address, figures)
 }
 
 // withdraw lets the device decide the race between a cancellation and its answer.

@@ -35,6 +35,7 @@ type name struct {
 
 type owner struct {
 	name  name
+	pid   *actor.PID
 	id    ledger.Owner
 	uses  int // handles and waiters
 	watch *watch
@@ -79,7 +80,7 @@ func (r *Registry) Use(who request.Owner) ledger.Owner {
 }
 
 func (r *Registry) add(n name, pid *actor.PID, process actor.Process) *owner {
-	o := &owner{name: n}
+	o := &owner{name: n, pid: pid}
 	o.id = ledger.Owner(r.byID.Add(o))
 	r.byName[n] = o
 	if g := r.groups[n.group]; g != nil {
@@ -92,6 +93,12 @@ func (r *Registry) add(n name, pid *actor.PID, process actor.Process) *owner {
 
 // UseAgain is Use for an owner that is in use.
 func (r *Registry) UseAgain(id ledger.Owner) { (*r.byID.At(uint32(id))).uses++ }
+
+// Who gives what an owner that is in use was named by.
+func (r *Registry) Who(id ledger.Owner) request.Owner {
+	o := *r.byID.At(uint32(id))
+	return request.Owner{PID: o.pid, Group: o.name.group}
+}
 
 // Release undoes one Use.
 func (r *Registry) Release(id ledger.Owner) {

@@ -10,11 +10,10 @@ import (
 type Option option
 
 type option = struct {
-	kind      optionKind
-	alignment int
-	priority  int
-	tag       string
-	owner     *actor.PID
+	kind   optionKind
+	number int
+	tag    string
+	owner  *actor.PID
 }
 
 type optionKind uint8
@@ -26,13 +25,14 @@ const (
 	owned
 	prioritized
 	spare
+	growable
 )
 
 // Zeroed is actors.Zeroed.
 func Zeroed() Option { return Option{kind: zeroed} }
 
 // AlignedTo is actors.AlignedTo.
-func AlignedTo(n int) Option { return Option{kind: aligned, alignment: n} }
+func AlignedTo(n int) Option { return Option{kind: aligned, number: n} }
 
 // Tagged is actors.Tagged.
 func Tagged(tag string) Option { return Option{kind: tagged, tag: tag} }
@@ -41,28 +41,31 @@ func Tagged(tag string) Option { return Option{kind: tagged, tag: tag} }
 func OwnedBy(owner *actor.PID) Option { return Option{kind: owned, owner: owner} }
 
 // Priority is actors.Priority.
-func Priority(n int) Option { return Option{kind: prioritized, priority: n} }
+func Priority(n int) Option { return Option{kind: prioritized, number: n} }
 
 // IfSpare is actors.IfSpare.
 func IfSpare() Option { return Option{kind: spare} }
 
+// Growable is actors.Growable.
+func Growable(most int) Option { return Option{kind: growable, number: most} }
+
 // Defaults is the options of a claim, which its requests begin with.
 type Defaults struct {
-	Tag                 string
-	Owner               *actor.PID
-	Alignment, Priority int
-	Zeroed, Spare       bool
+	Tag                       string
+	Owner                     *actor.PID
+	Alignment, Priority, Most int
+	Zeroed, Spare             bool
 }
 
 // DefaultsOf gives the options that are set in r.
 func DefaultsOf(r *Request) Defaults {
-	return Defaults{r.Note.Tag, r.Owner.PID, r.Alignment, r.Priority, r.Zeroed, r.Spare}
+	return Defaults{r.Note.Tag, r.Owner.PID, r.Alignment, r.Priority, r.Most, r.Zeroed, r.Spare}
 }
 
 // Fill sets the options that r does not have.
 func (d *Defaults) Fill(r *Request) {
 	r.Note.Tag, r.Owner.PID, r.Priority = cmp.Or(r.Note.Tag, d.Tag), cmp.Or(r.Owner.PID, d.Owner), cmp.Or(r.Priority, d.Priority)
-	r.Zeroed, r.Spare = r.Zeroed || d.Zeroed, r.Spare || d.Spare
+	r.Zeroed, r.Spare, r.Most = r.Zeroed || d.Zeroed, r.Spare || d.Spare, cmp.Or(r.Most, d.Most)
 	if r.Alignment == 1 {
 		r.Alignment = max(d.Alignment, 1)
 	}
@@ -75,11 +78,13 @@ func Apply[O ~option](r *Request, opts []O) {
 		case zeroed:
 			r.Zeroed = true
 		case aligned:
-			r.Alignment = o.alignment
+			r.Alignment = o.number
 		case tagged:
 			r.Note.Tag = o.tag
 		case prioritized:
-			r.Priority = o.priority
+			r.Priority = o.number
+		case growable:
+			r.Most = o.number
 		case spare:
 			r.Spare = true
 		case owned:

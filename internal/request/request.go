@@ -21,8 +21,11 @@ type Request struct {
 	Note      ledger.Note
 	Owner     Owner
 	Priority  int
-	All       *All   // set if it asks for several buffers; Size is then their sum
-	Pool      uint64 // the number of the pool that asks, and will answer for the buffer; or 0
+	All       *All       // set if it asks for several buffers; Size is then their sum
+	Pool      uint64     // the number of the pool that asks, and will answer for the buffer; or 0
+	Most      int        // that it may grow to without a move, or 0
+	Resizes   ledger.Key // the handle for whose growth it asks, or 0
+	InPlace   bool       // with Resizes: Size is to be added to that block
 	Zeroed    bool
 	Wait      bool
 	Lazy      bool
@@ -63,6 +66,7 @@ func (r *Request) Set(from *Request) {
 	r.Note.Tag, r.Note.Stack = from.Note.Tag, from.Note.Stack
 	r.Zeroed, r.Wait, r.Lazy, r.Passive, r.Spare = from.Zeroed, from.Wait, from.Lazy, from.Passive, from.Spare
 	r.Priority, r.All, r.Pool = from.Priority, from.All, from.Pool
+	r.Most, r.Resizes, r.InPlace = from.Most, from.Resizes, from.InPlace
 }
 
 // Ended gives the error for a request whose context ended before it was made.

@@ -12,8 +12,8 @@ import (
 )
 
 func TestSetCopiesEveryField(t *testing.T) {
-	from := Request{Size: 1, All: new(All), Pool: 2, Wait: true, Lazy: true, Passive: true}
-	Apply(&from, []Option{Zeroed(), AlignedTo(8), Tagged("old"), Tagged("new"), OwnedBy(new(actor.PID)), Priority(3), IfSpare()})
+	from := Request{Size: 1, All: new(All), Pool: 2, Wait: true, Lazy: true, Passive: true, Resizes: 4, InPlace: true}
+	Apply(&from, []Option{Zeroed(), AlignedTo(8), Tagged("old"), Tagged("new"), OwnedBy(new(actor.PID)), Priority(3), IfSpare(), Growable(5)})
 	for field, value := range reflect.ValueOf(from).Fields() {
 		require.False(t, value.IsZero(), "this test must set %s", field.Name)
 	}

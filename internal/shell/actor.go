@@ -32,6 +32,8 @@ type Config struct {
 	MaxWaiters int
 	Capacity   int64           // the most bytes that it can lend
 	Parent     backend.Backend // the device that it closes with, or nil
+	// Resize is the issuer's. It is nil if buffers keep their size.
+	Resize func(context.Context, *Actor, handle.Ref, handle.Resizing) (handle.Ref, error)
 }
 
 // Protocol takes the messages that are sent to the actor's PID.

@@ -1,8 +1,13 @@
 package shell
 
 import (
+	"cmp"
+	"context"
+	"fmt"
+
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
@@ -43,6 +48,13 @@ func (i *issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 	c := call{op: opGive, key: key, owner: owner}
 	(*Actor)(i).send(&c)
 	return c.key, c.err
+}
+
+func (i *issuer) Resize(ctx context.Context, ref handle.Ref, terms handle.Resizing) (handle.Ref, error) {
+	if i.config.Resize == nil {
+		return handle.Ref{}, cmp.Or(ref.Check(), fmt.Errorf("%w: %v: the buffers of a %s cannot be resized", core.ErrInvalid, i.config.Place, i.config.Kind))
+	}
+	return i.config.Resize(ctx, (*Actor)(i), ref, terms)
 }
 
 func (i *issuer) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {

@@ -20,7 +20,7 @@ func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	if r.Wait && ctx.Err() != nil {
 		return handle.Ref{}, request.Ended(ctx, a.config.Place)
 	}
-	if a.config.Stacks {
+	if a.config.Stacks && r.Resizes == 0 {
 		r.Note.Stack = callstack.Caller()
 	}
 	record := a.box.Begin()
@@ -36,9 +36,9 @@ func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	if err != nil {
 		return handle.Ref{}, err
 	}
-	ref := handle.Whole(a.id, key, size)
+	ref := s.Granted(key, size)
 	switch {
-	case !r.Zeroed || r.Lazy:
+	case !r.Zeroed || r.Lazy || r.Resizes != 0:
 		return ref, nil
 	case r.All != nil:
 		return ref, handle.ZeroOrFree(ref.All(r.All)...)
@@ -57,11 +57,11 @@ func (s *Scope) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 	if a.config.Stacks {
 		r.Note.Stack = callstack.Caller()
 	}
-	reply := &futureReply{future: f, issuer: a.id}
+	reply := &futureReply{future: f, scope: s}
 	c := call{op: opRequest, scope: s, request: r, future: reply}
 	a.send(&c)
 	if reply.waiter.Reply == nil {
-		f.Resolve(handle.Whole(a.id, c.key, c.request.Size), c.err)
+		f.Resolve(s.Granted(c.key, c.request.Size), c.err)
 		return f
 	}
 	reply.watch(ctx)
@@ -103,11 +103,11 @@ type futureReply struct {
 	callerContext
 	waiter lending.Waiter
 	future *handle.Future
-	issuer handle.IssuerID
+	scope  *Scope
 }
 
 func (r *futureReply) Answer(key ledger.Key, err error) {
-	r.future.Resolve(handle.Whole(r.issuer, key, r.waiter.Request.Size), err)
+	r.future.Resolve(r.scope.Granted(key, r.waiter.Request.Size), err)
 }
 
 // A blockedCall is the lending.Reply of a goroutine that blocks.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
@@ -65,6 +66,21 @@ func (s *Scope) Actor() *Actor { return s.actor }
 
 // Serial tells a share or claim from all others of its actor, past ones included. It does not wait.
 func (s *Scope) Serial() uint64 { return s.serial }
+
+// Publish lets State.Find find the scope, for a message or an empty buffer that names it. It is for a turn.
+func (s *Scope) Publish() {
+	if !s.IsRoot() && !s.finished {
+		s.actor.state.published[s.serial] = s
+	}
+}
+
+// Granted gives the Ref for a key that a request got. If that is 0, the scope must be published. It does not wait.
+func (s *Scope) Granted(key ledger.Key, size int) handle.Ref {
+	if key == 0 {
+		return handle.Empty(s.actor.id, s.serial)
+	}
+	return handle.Whole(s.actor.id, key, size)
+}
 
 // IsRoot reports whether the scope is its actor's own. It does not wait.
 func (s *Scope) IsRoot() bool { return s.parent == nil }

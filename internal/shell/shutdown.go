@@ -106,6 +106,7 @@ func (s *Scope) finishIfIdle() {
 	s.finished = true
 	if !s.IsRoot() {
 		a.state.Books.Forget(&s.Account)
+		delete(a.state.published, s.serial)
 		s.unregister()
 		(*keeper)(s.parent).Emptied()
 	}

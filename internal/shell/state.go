@@ -48,6 +48,7 @@ type State struct {
 	alarm      alarm
 	emptied    []*Scope                 // shares and claims that may now finish closing
 	lacking    map[*Scope]oldestWaiters // as published
+	published  map[uint64]*Scope        // by serial
 	lastSerial uint64
 	settling   bool
 }
@@ -55,6 +56,7 @@ type State struct {
 func (s *State) init(a *Actor) {
 	config := &a.config
 	s.actor, s.alarm.actor, s.lacking = a, a, map[*Scope]oldestWaiters{}
+	s.published = map[uint64]*Scope{}
 	s.Owners = owners.NewRegistry(config.System, owners.Hooks{
 		Post: a.Post, Later: a.box.Later,
 		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause, time.Now()) },
@@ -88,6 +90,13 @@ func (s *State) Resolve(in *Scope, h *messages.Handle) (handle.Ref, error) {
 	if h.Incarnation != s.actor.incarnation || h.Issuer != s.Books.Name || id == 0 && key != 0 || block.ForPool || id != 0 && !in.covers(block) {
 		return handle.Ref{}, s.Books.Stale()
 	}
+	if key == 0 && h.Size == 0 {
+		empty := handle.Empty(s.actor.id, uint64(h.Offset))
+		if of := s.Find(empty.Budget()); of != nil && !of.lineage.IsWithin(&in.lineage) {
+			return handle.Ref{}, s.Books.Stale()
+		}
+		return empty, nil
+	}
 	ref, err := s.Ref(key, block.Size).Narrow(h.Offset, h.Size)
 	if err != nil {
 		return handle.Ref{}, s.Books.Stale()
@@ -95,15 +104,26 @@ func (s *State) Resolve(in *Scope, h *messages.Handle) (handle.Ref, error) {
 	return ref, nil
 }
 
+// Find gives the scope that was published with a serial, or nil if that has closed. The root's serial is 0.
+func (s *State) Find(serial uint64) *Scope {
+	if serial == 0 {
+		return &s.actor.Scope
+	}
+	return s.published[serial]
+}
+
 // isSettled reports that settle would do nothing. It reads the state itself, so no handler has to ask for a settle.
 func (s *State) isSettled() bool {
-	return s.Waiters.IsQuiet() && !s.Books.HasSpent() && len(s.emptied)|len(s.lacking) == 0 && s.Books.Root.Refusal() == nil &&
+	return s.Waiters.IsQuiet() && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && len(s.emptied)|len(s.lacking) == 0 && s.Books.Root.Refusal() == nil &&
 		s.Source.IsBalanced()
 }
 
 // settle ends a turn by doing all that its changes have made possible.
 func (s *State) settle() {
 	s.settling = true
+	for s.Waiters.HasUnpinned() {
+		s.actor.remember(s.Waiters.ServeUnpinned())
+	}
 	for s.Books.HasSpent() {
 		s.actor.remember(s.Books.PutSpent())
 	}

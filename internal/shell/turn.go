@@ -108,6 +108,9 @@ func (h *handler) Handle(c *call) {
 		if mustPark {
 			(*Actor)(h).park(c)
 		}
+		if c.request.Size == 0 || c.request.All != nil {
+			c.scope.Publish()
+		}
 	case opFree:
 		c.err = s.Books.Free(c.key, c.stack)
 	case opRetain:

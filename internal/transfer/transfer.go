@@ -127,8 +127,21 @@ func Write(ctx context.Context, dst Region, p []byte) (err error) {
 	})
 }
 
+// ZeroExcept clears a region, but for its part in a range that is known to be zero.
+func ZeroExcept(dst Region, fresh core.Block) error {
+	end := dst.Addr + uintptr(dst.Size)
+	from, to := max(dst.Addr, fresh.Addr), min(end, fresh.Addr+uintptr(fresh.Size))
+	if from >= to {
+		return Zero(dst)
+	}
+	return errors.Join(Zero(Region{dst.Medium, dst.Addr, int(from - dst.Addr)}), Zero(Region{dst.Medium, to, int(end - to)}))
+}
+
 // Zero clears a region.
 func Zero(dst Region) (err error) {
+	if dst.Size == 0 {
+		return nil
+	}
 	defer dst.classify(&err)
 	if zeroer, ok := dst.Medium.(devices.Zeroer); ok {
 		return zeroer.Zero(dst.Addr, dst.Size)

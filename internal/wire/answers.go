@@ -81,6 +81,9 @@ func (a *Answers) Conclude(to Asker, err error) {
 
 // grant answers Allocated or AllocatedAll, once the buffers are as the request asked.
 func (a *Answers) grant(to Asker, r *request.Request, key ledger.Key) {
+	if key == 0 {
+		to.Scope.Publish()
+	}
 	answer := a.allocated(to, r, key)
 	var dirty []ledger.Key
 	if r.Zeroed && !r.Lazy {
@@ -118,12 +121,12 @@ func (a *Answers) allocated(to Asker, r *request.Request, key ledger.Key) proto.
 	if r.All != nil {
 		all := &messages.AllocatedAll{Id: to.ID, Handles: make([]*messages.Handle, len(r.All.Keys))}
 		for i, key := range r.All.Keys {
-			all.Handles[i] = a.state.Ref(key, r.All.Sizes[i]).Handle()
+			all.Handles[i] = to.Scope.Granted(key, r.All.Sizes[i]).Handle()
 		}
 		return all
 	}
 	both := a.allocateds.next()
-	a.state.Ref(key, r.Size).Fill(&both.handle)
+	to.Scope.Granted(key, r.Size).Fill(&both.handle)
 	both.grant.Id, both.grant.Handle = to.ID, &both.handle
 	return &both.grant
 }

@@ -10,8 +10,7 @@ import (
 
 // Opened answers a message that made a share or claim.
 func (s *Server) Opened(from Asker, scope *shell.Scope) {
-	s.budgets[scope.Serial()] = scope
-	scope.OnFinish(func(error) { delete(s.budgets, scope.Serial()) })
+	scope.Publish()
 	s.Reply(from, &messages.Opened{Id: from.ID, Pid: scope.PIDInTurn(), Budget: scope.Serial(), Limit: scope.Lineage().Limit})
 }
 
@@ -21,7 +20,7 @@ func (s *Server) findBudget(from *Asker, message any) bool {
 	if !mayName || m.GetBudget() == 0 {
 		return true
 	}
-	if named := s.budgets[m.GetBudget()]; named != nil && named.Lineage().IsWithin(from.Scope.Lineage()) {
+	if named := s.state.Find(m.GetBudget()); named != nil && named.Lineage().IsWithin(from.Scope.Lineage()) {
 		from.Scope = named
 		return true
 	}

@@ -13,6 +13,8 @@ const (
 	FeaturePriority   = "priority"
 	FeaturePassive    = "passive"
 	FeatureIfSpare    = "if_spare"
+	FeatureGrowable   = "growable"
+	FeatureResize     = "Resize"
 	FeatureShare      = "Share"
 	FeatureClaim      = "Claim"
 	FeatureSetLimit   = "SetLimit"
@@ -22,6 +24,7 @@ const (
 var features = []string{
 	FeatureAllocAll, FeatureGetWaiting, FeaturePriority, FeaturePassive,
 	FeatureIfSpare, FeatureShare, FeatureClaim, FeatureSetLimit, FeatureOnPressure,
+	FeatureGrowable, FeatureResize,
 }
 
 // Grants gives the handles in an answer, which its receiver must free.

@@ -65,9 +65,7 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 		s.Conclude(from, err)
 		return
 	}
-	if connection != 0 || !owners.IsLocal(s.actor.Config().System, from.PID) {
-		r.Zeroed = true // another node never sees an earlier holder's bytes
-	}
+	r.Zeroed = r.Zeroed || s.mustZeroFor(from, connection)
 	patience := wait.AsDuration()
 	r.Wait = patience != 0
 	s.request = r
@@ -79,6 +77,11 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 	default:
 		s.grant(from, &s.request, key)
 	}
+}
+
+// mustZeroFor keeps an earlier holder's bytes from another node.
+func (s *Server) mustZeroFor(from Asker, connection uint64) bool {
+	return connection != 0 || !owners.IsLocal(s.actor.Config().System, from.PID)
 }
 
 func (s *Server) park(from Asker, r *request.Request, patience time.Duration) {
@@ -120,6 +123,8 @@ func (s *Server) cancel(from Asker) {
 	}
 	if withID := s.parked[from.Key()]; withID != nil {
 		withID.Oldest().Value.giveUp(context.Canceled)
+	} else if resizes := s.resizes[from.Key()]; resizes != nil {
+		resizes.Oldest().Value()
 	}
 }
 

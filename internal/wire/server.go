@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -32,16 +33,17 @@ type Server struct {
 	state       *shell.State
 	kind        Kind
 	connections connections
-	parked      map[AskerKey]*line.Line[*parkedRequest] // for Cancel
-	budgets     map[uint64]*shell.Scope                 // the open ones that messages made, by serial
-	request     request.Request                         // the one being served, which would otherwise cost a heap allocation
+	parked      map[AskerKey]*line.Line[*parkedRequest]     // for Cancel
+	resizes     map[AskerKey]*line.Line[context.CancelFunc] // the same
+	resizing    int
+	request     request.Request // the one being served, which would otherwise cost a heap allocation
 }
 
 // NewServer makes the protocol of an actor.
 func NewServer(a *shell.Actor, kind Kind) *Server {
 	return &Server{
 		Answers: Answers{state: a.State()}, actor: a, state: a.State(), kind: kind,
-		connections: connections{}, parked: map[AskerKey]*line.Line[*parkedRequest]{}, budgets: map[uint64]*shell.Scope{},
+		connections: connections{}, parked: map[AskerKey]*line.Line[*parkedRequest]{}, resizes: map[AskerKey]*line.Line[context.CancelFunc]{},
 	}
 }
 
@@ -88,6 +90,8 @@ func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
 		})
 	case *messages.Give:
 		s.rekey(from, m.GetHandle(), m.GetOwner(), m.GetConnection(), s.state.Books.Give)
+	case *messages.Resize:
+		s.resize(from, m)
 	case *messages.Check:
 		s.check(from, m.GetHandle())
 	case *messages.GetStats:
@@ -138,7 +142,8 @@ func (s *Server) check(from Asker, h *messages.Handle) {
 		return
 	}
 	books := &s.state.Books.Ledger
-	s.Reply(from, &messages.Checked{Id: from.ID, HasMemory: ref.Key() != 0 && !books.Block(books.Find(ref.Key())).Lazy})
+	block := books.Block(books.Find(ref.Key()))
+	s.Reply(from, &messages.Checked{Id: from.ID, HasMemory: block.Size > 0 && !block.Lazy})
 }
 
 // rekey answers Retain and Give.

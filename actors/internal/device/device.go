@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/resize"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/wire"
 )
@@ -28,6 +29,7 @@ type Settings struct {
 	Limit      int64
 	MaxWaiters int
 	PassAfter  time.Duration
+	IdleAfter  *time.Duration // nil for the default
 	Stacks     bool
 	Checks     func(error)
 	Log        io.Writer
@@ -43,7 +45,7 @@ type Device struct {
 
 // Spawn starts the actor. It takes over d and closes it, on failure too.
 func Spawn(system *actor.ActorSystem, d devices.Device, settings Settings) (*Device, error) {
-	dev := &Device{source: &source{place: d.Info().Place, device: d}}
+	dev := &Device{source: &source{place: d.Info().Place, device: d, fresh: map[uintptr]core.Block{}}}
 	var err error
 	dev.source.memory, err = memory.New(d, settings.Limit, settings.Build)
 	if err == nil {
@@ -71,7 +73,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		config.Host, config.Checks = true, settings.Checks
 	}
 	a := shell.New(shell.Config{
-		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit,
+		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Resize: resize.Run,
 	})
 	d.Scope, s.limits.state, s.limits.memory = &a.Scope, a.State(), s.memory
 	s.budget, s.post, s.streams = &a.Account.Budget, a.Post, stream.NewSet(s.place, a.Post, d.fail)
@@ -83,12 +85,27 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	}); err != nil {
 		return err
 	}
+	s.firstLimit = config.Limit
+	if after := idleTime(s.device, settings.IdleAfter); after >= 0 {
+		s.memory.ReleaseIdle(after)
+	}
 	if settings.Log != nil {
 		s.log = alloclog.New(settings.Log)
 	}
 	own := &ownMessages{source: s, subscriptions: map[wire.AskerKey]*subscription{}}
 	own.server = wire.NewServer(a, own)
 	return a.Start(s, own.server)
+}
+
+// idleTime is negative for never. The kernel takes and gives pages quickly, and a GPU's driver does not.
+func idleTime(d devices.Device, asked *time.Duration) time.Duration {
+	switch kind := d.Info().Place.Kind; {
+	case asked != nil:
+		return *asked
+	case kind == "host" || kind == "file":
+		return 10 * time.Second
+	}
+	return -1
 }
 
 // Local gives the scope, through which the hot calls go directly.

@@ -27,7 +27,7 @@ func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 	switch m := message.(type) {
 	case *messages.Alloc:
 		r := requestOf(m)
-		r.Size, r.Lazy = int(m.GetSize()), m.GetLazy()
+		r.Size, r.Lazy, r.Passive = int(m.GetSize()), m.GetLazy(), m.GetPassive()
 		o.server.Request(from, r, m.GetWait(), m.GetConnection())
 	case *messages.AllocAll:
 		o.allocAll(from, m)
@@ -57,21 +57,22 @@ func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 	return true
 }
 
-// allocation is what Alloc and AllocAll have in common.
+// allocation is what Alloc, AllocAll and Claim have in common.
 type allocation interface {
 	wire.Asking
 	GetAlignment() int64
-	GetPassive() bool
+	GetGrowable() int64
 }
 
 func requestOf(m allocation) request.Request {
 	r := wire.RequestOf(m)
-	r.Alignment, r.Passive = cmp.Or(int(m.GetAlignment()), 1), m.GetPassive()
+	r.Alignment, r.Most = cmp.Or(int(m.GetAlignment()), 1), int(m.GetGrowable())
 	return r
 }
 
 func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
 	r := requestOf(m)
+	r.Passive = m.GetPassive()
 	var err error
 	r.All, err = request.NewAll(o.source.place, len(m.GetSizes()))
 	if err != nil {
@@ -101,8 +102,7 @@ func (o *ownMessages) open(from wire.Asker, connection uint64, open func(parent 
 }
 
 func (o *ownMessages) claim(parent *Device, m *messages.Claim) (*Device, error) {
-	r := wire.RequestOf(m)
-	r.Alignment = cmp.Or(int(m.GetAlignment()), 1)
+	r := requestOf(m)
 	return parent.openClaim(m.GetMost(), request.DefaultsOf(&r), r.Owner)
 }
 

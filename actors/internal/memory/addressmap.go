@@ -12,7 +12,7 @@ import (
 
 const mapCells = 256
 
-// A strip lays ranges of addresses side by side: the one range of a paged device, or the chunks of another.
+// A strip lays ranges of addresses side by side: the regions of a paged device, or the chunks of another.
 type strip struct {
 	report.AddressMap
 	ranges []core.Block // by address
@@ -53,8 +53,9 @@ func (m *Memory) AddressMap(books *ledger.Ledger) report.AddressMap {
 	d := &m.driver
 	held := slices.SortedFunc(maps.Keys(d.blocks), func(x, y core.Block) int { return cmp.Compare(x.Addr, y.Addr) })
 	ranges := held
-	if d.paged != nil && d.top > 0 {
-		ranges, held = []core.Block{{Addr: d.region.Addr, Size: int(d.top - d.region.Addr)}}, slices.Collect(d.paged.Committed())
+	if d.paged != nil {
+		held = slices.Collect(d.paged.Committed())
+		ranges = usedParts(d.regions, held)
 	}
 	c := newStrip(ranges)
 	for _, block := range held {
@@ -74,4 +75,19 @@ func (m *Memory) AddressMap(books *ledger.Ledger) report.AddressMap {
 		c.paint(addr, block.Size, func(cell *report.Cell, bytes int64) { cell.Live, cell.Cached = cell.Live+bytes, cell.Cached-bytes })
 	}
 	return c.AddressMap
+}
+
+// usedParts gives each region up to the end of its last committed page, by address.
+func usedParts(regions, committed []core.Block) (parts []core.Block) {
+	for _, region := range regions {
+		part := core.Block{Addr: region.Addr}
+		for _, run := range committed {
+			if offset := run.Addr - region.Addr; offset < uintptr(region.Size) {
+				part.Size = int(offset) + run.Size
+			}
+		}
+		parts = append(parts, part)
+	}
+	slices.SortFunc(parts, func(x, y core.Block) int { return cmp.Compare(x.Addr, y.Addr) })
+	return parts
 }

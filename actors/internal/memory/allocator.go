@@ -15,10 +15,32 @@ type allocator interface {
 	Flush() error
 }
 
+// A placer is an allocator that can change a block's size, as core.Paged does.
+type placer interface {
+	allocator
+	Resize(b core.Block, size int) (core.Block, error)
+}
+
+// placement is core.Paged or core.Growing.
+type placement interface {
+	InUse() int64
+	Trim(choose func(cached core.Block) core.Block) (done bool, err error)
+}
+
+// place sets addresses aside if most is above 0, which only an allocator with pages is asked for.
+func place(a allocator, size, most, alignment int) (core.Block, error) {
+	if most == 0 {
+		return a.AllocAligned(size, alignment)
+	}
+	return a.(interface {
+		AllocGrowable(size, most, alignment int) (core.Block, error)
+	}).AllocGrowable(size, most, alignment)
+}
+
 // For devices without pages. Larger chunks would pack better, but each is kept whole by its last small buffer.
 const growingChunk = 4 << 20
 
-func chooseAllocator(d *driver, build func(core.Allocator) (core.Allocator, error)) (allocator, error) {
+func chooseAllocator(d *driver, build func(core.Allocator) (core.Allocator, error)) (placer, error) {
 	if build == nil {
 		return defaultAllocator(d)
 	}
@@ -30,23 +52,15 @@ func chooseAllocator(d *driver, build func(core.Allocator) (core.Allocator, erro
 }
 
 // defaultAllocator gives core.Paged where the device has pages, and core.Growing elsewhere.
-func defaultAllocator(d *driver) (allocator, error) {
+func defaultAllocator(d *driver) (placer, error) {
 	pager, ok := d.device.(devices.Pager)
 	if !ok {
 		return core.NewGrowing(raw{d}, int(min(d.limit, growingChunk))), nil
 	}
-	// Holes cost only addresses, so be generous with those; but a process has just 128 TiB, and may be given less.
-	limit := int(d.limit)
-	size := max(4*limit, min(64*limit, 64<<30)) + 2<<30
-	region, err := pager.Reserve(size)
-	for err != nil && errors.Is(err, core.ErrOutOfMemory) && size > limit {
-		size = max(limit, size/2&^(pager.PageSize()-1))
-		region, err = pager.Reserve(size)
-	}
+	region, err := pages{d, pager}.firstRegion()
 	if err != nil {
 		return nil, err
 	}
-	d.region = region
 	d.paged, err = core.NewPaged(pages{d, pager}, region, pager.PageSize(), d.limit)
 	return d.paged, err
 }
@@ -71,4 +85,12 @@ func (a usersAllocator) AllocAligned(size, alignment int) (core.Block, error) {
 		return core.Block{}, errors.Join(err, a.Free(block))
 	}
 	return block, err
+}
+
+// Resize uses what the block has to spare.
+func (usersAllocator) Resize(b core.Block, size int) (core.Block, error) {
+	if size > b.Size {
+		return b, core.ErrTooLarge
+	}
+	return b, nil
 }

@@ -3,7 +3,6 @@ package memory
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
@@ -24,20 +23,16 @@ type driver struct {
 	limitUnit                    int64 // the limit is a multiple of it
 
 	blocks     map[core.Block]struct{} // from the device's Alloc
-	region     core.Block              // from its Reserve
-	paged      *core.Paged             // of the region
-	top        uintptr                 // the end of the highest page ever committed
+	regions    []core.Block            // from its Reserve
+	paged      *core.Paged             // of the regions
 	leastChunk int                     // no smaller one is asked of the device
 	mostChunk  int64                   // and no larger one, unless this is 0
 	chunks     uint64                  // counts those that it gave
 	refused    bool                    // the last call for memory was under the limit, and failed for lack of it
+	fresh      core.Block              // the longest run that was committed since this was cleared
+	gaveBack   int64                   // all the bytes that were ever returned
 
-	// Frees that can wait for a GPU run outside the turn, and stay reserved until they end.
-	pending   int
-	completed uint64
-	freeing   sync.WaitGroup
-	flushers  []func(error)
-	freeErr   error
+	background
 }
 
 func newDriver(device devices.Device) driver {
@@ -71,6 +66,7 @@ func (d *driver) took(size int) {
 func (d *driver) returned(size int) {
 	d.calls++
 	d.reserved -= int64(size)
+	d.gaveBack += int64(size)
 }
 
 // raw is the core.Allocator of a driver: one driver call for each request.
@@ -86,7 +82,11 @@ func (r raw) Alloc(size int) (core.Block, error) {
 		return core.Block{}, fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, d.info.Place, size)
 	case int64(size) > d.limit:
 		return core.Block{}, d.tooLarge(size)
-	case int64(size) > d.limit-d.reserved || size < d.leastChunk || d.mostChunk > 0 && int64(size) > d.mostChunk:
+	case size < d.leastChunk || d.mostChunk > 0 && int64(size) > d.mostChunk:
+		return core.Block{}, core.ErrOutOfMemory
+	case d.fetchFrom > 0 && size >= d.fetchFrom:
+		return d.fetch(size)
+	case !d.hasRoom(size):
 		return core.Block{}, core.ErrOutOfMemory
 	}
 	block, err := d.device.Alloc(size)
@@ -126,67 +126,16 @@ func (r raw) Free(block core.Block) error {
 
 func (raw) Flush() error { return nil }
 
-func (d *driver) freeOutside(block core.Block) {
-	delete(d.blocks, block)
-	d.pending++
-	d.freeing.Add(1)
-	fault.Go(d.info.Place, func() error { return d.device.Free(block) }, func(err error) {
-		d.post(func() { d.freed(block, err) })
-		d.freeing.Done()
-	})
-}
-
-func (d *driver) freed(block core.Block, err error) {
-	if err == nil {
-		d.returned(block.Size)
-	} else {
-		d.blocks[block], d.freeErr = struct{}{}, err // Close tries again
-	}
-	d.completed++
-	d.pending--
-	if d.pending > 0 {
-		return
-	}
-	for _, done := range d.flushers {
-		done(d.freeErr)
-	}
-	d.flushers, d.freeErr = nil, nil
-}
-
-// pages is the core.Pager of a driver. The paged allocator keeps to the limit itself.
-type pages struct {
-	d     *driver
-	pager devices.Pager
-}
-
-func (p pages) Commit(block core.Block) error {
-	err := p.pager.Commit(block)
-	p.d.refused = errors.Is(err, core.ErrOutOfMemory)
-	if err == nil {
-		p.d.took(block.Size)
-		p.d.top = max(p.d.top, block.Addr+uintptr(block.Size))
-	}
-	return err
-}
-
-func (p pages) Decommit(block core.Block) error {
-	err := p.pager.Decommit(block)
-	if err == nil {
-		p.d.returned(block.Size)
-	}
-	return err
-}
-
 // giveBackAll goes on whatever fails. It changes nothing in the driver, so it may run outside a turn.
 func (d *driver) giveBackAll() error {
-	d.freeing.Wait()
+	d.running.Wait()
 	var errs []error
 	call := func(work func() error) { errs = append(errs, fault.Shield(d.info.Place, work)) }
 	for block := range d.blocks {
 		call(func() error { return d.device.Free(block) })
 	}
-	if pager, ok := d.device.(devices.Pager); ok && d.region.Size > 0 {
-		call(func() error { return pager.Release(d.region) })
+	for _, region := range d.regions {
+		call(func() error { return d.device.(devices.Pager).Release(region) })
 	}
 	return errors.Join(errs...)
 }

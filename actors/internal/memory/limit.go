@@ -2,6 +2,7 @@ package memory
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
@@ -31,7 +32,11 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 	case d.paged != nil:
 		err = fault.Call(d.info.Place, func() error { return d.paged.SetLimit(limit) })
 	case d.reserved > limit:
+		d.returnLeftovers(false)
 		err = fault.Call(d.info.Place, m.counted.Flush)
+	}
+	if errors.Is(err, ErrLater) {
+		err = nil
 	}
 	if err != nil || d.reserved > limit {
 		return false, err
@@ -41,11 +46,11 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 }
 
 // allocLeaving is Alloc after which so many bytes must still fit: what is set aside for shares.
-func (m *Memory) allocLeaving(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
+func (m *Memory) allocLeaving(size, most, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
 	_, chunked := m.placement.(*core.Growing)
 	for isLast := !chunked; ; isLast = true {
 		m.driver.mostChunk = max(m.Limit()-m.InUse()-leave, int64(m.Round(size)))
-		block, driverRefused, err = m.allocInAny(size, alignment)
+		block, driverRefused, err = m.allocInAny(size, most, alignment)
 		m.driver.mostChunk = 0
 		if err != nil || m.Leaves(leave) {
 			return block, driverRefused, err
@@ -67,5 +72,9 @@ func (m *Memory) Leaves(size int64) bool {
 	}
 	// A block can share its first and its last page, and only placing one tells whether it would.
 	block, err := m.counted.AllocAligned(m.Round(int(size)), 1)
-	return err == nil && m.counted.Free(block) == nil
+	if err != nil || m.counted.Free(block) != nil {
+		return false
+	}
+	m.noteFreed(block)
+	return true
 }

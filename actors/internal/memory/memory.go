@@ -19,11 +19,13 @@ type Memory struct {
 	driver    driver
 	allocator allocator         // nil once it is closing
 	direct    *core.Paged       // the same, if it is that
-	counted   allocator         // the same, but for the checks
+	counted   placer            // the same, but for the checks
 	guarded   *guardedAllocator // nil while checks are off
 	build     Build             // nil for the default placement
 	unit      int
-	placement interface{ InUse() int64 } // nil for a user's allocator
+	placement placement // nil for a user's allocator
+	flushes   []*flush
+	idle      idleness
 
 	// With no room to pad a chunk, core.Growing takes one of the exact size in case that is aligned. This is the least
 	// alignment for which it was not, or 0. To ask again would take and free a chunk at every retry.
@@ -41,18 +43,29 @@ func New(device devices.Device, limit int64, build Build) (*Memory, error) {
 
 // Open makes the allocator. post queues a turn, and book is nil while checks are off.
 func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
-	m.driver.post = post
-	m.allocator, err = chooseAllocator(&m.driver, m.build)
+	d := &m.driver
+	d.post, d.turnBytes = post, cardBytesInATurn
+	if d.isHost() {
+		d.turnBytes = hostBytesInATurn
+	}
+	if d.info.FreeWaits && m.build == nil {
+		d.fetchFrom = slowChunk
+	}
+	d.onEnd = func() {
+		m.continueFlushes()
+		m.continueSweep()
+	}
+	m.counted, err = chooseAllocator(d, m.build)
 	if err != nil {
 		return err
 	}
-	m.counted = m.allocator
-	m.placement, _ = m.allocator.(interface{ InUse() int64 })
+	m.allocator = m.counted
+	m.placement, _ = m.counted.(placement)
 	if book == nil {
 		m.direct = m.driver.paged
 		return nil
 	}
-	m.guarded, err = newGuardedAllocator(m.allocator, &m.driver, book, m.build != nil)
+	m.guarded, err = newGuardedAllocator(m.counted, &m.driver, book, m.build != nil)
 	m.allocator = m.guarded
 	return err
 }
@@ -66,21 +79,17 @@ func (m *Memory) Limit() int64 { return m.driver.limit }
 // TooLarge is the error for a size above the limit.
 func (m *Memory) TooLarge(size int) error { return m.driver.tooLarge(size) }
 
-// Alloc gives a block, beside which leave bytes must still fit. For a lack of memory, it says whether the driver refused
-// although the limit had room.
-func (m *Memory) Alloc(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
-	switch {
-	case leave > 0:
-		return m.allocLeaving(size, alignment, leave)
-	case m.direct == nil:
-		return m.allocInAny(size, alignment)
+// Alloc gives a block. For a lack of memory, it says whether the driver refused although the limit had room.
+func (m *Memory) Alloc(size, alignment int) (block core.Block, driverRefused bool, err error) {
+	if m.direct == nil {
+		return m.allocInAny(size, 0, alignment)
 	}
 	m.driver.refused = false
 	block, err = m.direct.AllocAligned(m.Round(size), alignment)
 	return block, m.driver.refused, err
 }
 
-func (m *Memory) allocInAny(size, alignment int) (block core.Block, driverRefused bool, err error) {
+func (m *Memory) allocInAny(size, most, alignment int) (block core.Block, driverRefused bool, err error) {
 	d := &m.driver
 	size = m.Round(size)
 	d.refused, d.leastChunk = false, 0
@@ -88,7 +97,7 @@ func (m *Memory) allocInAny(size, alignment int) (block core.Block, driverRefuse
 		d.leastChunk = size + alignment - 1
 	}
 	chunks := d.chunks
-	block, err = m.allocator.AllocAligned(size, alignment)
+	block, err = place(m.allocator, size, most, alignment)
 	if err != nil && d.chunks != chunks && alignment > 1 && m.placement != nil && errors.Is(err, core.ErrOutOfMemory) {
 		m.missedAlignment = alignment
 	}
@@ -108,7 +117,7 @@ func (m *Memory) Gather(sizes []int, alignment int) (driverRefused bool, err err
 	if spare := m.Limit() - m.InUse() - sum; sum == 0 || spare < 0 || spare >= min(sum, int64(len(sizes))*growingChunk) {
 		return false, nil
 	}
-	block, driverRefused, err := m.allocInAny(int(sum), alignment)
+	block, driverRefused, err := m.allocInAny(int(sum), 0, alignment)
 	if err != nil {
 		return driverRefused, err
 	}
@@ -128,29 +137,41 @@ func (m *Memory) InUse() int64 {
 
 // Free takes back a block, which stays cached.
 func (m *Memory) Free(block core.Block) error {
+	counted := m.countedAs(block)
 	if err := m.allocator.Free(block); err != nil {
 		return fault.Classify(m.driver.info.Place, err)
 	}
+	m.noteFreed(counted)
 	return nil
+}
+
+// countedAs gives the addresses at which a block is under the limit.
+func (m *Memory) countedAs(block core.Block) core.Block {
+	if m.guarded != nil {
+		return m.guarded.countedAs[block.Addr]
+	}
+	return block
 }
 
 // BackgroundFrees counts the frees that run outside the turns: those that are pending, and those that have ended.
 func (m *Memory) BackgroundFrees() (pending int, completed uint64) {
-	return m.driver.pending, m.driver.completed
+	return m.driver.pendingFrees(), m.driver.completed
 }
 
-// Flush gives back the cache, and calls done in this turn or a later one.
-func (m *Memory) Flush(done func(error)) {
-	if m.allocator == nil {
-		done(nil)
-		return
+// IsPaused reports that ErrLater holds.
+func (m *Memory) IsPaused() bool { return m.driver.paused }
+
+// IsFetching reports that the driver is getting a chunk.
+func (m *Memory) IsFetching() bool { return m.driver.isFetching() }
+
+// HasFetched reports whether ReturnFetched may have work.
+func (m *Memory) HasFetched() bool { return len(m.driver.fetches) > 0 }
+
+// ReturnFetched gives back the chunks that came for requests that have given up.
+func (m *Memory) ReturnFetched() {
+	if m.allocator != nil {
+		m.driver.returnLeftovers(false)
 	}
-	err := fault.Shield(m.driver.info.Place, m.allocator.Flush)
-	if err != nil || m.driver.pending == 0 {
-		done(err)
-		return
-	}
-	m.driver.flushers = append(m.driver.flushers, done)
 }
 
 // Stats gives the figures about what is reserved.
@@ -165,13 +186,19 @@ func (m *Memory) ResetPeak() { m.driver.peak = m.driver.reserved }
 // Drain lets go of the allocator, once nothing is live. It reports whether the background frees have ended, so that Close
 // may follow.
 func (m *Memory) Drain() (done bool, err error) {
+	m.driver.turnBytes, m.driver.paused = 0, false // nobody is left to be held up
 	switch m.allocator.(type) {
 	case nil, *core.Paged, *core.Growing: // their cache goes back with the rest
 	default:
 		err = fault.Shield(m.driver.info.Place, m.allocator.Flush)
 	}
 	m.allocator, m.direct = nil, nil
-	return m.driver.pending == 0 && (m.guarded == nil || m.guarded.uncounted.pending == 0), err
+	if m.idle.owner != nil {
+		m.idle.owner.Store(nil)
+	}
+	d := &m.driver
+	err, d.freeErr = errors.Join(err, d.freeErr), nil
+	return d.pendingFrees() == 0 && !d.isFetching() && (m.guarded == nil || m.guarded.uncounted.pendingFrees() == 0), err
 }
 
 // Close gives everything back and closes the device. It may wait, and may run outside a turn; then call Closed in one.

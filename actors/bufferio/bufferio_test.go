@@ -1,0 +1,170 @@
+package bufferio_test
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/bufferio"
+	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	. "github.com/allot/allot/internal/testdata/testkit"
+)
+
+func TestReadersAndSpoolsPassIotest(t *testing.T) {
+	OnEachSpawned(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+		for _, size := range []int{0, 1, 300} {
+			data, b := Pattern(1, size), Alloc(t, dev, size)
+			Write(t, b, data)
+			r := Must(bufferio.NewReader(b)).In(t)
+			Free(t, b)
+			spool := bufferio.NewSpool(Background, dev)
+			require.EqualValues(t, size, Must(spool.ReadFrom(iotest.DataErrReader(iotest.HalfReader(bytes.NewReader(data))))).In(t))
+			Must(spool.Seek(0, io.SeekStart)).In(t)
+			for _, each := range []io.ReadCloser{r, Must(spool.NewReader()).In(t), spool} {
+				require.NoError(t, iotest.TestReader(each, data))
+				require.NoError(t, errors.Join(each.Close(), each.Close()))
+				require.ErrorIs(t, ErrorOf(each.Read(make([]byte, 1))), fs.ErrClosed)
+			}
+		}
+	})
+}
+
+type file interface {
+	io.ReadWriteSeeker
+	io.ReaderAt
+	io.ReaderFrom
+	io.WriterTo
+}
+
+func TestASpoolBehavesAsAFile(t *testing.T) {
+	require.NoError(t, flag.Set("rapid.seed", "1"))
+	local, path := leaktest.Device(t, devices.Host(), actors.WithChecks(nil)), filepath.Join(t.TempDir(), "twin")
+	devs, noise := []*actors.Device{local, leaktest.Device(t, devices.Sim(GiB))}, Pattern(1, 200*KiB)
+	rapid.Check(t, func(r *rapid.T) {
+		dev := devs[rapid.IntRange(0, 1).Draw(r, "device")]
+		spool, twin := bufferio.NewSpool(Background, dev), Must(os.Create(path)).In(t)
+		defer spool.Close()
+		defer twin.Close()
+		anySize := rapid.OneOf(rapid.IntRange(0, 100), rapid.IntRange(0, 100*KiB), rapid.Just(64*KiB))
+		anyBytes := func(r *rapid.T) []byte { return noise[anySize.Draw(r, "from"):][:anySize.Draw(r, "size")] }
+		both := func(r *rapid.T, do func(file) (int64, []byte, error)) {
+			n, got, err := do(spool)
+			wantN, want, wantErr := do(twin)
+			require.Equal(r, []any{wantN, wantErr == nil, errors.Is(wantErr, io.EOF)}, []any{n, err == nil, errors.Is(err, io.EOF)}, err)
+			require.True(r, bytes.Equal(want, got))
+		}
+		snapshots := map[*bufferio.Reader][]byte{}
+		r.Repeat(map[string]func(*rapid.T){
+			"write": func(r *rapid.T) {
+				p := anyBytes(r)
+				both(r, func(f file) (int64, []byte, error) { n, err := f.Write(p); return int64(n), nil, err })
+			},
+			"read from": func(r *rapid.T) {
+				p := anyBytes(r)
+				both(r, func(f file) (int64, []byte, error) { n, err := f.ReadFrom(bytes.NewReader(p)); return n, nil, err })
+			},
+			"read": func(r *rapid.T) {
+				p := anyBytes(r)
+				both(r, func(f file) (int64, []byte, error) { p := bytes.Clone(p); n, err := f.Read(p); return int64(n), p, err })
+			},
+			"read at": func(r *rapid.T) {
+				p, at := anyBytes(r), int64(anySize.Draw(r, "at")-1)
+				both(r, func(f file) (int64, []byte, error) {
+					p := bytes.Clone(p)
+					n, err := f.ReadAt(p, at)
+					return int64(n), p, err
+				})
+			},
+			"write to": func(r *rapid.T) {
+				both(r, func(f file) (int64, []byte, error) {
+					var w bytes.Buffer
+					n, err := f.WriteTo(&w)
+					return n, w.Bytes(), err
+				})
+			},
+			"seek": func(r *rapid.T) {
+				offset, whence := int64(anySize.Draw(r, "on")-anySize.Draw(r, "back")), rapid.IntRange(0, 2).Draw(r, "whence")
+				both(r, func(f file) (int64, []byte, error) { n, err := f.Seek(offset, whence); return n, nil, err })
+			},
+			"snapshot": func(*rapid.T) { snapshots[Must(spool.NewReader()).In(t)] = Must(os.ReadFile(path)).In(t) },
+			"": func(r *rapid.T) {
+				require.Equal(r, Must(twin.Stat()).In(t).Size(), spool.Size())
+				require.True(r, len(snapshots) > 0 || Stats(t, dev).Allocated <= spool.Size()*5/4+64*KiB)
+			},
+		})
+		require.NoError(r, spool.Close())
+		for reader, want := range snapshots {
+			require.True(r, bytes.Equal(want, Must(io.ReadAll(reader)).In(t)))
+			require.NoError(r, reader.Close())
+		}
+	})
+}
+
+func TestASpoolFillsItsBudgetToTheLastByte(t *testing.T) {
+	const size = 3*MiB + 4*KiB
+	dev := leaktest.Device(t, devices.Host(), actors.WithLimit(size))
+	claim := Claim(t, dev, size)
+	other := Alloc(t, claim, 1000)
+	for _, in := range []*actors.Device{claim, dev} {
+		room := size - int(Stats(t, in).Allocated)
+		spool := bufferio.NewSpool(Background, in)
+		if in == claim {
+			room -= 24 // the other buffer is rounded up
+			require.NoError(t, claim.SetLimit(Background, size-24))
+		}
+		require.EqualValues(t, room, Must(spool.ReadFrom(bytes.NewReader(make([]byte, room)))).In(t))
+		require.ErrorIs(t, ErrorOf(spool.Write([]byte{1})), core.ErrTooLarge)
+		require.NoError(t, spool.Close())
+		_ = other.Free() // only the first time
+	}
+}
+
+type ioFunc func([]byte) (int, error)
+
+func (f ioFunc) Read(p []byte) (int, error)  { return f(p) }
+func (f ioFunc) Write(p []byte) (int, error) { return f(p) }
+
+func TestHostBytesMoveWithNoCopyAndOutliveACloseMeanwhile(t *testing.T) {
+	dev := leaktest.Device(t, devices.Host())
+	spool := bufferio.NewSpool(Background, dev)
+	var filled []byte
+	Must(spool.ReadFrom(ioFunc(func(p []byte) (int, error) {
+		filled = p
+		return copy(p, "hello"), io.EOF
+	}))).In(t)
+	r := Must(spool.NewReader()).In(t)
+	require.NoError(t, spool.Close())
+	_, err := r.WriteTo(ioFunc(func(p []byte) (int, error) {
+		require.Same(t, &filled[0], &p[0])
+		require.NoError(t, r.Close())
+		require.Equal(t, "hello", string(p), "the checks would have poisoned it")
+		return len(p), nil
+	}))
+	require.ErrorIs(t, err, core.ErrClosed)
+}
+
+func TestCloseEndsAWriteThatWaits(t *testing.T) {
+	OnFakeClock(t, 2*MiB, func(t *testing.T, dev *actors.Device) {
+		defer Free(t, Alloc(t, dev, 2*MiB))
+		spool := bufferio.NewSpool(Background, dev)
+		require.Zero(t, Must(spool.ReadFrom(strings.NewReader(""))).In(t))
+		written := Async(func() error { return ErrorOf(spool.Write([]byte{1})) })
+		Pass(time.Second)
+		require.NoError(t, spool.Close())
+		require.ErrorIs(t, <-written, fs.ErrClosed)
+	})
+}

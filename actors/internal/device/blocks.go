@@ -1,0 +1,202 @@
+package device
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/actors/internal/memory"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/alloclog"
+	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/request"
+)
+
+// This file is the part of the source that gives out blocks, and takes them back.
+
+func (s *source) Admit(r *request.Request) error {
+	if r.All != nil {
+		if err := s.sumSizes(r); err != nil {
+			return err
+		}
+	}
+	if int64(r.Size) > s.memory.Limit() {
+		return s.memory.TooLarge(r.Size)
+	}
+	if r.Most != 0 {
+		if err := s.admitGrowable(r); err != nil {
+			return err
+		}
+	}
+	if r.Alignment <= s.memory.Unit() {
+		r.Alignment = 1
+	}
+	return nil
+}
+
+func (s *source) admitGrowable(r *request.Request) error {
+	largest := r.Size
+	if r.All != nil && len(r.All.Sizes) > 0 {
+		largest = slices.Max(r.All.Sizes)
+	}
+	switch {
+	case r.Most < largest:
+		return fmt.Errorf("%w: %v: %d bytes asked, and Growable to only %d", core.ErrInvalid, s.place, largest, r.Most)
+	case int64(r.Most) <= s.memory.Limit():
+	case s.memory.SetsAside(r.Most):
+		r.Most = int(min(int64(r.Most), s.firstLimit)) // it could never grow further
+	default:
+		return s.memory.TooLarge(r.Most)
+	}
+	return nil
+}
+
+func (s *source) sumSizes(r *request.Request) error {
+	var rounded int64
+	for _, size := range r.All.Sizes {
+		switch {
+		case size < 0:
+			return fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, s.place, size)
+		case int64(size) > s.memory.Limit():
+			return s.memory.TooLarge(size)
+		}
+		r.Size += size
+		rounded += int64(s.memory.Round(size))
+		if rounded > s.memory.Limit() {
+			return fmt.Errorf("%w: %v: %d buffers need at least %d bytes together, and the limit is %d",
+				core.ErrTooLarge, s.place, len(r.All.Sizes), rounded, s.memory.Limit())
+		}
+	}
+	return nil
+}
+
+func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, error) {
+	var block core.Block
+	var driverRefused bool
+	var err error
+	if want.Leave == 0 && want.Most == 0 && !want.Zeroed {
+		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
+	} else {
+		block, driverRefused, err = s.placeAny(want.Size, want)
+	}
+	if err != nil {
+		obstacle, err := s.obstacle(want, driverRefused, err)
+		return ledger.Memory{}, obstacle, err
+	}
+	s.note(alloclog.Allocate, block.Addr, want.Size)
+	return ledger.Memory{Block: block}, admission.None, nil
+}
+
+func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (_ admission.Obstacle, err error) {
+	if driverRefused, err := s.memory.Gather(sizes, want.Alignment); err != nil {
+		return s.obstacle(want, driverRefused, err)
+	}
+	taken := 0
+	defer func() { // after a crash too
+		for i := 0; i < taken && taken < len(sizes); i++ {
+			if sizes[i] > 0 {
+				err = cmp.Or(s.memory.Free(into[i].Block), err)
+			}
+		}
+	}()
+	for ; taken < len(sizes); taken++ {
+		if sizes[taken] == 0 {
+			continue
+		}
+		var driverRefused bool
+		into[taken].Block, driverRefused, err = s.placeAny(sizes[taken], want)
+		if err != nil {
+			return s.obstacle(want, driverRefused, err)
+		}
+	}
+	for i, size := range sizes {
+		if size > 0 {
+			s.note(alloclog.Allocate, into[i].Addr, size)
+		}
+	}
+	return admission.None, nil
+}
+
+func (s *source) placeAny(size int, want lending.Want) (_ core.Block, driverRefused bool, _ error) {
+	placed, err := s.memory.Place(memory.Spec{Size: size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave})
+	if err == nil {
+		s.noteFresh(placed, want)
+	}
+	return placed.Block, placed.DriverRefused, err
+}
+
+func (s *source) noteFresh(placed memory.Placed, want lending.Want) {
+	if want.Zeroed && placed.Fresh.Size > 0 {
+		s.fresh[placed.Addr] = placed.Fresh
+	} else {
+		delete(s.fresh, placed.Addr)
+	}
+}
+
+func (s *source) Fresh(block *ledger.Block) core.Block {
+	fresh := s.fresh[block.Memory.Addr]
+	delete(s.fresh, block.Memory.Addr)
+	return fresh
+}
+
+func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admission.Obstacle, error) {
+	before := block.Memory.Block
+	placed, err := s.memory.Resize(before, memory.Spec{Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave}, block.IsPinned())
+	block.Memory.Block = placed.Block
+	switch {
+	case errors.Is(err, core.ErrTooLarge):
+		return admission.None, lending.ErrMustMove
+	case err != nil:
+		return s.obstacle(want, placed.DriverRefused, err)
+	}
+	s.noteFresh(placed, want)
+	s.note(alloclog.Free, before.Addr, from)
+	s.note(alloclog.Allocate, placed.Addr, want.Size)
+	return admission.None, nil
+}
+
+func (s *source) Awaits(want lending.Want) admission.Obstacle {
+	if s.streams.AwaitsPoll(want.Ticket) {
+		return admission.AwaitsReclaim
+	}
+	return admission.AwaitsFree
+}
+
+// obstacle says what a request that failed with err may wait for.
+func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (admission.Obstacle, error) {
+	pending, _ := s.memory.BackgroundFrees()
+	others := s.budget.Figures().Blocks
+	if want.Holds {
+		others--
+	}
+	switch {
+	case errors.Is(err, memory.ErrFetching):
+		return admission.AwaitsDriver, core.ErrOutOfMemory
+	case errors.Is(err, memory.ErrLater):
+		return admission.AwaitsReclaim, core.ErrOutOfMemory
+	case !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice):
+		return admission.None, fault.Classify(s.place, err)
+	case s.memory.IsPaused() || s.isReclaiming(time.Now()):
+		return admission.AwaitsReclaim, core.ErrOutOfMemory
+	case driverRefused:
+		return admission.AwaitsTime, err
+	case others == 0 && pending == 0 && !s.memory.IsFetching():
+		return admission.None, err
+	case want.Try && s.streams.AwaitsPoll(want.Ticket):
+		return admission.AwaitsReclaim, core.ErrOutOfMemory
+	}
+	return admission.AwaitsFree, core.ErrOutOfMemory
+}
+
+func (s *source) Put(block *ledger.Block) error {
+	s.note(alloclog.Free, block.Memory.Addr, block.Size)
+	if block.Dirty {
+		delete(s.fresh, block.Memory.Addr)
+	}
+	return s.memory.Free(block.Memory.Block)
+}

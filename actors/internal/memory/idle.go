@@ -1,0 +1,185 @@
+package memory
+
+import (
+	"errors"
+	"maps"
+	"math/bits"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/fault"
+)
+
+// The hot calls read no clock. A Free only marks its addresses, and a timer starts a new set of marks a few times in each
+// idle time. A cached page with no mark in any set has been idle for all of it.
+const (
+	ticksInIdleTime = 4
+	leastMarkBits   = 16 // a mark stands for 64 KiB, or for a page if that is larger
+	mostMarks       = 1 << 22
+)
+
+// idleness knows which addresses were freed lately. Addresses that are far apart may share a mark, which only keeps a page longer.
+type idleness struct {
+	tick     time.Duration // 0 if idle memory stays
+	markBits uint
+	words    uintptr // in each set; a power of two
+	// The first set is being filled. One in which nothing was marked is nil.
+	sets [ticksInIdleTime + 1][]uint64
+	// A chunk is idle as a whole, and may share a mark with a busy one. So for chunks these stand in: the pages at which a
+	// freed block began.
+	inChunks          [ticksInIdleTime + 1]map[uintptr]struct{}
+	lastInChunk       uintptr
+	ticking, sweeping bool
+	choose            func(cached core.Block) core.Block // for this sweep
+	// A timer is never stopped, since it may be of another clock (testing/synctest). It finds the Memory here, until Close.
+	owner *atomic.Pointer[Memory]
+}
+
+// ReleaseIdle has cached memory go back once it has been idle for some time.
+func (m *Memory) ReleaseIdle(after time.Duration) {
+	id := &m.idle
+	id.tick, id.markBits = max(after/ticksInIdleTime+1, time.Millisecond), max(leastMarkBits, uint(bits.Len64(uint64(m.driver.limitUnit-1))))
+	id.words = 1 << bits.Len64(uint64(min(4*m.Limit()>>id.markBits, mostMarks-1)/64))
+	id.owner = new(atomic.Pointer[Memory])
+	id.owner.Store(m)
+}
+
+// noteFreed follows any change that may have left memory cached.
+func (m *Memory) noteFreed(block core.Block) {
+	id := &m.idle
+	switch {
+	case id.tick == 0:
+		return
+	case m.driver.paged == nil && m.placement != nil:
+		id.noteInChunk(block.Addr)
+	default:
+		id.mark(block)
+	}
+	if !id.ticking {
+		m.tickIfCached()
+	}
+}
+
+// No two chunks are taken to share so many bytes of addresses.
+const chunkGrain = 4096
+
+func (id *idleness) noteInChunk(addr uintptr) {
+	page := addr &^ (chunkGrain - 1)
+	if id.inChunks[0] == nil {
+		id.inChunks[0] = map[uintptr]struct{}{}
+	} else if page == id.lastInChunk {
+		return
+	}
+	id.inChunks[0][page], id.lastInChunk = struct{}{}, page
+}
+
+// idleChunks gives a choice of the chunks in which nothing was freed lately.
+func (id *idleness) idleChunks() func(core.Block) core.Block {
+	var freed []uintptr
+	for _, pages := range id.inChunks {
+		freed = slices.AppendSeq(freed, maps.Keys(pages))
+	}
+	slices.Sort(freed)
+	return func(chunk core.Block) core.Block {
+		end, page := chunk.Addr+uintptr(chunk.Size), chunk.Addr&^(chunkGrain-1)
+		if i, _ := slices.BinarySearch(freed, page); i < len(freed) && freed[i] < end {
+			return core.Block{}
+		}
+		for freedSince := range id.inChunks[0] { // a sweep can take several turns
+			if page <= freedSince && freedSince < end {
+				return core.Block{}
+			}
+		}
+		return chunk
+	}
+}
+
+func (id *idleness) mark(block core.Block) {
+	if id.sets[0] == nil {
+		id.sets[0] = make([]uint64, id.words)
+	}
+	set, first, last := id.sets[0], block.Addr>>(id.markBits%64), (block.Addr+uintptr(block.Size)-1)>>(id.markBits%64)
+	mask := ^uint64(0) << (first % 64)
+	for word := first / 64; word < last/64; word++ {
+		set[word&(id.words-1)] |= mask
+		mask = ^uint64(0)
+	}
+	set[last/64&(id.words-1)] |= mask & (^uint64(0) >> (63 - last%64))
+}
+
+func (m *Memory) tickIfCached() {
+	id := &m.idle
+	id.ticking = m.allocator != nil && m.driver.reserved > m.InUse()
+	if !id.ticking {
+		return
+	}
+	owner := id.owner
+	time.AfterFunc(id.tick, func() {
+		if m := owner.Load(); m != nil {
+			m.driver.post(m.onTick)
+		}
+	})
+}
+
+func (m *Memory) onTick() {
+	id := &m.idle
+	copy(id.sets[1:], id.sets[:])
+	copy(id.inChunks[1:], id.inChunks[:])
+	id.sets[0], id.inChunks[0] = nil, nil
+	switch {
+	case m.placement != nil:
+		id.sweeping, id.choose = true, id.firstIdle
+		if m.driver.paged == nil {
+			id.choose = id.idleChunks()
+		}
+		m.continueSweep()
+	case !slices.ContainsFunc(id.sets[:], func(set []uint64) bool { return set != nil }):
+		m.Flush(func(error) {}) // all that a user's allocator offers; the next Flush or Close would meet its error again
+		id.ticking = false
+		return
+	}
+	m.tickIfCached()
+}
+
+// continueSweep gives back a turn's worth of the idle pages. What the driver fails to take is tried again at the next tick.
+func (m *Memory) continueSweep() {
+	if !m.idle.sweeping || m.allocator == nil {
+		return
+	}
+	var done bool
+	err := fault.Shield(m.driver.info.Place, func() (err error) {
+		done, err = m.placement.Trim(m.idle.choose)
+		return err
+	})
+	switch {
+	case errors.Is(err, ErrLater):
+	case err != nil || done:
+		m.idle.sweeping = false
+	default:
+		m.driver.post(m.continueSweep)
+	}
+}
+
+func (id *idleness) isMarked(mark uintptr) bool {
+	for _, set := range &id.sets {
+		if set != nil && set[mark/64&(id.words-1)]>>(mark%64)&1 != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// firstIdle gives the first part of a range that has no mark.
+func (id *idleness) firstIdle(cached core.Block) core.Block {
+	end := cached.Addr + uintptr(cached.Size)
+	skip := func(addr uintptr, marked bool) uintptr {
+		for addr < end && id.isMarked(addr>>id.markBits) == marked {
+			addr = (addr>>id.markBits + 1) << id.markBits
+		}
+		return min(addr, end)
+	}
+	from := skip(cached.Addr, true)
+	return core.Block{Addr: from, Size: int(skip(from, false) - from)}
+}

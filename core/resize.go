@@ -1,0 +1,90 @@
+package core
+
+import (
+	"fmt"
+	"math"
+)
+
+// This file has the blocks of Paged that change their size.
+
+// AllocGrowable is AllocAligned that sets addresses aside, so that Resize up to most always finds them free. They cost no memory.
+func (a *Paged) AllocGrowable(size, most, alignment int) (Block, error) {
+	switch {
+	case checkAlignment(alignment) != nil || size <= 0 || size > a.limit<<a.pageBits:
+		return Block{}, a.refuse(size, alignment)
+	case most < size || most > math.MaxInt/2-alignment:
+		return Block{}, fmt.Errorf("%w: a block of %d bytes cannot be made to grow to %d", ErrInvalid, size, most)
+	}
+	// What is set aside ends with a page, or the page that it shared with a hole would count as used.
+	reach := most + a.pageSize() - 1
+	hole, addr := a.bestHole(reach, alignment)
+	if hole == 0 {
+		if err := a.moreAddresses(reach, alignment); err != nil {
+			return Block{}, err
+		}
+		hole, addr = a.bestHole(reach, alignment)
+	}
+	if hole == 0 {
+		return Block{}, noRoom{most, "and that many addresses are not free"}
+	}
+	at := a.siteAt(hole, addr, size)
+	if err := a.back(at, size); err != nil {
+		return Block{}, err
+	}
+	a.used += at.claimed
+	end := (addr + uintptr(reach)) &^ uintptr(a.pageSize()-1)
+	s := a.space
+	r := *s.live.find(s.segments, s.carve(hole, addr, int(end-addr)))
+	s.segments[r].size = size
+	s.file(s.create(addr+uintptr(size), int(end-addr)-size, r, s.segments[r].next), asideFront)
+	return Block{Addr: addr, Size: size}, nil
+}
+
+// Resize changes the size of a live block in place, and gives the block to Free from then on. It is ErrTooLarge if the addresses
+// above the block are taken, and ErrOutOfMemory if the limit leaves too few pages. After an error, b is as it was.
+func (a *Paged) Resize(b Block, size int) (Block, error) {
+	r, err := a.space.findLive(b, size)
+	switch {
+	case err != nil:
+		return b, err
+	case size < b.Size:
+		hole := a.space.shrink(r, size)
+		a.used -= a.alone(hole, a.touched(hole, b.Addr+uintptr(size), b.Size-size))
+	case size > b.Size:
+		if err := a.grow(r, size-b.Size); err != nil {
+			return b, err
+		}
+	}
+	return Block{Addr: b.Addr, Size: size}, nil
+}
+
+func (a *Paged) grow(r ref, more int) error {
+	a.setMoreAside(a.space.segments[r].next, more)
+	hole, err := a.space.holeAbove(r, more)
+	if err != nil {
+		return err
+	}
+	at := a.siteAt(hole, a.space.segments[hole].addr, more)
+	if at.fresh > 0 {
+		if err := a.back(at, more); err != nil {
+			return err
+		}
+	}
+	a.used += at.claimed
+	a.space.extend(r, more)
+	return nil
+}
+
+// setMoreAside lets a block grow past its most, if whole pages above that are free.
+func (a *Paged) setMoreAside(aside ref, size int) {
+	s := a.space
+	if seg := &s.segments[aside]; seg.list == inUse || seg.list <= back || seg.size >= size {
+		return
+	}
+	more := (size - s.segments[aside].size + a.pageSize() - 1) &^ (a.pageSize() - 1)
+	if _, err := s.holeAbove(aside, more); err == nil {
+		s.unfile(aside)
+		s.extend(aside, more)
+		s.file(aside, asideFront)
+	}
+}

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"io"
+	"math"
+	"sync"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/bufferio"
+	"github.com/allot/allot/core"
+)
+
+// This bounds the cache's index, which is on the Go heap.
+const mostEntries = 1 << 16
+
+type cacheKey struct {
+	tenant string
+	digest [sha256.Size]byte
+}
+
+// A cache keeps results in the memory that no request needs, and gives up the oldest when one does.
+type cache struct {
+	dev     *actors.Device
+	entries sync.Map      // of actors.Buffer, by cacheKey
+	order   chan cacheKey // oldest first
+	stop    func()
+}
+
+func newCache(dev *actors.Device) *cache {
+	c := &cache{dev: dev, order: make(chan cacheKey, mostEntries)}
+	c.stop = dev.OnPressure(c.evict)
+	return c
+}
+
+// get gives a reader that stays good if the entry is evicted meanwhile, or nil.
+func (c *cache) get(key cacheKey) *bufferio.Reader {
+	entry, found := c.entries.Load(key)
+	if !found {
+		return nil
+	}
+	reader, _ := bufferio.NewReader(entry.(actors.Buffer)) // nil if it has just been evicted
+	return reader
+}
+
+// put keeps a copy, if there is spare memory: a buffer never leaves its claim.
+func (c *cache) put(key cacheKey, result *bufferio.Spool) {
+	entry, err := c.dev.TryAlloc(int(result.Size()), actors.IfSpare(), actors.Tagged("cache"))
+	if errors.Is(err, core.ErrOutOfMemory) && c.evictOldest() > 0 { // a full cache still takes in what is recent
+		entry, err = c.dev.TryAlloc(int(result.Size()), actors.IfSpare(), actors.Tagged("cache"))
+	}
+	if err != nil {
+		return
+	}
+	if !fill(entry, result) || !c.add(key, entry) {
+		_ = entry.Free() // it is live
+	}
+}
+
+func fill(entry actors.Buffer, from io.ReaderAt) bool {
+	bytes, err := entry.Bytes()
+	if err == nil {
+		_, err = from.ReadAt(bytes, 0)
+	}
+	return err == nil
+}
+
+func (c *cache) add(key cacheKey, entry actors.Buffer) bool {
+	if _, known := c.entries.LoadOrStore(key, entry); known {
+		return false
+	}
+	for {
+		select {
+		case c.order <- key:
+			return true
+		default:
+			c.evictOldest()
+		}
+	}
+}
+
+func (c *cache) evictOldest() (freed int64) {
+	select {
+	case key := <-c.order:
+		found, _ := c.entries.LoadAndDelete(key)
+		entry := found.(actors.Buffer)
+		_ = entry.Free() // it is live
+		return int64(entry.Size())
+	default:
+		return 0
+	}
+}
+
+func (c *cache) evict(need int64) {
+	for freed := int64(1); need > 0 && freed > 0; need -= freed {
+		freed = c.evictOldest()
+	}
+}
+
+func (c *cache) close() {
+	c.stop()
+	c.evict(math.MaxInt64)
+}

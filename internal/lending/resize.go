@@ -1,0 +1,177 @@
+package lending
+
+import (
+	"fmt"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/request"
+)
+
+// A pinWatch is what is to happen when a block's last pin goes.
+type pinWatch struct {
+	tail    int // bytes past its size, which it had when the pins began. They count as freed and still pinned
+	waiters line.Line[*Waiter]
+}
+
+func (b *Books) watch(id ledger.BlockID) *pinWatch {
+	if b.watches[id] == nil {
+		b.watches[id], b.Ledger.Block(id).Watched = new(pinWatch), true
+	}
+	return b.watches[id]
+}
+
+// Like gives a request for a block like that of a live handle.
+func (b *Books) Like(key ledger.Key) request.Request {
+	id := b.Ledger.Find(key)
+	block := b.Ledger.Block(id)
+	r := request.Request{Size: block.Size, Alignment: block.Alignment(), Note: b.Ledger.Note(key), Most: b.most(id), Zeroed: block.Zeroed, Spare: block.Spare}
+	if owner := b.Ledger.OwnerOf(key); owner != 0 {
+		r.Owner = b.Owners.Who(owner)
+	}
+	return r
+}
+
+func (b *Books) most(id ledger.BlockID) int {
+	if !b.Ledger.Block(id).Growable {
+		return 0
+	}
+	return b.mosts[id]
+}
+
+// Resizable gives the block of a handle that is its only one.
+func (b *Books) Resizable(key ledger.Key) (*ledger.Block, error) {
+	id := b.Ledger.Find(key)
+	switch block := b.Ledger.Block(id); {
+	case id == 0:
+		return nil, b.Stale()
+	case block.IsShared():
+		return nil, fmt.Errorf("%w: %v: a block with a second handle cannot be resized", core.ErrInvalid, b.Place)
+	default:
+		return block, nil
+	}
+}
+
+// Rekey replaces a live handle by a new one.
+func (b *Books) Rekey(key ledger.Key) ledger.Key {
+	next := b.Ledger.Issue(b.Ledger.Find(key), b.Ledger.Note(key), b.Ledger.OwnerOf(key))
+	b.Ledger.Retire(key) // the new handle has its use of the owner
+	return next
+}
+
+// Shrink makes a Resizable block smaller. Its tail goes back once the block has no pin.
+func (b *Books) Shrink(key ledger.Key, size int) error {
+	id := b.Ledger.Find(key)
+	block := b.Ledger.Block(id)
+	tail := block.Size - size
+	switch {
+	case block.Lazy || tail == 0:
+	case block.IsPinned():
+		b.watch(id).tail += tail
+		b.Queue.Returning(&b.AccountOf(block).Budget, int64(tail))
+	default:
+		if err := b.cutTail(id, block.Size, size); err != nil {
+			return err
+		}
+	}
+	b.Ledger.SetSize(key, size)
+	return nil
+}
+
+// HasTail reports whether a live handle's block has shrunk, and has yet to give its tail back.
+func (b *Books) HasTail(key ledger.Key) bool {
+	watch := b.watches[b.Ledger.Find(key)]
+	return watch != nil && watch.tail > 0
+}
+
+func (b *Books) cutTail(id ledger.BlockID, from, to int) error {
+	if _, err := b.resizeMemory(id, from, Want{Size: to}); err != nil {
+		return err
+	}
+	block := b.Ledger.Block(id)
+	b.Queue.Shrink(&b.AccountOf(block).Budget, int64(from-to), block.Mark)
+	b.returned++
+	return nil
+}
+
+// rejoinTail makes a block that has lost its last handle whole again, since all of it will go back together.
+func (b *Books) rejoinTail(id ledger.BlockID) {
+	if block, watch := b.Ledger.Block(id), b.watches[id]; block.IsFreed() && watch.tail > 0 {
+		b.Queue.Returning(&b.AccountOf(block).Budget, -int64(watch.tail))
+		block.Size += watch.tail
+		watch.tail = 0
+	}
+}
+
+func (b *Books) resizeMemory(id ledger.BlockID, from int, want Want) (admission.Obstacle, error) {
+	block := b.Ledger.Block(id)
+	want.Alignment, want.Most = block.Alignment(), b.most(id)
+	if b.Checks == nil {
+		return b.Source.Resize(block, from, want)
+	}
+	addr := block.Addr()
+	b.Checks.CheckGuard(addr)
+	obstacle, err := b.Source.Resize(block, from, want)
+	now := b.Source.Locate(block)
+	now.Size = want.Size
+	if err != nil {
+		now.Size = from
+	}
+	b.Checks.Resized(addr, now)
+	return obstacle, err
+}
+
+// grow serves a request that is InPlace. Its handle stays.
+func (b *Books) grow(a *Account, r *request.Request, want Want, e *admission.Entry) (admission.Obstacle, error) {
+	block, err := b.Resizable(r.Resizes)
+	if err != nil {
+		return admission.None, err
+	}
+	if b.HasTail(r.Resizes) || block.Lazy {
+		return admission.None, b.Stale() // the same handle was resized meanwhile
+	}
+	want.Size += block.Size
+	if obstacle, err := b.resizeMemory(b.Ledger.Find(r.Resizes), block.Size, want); err != nil {
+		return obstacle, err
+	}
+	b.Queue.Credit(&a.Budget, int64(block.Size), block.Mark)
+	block.Mark = b.Queue.Charge(&a.Budget, int64(want.Size), e)
+	b.Ledger.SetSize(r.Resizes, want.Size)
+	return admission.None, nil
+}
+
+// AwaitUnpinned answers w once a handle's block has no pin, and no tail.
+func (ws *Waiters) AwaitUnpinned(key ledger.Key, w *Waiter) {
+	b := ws.books
+	if id := b.Ledger.Find(key); id != 0 && b.Ledger.Block(id).IsPinned() {
+		ws.ParkIn(&b.watch(id).waiters, w)
+	} else {
+		w.Reply.Answer(0, nil)
+	}
+}
+
+// HasUnpinned reports whether ServeUnpinned has work.
+func (ws *Waiters) HasUnpinned() bool { return len(ws.books.unpinned) > 0 }
+
+// ServeUnpinned does what waited for the last pin of one block. Call it before anything more is lent.
+func (ws *Waiters) ServeUnpinned() error {
+	b := ws.books
+	id := b.unpinned[len(b.unpinned)-1]
+	b.unpinned = b.unpinned[:len(b.unpinned)-1]
+	block, watch := b.Ledger.Block(id), b.watches[id]
+	if watch == nil || block.IsPinned() {
+		return nil
+	}
+	delete(b.watches, id)
+	block.Watched = false
+	for w := range watch.waiters.All() {
+		ws.AnswerIn(w, 0, nil)
+	}
+	if watch.tail == 0 {
+		return nil
+	}
+	b.Queue.Returning(&b.AccountOf(block).Budget, -int64(watch.tail))
+	return b.cutTail(id, block.Size+watch.tail, block.Size)
+}

@@ -1,0 +1,189 @@
+// Package resize changes the size of a buffer, in several turns of its device's actor. It runs on its caller's goroutine, since
+// it may wait and copy. Until its last turn, the old handle is good and has its bytes.
+package resize
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
+)
+
+type job struct {
+	ctx   context.Context
+	actor *shell.Actor
+	old   handle.Ref
+	terms handle.Resizing
+
+	// The first turn sets these.
+	scope   *shell.Scope
+	like    request.Request // asks for what the old block has
+	ceiling int64
+}
+
+// What a job must do after its first turn.
+type step uint8
+
+const (
+	done step = iota
+	awaitPins
+	grow
+)
+
+// Run is handle.Issuer's Resize for a device.
+func Run(ctx context.Context, a *shell.Actor, old handle.Ref, terms handle.Resizing) (resized handle.Ref, err error) {
+	j := &job{ctx: ctx, actor: a, old: old, terms: terms}
+	if old.Key() == 0 {
+		return j.fromEmpty()
+	}
+	for next := awaitPins; err == nil && next != done; {
+		err = a.Do(func(state *shell.State) (err error) {
+			resized, next, err = j.begin(state)
+			return err
+		})
+		if err == nil && next == grow {
+			return j.grow()
+		}
+		if err == nil && next == awaitPins {
+			err = j.awaitPins()
+		}
+	}
+	return resized, err
+}
+
+// fromEmpty allocates. The options of an empty buffer are not kept, so the bytes are zeroed in case that was one.
+func (j *job) fromEmpty() (handle.Ref, error) {
+	r := request.Request{Size: j.terms.Size, Alignment: 1, Owner: j.terms.Owner, Zeroed: true, Wait: j.terms.Wait}
+	err := j.actor.Do(func(state *shell.State) error {
+		j.scope = state.Find(j.old.Budget())
+		if j.scope == nil {
+			return fmt.Errorf("%w: %v: the buffer's share or claim has closed", core.ErrClosed, j.old.Place())
+		}
+		return nil
+	})
+	if err != nil {
+		return handle.Ref{}, err
+	}
+	j.scope.Defaults.Fill(&r)
+	return j.scope.Request(j.ctx, &r)
+}
+
+// begin does all that needs no more memory.
+func (j *job) begin(state *shell.State) (handle.Ref, step, error) {
+	books, key, size := &state.Books, j.old.Key(), j.terms.Size
+	block, err := books.Resizable(key)
+	if err != nil {
+		return handle.Ref{}, done, err
+	}
+	account := books.AccountOf(block)
+	j.scope, j.like, j.ceiling = shell.ScopeOf(account), books.Like(key), account.Ceiling()
+	switch grows := size > block.Size; {
+	case j.old.Offset() != 0 || j.old.Size() != block.Size:
+		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes of a block of %d cannot be resized", core.ErrInvalid, books.Place, j.old.Size(), block.Size)
+	case grows && int64(size) > j.ceiling:
+		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes asked, and %s may have %d", core.ErrTooLarge, books.Place, size, j.scope.Name(), j.ceiling)
+	case block.IsPinned() && (block.Lazy || block.Dirty || grows && books.HasTail(key)):
+		return handle.Ref{}, awaitPins, nil
+	case block.Dirty && !block.Lazy:
+		return handle.Ref{}, done, fmt.Errorf("%w: %v: the buffer could not be zeroed", core.ErrDevice, books.Place)
+	case grows && !block.Lazy:
+		return handle.Ref{}, grow, nil
+	case size == 0 && !block.Growable:
+		j.scope.Publish()
+		return j.scope.Granted(0, 0), done, books.Free(key, callstack.Stack{})
+	}
+	if err := books.Shrink(key, size); err != nil { // a lazy block has only a size, either way
+		return handle.Ref{}, done, err
+	}
+	return state.Ref(books.Rekey(key), size), done, nil
+}
+
+func (j *job) awaitPins() error {
+	err := j.actor.Await(j.ctx, func(w *lending.Waiter) { j.actor.State().Waiters.AwaitUnpinned(j.old.Key(), w) })
+	if err != nil && j.ctx.Err() != nil {
+		return fmt.Errorf("%w: %v: a copy or stream work still uses the buffer%s%w", core.ErrOutOfMemory, j.old.Place(), request.WaitEnded, j.ctx.Err())
+	}
+	return err
+}
+
+func (j *job) request(size int, inPlace bool) (handle.Ref, error) {
+	r := j.like
+	r.Size, r.Most, r.Resizes, r.InPlace = size, 0, j.old.Key(), inPlace
+	r.Wait, r.Zeroed = j.terms.Wait, r.Zeroed || j.terms.Zeroed
+	return j.scope.Request(j.ctx, &r)
+}
+
+func (j *job) grow() (resized handle.Ref, err error) {
+	_, err = j.request(j.terms.Size-j.old.Size(), true)
+	if errors.Is(err, lending.ErrMustMove) {
+		return j.move()
+	}
+	if err != nil {
+		return handle.Ref{}, err
+	}
+	zeroErr := j.zeroTheRest(j.scope.Granted(j.old.Key(), j.terms.Size))
+	err = j.actor.Do(func(state *shell.State) error {
+		block, err := state.Books.Resizable(j.old.Key())
+		switch {
+		case err != nil:
+			return err
+		case block.Size != j.terms.Size:
+			return fmt.Errorf("%w: %v: two calls have resized one handle at once", core.ErrInvalid, j.old.Place())
+		case zeroErr != nil:
+			return errors.Join(zeroErr, state.Books.Shrink(j.old.Key(), j.old.Size()))
+		}
+		resized = state.Ref(state.Books.Rekey(j.old.Key()), j.terms.Size)
+		return nil
+	})
+	return resized, err
+}
+
+func (j *job) zeroTheRest(grown handle.Ref) error {
+	if !j.like.Zeroed && !j.terms.Zeroed {
+		return nil
+	}
+	rest, _ := grown.Narrow(int64(j.old.Size()), int64(grown.Size()-j.old.Size())) // it lies within
+	return handle.Zero(rest)
+}
+
+func (j *job) move() (moved handle.Ref, err error) {
+	if j.terms.Wait && int64(j.old.Size()+j.terms.Size) > j.ceiling { // it would wait for itself
+		return handle.Ref{}, fmt.Errorf("%w: %v: to grow, the buffer must move, which takes %d and %d bytes together, and %s may have %d; make it Growable",
+			core.ErrTooLarge, j.old.Place(), j.old.Size(), j.terms.Size, j.scope.Name(), j.ceiling)
+	}
+	if err := j.awaitPins(); err != nil {
+		return handle.Ref{}, err
+	}
+	moved, err = j.request(j.terms.Size, false)
+	if err != nil {
+		return handle.Ref{}, err
+	}
+	replaced := false
+	defer func() { // also if a driver ends this goroutine
+		if !replaced {
+			moved.Discard()
+		}
+	}()
+	if err := j.zeroTheRest(moved); err != nil {
+		return moved, err
+	}
+	if err := handle.Copy(j.ctx, moved, j.old); err != nil && j.ctx.Err() != nil {
+		return moved, fmt.Errorf("%w: %v: the buffer was being moved%s%w", core.ErrOutOfMemory, j.old.Place(), request.WaitEnded, err)
+	} else if err != nil {
+		return moved, err
+	}
+	return moved, j.actor.Do(func(state *shell.State) error {
+		_, err := state.Books.Resizable(j.old.Key())
+		if err == nil {
+			state.Books.Drop(j.old.Key())
+			replaced = true
+		}
+		return err
+	})
+}
