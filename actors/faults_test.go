@@ -1,7 +1,5 @@
 package actors_test
 
-// Each test here is a kind of fault that some other allocator or pool has shipped.
-
 import (
 	"context"
 	"math"
@@ -20,6 +18,8 @@ import (
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 )
+
+// Each test here is a kind of fault that some other allocator or pool has shipped.
 
 func TestCancellationAtTheGrantLosesNothing(t *testing.T) {
 	dev := leaktest.Device(t, devices.Sim(2*MiB))
@@ -221,7 +221,9 @@ func TestMemoryReturnsToTheSystem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dev := leaktest.Device(t, devices.Host())
-			Free(t, Alloc(t, dev, 256*MiB, actors.Zeroed()))
+			b := Alloc(t, dev, 256*MiB)
+			clear(Must(b.Bytes()).In(t))
+			Free(t, b)
 			before := ResidentBytes(t)
 			require.NoError(t, giveBack(dev, Background))
 			require.Zero(t, Stats(t, dev).Reserved)

@@ -72,24 +72,36 @@ type Zeroer interface {
 	Zero(addr uintptr, size int) error
 }
 
-// Option configures Host, Heap or Sim.
+// Option configures a device of this package.
 type Option struct {
-	apply func(*Info)
+	apply func(*settings)
+}
+
+type settings struct {
+	index     int
+	hugePages bool
 }
 
 // WithIndex sets the index in the device's Place, to tell devices of one kind apart. The default is 0.
 func WithIndex(i int) Option {
-	return Option{func(info *Info) { info.Place.Index = i }}
+	return Option{func(s *settings) { s.index = i }}
+}
+
+// WithHugePages makes Host's pages 2 MiB, and counted so, and asks Linux to back them with huge pages. Random access is faster, and
+// each buffer can keep up to 4 MiB more from other use. Other devices ignore it.
+func WithHugePages() Option { return Option{func(s *settings) { s.hugePages = true }} }
+
+func settingsOf(opts []Option) (s settings) {
+	for _, opt := range opts {
+		if opt.apply != nil {
+			opt.apply(&s)
+		}
+	}
+	return s
 }
 
 func describe(kind string, capacity int64, alignment int, opts []Option) Info {
-	info := Info{Place: core.Place{Kind: kind}, Capacity: capacity, Alignment: alignment}
-	for _, opt := range opts {
-		if opt.apply != nil {
-			opt.apply(&info)
-		}
-	}
-	return info
+	return Info{Place: core.Place{Kind: kind, Index: settingsOf(opts).index}, Capacity: capacity, Alignment: alignment}
 }
 
 // notOurs answers the free of a block that the device does not have: nil for the zero Block.

@@ -8,7 +8,7 @@ import (
 
 // macOS takes madvise as a hint, so fresh pages are mapped over the old ones.
 func decommitPages(b core.Block) error {
-	_, err := unix.MmapPtr(-1, 0, pointerTo(b.Addr), uintptr(b.Size), protection, mapFlags|unix.MAP_FIXED)
+	_, err := unix.MmapPtr(-1, 0, pointerTo(b.Addr), uintptr(b.Size), readWrite, mapFlags|unix.MAP_FIXED)
 	return err
 }
 
@@ -16,3 +16,6 @@ func hostCapacity() int64 {
 	bytes, _ := unix.SysctlUint64("hw.memsize") // 0 on failure, which SpawnDevice reports
 	return int64(bytes)
 }
+
+func adviseReserved([]byte, bool) {}
+func adviseWritable([]byte)       {}

@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"errors"
 	"io/fs"
 	"math"
 	"os"
@@ -8,15 +9,41 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
 )
 
+// adviseReserved ignores errors: each only says that the kernel lacks the feature that the advice is about.
+func adviseReserved(p []byte, huge bool) {
+	advice := unix.MADV_NOHUGEPAGE // or the kernel could back 2 MiB around each page, past the limit
+	if huge {
+		advice = unix.MADV_HUGEPAGE
+	}
+	_ = unix.Madvise(p, advice)
+	_ = unix.Madvise(p, unix.MADV_DONTDUMP)
+	if err := unix.Madvise(p[:1], unix.MADV_DONTNEED); errors.Is(err, unix.EINVAL) { // it is locked
+		lockOnFault(p)
+	}
+}
+
+func adviseWritable(p []byte) { _ = unix.Madvise(p, unix.MADV_DODUMP) }
+
+// lockOnFault is for a process that has called mlockall. Its pages stay locked, but only those that it touches exist.
+func lockOnFault(p []byte) {
+	const onFault = 1
+	_, _, _ = unix.Syscall(unix.SYS_MLOCK2, addressOf(p), uintptr(len(p)), onFault)
+}
+
 func decommitPages(b core.Block) error {
-	return unix.Madvise(unsafe.Slice((*byte)(pointerTo(b.Addr)), b.Size), unix.MADV_DONTNEED)
+	p := bytesOf(b)
+	if err := unix.Madvise(p, unix.MADV_DONTNEED); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	// The pages are locked.
+	defer lockOnFault(p)
+	return errors.Join(unix.Munlock(p), unix.Madvise(p, unix.MADV_DONTNEED))
 }
 
 func hostCapacity() int64 {

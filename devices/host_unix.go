@@ -3,23 +3,51 @@
 package devices
 
 import (
+	"slices"
+	"unsafe"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
 )
 
-// The whole range is writable from the start, and the kernel backs a page when it is first touched. Protecting pages
-// one run at a time would split the mapping, and a process may have only some 65,000 mappings.
 const (
-	protection = unix.PROT_READ | unix.PROT_WRITE
-	mapFlags   = unix.MAP_PRIVATE | unix.MAP_ANON | unix.MAP_NORESERVE
+	readWrite = unix.PROT_READ | unix.PROT_WRITE
+	mapFlags  = unix.MAP_PRIVATE | unix.MAP_ANON | unix.MAP_NORESERVE
+	// A process may have only some 65,000 mappings, and each change of protection within one splits it.
+	mostParts = 1024
 )
 
-func reservePages(size int) (uintptr, error) {
-	p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), protection, mapFlags)
+func bytesOf(b core.Block) []byte { return unsafe.Slice((*byte)(pointerTo(b.Addr)), b.Size) }
+
+// reservePages gives addresses that cannot be accessed. So they count in no limit on data, no core dump and no overcommit.
+func reservePages(size int, huge bool) (uintptr, error) {
+	p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_NONE, mapFlags)
+	if err == nil {
+		adviseReserved(bytesOf(core.Block{Addr: uintptr(p), Size: size}), huge)
+	}
 	return uintptr(p), err
 }
 
-func commitPages(core.Block) error { return nil }
+// commit makes the parts of the mapping that a block touches writable, for good. The kernel backs a page when it is first touched.
+func (m *mapping) commit(b core.Block) error {
+	part := uintptr(m.Size/mostParts/hugePage+1) * hugePage
+	if m.writable == nil {
+		m.writable = make([]bool, uintptr(m.Size-1)/part+1)
+	}
+	first, end := (b.Addr-m.Addr)/part, (b.Addr-m.Addr+uintptr(b.Size-1))/part+1
+	if !slices.Contains(m.writable[first:end], false) {
+		return nil
+	}
+	parts := bytesOf(m.Block)[first*part : min(end*part, uintptr(m.Size))]
+	if err := unix.Mprotect(parts, readWrite); err != nil {
+		return err
+	}
+	adviseWritable(parts)
+	for i := first; i < end; i++ {
+		m.writable[i] = true
+	}
+	return nil
+}
 
 func releasePages(b core.Block) error { return unix.MunmapPtr(pointerTo(b.Addr), uintptr(b.Size)) }

@@ -8,11 +8,11 @@ import (
 	"github.com/allot/allot/core"
 )
 
-func reservePages(size int) (uintptr, error) {
+func reservePages(size int, _ bool) (uintptr, error) {
 	return windows.VirtualAlloc(0, uintptr(size), windows.MEM_RESERVE, windows.PAGE_NOACCESS)
 }
 
-func commitPages(b core.Block) error {
+func (*mapping) commit(b core.Block) error {
 	_, err := windows.VirtualAlloc(b.Addr, uintptr(b.Size), windows.MEM_COMMIT, windows.PAGE_READWRITE)
 	return err
 }

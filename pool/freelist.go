@@ -236,9 +236,11 @@ func (f *freeList) Finish() (bool, error) { return len(f.growth.requests) == 0, 
 
 func (f *freeList) inUse() int { return f.items.Len() - len(f.idle) }
 
-func (f *freeList) Describe(r *report.Report, _ *ledger.Ledger, _ bool) {
+func (f *freeList) Describe(r *report.Report, _ bool) {
 	size := int64(f.cfg.Size)
 	r.Usage = report.Usage{Allocated: size * int64(f.inUse()), Reserved: size * int64(f.items.Len()), Limit: size * int64(f.cfg.Max)}
 }
 
 func (*freeList) Label(_ ledger.Key, tag string) string { return tag }
+
+func (*freeList) Site(*ledger.Block) uintptr { return 0 }

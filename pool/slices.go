@@ -2,16 +2,14 @@ package pool
 
 import (
 	"context"
-	"sync"
-	"unsafe"
 
-	"github.com/allot/allot/actors"
+	"github.com/allot/allot/internal/handle"
 )
 
 // Slices is a Pool as httputil.BufferPool has it. It is safe for any number of goroutines.
 type Slices struct {
 	pool *Pool
-	lent sync.Map // the actors.Buffer of each slice that is out, by the address of its first byte
+	lent handle.BySlice
 }
 
 // Slices gives the pool's buffers as plain slices, which are not checked: do not use one after Put.
@@ -24,18 +22,9 @@ func (s *Slices) Get() []byte {
 	if err != nil {
 		return nil
 	}
-	p, err := buffer.Bytes()
-	if err != nil {
-		_ = buffer.Free() // the handle is live, or its owner has ended
-		return nil
-	}
-	s.lent.Store(&p[0], buffer)
+	p, _ := s.lent.Keep(handle.Ref(buffer)) // nil with an error
 	return p
 }
 
 // Put takes back a slice from Get, however much it was shortened at its end, and ignores any other.
-func (s *Slices) Put(p []byte) {
-	if buffer, lent := s.lent.LoadAndDelete(unsafe.SliceData(p)); lent {
-		_ = buffer.(actors.Buffer).Free() // as in Get
-	}
-}
+func (s *Slices) Put(p []byte) { s.lent.Free(p) }

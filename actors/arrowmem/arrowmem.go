@@ -10,8 +10,6 @@ package arrowmem
 import (
 	"context"
 	"fmt"
-	"sync"
-	"unsafe"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
@@ -30,8 +28,7 @@ type Allocator struct {
 	ctx  context.Context // ends a wait
 	wait bool
 
-	mu      sync.Mutex // Arrow gives back a slice, and this finds its handle
-	buffers map[uintptr]actors.Buffer
+	lent handle.BySlice
 }
 
 // New makes an allocator that never waits for room, and needs no closing. It gives core.ErrNotHost for memory that the CPU cannot address.
@@ -42,7 +39,7 @@ func New(dev *actors.Device) (*Allocator, error) {
 	if config := (*front.Device)(dev).Backend().Config(); !config.Host {
 		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, config.Place)
 	}
-	return &Allocator{dev: dev, ctx: context.Background(), buffers: map[uintptr]actors.Buffer{}}, nil
+	return &Allocator{dev: dev, ctx: context.Background()}, nil
 }
 
 // NewWaiting is New for an allocator that waits for room until ctx ends. Arrow holds buffers while it asks for more, so dev
@@ -56,8 +53,6 @@ func NewWaiting(ctx context.Context, dev *actors.Device) (*Allocator, error) {
 	return a, nil
 }
 
-func addressOf(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
-
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -68,44 +63,26 @@ func must[T any](value T, err error) T {
 // Allocate returns size bytes, for the caller to Free.
 func (a *Allocator) Allocate(size int) []byte {
 	opts := []actors.AllocOption{actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow")}
+	var buffer actors.Buffer
 	if a.wait {
-		return a.keep(must(a.dev.Alloc(a.ctx, size, opts...)))
+		buffer = must(a.dev.Alloc(a.ctx, size, opts...))
+	} else {
+		buffer = must(a.dev.TryAlloc(size, opts...))
 	}
-	return a.keep(must(a.dev.TryAlloc(size, opts...)))
-}
-
-// keep gives a buffer's bytes, by which Free finds it.
-func (a *Allocator) keep(buffer actors.Buffer) []byte {
-	if buffer.Size() == 0 {
-		return must([]byte{}, buffer.Free())
-	}
-	p := must(buffer.Bytes())
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.buffers[addressOf(p)] = buffer
-	return p
-}
-
-// take undoes keep.
-func (a *Allocator) take(p []byte) (buffer actors.Buffer, ours bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	buffer, ours = a.buffers[addressOf(p)]
-	delete(a.buffers, addressOf(p))
-	return buffer, ours
+	return must(a.lent.Keep(handle.Ref(buffer)))
 }
 
 // Reallocate returns size bytes that begin as p does and are zero after it, and takes p back. It stays in place where it can, as
 // actors.Buffer.Resize does. If it panics, p is still the caller's. Shrinking never panics.
 func (a *Allocator) Reallocate(size int, p []byte) []byte {
-	buffer, ours := a.take(p)
+	buffer, ours := a.lent.Take(p)
 	if !ours {
 		moved := a.Allocate(size)
 		copy(moved, p)
 		return moved
 	}
-	resized, err := handle.Ref(buffer).Resize(a.ctx, handle.Resizing{Size: size, Wait: a.wait})
-	p, kept := a.keep(actors.Buffer(resized)), len(p)
+	resized, err := buffer.Resize(a.ctx, handle.Resizing{Size: size, Wait: a.wait})
+	p, kept := must(a.lent.Keep(resized)), len(p)
 	must(p, err)
 	clear(p[min(kept, size):min(buffer.Size(), size)])
 	return p
@@ -113,8 +90,4 @@ func (a *Allocator) Reallocate(size int, p []byte) []byte {
 
 // Free takes back a slice from Allocate or Reallocate, however much it was shortened, and ignores any other. It works in a
 // finalizer, and after the device's Close has given up.
-func (a *Allocator) Free(p []byte) {
-	if buffer, ours := a.take(p); ours {
-		_ = buffer.Free() // the handle is live; and a panic in a finalizer would end the program
-	}
-}
+func (a *Allocator) Free(p []byte) { a.lent.Free(p) }

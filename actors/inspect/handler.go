@@ -27,7 +27,7 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 // with ?format=pprof the profile of WriteProfile for all of them. The page needs no script and no other asset.
 //
 // It shows tags and stacks to whoever asks, so mount it where you would mount net/http/pprof. Each request reads all of a
-// device's handles in one turn.
+// device's handles, a few thousand in each turn.
 func Handler(devs ...*actors.Device) http.Handler {
 	devs = slices.Clone(devs)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -53,7 +53,8 @@ const (
 	flowWindow = 16 << 20
 	ioBuffer   = 256 << 10
 	// The shortest interval that gRPC allows. Devices notice a silent peer by their own leases; this closes its sockets.
-	pingAfter, pingTimeout, dialTimeout = 10 * time.Second, 4 * time.Second, 5 * time.Second
+	// The timeout is TCP's too, so it must be longer than a lease, or a pause during a transfer would end the link.
+	pingAfter, pingTimeout, dialTimeout = 10 * time.Second, time.Minute, 5 * time.Second
 )
 
 // Node is an actor system's place on the network.
@@ -88,7 +89,7 @@ func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
 	n.closing, n.close = context.WithCancel(context.Background())
 	security := insecure.NewCredentials()
 	if cfg.TLS != nil {
-		security = credentials.NewTLS(cfg.TLS)
+		security = credentials.NewTLS(withClientCertificate(cfg.TLS))
 	}
 	accepting := newProbe(security)
 	config := remote.Configure(host, port, n.options(accepting)...)
@@ -124,6 +125,19 @@ func (cfg Config) endpoint() (host string, port int, err error) {
 		host = "[" + host + "]" // remoting joins host and port with a bare colon
 	}
 	return host, int(number), nil
+}
+
+// withClientCertificate has a node that gets its certificate from a function show the same one when it dials.
+func withClientCertificate(c *tls.Config) *tls.Config {
+	if len(c.Certificates) > 0 || c.GetClientCertificate != nil || c.GetCertificate == nil {
+		return c
+	}
+	c = c.Clone()
+	c.GetClientCertificate = func(asked *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		certificate, err := c.GetCertificate(&tls.ClientHelloInfo{SignatureSchemes: asked.SignatureSchemes, SupportedVersions: []uint16{asked.Version}})
+		return cmp.Or(certificate, new(tls.Certificate)), err
+	}
+	return c
 }
 
 func isMutual(c *tls.Config) bool {

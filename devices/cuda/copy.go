@@ -15,6 +15,8 @@ const (
 	// cannot copy as fast as the bus.
 	stagingSize   = 2 << 20
 	stagingChunks = 8
+	// Each copy that waits for the card takes a thread.
+	mostLanes = 16
 )
 
 // lanes are the streams and the staging memory of a card's blocking copies, made on demand and used again. The driver's
@@ -23,12 +25,13 @@ type lanes struct {
 	*context
 	staging chan uintptr // 0 for a chunk that is not made yet
 
+	busy chan struct{}
 	mu   *sync.Mutex
 	idle []uintptr
 }
 
 func newLanes(c *context) lanes {
-	l := lanes{context: c, staging: make(chan uintptr, stagingChunks), mu: new(sync.Mutex)}
+	l := lanes{context: c, staging: make(chan uintptr, stagingChunks), busy: make(chan struct{}, mostLanes), mu: new(sync.Mutex)}
 	for range stagingChunks {
 		l.staging <- 0
 	}
@@ -40,6 +43,8 @@ func (l *lanes) run(fn function, dst, src uintptr, size int) error {
 	if size == 0 {
 		return nil
 	}
+	l.busy <- struct{}{}
+	defer func() { <-l.busy }()
 	return l.bound(func() error {
 		stream, err := l.take()
 		if err != nil {

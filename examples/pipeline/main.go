@@ -6,6 +6,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -58,15 +59,25 @@ func run(ctx context.Context, args []string, bar io.Writer) error {
 	if err != nil {
 		return err
 	}
-	out, err := os.OpenFile(flags.Arg(1), os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm()) // never overwrites
+	defer context.AfterFunc(ctx, func() { _ = in.Close() })() // ends a read of an idle pipe
+	name := flags.Arg(1)
+	if _, err := os.Lstat(name); err == nil {
+		return fmt.Errorf("%s: %w", name, os.ErrExist)
+	}
+	// Any number of whole members is a valid gzip file, so one that was cut short must not have the name.
+	out, err := os.OpenFile(name+".partial", os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
 	if err != nil {
 		return err
 	}
 	progress := progressBar{out: bar, total: info.Size(), shown: -1}
 	err = compress(ctx, out, in, int64(budget), *workers, progress.advance)
 	fmt.Fprintln(bar)
-	if err = errors.Join(err, out.Close()); err != nil {
-		return errors.Join(fmt.Errorf("%s was not written: %w", out.Name(), err), os.Remove(out.Name()))
+	err = cmp.Or(ctx.Err(), err, out.Close())
+	if err == nil {
+		err = os.Rename(out.Name(), name)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("%s was not written: %w", name, err), os.Remove(out.Name()))
 	}
 	return nil
 }

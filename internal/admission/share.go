@@ -55,7 +55,7 @@ func (q *Queue) setMin(b *Budget, least int64) {
 	}
 }
 
-// Close drops what is set aside for a share, or what a claim may yet need. Its waiters must be gone.
+// Close drops what is set aside for a share, or what a claim may yet need.  Its waiters must not be served.
 func (q *Queue) Close(b *Budget) {
 	b.closed = true
 	if b.IsClaim() {

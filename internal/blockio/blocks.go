@@ -4,11 +4,11 @@ package blockio
 
 import (
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/internal/workers"
 )
 
 // Blocks is one actor's part of that. It is used only in its turns.
@@ -17,13 +17,25 @@ type Blocks struct {
 	waiters  *lending.Waiters
 	unpinner handle.Unpinner
 	post     func(func())
+	// Workers runs the steps, and whatever else the actor does for messages outside its turns.
+	Workers *workers.Pool
+
+	behind   map[stepOnBlock]*Job // the job that is next
 	lastStep map[ledger.BlockID]*handle.Step
 	filling  map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
 }
 
+type stepOnBlock struct {
+	step  *handle.Step
+	block ledger.BlockID
+}
+
 // New makes the Blocks of an actor, whose turns post queues.
 func New(books *lending.Books, waiters *lending.Waiters, unpinner handle.Unpinner, post func(func())) Blocks {
-	return Blocks{books, waiters, unpinner, post, map[ledger.BlockID]*handle.Step{}, map[ledger.BlockID]*handle.Step{}}
+	return Blocks{
+		books: books, waiters: waiters, unpinner: unpinner, post: post, Workers: new(workers.Pool),
+		behind: map[stepOnBlock]*Job{}, lastStep: map[ledger.BlockID]*handle.Step{}, filling: map[ledger.BlockID]*handle.Step{},
+	}
 }
 
 // Open gives all of a handle's block.
@@ -44,7 +56,7 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 	if access == handle.ToZero {
 		block.Dirty, pin.Fresh = false, bs.books.Source.Fresh(block)
 	} else if block.Dirty && bs.lastStep[id] == nil {
-		bs.ZeroAll([]ledger.Key{key}, func(error) {})
+		bs.ZeroAll(workers.Party{}, []ledger.Key{key}, func(error) {})
 	}
 	if len(bs.lastStep) > 0 && (access != handle.ToAddress || block.Dirty) {
 		pin.After = bs.lastStep[id]
@@ -61,6 +73,10 @@ func (bs *Blocks) endStep(id ledger.BlockID, step *handle.Step) {
 	if bs.lastStep[id] == step {
 		delete(bs.lastStep, id)
 	}
+	if next := bs.behind[stepOnBlock{step, id}]; next != nil {
+		delete(bs.behind, stepOnBlock{step, id})
+		next.Release(nil)
+	}
 	bs.books.Unpin(id)
 }
 
@@ -72,22 +88,22 @@ func (bs *Blocks) beginStep(id ledger.BlockID, step *handle.Step) {
 }
 
 // ZeroAll clears the dirty blocks of live handles, as their first step and on one goroutine. It calls done in a later turn.
-func (bs *Blocks) ZeroAll(keys []ledger.Key, done func(error)) {
+func (bs *Blocks) ZeroAll(party workers.Party, keys []ledger.Key, done func(error)) {
 	step, ids := newStep(), make([]ledger.BlockID, len(keys))
 	for i, key := range keys {
 		ids[i] = bs.books.Ledger.Find(key)
 		bs.beginStep(ids[i], step)
 	}
-	bs.zero(step, ids, done)
+	bs.zero(party, step, ids, done)
 }
 
 // zero is the work of a step that has begun on each block.
-func (bs *Blocks) zero(step *handle.Step, ids []ledger.BlockID, done func(error)) {
+func (bs *Blocks) zero(party workers.Party, step *handle.Step, ids []ledger.BlockID, done func(error)) {
 	books, regions, fresh := &bs.books.Ledger, make([]transfer.Region, len(ids)), make([]core.Block, len(ids))
 	for i, id := range ids {
 		regions[i], fresh[i] = bs.books.Source.Locate(books.Block(id)), bs.books.Source.Fresh(books.Block(id))
 	}
-	fault.Go(bs.books.Place, func() (err error) {
+	bs.Workers.Go(party, bs.books.Place, func() (err error) {
 		for i := 0; i < len(regions) && err == nil; i++ {
 			err = transfer.ZeroExcept(regions[i], fresh[i])
 		}

@@ -7,20 +7,22 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/internal/workers"
 )
 
-// Job is one read, write or copy. Each actor involved pins its block and queues the job on it, in a turn. Then the bytes move
-// on a goroutine of the job's own, and more turns unpin and answer.
+// Job is one read, write or copy. Each actor involved pins its block and queues the job on it, in a turn. Once the steps
+// before it have ended, a worker moves the bytes, and more turns unpin and answer.
 type Job struct {
 	step     handle.Step
 	home     *Blocks
 	src, dst *side  // nil where data stands in
 	data     []byte // to write, or that was read
 	done     func(data []byte, err error)
-	absent   atomic.Int32 // actors that have yet to Join
+	party    workers.Party
+	heldErr  error
+	awaited  atomic.Int32 // actors that have yet to Join, steps before it, and holds
 }
 
 // Range is one side of a job. Resolve runs in a turn of the actor that has Blocks.
@@ -37,16 +39,16 @@ type side struct {
 
 // NewJob makes a job that copies src to dst. With no dst it reads, and with no src it writes data. The actor of each side
 // must Join it. done is called in a turn of dst's actor, or else of src's.
-func NewJob(dst, src *Range, data []byte, done func(read []byte, err error)) *Job {
-	j := &Job{step: handle.Step{Done: make(chan struct{})}, home: cmp.Or(dst, src).Blocks, data: data, done: done}
-	j.absent.Store(1)
+func NewJob(party workers.Party, dst, src *Range, data []byte, done func(read []byte, err error)) *Job {
+	j := &Job{step: handle.Step{Done: make(chan struct{})}, home: cmp.Or(dst, src).Blocks, data: data, done: done, party: party}
+	j.awaited.Store(1)
 	if dst != nil {
 		j.dst = &side{Range: *dst}
 	}
 	if src != nil {
 		j.src = &side{Range: *src}
 		if src.Blocks != j.home {
-			j.absent.Add(1)
+			j.awaited.Add(1)
 		}
 	}
 	return j
@@ -80,6 +82,9 @@ func (bs *Blocks) pinSide(j *Job, s *side, access handle.Access) error {
 	s.pin.Region = s.pin.Slice(ref.Offset(), ref.Size())
 	if s.pin.After == &j.step {
 		s.pin.After = j.src.pin.After // both sides are on one block
+	} else if s.pin.After != nil {
+		j.Hold()
+		bs.behind[stepOnBlock{s.pin.After, s.pin.Block}] = j
 	}
 	bs.lastStep[s.pin.Block] = &j.step
 	return nil
@@ -92,14 +97,29 @@ func (bs *Blocks) Joined(j *Job, err error) {
 	} else {
 		j.dst.err = err
 	}
-	if j.absent.Add(-1) > 0 {
+	if j.awaited.Add(-1) > 0 {
 		return
 	}
 	if err != nil && !j.src.isPinned() && !j.dst.isPinned() && j.home == bs {
 		j.done(nil, j.refusal())
 		return
 	}
-	fault.Go(j.home.books.Place, j.move, j.finish)
+	j.start()
+}
+
+func (j *Job) start() { j.home.Workers.Go(j.party, j.home.books.Place, j.move, j.finish) }
+
+// Hold keeps a job from starting until Release. Call it before the last Join.
+func (j *Job) Hold() { j.awaited.Add(1) }
+
+// Release undoes Hold. With an error, the job only keeps its place and then fails.
+func (j *Job) Release(err error) {
+	if err != nil {
+		j.heldErr = err
+	}
+	if j.awaited.Add(-1) == 0 {
+		j.start()
+	}
 }
 
 func (j *Job) sides() []*side {
@@ -120,7 +140,7 @@ func (j *Job) move() error {
 		j.step.Err = errors.Join(j.step.Err, s.pin.Wait(ctx))
 		s.pin.After = nil // or each job would keep all those before it
 	}
-	switch err := errors.Join(j.refusal(), j.step.Err); {
+	switch err := errors.Join(j.refusal(), j.step.Err, j.heldErr); {
 	case err != nil || !j.src.isPinned() && !j.dst.isPinned():
 		return err
 	case j.src == nil:

@@ -2,8 +2,10 @@
 package callstack
 
 import (
+	"bytes"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"unique"
@@ -71,4 +73,9 @@ func (t *Texts) Of(s Stack) string {
 		t.known[s] = text
 	}
 	return text
+}
+
+// Includes reports whether the calling goroutine is inside a function, named by the end of its full name.
+func Includes(function string) bool {
+	return bytes.Contains(debug.Stack(), []byte(function+"("))
 }

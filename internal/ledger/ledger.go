@@ -52,8 +52,8 @@ type Block struct {
 // IsFreed reports that the block has no handle left.
 func (b *Block) IsFreed() bool { return b.handles == 0 }
 
-// IsShared reports that the block has a second handle.
-func (b *Block) IsShared() bool { return b.handles > 1 }
+// Handles counts them.
+func (b *Block) Handles() int { return int(b.handles) }
 
 // IsPinned reports whether a copy or stream work uses the block.
 func (b *Block) IsPinned() bool { return b.pins > 0 }
@@ -92,9 +92,6 @@ func New() Ledger {
 
 // Held counts the blocks that have a handle or a pin.
 func (l *Ledger) Held() int { return len(l.blocks) - 1 - len(l.unusedBlocks) }
-
-// BlockIDs is more than any BlockID.
-func (l *Ledger) BlockIDs() int { return len(l.blocks) }
 
 // Block gives a held block. The pointer is good until the next Add.
 func (l *Ledger) Block(id BlockID) *Block { return &l.blocks[id] }
@@ -176,10 +173,8 @@ func (l *Ledger) SetSize(k Key, size int) {
 	l.blocks[h.block].Size = size
 }
 
-// NoteNumber gives a small number that live handles share if they have the same Note, and a bound on those numbers.
-func (l *Ledger) NoteNumber(k Key) (number, bound int) {
-	return int(l.handles[k.Slot()].note), l.notes.entries.Bound()
-}
+// NoteNumber gives a small number that live handles share if they have the same Note.
+func (l *Ledger) NoteNumber(k Key) int { return int(l.handles[k.Slot()].note) }
 
 // Retire ends a live handle, and gives its owner. A block that is spent can be read until the next Add.
 func (l *Ledger) Retire(k Key) (owner Owner, spent bool) {
@@ -234,9 +229,15 @@ func (l *Ledger) Owned(owner Owner) Key {
 }
 
 // Handles yields each live handle and its block.
-func (l *Ledger) Handles() iter.Seq2[Key, BlockID] {
+func (l *Ledger) Handles() iter.Seq2[Key, BlockID] { return l.HandlesIn(0, l.Slots()) }
+
+// Slots is more than the slot of any key.
+func (l *Ledger) Slots() int { return len(l.handles) }
+
+// HandlesIn is Handles for the slots from one up to another.
+func (l *Ledger) HandlesIn(from, to int) iter.Seq2[Key, BlockID] {
 	return func(yield func(Key, BlockID) bool) {
-		for slot := range l.handles {
+		for slot := from; slot < min(to, len(l.handles)); slot++ {
 			if id := l.handles[slot].block; id != 0 && !yield(l.key(uint32(slot)), id) {
 				return
 			}

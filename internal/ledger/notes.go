@@ -31,6 +31,10 @@ type notes struct {
 	entries slots.Table[noteEntry]
 	ids     map[Note]noteID
 
+	tagBytes int
+	large    [8]noteID // among very many notes: some that were large when they last grew
+	lookFrom int       // and where the next look at the others begins
+
 	largestTags string
 	reuses      int // how many more times largestTags is given without a fresh look
 }
@@ -49,12 +53,51 @@ func (n *notes) add(note Note, size int) noteID {
 	if !known {
 		id = noteID(n.entries.Add(noteEntry{Note: note}))
 		n.ids[note] = id
+		n.tagBytes += len(note.Tag)
 	}
 	entry := n.entries.At(uint32(id))
 	entry.handles++
 	entry.bytes += int64(size)
+	if len(n.ids) > notesInALook {
+		n.nominate(id)
+	}
 	return id
 }
+
+// A look for the largest tags reads this many notes, so that a refusal is quick.
+const notesInALook = 1024
+
+// nominate keeps a note among the large ones, in place of a smaller.
+func (n *notes) nominate(id noteID) {
+	bytes := func(id noteID) int64 { return n.entries.At(uint32(id)).bytes }
+	smallest := 0
+	for i, other := range n.large {
+		if other == id {
+			return
+		}
+		if bytes(other) < bytes(n.large[smallest]) {
+			smallest = i
+		}
+	}
+	if bytes(id) > bytes(n.large[smallest]) {
+		n.large[smallest] = id
+	}
+}
+
+// look gives all the notes, or the large ones if there are very many. Numbers of notes that are gone may be among them.
+func (n *notes) look() []noteID {
+	if len(n.ids) <= notesInALook {
+		return slices.Collect(maps.Values(n.ids))
+	}
+	for range notesInALook {
+		n.lookFrom = (n.lookFrom + 1) % n.entries.Bound()
+		n.nominate(noteID(n.lookFrom))
+	}
+	return n.large[:]
+}
+
+// TagBytes sums the lengths of the tags that are kept.
+func (l *Ledger) TagBytes() int { return l.notes.tagBytes }
 
 func (n *notes) remove(id noteID, size int) {
 	entry := n.entries.At(uint32(id))
@@ -62,12 +105,13 @@ func (n *notes) remove(id noteID, size int) {
 	entry.handles--
 	if entry.handles == 0 {
 		delete(n.ids, entry.Note)
+		n.tagBytes -= len(entry.Tag)
 		n.entries.Remove(uint32(id))
 	}
 }
 
 // LargestTags names the tags that hold the most bytes, for the text of a refusal. A refusal must be quick, so among
-// very many tags one look serves several calls.
+// many tags one look serves several calls.
 func (l *Ledger) LargestTags() string {
 	const named, notesPerCall = 3, 64
 	n := &l.notes
@@ -77,9 +121,9 @@ func (l *Ledger) LargestTags() string {
 		return n.largestTags
 	}
 	totals := map[string]int64{}
-	for note, id := range n.ids {
-		if note.Tag != "" {
-			totals[note.Tag] += n.entries.At(uint32(id)).bytes
+	for _, id := range n.look() {
+		if entry := n.entries.At(uint32(id)); entry.Tag != "" {
+			totals[entry.Tag] += entry.bytes
 		}
 	}
 	tags := slices.SortedFunc(maps.Keys(totals), func(a, b string) int {
@@ -89,6 +133,6 @@ func (l *Ledger) LargestTags() string {
 	for i, tag := range tags {
 		tags[i] = fmt.Sprintf("%.80q %d", tag, totals[tag])
 	}
-	n.largestTags, n.reuses = strings.Join(tags, ", "), len(n.ids)/notesPerCall
+	n.largestTags, n.reuses = strings.Join(tags, ", "), min(len(n.ids), notesInALook)/notesPerCall
 	return n.largestTags
 }

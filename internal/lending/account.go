@@ -28,10 +28,12 @@ type Account struct {
 	blocks   int // its own, lazy ones included; not counted for the root
 }
 
+const mostAccounts = 1 << 20
+
 // Keeper is whoever holds an Account.
 type Keeper interface {
 	Name() string
-	// Emptied is called when the last block of a share or claim has gone back.
+	// Emptied is called when the last block or waiter of an account may have gone.
 	Emptied()
 }
 
@@ -44,8 +46,8 @@ func (a *Account) Inner() iter.Seq[*Account] { return a.inner.All() }
 // Refusal says why nothing more is lent, or is nil.
 func (a *Account) Refusal() error { return a.refusal }
 
-// IsEmpty reports whether a share or claim has no block, and no account inside.
-func (a *Account) IsEmpty() bool { return a.blocks == 0 && a.inner.Len() == 0 }
+// IsEmpty reports whether a share or claim has no block, no waiter, and no account inside.
+func (a *Account) IsEmpty() bool { return a.blocks == 0 && a.waiters.Len() == 0 && a.inner.Len() == 0 }
 
 // OldestWait gives the time for which the oldest waiter, here or inside, has waited.
 func (a *Account) OldestWait(now time.Time) (longest time.Duration) {
@@ -79,6 +81,8 @@ func (b *Books) CheckNesting(parent *Account) error {
 		return parent.refusal
 	case parent.IsClaim():
 		return fmt.Errorf("%w: %v: %s is a claim, and can have no share or claim inside", core.ErrInvalid, b.Place, parent.Keeper.Name())
+	case b.accounts.Len() == mostAccounts:
+		return fmt.Errorf("%w: %v: %d shares and claims are open, the most allowed", core.ErrOutOfMemory, b.Place, mostAccounts)
 	case !parent.MayNest():
 		return fmt.Errorf("%w: %v: shares and claims nest at most %d deep", core.ErrInvalid, b.Place, admission.MostDepth)
 	}

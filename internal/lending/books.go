@@ -166,13 +166,6 @@ func (b *Books) put(block *ledger.Block) error {
 	return b.Source.Put(block)
 }
 
-// FreeOwned ends all of an owner's handles.
-func (b *Books) FreeOwned(owner ledger.Owner) {
-	for key := b.Ledger.Owned(owner); key != 0; key = b.Ledger.Owned(owner) {
-		b.Drop(key)
-	}
-}
-
 // Drop ends a handle, unless it has ended, and leaves its block to PutSpent. Unlike Free it calls no foreign code.
 func (b *Books) Drop(key ledger.Key) {
 	id := b.Ledger.Find(key)

@@ -195,7 +195,8 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 			},
 			"end an owner": func(t *rapid.T) {
 				owner := ledger.Owner(rapid.IntRange(1, 2).Draw(t, "owner"))
-				ws.EndOwner(owner, "", nil, now)
+				ws.EndOwner(owner, "", nil)
+				ws.EndSome(now)
 				require.Zero(t, uses[owner])
 			},
 			"wait": func(*rapid.T) { now = now.Add(400 * time.Millisecond) },

@@ -14,7 +14,7 @@ import (
 )
 
 // What one turn may do for waiters. The rest is left to the next, so that other calls get in between.
-const mostGrantsInATurn, mostFailuresInATurn = 4096, 64
+const mostGrantsInATurn, mostFailuresInATurn = 2048, 64
 
 // Request answers a request with a key, which is 0 for an empty buffer or for several, or with an error; or says that it
 // must be parked.
@@ -133,12 +133,15 @@ func (ws *Waiters) parkOrRefuse(a *Account, r *request.Request, obstacle admissi
 
 // Serve answers the waiters that can be answered, and then asks caches for what the others lack. It gives the time by which it
 // must be called again, or the zero time.
-func (ws *Waiters) Serve(now time.Time) time.Time {
+func (ws *Waiters) Serve(now time.Time) (deadline time.Time) {
 	if ws.returned != ws.books.returned {
 		ws.noFreeSince, ws.returned = now, ws.books.returned
 	}
+	if len(ws.endings) > 0 {
+		defer func() { deadline = now }()
+	}
 	answers, failures := 0, 0
-	for !ws.IsQuiet() {
+	for !ws.queue.IsQuiet() || !ws.Pressure.IsQuiet() {
 		e, verdict := ws.queue.Next(ws.books.supply(), now)
 		switch {
 		case e == nil:
@@ -158,6 +161,9 @@ func (ws *Waiters) attempt(w *Waiter, verdict admission.Verdict, now time.Time) 
 	switch {
 	case w.Reply.Abandoned():
 		ws.Withdraw(w, now)
+		return true
+	case w.Account.refusal != nil:
+		ws.answer(w, 0, w.Account.refusal, now)
 		return true
 	case verdict == admission.TooLarge:
 		ws.answer(w, 0, ws.tooLarge(w.Account, w.Request.Size), now)

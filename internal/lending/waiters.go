@@ -2,7 +2,6 @@ package lending
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"iter"
 	"time"
@@ -40,8 +39,8 @@ type Reply interface {
 // Parked reports whether the waiter has yet to be answered.
 func (w *Waiter) Parked() bool { return w.entry.Waiting() || w.inLine.Line() != nil }
 
-// Since gives the time at which it began to wait for memory.
-func (w *Waiter) Since() time.Time { return w.entry.Since }
+// Arrival gives the time at which it began to wait for memory, and its number in the order of that.
+func (w *Waiter) Arrival() (since time.Time, ticket uint64) { return w.entry.Since, w.entry.Ticket }
 
 // Waiters serves an actor's requests, at once or after a wait.
 type Waiters struct {
@@ -53,6 +52,7 @@ type Waiters struct {
 
 	byID       slots.Table[*Waiter]
 	byOwner    map[ledger.Owner]*line.Line[*Waiter]
+	endings    []ending
 	attempting *Waiter // whom a crash in the source would belong to
 
 	// The time of a free is noted only while a request waits, to keep the clock out of the hot calls.
@@ -65,15 +65,14 @@ func NewWaiters(books *Books, most int) Waiters {
 	return Waiters{books: books, most: most, queue: books.Queue, byOwner: map[ledger.Owner]*line.Line[*Waiter]{}}
 }
 
-// All yields those that wait for room, oldest first.
-func (ws *Waiters) All() iter.Seq[*Waiter] {
-	return func(yield func(*Waiter) bool) {
-		for e := range ws.queue.Waiters() {
-			if !yield(ws.waiterOf(e)) {
-				return
-			}
+// Page gives those that wait for room among the numbers from one up to another, and whether there are higher numbers.
+func (ws *Waiters) Page(from, to int) (page []*Waiter, more bool) {
+	for id := max(from, 1); id < min(to, ws.byID.Bound()); id++ {
+		if w := *ws.byID.At(uint32(id)); w != nil && w.Request.Wait {
+			page = append(page, w)
 		}
 	}
+	return page, to < ws.byID.Bound()
 }
 
 // Lacking yields each account that has no room for a waiter, with the oldest such waiter; and then with the oldest that is
@@ -104,15 +103,8 @@ func (ws *Waiters) Lacking() iter.Seq2[*Account, *Waiter] {
 }
 
 // IsQuiet reports that Serve would do nothing.
-func (ws *Waiters) IsQuiet() bool { return ws.queue.IsQuiet() && ws.Pressure.IsQuiet() }
-
-// Refuse fails an account's own waiters for memory, and all its later requests, with err. It asks the time only if
-// there are any.
-func (ws *Waiters) Refuse(a *Account, err error, now func() time.Time) {
-	a.refusal = err
-	for w := range a.waiters.All() {
-		ws.answer(w, 0, err, now())
-	}
+func (ws *Waiters) IsQuiet() bool {
+	return ws.queue.IsQuiet() && ws.Pressure.IsQuiet() && len(ws.endings) == 0
 }
 
 func (ws *Waiters) waiterOf(e *admission.Entry) *Waiter { return *ws.byID.At(e.ID) }
@@ -151,6 +143,9 @@ func (ws *Waiters) answer(w *Waiter, key ledger.Key, err error, now time.Time) {
 		ws.queue.Remove(&w.entry, now)
 		ws.byID.Remove(w.entry.ID)
 		w.inAccount.Leave()
+		if w.Account.IsEmpty() {
+			w.Account.Keeper.Emptied()
+		}
 		for a := w.Account; a != nil && w.Request.Wait; a = a.parent {
 			a.Waited += now.Sub(w.entry.Since)
 		}
@@ -176,18 +171,6 @@ func (ws *Waiters) Withdraw(w *Waiter, now time.Time) {
 	if w.Parked() {
 		ws.answer(w, 0, request.Withdrawn(ws.unserved(w, now)), now)
 	}
-}
-
-// EndOwner fails an owner's waiters, with cause if that is not nil, and frees its handles.
-func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error, now time.Time) {
-	for ws.byOwner[owner] != nil {
-		w, err := ws.byOwner[owner].Oldest().Value, cause
-		if err == nil {
-			err = fmt.Errorf("%w; its owner %s ended: %w", ws.unserved(w, now), name, context.Canceled)
-		}
-		ws.answer(w, 0, err, now)
-	}
-	ws.books.FreeOwned(owner)
 }
 
 // Check reports the first invariant of the waiters or the books that does not hold. It is for tests.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -20,12 +19,6 @@ import (
 
 // An issuer is a session as a handle.Issuer.
 type issuer struct{ *session }
-
-// A transfer goes in chunks that fit a core's cache. All of a link's transfers share one window, which bounds the memory
-// on both sides.
-const chunkSize, windowChunks = 256 << 10, 32
-
-var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 
 // Identity implements handle.Issuer.
 func (s issuer) Identity() (string, uint64) { return s.attached.Issuer, s.attached.Incarnation }
@@ -114,80 +107,4 @@ func (s issuer) Open(ref handle.Ref, access handle.Access) (pin handle.Pin, _ er
 	}
 	pin.Region = transfer.Region{Medium: block{s.session, ref.Key()}, Addr: uintptr(ref.Offset()), Size: ref.Size()}
 	return pin, nil
-}
-
-// A block is a transfer.Far.
-type block struct {
-	session *session
-	key     ledger.Key
-}
-
-func (b block) ReadAt(p []byte, addr uintptr) error {
-	return b.inChunks(len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
-		request := func(id uint64) answer {
-			return &messages.Read{Id: id, Handle: b.session.handleOf(b.key, addr+uintptr(offset), size), Size: int64(size)}
-		}
-		return request, func(o outcome) error {
-			data, err := as[*messages.Data](b.session, o)
-			if err == nil && copy(p[offset:][:size], data.Data) != size {
-				return b.session.failure("%d bytes came for %d", len(data.Data), size)
-			}
-			return err
-		}
-	})
-}
-
-func (b block) WriteAt(p []byte, addr uintptr) error {
-	return b.inChunks(len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
-		// A message may still be queued after its call has failed, when p is no longer ours to read.
-		chunk := chunks.Get().(*[chunkSize]byte)
-		copy(chunk[:size], p[offset:])
-		request := func(id uint64) answer {
-			return &messages.Write{Id: id, Handle: b.session.handleOf(b.key, addr+uintptr(offset), size), Data: chunk[:size]}
-		}
-		return request, func(o outcome) error {
-			if o.err == nil {
-				chunks.Put(chunk)
-			}
-			return o.err
-		}
-	})
-}
-
-// inChunks sends a request for each chunk as the window allows, and returns when every one that it sent has ended.
-func (b block) inChunks(size int, chunk func(offset, size int) (request func(uint64) answer, use func(outcome) error)) error {
-	s := b.session
-	var inFlight sync.WaitGroup
-	failed := make(chan error, 1)
-	for offset := 0; offset < size && len(failed) == 0; offset += chunkSize {
-		s.window <- struct{}{}
-		request, use := chunk(offset, min(chunkSize, size-offset))
-		inFlight.Add(1)
-		s.postTimed(request, func(a answer, err error) {
-			if err := use(outcome{a, err}); err != nil {
-				select {
-				case failed <- err:
-				default:
-				}
-			}
-			<-s.window
-			inFlight.Done()
-		})
-	}
-	inFlight.Wait()
-	close(failed)
-	return s.andFreed(<-failed)
-}
-
-func (b block) Beside(other transfer.Medium) bool {
-	src, far := other.(block)
-	return far && src.session.attached.System == b.session.attached.System
-}
-
-func (b block) CopyFrom(dstAddr uintptr, src transfer.Medium, srcAddr uintptr, size int) error {
-	from := src.(block)
-	_, err := aboutHandle[*messages.Done](b.session, func(id uint64) answer {
-		return &messages.Copy{Id: id, Dst: b.session.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size)}
-	})
-	return err
 }

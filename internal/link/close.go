@@ -33,8 +33,13 @@ func (l *Link) Close(ctx context.Context) error {
 
 // detach waits for no buffer: the device frees them.
 func (l *Link) detach(ctx context.Context) error {
-	l.tell(&messages.Detach{Connection: l.attached.Connection})
-	final, err := l.deviceStats(ctx) // answered after the Detach
+	detached := make(chan struct{})
+	l.postTimed(func(id uint64) answer { return &messages.Detach{Id: id, Connection: l.attached.Connection} }, func(answer, error) { close(detached) })
+	select {
+	case <-detached:
+	case <-ctx.Done():
+	}
+	final, err := l.deviceStats(ctx)
 	l.mu.Lock()
 	l.last = final
 	l.mu.Unlock()

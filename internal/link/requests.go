@@ -22,7 +22,7 @@ import (
 // This file asks the device for buffers.
 
 const (
-	maxTag = 64 << 10
+	maxTag = wire.MostText
 	// How long a request that gave up waits for the device to decide the race. A grant that comes later is freed.
 	withdrawalPatience = 500 * time.Millisecond
 )

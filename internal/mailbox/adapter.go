@@ -13,7 +13,9 @@ func (a adapter[T]) Start() {
 	if !a.m.gate.release() {
 		go a.m.drainInBackground()
 	}
-	a.m.outbox.start()
+	if a.m.outbox.start() {
+		go a.m.outbox.flush()
+	}
 }
 
 func (a adapter[T]) UserMessageCount() int {

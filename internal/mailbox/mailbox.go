@@ -35,7 +35,7 @@ type Record[T any] struct {
 	Body T
 
 	node   node
-	wake   chan struct{} // has room for one signal; nil in the mailbox's own record
+	wake   signal
 	queued bool
 }
 
@@ -70,10 +70,10 @@ type Mailbox[T any] struct {
 func New[T any](system *actor.ActorSystem, handler Handler[T]) *Mailbox[T] {
 	m := &Mailbox[T]{handler: handler, parallel: runtime.GOMAXPROCS(0) > 1}
 	m.outbox.system, m.outbox.undelivered = system, handler.Undelivered
-	m.records.New = func() any { return &Record[T]{wake: make(chan struct{}, 1)} }
+	m.records.New = func() any { return new(Record[T]) }
 	// Both are held until Start: a named actor can be sent messages before it has an invoker.
 	m.gate.claim()
-	m.outbox.gate.claim()
+	m.outbox.isComing, m.outbox.lanes = true, map[laneKey]*lane{}
 	return m
 }
 
@@ -139,15 +139,16 @@ func (m *Mailbox[T]) queueAndPark(r *Record[T]) {
 	if m.gate.push(&r.node) {
 		m.drainAsCaller()
 	}
-	<-r.wake
+	r.wake.wait()
 }
 
 // End finishes a typed call.
 func (m *Mailbox[T]) End(r *Record[T]) {
 	if r != &m.own {
-		*r = Record[T]{wake: r.wake}
+		var zero T
+		r.Body, r.node, r.queued = zero, node{}, false
 		m.records.Put(r)
-	} else if m.outbox.open != nil || !m.gate.release() {
+	} else if len(m.outbox.open) > 0 || !m.gate.release() {
 		m.drainAsCaller()
 	}
 }
@@ -162,10 +163,17 @@ func (m *Mailbox[T]) Post(message any, sender *actor.PID) {
 }
 
 // Send puts a message in the outbox. It is for a turn.
-func (m *Mailbox[T]) Send(to *actor.PID, message any) { m.outbox.add(letter{to: to, message: message}) }
+func (m *Mailbox[T]) Send(to *actor.PID, message any) {
+	m.outbox.open = append(m.outbox.open, letter{to: to, message: message})
+}
 
-// Later is Send for work, which runs outside the mailbox, in order with the messages.
-func (m *Mailbox[T]) Later(work func()) { m.outbox.add(letter{message: work}) }
+// Later is Send for the actor's own work, which runs outside the mailbox, in order.
+func (m *Mailbox[T]) Later(work func()) { m.LaterFor(nil, work) }
+
+// LaterFor is Later for work that sends system messages to an actor. It is in order only with other such work for that actor.
+func (m *Mailbox[T]) LaterFor(to *actor.PID, work func()) {
+	m.outbox.open = append(m.outbox.open, letter{to: to, work: work})
+}
 
 // Stop has Proto.Actor stop the actor after this turn. Later turns still reach the handler, without the invoker.
 func (m *Mailbox[T]) Stop() {
@@ -180,7 +188,7 @@ func (m *Mailbox[T]) crashed(r *Record[T], recovered any) {
 	}
 	// runtime.Goexit: this goroutine is lost, so another takes its place.
 	if r != &m.own {
-		r.wake <- struct{}{}
+		r.wake.set()
 	}
 	go m.drainInBackground()
 }
@@ -228,7 +236,7 @@ func (m *Mailbox[T]) round() (released, mustFlush bool) {
 		m.backlog = n.next
 		if r, isCall := n.message.(*Record[T]); isCall {
 			m.Run(r)
-			r.wake <- struct{}{}
+			r.wake.set()
 		} else {
 			m.handler.Wrap(&m.own.Body, n.message, n.sender)
 			m.Run(&m.own)

@@ -4,116 +4,173 @@ import (
 	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/internal/line"
 )
 
-// A letter is a message to send; or, with nobody to send it to, a func() to run.
+// A letter is a message to send, or work to do.
 type letter struct {
-	to      *actor.PID
+	to      *actor.PID // nil for the actor's own work
 	message any
+	work    func()
 }
 
-type batch struct {
-	node    node
-	letters []letter
+// A lane is the letters for one receiver, in order. Its system messages have a lane apart, as they have a mailbox apart.
+type lane struct {
+	key           laneKey
+	letters, next []letter // those being sent, and those that came since
+	sent          int
+	ready         line.Entry[*lane]
 }
 
-// The outbox carries what turns send, in order, outside the mailbox. A send can run foreign code (a dead-letter
-// subscriber, an actor on a synchronized dispatcher), and that code may call the actor back.
+type laneKey struct {
+	address, id string
+	isWork      bool
+}
+
+// A receiver that is this far behind gets no more: its letters count as undelivered.
+const mostLetters = 1 << 20
+
+// The outbox carries what turns send, outside the mailbox. A send can block on a full mailbox, or run foreign code that calls
+// the actor back. So whenever a lane is ready, a goroutine that is not sending is on its way, and a receiver holds up only itself.
 type outbox struct {
-	open *batch // belongs to the mailbox's holder
+	open []letter // belongs to the mailbox's holder
 
-	_    [64]byte
-	gate gate
-	// These belong to the gate's holder.
-	backlog     *node
-	sent        int
-	lastTo      *actor.PID // within a batch, a run of letters to one actor shares one look-up
-	lastProcess *actor.ActorProcess
+	mu       sync.Mutex        // guards letters only
+	lanes    map[laneKey]*lane // those that are ready, or being sent
+	ready    line.Line[*lane]
+	unused   *lane
+	isComing bool // a goroutine will look at the ready lanes
 
 	system      *actor.ActorSystem
 	undelivered func(to *actor.PID, message any)
-	batches     sync.Pool
-}
-
-func (o *outbox) add(l letter) {
-	if o.open == nil {
-		o.open, _ = o.batches.Get().(*batch)
-		if o.open == nil {
-			o.open = new(batch)
-		}
-	}
-	o.open.letters = append(o.open.letters, l)
 }
 
 // publish queues the letters added so far, and reports whether the caller must see to a flush.
 func (o *outbox) publish() bool {
-	b := o.open
-	o.open = nil
-	return b != nil && o.push(b)
+	if len(o.open) == 0 {
+		return false
+	}
+	mustFlush := o.push(o.open)
+	clear(o.open)
+	o.open = o.open[:0]
+	return mustFlush
 }
 
-func (o *outbox) push(b *batch) bool {
-	b.node.message = b
-	return o.gate.push(&b.node)
+func (o *outbox) push(letters []letter) (mustFlush bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	var in *lane
+	for _, l := range letters {
+		if key := (laneKey{l.to.GetAddress(), l.to.GetId(), l.work != nil}); in == nil || in.key != key {
+			in = o.laneOf(key)
+		}
+		if len(in.next) >= mostLetters && l.work == nil {
+			in = o.laneOf(laneKey{isWork: true})
+			to, message := l.to, l.message
+			l = letter{work: func() { o.undelivered(to, message) }}
+		}
+		in.next = append(in.next, l)
+	}
+	return o.call()
 }
 
-// interject queues work from outside a turn.
+func (o *outbox) laneOf(key laneKey) *lane {
+	l := o.lanes[key]
+	if l == nil {
+		l, o.unused = o.unused, nil
+		if l == nil {
+			l = new(lane)
+		}
+		l.key, o.lanes[key] = key, l
+		o.ready.Join(&l.ready, l)
+	}
+	return l
+}
+
+// call reports whether a goroutine must come.
+func (o *outbox) call() bool {
+	must := o.ready.Len() > 0 && !o.isComing
+	o.isComing = o.isComing || must
+	return must
+}
+
+// interject queues the actor's own work from outside a turn.
 func (o *outbox) interject(work func()) {
-	if o.push(&batch{letters: []letter{{message: work}}}) {
+	if o.push([]letter{{work: work}}) {
 		go o.flush()
 	}
 }
 
-func (o *outbox) start() {
-	if !o.gate.release() {
+// take puts back a lane that was sent, and gives the next that is ready, or nil.
+func (o *outbox) take(sent *lane) *lane {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case sent == nil:
+		o.isComing = false
+	case len(sent.next) > 0:
+		o.ready.Join(&sent.ready, sent)
+	default:
+		delete(o.lanes, sent.key)
+		o.unused = sent
+	}
+	if o.ready.Len() == 0 {
+		return nil
+	}
+	l := o.ready.Oldest().Value
+	l.ready.Leave()
+	l.letters, l.next, l.sent = l.next, l.letters[:0], 0
+	if o.call() {
 		go o.flush()
 	}
+	return l
 }
 
-func (o *outbox) flush() {
-	released := false
+func (o *outbox) flush() { o.sendFrom(o.take(nil)) }
+
+func (o *outbox) sendFrom(l *lane) {
 	defer func() {
-		if !released {
+		if l != nil {
 			// A receiver's panic costs its own letter, and no other.
 			_ = recover()
-			go o.flush()
+			go o.sendFrom(l)
 		}
 	}()
-	for !released {
-		if o.backlog == nil {
-			o.backlog, _ = o.gate.take()
-			released = o.backlog == nil && o.gate.release()
-			continue
+	for ; l != nil; l = o.take(l) {
+		var process *actor.ActorProcess // a run of letters to one actor shares one look-up
+		for l.sent < len(l.letters) {
+			l.sent++
+			process = o.send(l.letters[l.sent-1], process)
 		}
-		b := o.backlog.message.(*batch)
-		for o.sent < len(b.letters) {
-			o.sent++
-			o.send(b.letters[o.sent-1])
-		}
-		o.backlog, o.sent, o.lastTo = b.node.next, 0, nil
-		clear(b.letters)
-		*b = batch{letters: b.letters[:0]}
-		o.batches.Put(b)
+		clear(l.letters)
 	}
 }
 
 // send looks the target up itself, so that an actor that has gone causes no logged dead letter.
-func (o *outbox) send(l letter) {
-	if l.to == nil {
-		o.lastTo = nil
-		l.message.(func())()
-		return
-	}
-	if l.to == o.lastTo && o.lastProcess != nil {
-		o.lastProcess.SendUserMessage(l.to, l.message)
-		return
+func (o *outbox) send(l letter, known *actor.ActorProcess) *actor.ActorProcess {
+	switch {
+	case l.work != nil:
+		l.work()
+		return nil
+	case known != nil:
+		known.SendUserMessage(l.to, l.message)
+		return known
 	}
 	process, exists := o.system.ProcessRegistry.Get(l.to)
-	o.lastTo = l.to
-	o.lastProcess, _ = process.(*actor.ActorProcess)
-	if exists {
-		process.SendUserMessage(l.to, l.message)
-	} else {
+	if !exists {
 		o.undelivered(l.to, l.message)
+		return nil
 	}
+	process.SendUserMessage(l.to, l.message)
+	known, _ = process.(*actor.ActorProcess)
+	return known
+}
+
+// start lets letters go, and reports whether the caller must see to a flush.
+func (o *outbox) start() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.isComing = false
+	return o.call()
 }

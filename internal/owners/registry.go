@@ -1,9 +1,12 @@
 package owners
 
 import (
+	"time"
+
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/slots"
 )
@@ -12,9 +15,9 @@ import (
 type Hooks struct {
 	// Post queues a turn, from any goroutine.
 	Post func(func())
-	// Later runs work after this turn, in order.
-	Later func(func())
-	// Ended must Release every use of the owner, in this turn. cause is its group's, or nil.
+	// Later runs work that sends system messages to an actor after this turn, in order.
+	Later func(about *actor.PID, work func())
+	// Ended must lead to a Release of every use of the owner. cause is its group's, or nil.
 	Ended func(id ledger.Owner, name string, cause error)
 }
 
@@ -25,7 +28,16 @@ type Registry struct {
 	byName map[name]*owner
 	byID   slots.Table[*owner]
 	groups map[uint64]*group
+
+	idle     line.Line[*owner] // unused, and still watched; oldest first
+	sweeps   uint64
+	sweeping bool
+	closed   bool
 }
+
+// An owner stays watched for a while after its last use. Otherwise one that takes and frees a buffer in a loop would get two
+// messages each time, which pile up in its mailbox.
+const lingerTime, mostIdle = time.Second, 1 << 16
 
 type name struct {
 	address, id string
@@ -39,6 +51,10 @@ type owner struct {
 	id    ledger.Owner
 	uses  int // handles and waiters
 	watch *watch
+	ended bool
+
+	inIdle    line.Entry[*owner]
+	idleSince uint64 // the count of sweeps
 }
 
 // A group is owners that all end when one of them, its leader, does.
@@ -76,6 +92,7 @@ func (r *Registry) Use(who request.Owner) ledger.Owner {
 		o = r.add(n, pid, process)
 	}
 	o.uses++
+	o.inIdle.Leave()
 	return o.id
 }
 
@@ -87,7 +104,7 @@ func (r *Registry) add(n name, pid *actor.PID, process actor.Process) *owner {
 		g.members[o] = struct{}{}
 	}
 	o.watch = newWatch(r.system, pid, process, func() { r.hooks.Post(func() { r.end(o) }) })
-	r.hooks.Later(o.watch.start)
+	r.hooks.Later(pid, o.watch.start)
 	return o
 }
 
@@ -107,19 +124,69 @@ func (r *Registry) Release(id ledger.Owner) {
 	if o.uses > 0 {
 		return
 	}
+	if o.ended || r.closed {
+		r.drop(o)
+		return
+	}
+	o.idleSince = r.sweeps
+	r.idle.Join(&o.inIdle, o)
+	if r.idle.Len() > mostIdle {
+		r.drop(r.idle.Oldest().Value)
+	}
+	r.sweepLater()
+}
+
+// sweepLater never stops its timer, which may be of a bubble of testing/synctest.
+func (r *Registry) sweepLater() {
+	if !r.sweeping && r.idle.Len() > 0 {
+		r.sweeping = true
+		time.AfterFunc(lingerTime, func() { r.hooks.Post(r.sweep) })
+	}
+}
+
+func (r *Registry) sweep() {
+	for r.idle.Len() > 0 && r.idle.Oldest().Value.idleSince < r.sweeps {
+		r.drop(r.idle.Oldest().Value)
+	}
+	r.sweeps++
+	r.sweeping = false
+	r.sweepLater()
+}
+
+func (r *Registry) drop(o *owner) {
+	o.inIdle.Leave()
+	r.forgetName(o)
+	r.byID.Remove(uint32(o.id))
+	r.hooks.Later(o.pid, o.watch.stop)
+}
+
+func (r *Registry) forgetName(o *owner) {
+	if o.ended {
+		return
+	}
+	o.ended = true
 	delete(r.byName, o.name)
-	r.byID.Remove(uint32(id))
 	if g := r.groups[o.name.group]; g != nil {
 		delete(g.members, o)
 	}
-	r.hooks.Later(o.watch.stop)
 }
 
 func (r *Registry) end(o *owner) {
 	if g := r.groups[o.name.group]; g != nil && g.leader == o {
 		r.EndGroup(o.name.group)
-	} else if o.uses > 0 {
-		r.hooks.Ended(o.id, o.name.id, nil)
+	} else {
+		r.endOne(o, nil)
+	}
+}
+
+func (r *Registry) endOne(o *owner, cause error) {
+	switch {
+	case o.ended:
+	case o.uses == 0:
+		r.drop(o)
+	default:
+		r.forgetName(o)
+		r.hooks.Ended(o.id, o.name.id, cause)
 	}
 }
 
@@ -140,15 +207,17 @@ func (r *Registry) EndGroup(id uint64) {
 	g.onEnd()
 	r.Release(g.leader.id)
 	for o := range g.members {
-		if o.uses > 0 {
-			r.hooks.Ended(o.id, o.name.id, g.cause)
-		}
+		r.endOne(o, g.cause)
 	}
 }
 
-// EndGroups ends every group.
-func (r *Registry) EndGroups() {
+// Close ends every group, and every watch that is not in use.
+func (r *Registry) Close() {
 	for id := range r.groups {
 		r.EndGroup(id)
+	}
+	r.closed = true
+	for o := range r.idle.All() {
+		r.drop(o)
 	}
 }

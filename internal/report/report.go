@@ -2,6 +2,7 @@
 package report
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -16,7 +17,7 @@ type Usage struct{ Allocated, Reserved, Limit int64 }
 type Holder struct {
 	ledger.Note
 	Buffers int
-	Bytes   int64 // each block counts once, for one of its handles
+	Bytes   int64 // a block's are divided among its handles
 }
 
 // Cell is one of the equal parts of a device's addresses. What is neither live nor cached was given back.
@@ -47,6 +48,8 @@ type Report struct {
 	Oldest     []Waiter // up to MostWaiters of them
 	Holders    []Holder
 	AddressMap AddressMap
+	// Layout is what the AddressMap is drawn from.
+	Layout Layout
 }
 
 // Claims is the sums over some claims.
@@ -76,62 +79,10 @@ type Waiter struct {
 	Budget      string // the name of what it asked
 	Priority    int
 	Since       time.Time
+	Ticket      uint64 // orders those of one actor
 }
 
 // SortWaiters puts the oldest first.
 func SortWaiters(waiters []Waiter) {
-	slices.SortStableFunc(waiters, func(a, b Waiter) int { return a.Since.Compare(b.Since) })
-}
-
-// A Selection is the handles that a report is about.
-type Selection struct {
-	Ledger *ledger.Ledger
-	// Covers reports whether a block is among them.
-	Covers func(*ledger.Block) bool
-	// Label gives the tag under which a live handle is reported, and Budget the name of a block's share or claim.
-	Label  func(key ledger.Key, tag string) string
-	Budget func(*ledger.Block) string
-}
-
-// Holdings lists the handles, but for those that pools answer for.
-func (s Selection) Holdings(place core.Place) (out []Holding) {
-	books := s.Ledger
-	for key, id := range books.Handles() {
-		if block := books.Block(id); !block.ForPool && s.Covers(block) {
-			note := books.Note(key)
-			note.Tag = s.Label(key, note.Tag)
-			out = append(out, Holding{Place: place, Size: block.Size, Note: note, Budget: s.Budget(block), Key: key})
-		}
-	}
-	return out
-}
-
-// Holders sums Holdings by note. It uses no map, because it runs in a turn and there may be a million tags. A note whose
-// handles have several labels can come more than once.
-func (s Selection) Holders() []Holder {
-	books := s.Ledger
-	_, notes := books.NoteNumber(0)
-	all := make([]Holder, 0, notes)
-	newest := make([]int, notes) // by the number of a note: one more than an index in all
-	counted := make([]bool, books.BlockIDs())
-	for key, id := range books.Handles() {
-		block := books.Block(id)
-		if block.ForPool || !s.Covers(block) {
-			continue
-		}
-		number, _ := books.NoteNumber(key)
-		note := books.Note(key)
-		note.Tag = s.Label(key, note.Tag)
-		if newest[number] == 0 || all[newest[number]-1].Note != note {
-			all = append(all, Holder{Note: note})
-			newest[number] = len(all)
-		}
-		holder := &all[newest[number]-1]
-		holder.Buffers++
-		if !counted[id] && !block.Lazy {
-			holder.Bytes += int64(block.Size)
-		}
-		counted[id] = true
-	}
-	return all
+	slices.SortStableFunc(waiters, func(a, b Waiter) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Ticket, b.Ticket)) })
 }

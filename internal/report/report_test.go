@@ -5,22 +5,20 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 )
 
-func TestHoldersCountEachBlockOnceAndLeaveOutThoseOfPools(t *testing.T) {
-	books, a := ledger.New(), ledger.Note{Tag: "a"}
-	for _, b := range []ledger.Block{{Size: 10}, {Size: 100, Lazy: true}, {Size: 1000, ForPool: true}} {
-		id, block := books.Add()
-		*block = b
-		books.Issue(id, a, 0)
-		books.Issue(id, a, 0)
+func TestTallyDividesABlockAmongItsHandlesAndLeavesOutThoseOfPools(t *testing.T) {
+	var r Report
+	tally := NewTally(&r)
+	first, leaked := ledger.Note{Tag: "first"}, ledger.Note{Tag: "leaked"}
+	for _, h := range []Handle{
+		{Holding: Holding{Size: 11, Note: first}, Block: 1, Handles: 2, NoteNumber: 1},
+		{Holding: Holding{Size: 11, Note: leaked}, Block: 1, Handles: 2, NoteNumber: 2},
+		{Holding: Holding{Size: 100, Note: first}, Block: 2, Handles: 1, NoteNumber: 1, Lazy: true},
+		{Holding: Holding{Size: 1000, Note: first}, Block: 3, Handles: 1, NoteNumber: 1, ForPool: true},
+	} {
+		tally.Add(&h)
 	}
-	all := Selection{
-		Ledger: &books, Covers: func(*ledger.Block) bool { return true },
-		Label: func(_ ledger.Key, tag string) string { return tag }, Budget: func(*ledger.Block) string { return "" },
-	}
-	require.Equal(t, []Holder{{Note: a, Buffers: 4, Bytes: 10}}, all.Holders())
-	require.Len(t, all.Holdings(core.Place{}), 4)
+	require.Equal(t, []Holder{{Note: first, Buffers: 2, Bytes: 6}, {Note: leaked, Buffers: 1, Bytes: 5}}, r.Holders)
 }

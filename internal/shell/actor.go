@@ -62,15 +62,23 @@ type Actor struct {
 // running finds the issuer of a handle, by incarnation, among the actors of this process that have not stopped.
 var running sync.Map
 
+// thisProcess begins the incarnation of each actor here.
+var thisProcess = rand.Uint64N(1<<24-1) + 1
+
+// IsOfAnotherProcess reports whether a handle's issuer is known not to have run in this one.
+func IsOfAnotherProcess(h *messages.Handle) bool {
+	return h.GetIncarnation()>>40 != thisProcess && h.GetIncarnation()>>40 != 0
+}
+
 // New makes an actor that has yet to Start.
 func New(config Config) *Actor {
 	if config.Name == "" {
 		config.Name = "allot-" + config.Kind + config.System.ProcessRegistry.NextId()
 	}
-	a := &Actor{config: config, incarnation: rand.Uint64()}
-	a.actor, a.name, a.Account.Keeper, a.closed = a, config.Name, (*keeper)(&a.Scope), make(chan struct{})
+	a := &Actor{config: config, incarnation: thisProcess<<40 | rand.Uint64()>>24}
+	a.actor, a.name, a.Account.Keeper = a, config.Name, (*keeper)(&a.Scope)
 	a.lineage.Limit = config.Capacity
-	a.calls.New = func() any { return &blockedCall{answered: make(chan struct{}, 1)} }
+
 	a.box = mailbox.New(config.System, (*handler)(a))
 	a.state.init(a)
 	return a
@@ -116,6 +124,9 @@ func (s *Scope) PostMessage(message any, sender *actor.PID) {
 		s.actor.box.Post(scopedMessage{s, message}, sender)
 	}
 }
+
+// PostAfterStop is Post for a turn in which the actor has stopped: do runs once Proto.Actor knows of that.
+func (a *Actor) PostAfterStop(do func()) { a.box.Later(func() { a.Post(do) }) }
 
 // Do runs do in a turn.
 func (a *Actor) Do(do func(*State) error) error {

@@ -35,7 +35,8 @@ func (s *State) publishOldest() {
 	}
 	for account, w := range s.Waiters.Lacking() {
 		found := s.lacking[ScopeOf(account)]
-		found.include(w.Since(), w.Request.Pool)
+		since, _ := w.Arrival()
+		found.include(since, w.Request.Pool)
 		s.lacking[ScopeOf(account)] = found
 	}
 	for scope, found := range s.lacking {

@@ -54,7 +54,7 @@ func (s *Scope) unregister() {
 }
 
 func (s *Scope) tellOfEnd(watcher *actor.PID) {
-	s.actor.box.Later(func() {
+	s.actor.box.LaterFor(watcher, func() {
 		if process, exists := s.actor.config.System.ProcessRegistry.Get(watcher); exists {
 			process.SendSystemMessage(watcher, &actor.Terminated{Who: s.pid.Load()})
 		}

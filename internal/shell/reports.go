@@ -1,85 +1,141 @@
 package shell
 
 import (
+	"cmp"
 	"context"
-	"math"
+	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/report"
 )
 
-// withChildren is a scope's own answer, and the children that its caller must ask next, since a turn may not.
-type withChildren[T any] struct {
-	own      T
-	children []backend.Child
-}
+// A turn reads this many handles or waiters. So a listing has all that stays while it is made, and may have what comes or goes.
+const listedInATurn = 2048
 
-func askWithChildren[T any](ctx context.Context, s *Scope, question func() T) (withChildren[T], error) {
-	return Ask(ctx, s.actor, func(*State) withChildren[T] { return withChildren[T]{question(), s.children.List()} })
-}
-
-func (s *Scope) selection() report.Selection {
-	state, names := &s.actor.state, map[uint32]string{0: s.actor.BudgetName()}
-	return report.Selection{Ledger: &state.Books.Ledger, Covers: s.covers, Label: state.Source.Label, Budget: func(block *ledger.Block) string {
-		name, known := names[block.Account]
-		if !known {
-			name = state.Books.AccountOf(block).Keeper.Name()
-			names[block.Account] = name
+// inPages has fill read a page in a turn, and use take it outside, until fill says that it was the last.
+func inPages[T any](ctx context.Context, a *Actor, fill func(page []T, from int) (_ []T, more bool), use func([]T)) error {
+	var page []T
+	for from, more := 0, true; more; from += listedInATurn {
+		var err error
+		more, err = Ask(ctx, a, func(*State) (more bool) {
+			page, more = fill(page[:0], from)
+			return more
+		})
+		if err != nil {
+			return err
 		}
-		return name
-	}}
+		use(page)
+	}
+	return nil
+}
+
+func (s *Scope) eachHandle(ctx context.Context, use func([]report.Handle)) error {
+	state := &s.actor.state
+	books, place := &state.Books.Ledger, s.Config().Place
+	return inPages(ctx, s.actor, func(page []report.Handle, from int) ([]report.Handle, bool) {
+		names := map[uint32]string{0: s.actor.BudgetName()}
+		for key, id := range books.HandlesIn(from, from+listedInATurn) {
+			block := books.Block(id)
+			if !s.covers(block) {
+				continue
+			}
+			if _, known := names[block.Account]; !known {
+				names[block.Account] = state.Books.AccountOf(block).Keeper.Name()
+			}
+			note := books.Note(key)
+			note.Tag = state.Source.Label(key, note.Tag)
+			page = append(page, report.Handle{
+				Holding: report.Holding{Place: place, Size: block.Size, Note: note, Budget: names[block.Account], Key: key},
+				Block:   id, Handles: block.Handles(), NoteNumber: books.NoteNumber(key), Site: state.Source.Site(block), Lazy: block.Lazy, ForPool: block.ForPool,
+			})
+		}
+		return page, from+listedInATurn < books.Slots()
+	}, use)
+}
+
+// listChildren is for a caller that will ask them, since a turn may not.
+func (s *Scope) listChildren(ctx context.Context) ([]backend.Child, error) {
+	return Ask(ctx, s.actor, func(*State) []backend.Child { return s.children.List() })
 }
 
 // Live lists the handles that are out, here and in the pools.
 func (s *Scope) Live(ctx context.Context) ([]report.Holding, error) {
-	answer, err := askWithChildren(ctx, s, func() []report.Holding { return s.selection().Holdings(s.Config().Place) })
-	if err != nil {
+	var pages [][]report.Holding
+	err := s.eachHandle(ctx, func(handles []report.Handle) {
+		page := make([]report.Holding, 0, len(handles))
+		for i := range handles {
+			if !handles[i].ForPool {
+				page = append(page, handles[i].Holding)
+			}
+		}
+		pages = append(pages, page)
+	})
+	children, childrenErr := s.listChildren(ctx)
+	if err := cmp.Or(err, childrenErr); err != nil {
 		return nil, err
 	}
-	return backend.AppendLive(ctx, answer.own, answer.children)
+	return backend.AppendLive(ctx, slices.Concat(pages...), children)
 }
 
 // Waiting lists the requests that wait for room, here and in the pools, oldest first.
 func (s *Scope) Waiting(ctx context.Context) ([]report.Waiter, error) {
-	answer, err := askWithChildren(ctx, s, func() []report.Waiter { return s.oldestWaiters(math.MaxInt) })
-	if err != nil {
+	own, err := s.ownWaiters(ctx)
+	children, childrenErr := s.listChildren(ctx)
+	if err := cmp.Or(err, childrenErr); err != nil {
 		return nil, err
 	}
-	return backend.AppendWaiting(ctx, answer.own, answer.children)
+	return backend.AppendWaiting(ctx, own, children)
 }
 
-func (s *Scope) oldestWaiters(most int) (list []report.Waiter) {
-	most = min(most, s.Account.Figures().Waiters)
-	for w := range s.actor.state.Waiters.All() {
-		if len(list) == most {
-			break
+func (s *Scope) ownWaiters(ctx context.Context) ([]report.Waiter, error) {
+	var pages [][]report.Waiter
+	waiters := &s.actor.state.Waiters
+	err := inPages(ctx, s.actor, func(page []report.Waiter, from int) ([]report.Waiter, bool) {
+		found, more := waiters.Page(from, from+listedInATurn)
+		for _, w := range found {
+			if r := &w.Request; w.Account.IsWithin(&s.Account.Budget) {
+				since, ticket := w.Arrival()
+				page = append(page, report.Waiter{Size: int64(r.Size), Note: r.Note, Budget: w.Account.Keeper.Name(), Priority: r.Priority, Since: since, Ticket: ticket})
+			}
 		}
-		if r := &w.Request; w.Account.IsWithin(&s.Account.Budget) {
-			list = append(list, report.Waiter{Size: int64(r.Size), Note: r.Note, Budget: w.Account.Keeper.Name(), Priority: r.Priority, Since: w.Since()})
-		}
-	}
-	return list
+		return page, more && s.Account.Figures().Waiters > 0
+	}, func(page []report.Waiter) { pages = append(pages, slices.Clone(page)) })
+	all := slices.Concat(pages...)
+	report.SortWaiters(all)
+	return all, err
 }
 
-// Report describes the scope, and then each pool. A detailed report reads every handle.
+// Report describes the scope, and then each pool. A detailed report reads every handle and waiter.
 func (s *Scope) Report(ctx context.Context, detailed bool) (report.Report, error) {
-	answer, err := askWithChildren(ctx, s, func() report.Report {
+	r, err := Ask(ctx, s.actor, func(state *State) report.Report {
 		r := s.summary(time.Now())
-		if state := &s.actor.state; s.IsRoot() {
-			state.Source.Describe(&r, &state.Books.Ledger, detailed)
+		if s.IsRoot() {
+			state.Source.Describe(&r, detailed)
 		}
 		s.describeInner(&r, time.Now())
-		if detailed {
-			r.Oldest, r.Holders = s.oldestWaiters(report.MostWaiters), s.selection().Holders()
-		}
 		return r
 	})
-	if err == nil {
-		answer.own.Pools, err = backend.Reports(ctx, answer.children, detailed)
+	if detailed && err == nil {
+		err = s.addDetails(ctx, &r)
 	}
-	return answer.own, err
+	children, childrenErr := s.listChildren(ctx)
+	if err := cmp.Or(err, childrenErr); err != nil {
+		return r, err
+	}
+	r.Pools, err = backend.Reports(ctx, children, detailed)
+	return r, err
+}
+
+func (s *Scope) addDetails(ctx context.Context, r *report.Report) error {
+	waiters, err := s.ownWaiters(ctx)
+	r.Oldest = slices.Clone(waiters[:min(len(waiters), report.MostWaiters)])
+	tally := report.NewTally(r)
+	return cmp.Or(err, s.eachHandle(ctx, func(handles []report.Handle) {
+		for i := range handles {
+			tally.Add(&handles[i])
+		}
+	}))
 }
 
 func (s *Scope) summary(now time.Time) report.Report {

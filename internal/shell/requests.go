@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/allot/allot/internal/bubble"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -72,14 +73,15 @@ func (s *Scope) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 // park runs in the turn of a request that must wait.
 func (a *Actor) park(c *call) {
 	var w *lending.Waiter
+	now := time.Now()
 	if c.future != nil {
 		w = &c.future.waiter
 		w.Account, w.Request, w.Reply = &c.scope.Account, c.request, c.future
 	} else {
-		c.blocked = a.newBlockedCall(&c.scope.Account, &c.request)
+		c.blocked = a.newBlockedCall(&c.scope.Account, &c.request, now)
 		w = &c.blocked.waiter
 	}
-	a.state.Waiters.Park(w, time.Now())
+	a.state.Waiters.Park(w, now)
 }
 
 // callerContext tells a turn whether a context has ended, without a call of its methods, which are foreign code.
@@ -117,10 +119,17 @@ type blockedCall struct {
 	key      ledger.Key
 	err      error
 	answered chan struct{} // has room for the one signal
+	inBubble bool
 }
 
-func (a *Actor) newBlockedCall(account *lending.Account, r *request.Request) *blockedCall {
-	b := a.calls.Get().(*blockedCall)
+func (a *Actor) newBlockedCall(account *lending.Account, r *request.Request, now time.Time) *blockedCall {
+	b, inBubble := (*blockedCall)(nil), bubble.Has(now)
+	if !inBubble {
+		b, _ = a.calls.Get().(*blockedCall)
+	}
+	if b == nil {
+		b = &blockedCall{answered: make(chan struct{}, 1), inBubble: inBubble}
+	}
 	b.waiter.Account, b.waiter.Request, b.waiter.Reply = account, *r, b
 	return b
 }
@@ -144,8 +153,10 @@ func (a *Actor) wait(ctx context.Context, b *blockedCall) (ledger.Key, error) {
 		}
 	}
 	key, err := b.key, b.err
-	*b = blockedCall{answered: b.answered}
-	a.calls.Put(b)
+	if !b.inBubble {
+		*b = blockedCall{answered: b.answered}
+		a.calls.Put(b)
+	}
 	if err != nil {
 		return 0, request.Because(err, ctx.Err())
 	}
@@ -154,7 +165,7 @@ func (a *Actor) wait(ctx context.Context, b *blockedCall) (ledger.Key, error) {
 
 // Await runs park in a turn, which must answer the waiter or park it, and blocks for that answer. ctx ends the wait.
 func (a *Actor) Await(ctx context.Context, park func(*lending.Waiter)) error {
-	b := a.newBlockedCall(nil, &request.Request{})
+	b := a.newBlockedCall(nil, &request.Request{}, time.Now())
 	if err := a.Do(func(*State) error {
 		park(&b.waiter)
 		return nil

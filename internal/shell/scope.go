@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
@@ -127,15 +128,22 @@ func (s *Scope) covers(block *ledger.Block) bool {
 
 // Flush gives back the actor's idle memory.
 func (s *Scope) Flush(ctx context.Context) error {
-	a := s.actor
-	flushErr, err := await(ctx, a, func(state *State, finish func(error)) {
-		state.Source.Flush(func(err error) {
-			if state.Books.Checks == nil {
-				finish(err)
-			} else {
-				a.box.Later(func() { finish(err) }) // after the reports of what the flush found
-			}
-		})
-	})
+	flushErr, err := await(ctx, s.actor, func(state *State, finish func(error)) { state.Source.Flush(finish) })
+	if err == nil && s.Config().Checks != nil {
+		err = s.actor.awaitOwnWork(ctx)
+	}
 	return cmp.Or(err, flushErr)
+}
+
+//go:noinline
+func runReport(report func(error), misuse error) { report(misuse) }
+
+// awaitOwnWork returns when the misuses found so far are reported, and an actor that has stopped is known to have. A caller
+// that is such a report would wait for itself.
+func (a *Actor) awaitOwnWork(ctx context.Context) error {
+	if a.config.Checks != nil && callstack.Includes("internal/shell.runReport") {
+		return nil
+	}
+	_, err := await(ctx, a, func(_ *State, finish func(struct{})) { a.box.Later(func() { finish(struct{}{}) }) })
+	return err
 }

@@ -23,7 +23,7 @@ type shutdown struct {
 	err             error            // for Close to report; final once finished
 	ties            line.Line[*lending.Waiter]
 	onFinish        []func(error)
-	closed          chan struct{} // nil until a Close has to wait
+	closers         line.Line[chan struct{}] // the calls of Close that wait
 	watchers        map[watcherKey]*actor.PID
 }
 
@@ -76,7 +76,7 @@ func (s *Scope) Begin() {
 
 func (s *Scope) refuse(err error) {
 	waiters := &s.actor.state.Waiters
-	waiters.Refuse(&s.Account, err, time.Now)
+	waiters.Refuse(&s.Account, err)
 	for s.ties.Len() > 0 {
 		waiters.AnswerIn(s.ties.Oldest().Value, 0, err)
 	}
@@ -86,7 +86,7 @@ func (s *Scope) fail(err error) {
 	if s.Account.Refusal() != nil {
 		return
 	}
-	s.actor.state.Waiters.Refuse(&s.Account, err, time.Now)
+	s.actor.state.Waiters.Refuse(&s.Account, err)
 	for inner := range s.Account.Inner() {
 		ScopeOf(inner).fail(err)
 	}
@@ -110,8 +110,8 @@ func (s *Scope) finishIfIdle() {
 		s.unregister()
 		(*keeper)(s.parent).Emptied()
 	}
-	if s.closed != nil {
-		a.box.Later(func() { close(s.closed) })
+	for closer := range s.closers.All() {
+		close(closer)
 	}
 	for _, done := range s.onFinish {
 		done(s.err)
@@ -129,7 +129,7 @@ func (a *Actor) stopIfIdle() bool {
 		return false
 	}
 	a.state.alarm.stop()
-	a.state.Owners.EndGroups()
+	a.state.Owners.Close()
 	a.unregister()
 	a.box.Stop()
 	if a.config.Parent != nil {
@@ -146,25 +146,42 @@ func (s *Scope) Fail(err error) { s.actor.Post(func() { s.fail(err) }) }
 
 // Close waits for the scope to finish, or reports what is still out when ctx ends.
 func (s *Scope) Close(ctx context.Context) error {
-	if s.IsRoot() {
-		s.BeginClose() // its last turn calls the driver, which must not hold this caller past ctx
-	} else if finished := s.beginAndReport(); finished {
+	if !s.IsRoot() && s.beginAndReport() {
 		return nil
 	}
+	closed, closer := make(chan struct{}), new(line.Entry[chan struct{}])
+	s.actor.Post(func() { // the root's last turn calls the driver, which must not hold this caller past ctx
+		s.Begin()
+		if s.finished {
+			close(closed)
+		} else {
+			s.closers.Join(closer, closed)
+		}
+	})
+
 	select {
-	case <-s.closed:
-		return s.err
+	case <-closed:
 	case <-ctx.Done():
+		defer s.actor.Post(closer.Leave)
+		if out, _ := s.Live(context.WithoutCancel(ctx)); len(out) > 0 {
+			return s.Config().LeakError(out, ctx.Err())
+		}
+		select {
+		case <-closed:
+		case <-time.After(lastTurns):
+			return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running: %w", s.Config().Place, ctx.Err())
+		}
 	}
-	if out, _ := s.Live(context.WithoutCancel(ctx)); len(out) > 0 {
-		return s.Config().LeakError(out, ctx.Err())
+	if !s.IsRoot() {
+		return nil
 	}
-	select {
-	case <-s.closed:
-		return s.err
-	case <-time.After(lastTurns):
-		return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running: %w", s.Config().Place, ctx.Err())
+	patient, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastTurns, cancel) })()
+	if s.actor.awaitOwnWork(patient) != nil {
+		return fmt.Errorf("allot: %v: a report of misuse is still running: %w", s.Config().Place, ctx.Err())
 	}
+	return s.err
 }
 
 // beginAndReport is the turn of a share's or claim's Close.
@@ -176,14 +193,6 @@ func (s *Scope) beginAndReport() (finished bool) {
 	finished = r.Body.finished
 	box.End(r)
 	return finished
-}
-
-func (s *Scope) close() (finished bool) {
-	s.Begin()
-	if !s.finished && s.closed == nil {
-		s.closed = make(chan struct{})
-	}
-	return s.finished
 }
 
 // AddChild makes a pool or queue close with this scope, which waits for it.

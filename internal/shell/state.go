@@ -31,8 +31,10 @@ type Source interface {
 	// Finish gives back everything, once nothing is lent. Until it is done, each turn calls it again.
 	Finish() (done bool, err error)
 	// Describe fills in the source's part of a report.
-	Describe(r *report.Report, books *ledger.Ledger, detailed bool)
-	// Label is that of a report.Selection.
+	Describe(r *report.Report, detailed bool)
+	// Site gives the address at which a report draws a block.
+	Site(*ledger.Block) uintptr
+	// Label gives the tag under which a live handle is reported.
 	Label(key ledger.Key, tag string) string
 }
 
@@ -58,13 +60,13 @@ func (s *State) init(a *Actor) {
 	s.actor, s.alarm.actor, s.lacking = a, a, map[*Scope]oldestWaiters{}
 	s.published = map[uint64]*Scope{}
 	s.Owners = owners.NewRegistry(config.System, owners.Hooks{
-		Post: a.Post, Later: a.box.Later,
-		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause, time.Now()) },
+		Post: a.Post, Later: a.box.LaterFor,
+		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause) },
 	})
 	queue := admission.NewQueue(&a.Account.Budget, admission.Config{Limit: config.Capacity, Page: config.Page, PassAfter: config.PassAfter})
 	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Root: &a.Account, Queue: queue})
 	if misuse := config.Checks; misuse != nil {
-		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { misuse(err) }) })
+		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { runReport(misuse, err) }) })
 	}
 	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters)
 	s.Blocks = blockio.New(&s.Books, &s.Waiters, (*issuer)(a), a.Post)
@@ -124,12 +126,16 @@ func (s *State) settle() {
 	for s.Waiters.HasUnpinned() {
 		s.actor.remember(s.Waiters.ServeUnpinned())
 	}
+	now := time.Now()
+	ended := s.Waiters.EndSome(now)
 	for s.Books.HasSpent() {
 		s.actor.remember(s.Books.PutSpent())
 	}
-	now := time.Now()
-	s.alarm.ringBy(s.Waiters.Serve(now), now)
-	s.alarm.ringBy(s.Source.Balance(s.Books.Queue.Demand(), s.Books.Root.Refusal(), now), now)
+	for _, done := range ended {
+		done()
+	}
+	serveBy := s.Waiters.Serve(now)
+	s.alarm.ringBy(admission.Earliest(serveBy, s.Source.Balance(s.Books.Queue.Demand(), s.Books.Root.Refusal(), now)), now)
 	s.publishOldest()
 	for len(s.emptied) > 0 {
 		scope := s.emptied[len(s.emptied)-1]
@@ -138,34 +144,4 @@ func (s *State) settle() {
 	}
 	s.actor.finishIfIdle()
 	s.settling = false
-}
-
-// An alarm causes a turn at a deadline. It is never put off: a turn too many does no harm.
-type alarm struct {
-	actor *Actor
-	timer *time.Timer
-	at    time.Time // zero while it is not set
-}
-
-func (al *alarm) ringBy(deadline, now time.Time) {
-	if admission.Earliest(al.at, deadline).Equal(al.at) {
-		return
-	}
-	al.at = deadline
-	switch wait := deadline.Sub(now); {
-	case wait <= 0:
-		al.ring()
-	case al.timer == nil:
-		al.timer = time.AfterFunc(wait, al.ring)
-	default:
-		al.timer.Reset(wait)
-	}
-}
-
-func (al *alarm) ring() { al.actor.Post(func() { al.at = time.Time{} }) }
-
-func (al *alarm) stop() {
-	if al.timer != nil {
-		al.timer.Stop()
-	}
 }

@@ -124,11 +124,12 @@ func (h *handler) Handle(c *call) {
 	case opWithdraw:
 		s.Waiters.Withdraw(c.waiter, time.Now())
 	case opClose:
-		c.finished = c.scope.close()
+		c.scope.Begin()
+		c.finished = c.scope.finished
 	case opCustom:
 		c.err = c.custom.run(&c.custom)
 		if c.custom.WaitIn != nil {
-			c.blocked = (*Actor)(h).newBlockedCall(nil, &request.Request{})
+			c.blocked = (*Actor)(h).newBlockedCall(nil, &request.Request{}, time.Now())
 			s.Waiters.ParkIn(c.custom.WaitIn, &c.blocked.waiter)
 		}
 	case opWork:

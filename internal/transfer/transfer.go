@@ -20,10 +20,13 @@ type Medium interface {
 
 // Far is a Medium on another node, whose addresses are offsets into one block.
 type Far interface {
+	// Read and Write are ReadAt and WriteAt that end with ctx.
+	Read(ctx context.Context, p []byte, addr uintptr) error
+	Write(ctx context.Context, p []byte, addr uintptr) error
 	// Beside reports whether the other medium is on the same node.
 	Beside(other Medium) bool
 	// CopyFrom copies from a medium that is beside this one. The bytes stay on their node, and may overlap.
-	CopyFrom(dstAddr uintptr, src Medium, srcAddr uintptr, size int) error
+	CopyFrom(ctx context.Context, dstAddr uintptr, src Medium, srcAddr uintptr, size int) error
 }
 
 // Region is a range of a medium.
@@ -102,11 +105,8 @@ func steps(ctx context.Context, size, step int, backward bool, move func(offset,
 }
 
 func (r Region) step() int {
-	switch r.Medium.(type) {
-	case devices.HostMemory:
+	if _, host := r.Medium.(devices.HostMemory); host {
 		return hostStep
-	case Far:
-		return farStep
 	}
 	return deviceStep
 }
@@ -114,6 +114,9 @@ func (r Region) step() int {
 // Read fills p from the start of src.
 func Read(ctx context.Context, p []byte, src Region) (err error) {
 	defer src.classify(&err)
+	if far, ok := src.Medium.(Far); ok {
+		return far.Read(ctx, p, src.Addr)
+	}
 	return steps(ctx, len(p), src.step(), false, func(offset, size int) error {
 		return src.Medium.ReadAt(p[offset:][:size], src.Addr+uintptr(offset))
 	})
@@ -122,6 +125,9 @@ func Read(ctx context.Context, p []byte, src Region) (err error) {
 // Write stores p at the start of dst.
 func Write(ctx context.Context, dst Region, p []byte) (err error) {
 	defer dst.classify(&err)
+	if far, ok := dst.Medium.(Far); ok {
+		return far.Write(ctx, p, dst.Addr)
+	}
 	return steps(ctx, len(p), dst.step(), false, func(offset, size int) error {
 		return dst.Medium.WriteAt(p[offset:][:size], dst.Addr+uintptr(offset))
 	})
@@ -167,7 +173,7 @@ func Copy(ctx context.Context, dst, src Region) (err error) {
 	if far, ok := dst.Medium.(Far); ok && far.Beside(src.Medium) {
 		// Two handles may be of one block, and this order is right either way.
 		return steps(ctx, src.Size, farStep, dst.Addr > src.Addr, func(offset, size int) error {
-			return far.CopyFrom(dst.Addr+uintptr(offset), src.Medium, src.Addr+uintptr(offset), size)
+			return far.CopyFrom(ctx, dst.Addr+uintptr(offset), src.Medium, src.Addr+uintptr(offset), size)
 		})
 	}
 	overlap := dst.Overlaps(src)

@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/workers"
 	"github.com/allot/allot/messages"
 )
 
@@ -17,6 +18,10 @@ type Asker struct {
 	PID   *actor.PID // nil if nobody listens
 	ID    uint64
 	Scope *shell.Scope
+}
+
+func (a Asker) party() workers.Party {
+	return workers.Party{Address: a.PID.GetAddress(), ID: a.PID.GetId()}
 }
 
 func askerOf(to *shell.Scope, message any, sender *actor.PID) Asker {
@@ -30,12 +35,12 @@ func askerOf(to *shell.Scope, message any, sender *actor.PID) Asker {
 // Answers sends an actor's answers.
 type Answers struct {
 	state      *shell.State
-	heldGrants []*heldGrant
+	heldGrants map[workers.Party][]*heldGrant
 	dones      slab[messages.Done]
 	allocateds slab[allocated]
 }
 
-// A heldGrant waits for its buffer to be zeroed, or for an earlier one's: grants are sent in the order made.
+// A heldGrant waits for its buffer to be zeroed, or for an earlier one's: each receiver's grants are sent in the order made.
 type heldGrant struct {
 	to     Asker
 	answer proto.Message
@@ -93,16 +98,16 @@ func (a *Answers) grant(to Asker, r *request.Request, key ledger.Key) {
 		}
 		dirty = slices.DeleteFunc(dirty, func(key ledger.Key) bool { return key == 0 })
 	}
-	if len(dirty) == 0 && len(a.heldGrants) == 0 {
+	if len(dirty) == 0 && (len(a.heldGrants) == 0 || a.heldGrants[to.party()] == nil) {
 		a.Reply(to, answer)
 		return
 	}
 	held := &heldGrant{to: to, answer: answer, ready: len(dirty) == 0}
-	a.heldGrants = append(a.heldGrants, held)
+	a.heldGrants[to.party()] = append(a.heldGrants[to.party()], held)
 	if held.ready {
 		return
 	}
-	a.state.Blocks.ZeroAll(dirty, func(err error) {
+	a.state.Blocks.ZeroAll(to.party(), dirty, func(err error) {
 		held.ready = true
 		if err != nil {
 			held.answer = messages.NewFailed(to.ID, err)
@@ -110,11 +115,19 @@ func (a *Answers) grant(to Asker, r *request.Request, key ledger.Key) {
 				a.state.Books.Drop(key)
 			}
 		}
-		for len(a.heldGrants) > 0 && a.heldGrants[0].ready {
-			a.Reply(a.heldGrants[0].to, a.heldGrants[0].answer)
-			a.heldGrants = a.heldGrants[1:]
-		}
+		a.sendReady(to.party())
 	})
+}
+
+func (a *Answers) sendReady(to workers.Party) {
+	held := a.heldGrants[to]
+	for ; len(held) > 0 && held[0].ready; held = held[1:] {
+		a.Reply(held[0].to, held[0].answer)
+	}
+	a.heldGrants[to] = held
+	if len(held) == 0 {
+		delete(a.heldGrants, to)
+	}
 }
 
 func (a *Answers) allocated(to Asker, r *request.Request, key ledger.Key) proto.Message {

@@ -15,13 +15,17 @@ import (
 )
 
 // A watch tells of a client that was killed. Only a lease tells of one whose messages stopped coming.
-const lease = 10 * time.Second
+// It is counted in ticks, each started by a turn, so that a pause of this process or this actor costs a client only one.
+const leaseTick, leaseTicks = time.Second, 10
+
+const mostConnections = 1 << 16
 
 // A connection is the server's side of actors.Connect: an owner that must keep renewing its lease. The actors on its node
 // that it names as owners form a group that ends with it.
 type connection struct {
-	client *actor.PID
-	expiry *time.Timer
+	client  *actor.PID
+	expiry  *time.Timer
+	silence int // ticks since the last Renew
 }
 
 // connections has the open ones by token, which is also the number of their group of owners.
@@ -36,7 +40,7 @@ func (s *Server) ReceiveConnection(from Asker, message any) bool {
 		s.Conclude(from, s.renew(m.GetConnection()))
 	case *messages.Detach:
 		s.state.Owners.EndGroup(m.GetConnection())
-		s.Conclude(from, nil)
+		s.state.Waiters.AfterEndings(func() { s.Conclude(from, nil) })
 	default:
 		return false
 	}
@@ -50,10 +54,12 @@ func (s *Server) attach(from Asker) {
 		s.Conclude(from, err)
 		return
 	}
+	if len(s.connections) == mostConnections {
+		s.Conclude(from, fmt.Errorf("%w: %v: %d connections are open, the most allowed", core.ErrOutOfMemory, s.state.Books.Place, mostConnections))
+		return
+	}
 	c := &connection{client: from.PID}
-	c.expiry = time.AfterFunc(lease, func() {
-		s.actor.Post(func() { s.state.Owners.EndGroup(token) })
-	})
+	c.expiry = time.AfterFunc(leaseTick, func() { s.actor.Post(func() { s.tick(token) }) })
 	s.connections[token] = c
 	s.state.Owners.OpenGroup(client, s.disconnected(), func() {
 		c.expiry.Stop()
@@ -77,8 +83,22 @@ func (s *Server) renew(token uint64) error {
 	if c == nil {
 		return s.disconnected()
 	}
-	c.expiry.Reset(lease)
+	c.silence = 0
+	c.expiry.Reset(leaseTick)
 	return nil
+}
+
+func (s *Server) tick(token uint64) {
+	c := s.connections[token]
+	if c == nil {
+		return
+	}
+	c.silence++
+	if c.silence < leaseTicks {
+		c.expiry.Reset(leaseTick)
+	} else {
+		s.state.Owners.EndGroup(token)
+	}
 }
 
 func (s *Server) disconnected() error {

@@ -3,13 +3,15 @@ package wire
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/allot/allot/internal/callstack"
-	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/messages"
 )
@@ -27,7 +29,7 @@ func (s *Server) replyLater(from Asker, answer proto.Message, fill func() error)
 	if from.PID == nil {
 		return
 	}
-	fault.Go(s.state.Books.Place, fill, func(err error) {
+	s.state.Blocks.Workers.Go(from.party(), s.state.Books.Place, fill, func(err error) {
 		s.actor.Post(func() {
 			if err != nil {
 				s.Conclude(from, err)
@@ -38,10 +40,10 @@ func (s *Server) replyLater(from Asker, answer proto.Message, fill func() error)
 	})
 }
 
-// pageOf converts a list from start on, until the page is full.
-func pageOf[T any, E proto.Message](list []T, start int64, convert func(T) E) (page []E, more bool) {
+// pageOf converts a list until the page is full.
+func pageOf[T any, E proto.Message](list []T, convert func(T) E) (page []E, more bool) {
 	bytes := 0
-	for _, item := range list[min(max(start, 0), int64(len(list))):] {
+	for _, item := range list {
 		if bytes > pageBytes {
 			return page, true
 		}
@@ -55,11 +57,12 @@ func pageOf[T any, E proto.Message](list []T, start int64, convert func(T) E) (p
 func (s *Server) getLive(from Asker, start int64) {
 	page := &messages.Live{Id: from.ID}
 	s.replyLater(from, page, func() error {
-		out, err := from.Scope.Live(context.Background())
+		out, err := s.lives.from(from, start, from.Scope.Live)
 		var texts callstack.Texts
-		page.Entries, page.More = pageOf(out, start, func(h report.Holding) *messages.Live_Entry {
+		page.Entries, page.More = pageOf(out, func(h report.Holding) *messages.Live_Entry {
 			return &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget)}
 		})
+		s.lives.keep(from, start, out, len(page.Entries))
 		return err
 	})
 }
@@ -67,14 +70,72 @@ func (s *Server) getLive(from Asker, start int64) {
 func (s *Server) getWaiting(from Asker, start int64) {
 	page := &messages.Waiting{Id: from.ID}
 	s.replyLater(from, page, func() error {
-		waiters, err := from.Scope.Waiting(context.Background())
+		waiters, err := s.waitings.from(from, start, from.Scope.Waiting)
 		var texts callstack.Texts
-		page.Entries, page.More = pageOf(waiters, start, func(w report.Waiter) *messages.Waiting_Entry {
+		page.Entries, page.More = pageOf(waiters, func(w report.Waiter) *messages.Waiting_Entry {
 			return &messages.Waiting_Entry{
 				Size: w.Size, Tag: tagText(w.Tag), Stack: texts.Of(w.Stack), Budget: tagText(w.Budget),
 				Priority: int64(w.Priority), Since: timestamppb.New(w.Since),
 			}
 		})
+		s.waitings.keep(from, start, waiters, len(page.Entries))
 		return err
 	})
+}
+
+// The rest of a listing is kept for its next page, so that paging is linear and skips nothing. One that was dropped is made again.
+const mostSnapshots, snapshotTime = 8, 30 * time.Second
+
+// snapshots is used outside the turns.
+type snapshots[T any] struct {
+	mu   sync.Mutex
+	kept []*snapshot[T]
+}
+
+type snapshot[T any] struct {
+	asker Asker
+	start int64
+	rest  []T
+}
+
+// from gives a listing from start on. A sender may differ from page to page, as a future does.
+func (s *snapshots[T]) from(asker Asker, start int64, list func(context.Context) ([]T, error)) ([]T, error) {
+	s.mu.Lock()
+	var found *snapshot[T]
+	for _, kept := range s.kept {
+		if kept.start == start && kept.asker.Scope == asker.Scope && (found == nil || kept.asker.party() == asker.party()) {
+			found = kept
+		}
+	}
+	s.mu.Unlock()
+	if rest := s.drop(found); rest != nil {
+		return rest, nil
+	}
+	all, err := list(context.Background())
+	return all[min(max(start, 0), int64(len(all))):], err
+}
+
+// keep remembers what a page has left of a listing.
+func (s *snapshots[T]) keep(asker Asker, start int64, list []T, used int) {
+	if used == len(list) {
+		return
+	}
+	next := &snapshot[T]{asker, max(start, 0) + int64(used), list[used:]}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.kept) == mostSnapshots {
+		s.kept[0].rest = nil
+		s.kept = slices.Delete(s.kept, 0, 1)
+	}
+	s.kept = append(s.kept, next)
+	time.AfterFunc(snapshotTime, func() { s.drop(next) })
+}
+
+func (s *snapshots[T]) drop(gone *snapshot[T]) (rest []T) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at := slices.Index(s.kept, gone); at >= 0 {
+		rest, gone.rest, s.kept = gone.rest, nil, slices.Delete(s.kept, at, at+1)
+	}
+	return rest
 }

@@ -1,12 +1,15 @@
 package wire
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
@@ -61,6 +64,9 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 	}
 	var err error
 	r.Owner, err = s.OwnerOn(connection, r.Owner.PID)
+	if len(r.Note.Tag) > shortTag {
+		err = cmp.Or(err, s.CheckText(from, r.Note.Tag))
+	}
 	if err != nil {
 		s.Conclude(from, err)
 		return
@@ -79,15 +85,38 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 	}
 }
 
+// MostText bounds a tag or name from another node.
+const MostText = 64 << 10
+
+// Once the tags that are kept have mostTagBytes in all, only short ones are taken from other nodes.
+const shortTag, mostTagBytes = 256, 32 << 20
+
+// CheckText refuses a tag or name from another node that would take too much of the Go heap.
+func (s *Server) CheckText(from Asker, text string) error {
+	switch place := s.state.Books.Place; {
+	case len(text) <= shortTag || !s.isRemote(from):
+	case len(text) > MostText:
+		return fmt.Errorf("%w: %v: a tag or name of %d bytes, and the most from another node is %d", core.ErrInvalid, place, len(text), MostText)
+	case s.state.Books.Ledger.TagBytes()+s.parkedTags > mostTagBytes:
+		return fmt.Errorf("%w: %v: tags already take %d bytes, so one from another node may have only %d", core.ErrOutOfMemory, place, mostTagBytes, shortTag)
+	}
+	return nil
+}
+
+func (s *Server) isRemote(from Asker) bool {
+	return from.PID != nil && !owners.IsLocal(s.actor.Config().System, from.PID)
+}
+
 // mustZeroFor keeps an earlier holder's bytes from another node.
 func (s *Server) mustZeroFor(from Asker, connection uint64) bool {
-	return connection != 0 || !owners.IsLocal(s.actor.Config().System, from.PID)
+	return connection != 0 || s.isRemote(from)
 }
 
 func (s *Server) park(from Asker, r *request.Request, patience time.Duration) {
 	p := &parkedRequest{server: s, from: from, isGrant: true}
 	p.waiter.Account, p.waiter.Request, p.waiter.Reply = &from.Scope.Account, *r, p
 	s.state.Waiters.Park(&p.waiter, time.Now())
+	s.parkedTags += len(r.Note.Tag)
 	p.allowToGiveUp(patience)
 }
 
@@ -137,6 +166,7 @@ func (*parkedRequest) Abandoned() bool { return false }
 
 func (p *parkedRequest) Answer(key ledger.Key, err error) {
 	s := p.server
+	s.parkedTags -= len(p.waiter.Request.Note.Tag)
 	if p.deadline != nil {
 		p.deadline.Stop()
 	}

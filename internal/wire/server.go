@@ -13,8 +13,10 @@ import (
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/workers"
 	"github.com/allot/allot/messages"
 )
 
@@ -36,13 +38,17 @@ type Server struct {
 	parked      map[AskerKey]*line.Line[*parkedRequest]     // for Cancel
 	resizes     map[AskerKey]*line.Line[context.CancelFunc] // the same
 	resizing    int
+	transfers   transfers
+	lives       snapshots[report.Holding]
+	waitings    snapshots[report.Waiter]
+	parkedTags  int             // the bytes of the tags of parked requests
 	request     request.Request // the one being served, which would otherwise cost a heap allocation
 }
 
 // NewServer makes the protocol of an actor.
 func NewServer(a *shell.Actor, kind Kind) *Server {
 	return &Server{
-		Answers: Answers{state: a.State()}, actor: a, state: a.State(), kind: kind,
+		Answers: Answers{state: a.State(), heldGrants: map[workers.Party][]*heldGrant{}}, actor: a, state: a.State(), kind: kind,
 		connections: connections{}, parked: map[AskerKey]*line.Line[*parkedRequest]{}, resizes: map[AskerKey]*line.Line[context.CancelFunc]{},
 	}
 }
@@ -105,7 +111,7 @@ func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
 	case *messages.Flush:
 		s.state.Source.Flush(func(err error) { s.Conclude(from, err) })
 	case *messages.Close:
-		from.Scope.OnFinish(func(err error) { s.Conclude(from, err) })
+		from.Scope.OnFinish(func(err error) { s.actor.PostAfterStop(func() { s.Conclude(from, err) }) })
 		from.Scope.Begin()
 	case *actor.PoisonPill:
 		from.Scope.Begin()

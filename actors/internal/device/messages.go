@@ -35,11 +35,11 @@ func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 		o.device(from.Scope).resetPeak()
 		o.server.Conclude(from, nil)
 	case *messages.Share:
-		o.open(from, m.GetConnection(), func(d *Device) (*Device, error) {
+		o.open(from, m.GetConnection(), m.GetName(), func(d *Device) (*Device, error) {
 			return d.openShare(backend.ShareConfig{Name: m.GetName(), Min: m.GetMin(), Max: m.GetMax()})
 		})
 	case *messages.Claim:
-		o.open(from, m.GetConnection(), func(d *Device) (*Device, error) { return o.claim(d, m) })
+		o.open(from, m.GetConnection(), m.GetTag(), func(d *Device) (*Device, error) { return o.claim(d, m) })
 	case *messages.SetLimit:
 		o.server.Await(from, m.GetWait(), func(w *lending.Waiter) { o.source.limits.set(from.Scope, m.GetBytes(), w) })
 	case *messages.OnPressure:
@@ -86,9 +86,9 @@ func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
 }
 
 // open answers Share and Claim.
-func (o *ownMessages) open(from wire.Asker, connection uint64, open func(parent *Device) (*Device, error)) {
+func (o *ownMessages) open(from wire.Asker, connection uint64, text string, open func(parent *Device) (*Device, error)) {
 	client, err := o.server.OwnerOn(connection, nil)
-	if err != nil || from.PID == nil {
+	if err := cmp.Or(err, o.server.CheckText(from, text)); err != nil || from.PID == nil {
 		o.server.Conclude(from, err)
 		return
 	}

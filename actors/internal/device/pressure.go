@@ -2,9 +2,11 @@ package device
 
 import (
 	"cmp"
+	"fmt"
 	"sync/atomic"
 	"time"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/pressure"
@@ -64,6 +66,8 @@ func (d *Device) OnPressure(reclaim func(need int64)) (stop func()) {
 // How long an actor that does not say Reclaimed is left alone.
 const subscriberPatience = time.Second
 
+const mostSubscriptions = 4096
+
 func (o *ownMessages) onPressure(from wire.Asker, connection uint64) error {
 	if from.PID == nil {
 		return nil
@@ -74,6 +78,9 @@ func (o *ownMessages) onPressure(from wire.Asker, connection uint64) error {
 		return err
 	}
 	o.stopPressure(from)
+	if len(o.subscriptions) == mostSubscriptions {
+		return fmt.Errorf("%w: %v: %d actors have subscribed, the most allowed", core.ErrOutOfMemory, o.source.place, mostSubscriptions)
+	}
 	s := new(subscription)
 	s.Patience = subscriberPatience
 	s.Call = func(need int64) { o.server.Reply(from, &messages.Pressure{Id: from.ID, Need: need}) }

@@ -137,12 +137,14 @@ func (s *source) stats() core.Stats {
 	return stats
 }
 
-func (s *source) Describe(r *report.Report, books *ledger.Ledger, detailed bool) {
+func (s *source) Describe(r *report.Report, detailed bool) {
 	stats := s.stats()
 	r.Usage = report.Usage{Allocated: stats.Allocated, Reserved: stats.Reserved, Limit: stats.Limit}
 	if detailed {
-		r.AddressMap = s.memory.AddressMap(books)
+		r.Layout = s.memory.Layout()
 	}
 }
 
 func (*source) Label(_ ledger.Key, tag string) string { return tag }
+
+func (s *source) Site(block *ledger.Block) uintptr { return s.memory.Site(block.Memory.Block) }

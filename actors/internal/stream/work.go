@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 
@@ -22,6 +22,7 @@ type work struct {
 	onHost    func() error
 	completed atomic.Bool // the device is done with the pins
 	released  sync.Once
+	collected bool
 
 	mu    sync.RWMutex  // keeps the event from being closed under another goroutine
 	event devices.Event // nil if there is none, or no longer
@@ -198,10 +199,7 @@ func (s *Stream) complete(w *work, earlier error) error {
 
 // collect releases the pins of work that the device has finished, without waiting for the stream's goroutine to wake.
 func (s *Stream) collect() {
-	s.mu.Lock()
-	queue := slices.Clone(s.queue)
-	s.mu.Unlock()
-	for _, w := range queue {
+	for w := s.firstHeld(); w != nil; w = s.firstHeld() {
 		finished := false
 		_ = fault.Shield(s.set.place, func() error {
 			return w.useEvent(func(event devices.Event) error {
@@ -209,8 +207,21 @@ func (s *Stream) collect() {
 				return nil
 			})
 		})
-		if finished || w.completed.Load() {
-			w.release()
+		if !finished && !w.completed.Load() {
+			return // nor has any behind it
 		}
+		w.release()
+		s.mu.Lock()
+		w.collected = true
+		s.mu.Unlock()
 	}
+}
+
+func (s *Stream) firstHeld() *work {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := sort.Search(len(s.queue), func(i int) bool { return !s.queue[i].collected }); i < len(s.queue) {
+		return s.queue[i]
+	}
+	return nil
 }

@@ -1,0 +1,71 @@
+package lending
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/allot/allot/internal/ledger"
+)
+
+// An ending takes one step of work that may be too long for a turn, such as freeing an owner's million buffers. It reports
+// whether there was one to take.
+type ending struct {
+	step func(now time.Time) bool
+	done func() // or nil
+}
+
+// EndSome goes on with the endings, for as long as a turn may. It gives what is to be called once the spent blocks are back.
+func (ws *Waiters) EndSome(now time.Time) (done []func()) {
+	for steps := 0; steps < mostGrantsInATurn && len(ws.endings) > 0; steps++ {
+		if first := ws.endings[0]; !first.step(now) {
+			ws.endings[0], ws.endings = ending{}, ws.endings[1:]
+			if first.done != nil {
+				done = append(done, first.done)
+			}
+		}
+	}
+	return done
+}
+
+// AfterEndings has done called once all that has begun to end so far has.
+func (ws *Waiters) AfterEndings(done func()) {
+	ws.endings = append(ws.endings, ending{func(time.Time) bool { return false }, done})
+}
+
+// Refuse fails an account's own waiters for memory, and all its later requests, with err.
+func (ws *Waiters) Refuse(a *Account, err error) {
+	a.refusal = err
+	if a.waiters.Len() == 0 {
+		return
+	}
+	ws.endings = append(ws.endings, ending{step: func(now time.Time) bool {
+		oldest := a.waiters.Oldest()
+		if oldest != nil {
+			ws.answer(oldest.Value, 0, err, now)
+		}
+		return oldest != nil
+	}})
+}
+
+// EndOwner fails an owner's waiters, with cause if that is not nil, and frees its handles.
+func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error) {
+	b := ws.books
+	b.Owners.UseAgain(owner) // so that its number stays its own
+	ws.endings = append(ws.endings, ending{step: func(now time.Time) bool {
+		if waiters := ws.byOwner[owner]; waiters != nil {
+			w, err := waiters.Oldest().Value, cause
+			if err == nil {
+				err = fmt.Errorf("%w; its owner %s ended: %w", ws.unserved(w, now), name, context.Canceled)
+			}
+			ws.answer(w, 0, err, now)
+			return true
+		}
+		key := b.Ledger.Owned(owner)
+		if key == 0 {
+			b.Owners.Release(owner)
+		}
+		b.Drop(key)
+		return key != 0
+	}})
+}

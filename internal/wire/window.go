@@ -1,0 +1,114 @@
+package wire
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/blockio"
+	"github.com/allot/allot/messages"
+)
+
+// This file bounds the Go heap that transfers take.
+
+const (
+	mostTransfers, mostReceivedBytes = 1 << 20, 512 << 20
+	// Remoting queues without bound for a node that does not read. So a Read waits while this much for its node is unsent.
+	windowBytes = 8 << 20
+	// A window that has not moved for this long is taken for that of a lost link, whose queue is dropped without a word.
+	windowPatience = 15 * time.Second
+)
+
+// transfers counts the reads, writes and copies that are queued. A copy is admitted on its sender's goroutine.
+type transfers struct {
+	count, received atomic.Int64
+	windows         map[string]*window // by node; for turns only
+}
+
+func (t *transfers) admit(place core.Place, received int) error {
+	count, bytes := t.count.Add(1), t.received.Add(int64(received))
+	if count <= mostTransfers && (received == 0 || bytes <= mostReceivedBytes) {
+		return nil
+	}
+	t.end(received)
+	return fmt.Errorf("%w: %v: %d transfers are queued, with %d bytes from other nodes; await some answers", core.ErrOutOfMemory, place, count-1, bytes)
+}
+
+func (t *transfers) end(received int) {
+	t.count.Add(-1)
+	t.received.Add(-int64(received))
+}
+
+type window struct {
+	unsent int
+	held   []heldRead
+	moved  bool
+}
+
+type heldRead struct {
+	job  *blockio.Job
+	size int
+}
+
+// outgoingData is Data that says when remoting takes it from its queue, which is when it is first marshalled.
+type outgoingData struct {
+	*messages.Data
+	sent func()
+}
+
+func (d *outgoingData) ProtoReflect() protoreflect.Message {
+	d.sent()
+	return d.Data.ProtoReflect()
+}
+
+// holdForWindow lets a read start once its node's window has room. sent, which is for any goroutine, gives that back.
+func (s *Server) holdForWindow(node string, job *blockio.Job, size int) (sent func()) {
+	if s.transfers.windows == nil {
+		s.transfers.windows = map[string]*window{}
+	}
+	w := s.transfers.windows[node]
+	if w == nil {
+		w = new(window)
+		s.transfers.windows[node] = w
+		s.watchWindow(node, w)
+	}
+	w.moved = w.moved || w.unsent == 0
+	job.Hold()
+	w.held = append(w.held, heldRead{job, size})
+	w.startSome()
+	return sync.OnceFunc(func() {
+		s.actor.Post(func() {
+			w.unsent, w.moved = w.unsent-size, true
+			w.startSome()
+		})
+	})
+}
+
+func (w *window) startSome() {
+	for len(w.held) > 0 && w.unsent+w.held[0].size <= windowBytes {
+		next := w.held[0]
+		w.held[0], w.held, w.unsent = heldRead{}, w.held[1:], w.unsent+next.size
+		next.job.Release(nil)
+	}
+}
+
+func (s *Server) watchWindow(node string, w *window) {
+	w.moved = false
+	time.AfterFunc(windowPatience, func() {
+		s.actor.Post(func() {
+			if w.moved {
+				s.watchWindow(node, w)
+				return
+			}
+			delete(s.transfers.windows, node)
+			for _, read := range w.held {
+				read.job.Release(fmt.Errorf("%w: %v: %s has taken no bytes for %v", core.ErrDevice, s.state.Books.Place, node, windowPatience))
+			}
+			w.held = nil
+		})
+	})
+}
