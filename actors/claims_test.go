@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -209,4 +210,37 @@ func BenchmarkClaim(b *testing.B) {
 			})
 		}
 	}
+}
+
+// Each job may need half of the budget, and most need far less. A semaphore would run two at a time.
+func TestManyEagerJobsDoNotEndUpOneAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const length, step = 300 * time.Second, 10 * time.Millisecond
+		dev := PlainDevice(t, devices.Host(), actors.WithLimit(256*MiB))
+		ctx, cancel := context.WithTimeout(Background, length)
+		defer cancel()
+		var clients sync.WaitGroup
+		var steps atomic.Int64
+		for i := range uint64(40) {
+			random := rand.New(rand.NewPCG(1, i))
+			clients.Go(func() {
+				for ctx.Err() == nil {
+					claim, held := Claim(t, dev, 128*MiB), []actors.Buffer{}
+					for range int(math.Pow(64, random.Float64())) {
+						if b, err := claim.Alloc(ctx, 2*MiB-random.IntN(KiB)); err == nil {
+							held = append(held, b)
+							time.Sleep(5 * step)
+							steps.Add(5)
+						}
+					}
+					Free(t, held...)
+					assert.NoError(t, claim.Close(Background))
+				}
+			})
+		}
+		clients.Wait()
+		atOnce := float64(steps.Load()) / float64(length/step)
+		t.Log(atOnce)
+		require.Greater(t, atOnce, 3.0)
+	})
 }

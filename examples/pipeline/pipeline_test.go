@@ -5,10 +5,12 @@ import (
 	"compress/gzip"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -69,4 +71,21 @@ func TestErrorsNameTheCauseAndLoseNothing(t *testing.T) {
 	require.ErrorContains(t, run(t.Context(), []string{"-budget", "5kB", in, out}, io.Discard), "at least 1.0 MiB")
 	require.ErrorIs(t, run(t.Context(), []string{in, in}, io.Discard), os.ErrExist)
 	require.FileExists(t, in)
+}
+
+func TestInterruptEndsTheReadOfAnIdlePipe(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the pipe is opened through /proc")
+	}
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	defer r.Close()
+	defer w.Close()
+	go func() { _, _ = w.Write(make([]byte, chunkSize+1)) }()
+	dir := t.TempDir()
+	ctx, cancel := context.WithCancel(t.Context())
+	args := []string{fmt.Sprint("/proc/self/fd/", r.Fd()), filepath.Join(dir, "out.gz")}
+	require.ErrorIs(t, run(ctx, args, interrupter(cancel)), context.Canceled)
+	left, _ := os.ReadDir(dir)
+	require.Empty(t, left)
 }

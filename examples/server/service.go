@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"compress/gzip"
 	"context"
@@ -151,22 +152,29 @@ func (s *service) answer(ctx context.Context, w http.ResponseWriter, r *http.Req
 	return nil
 }
 
+// A compressor gathers gzip's many small writes, as one would for a file.
+type compressor struct {
+	zipper *gzip.Writer
+	out    *bufio.Writer
+}
+
 var compressors = sync.Pool{New: func() any {
 	zipper, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed) // fails only for a bad level
-	return zipper
+	return &compressor{zipper, bufio.NewWriterSize(nil, 32<<10)}
 }}
 
 func compress(result, body *bufferio.Spool) error {
-	zipper := compressors.Get().(*gzip.Writer)
-	defer compressors.Put(zipper)
-	zipper.Reset(result)
+	c := compressors.Get().(*compressor)
+	defer compressors.Put(c)
+	c.out.Reset(result)
+	c.zipper.Reset(c.out)
 	if _, err := body.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	if _, err := body.WriteTo(zipper); err != nil {
+	if _, err := body.WriteTo(c.zipper); err != nil {
 		return err
 	}
-	return zipper.Close()
+	return cmp.Or(c.zipper.Close(), c.out.Flush())
 }
 
 type sizedBytes interface {

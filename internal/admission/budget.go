@@ -34,6 +34,7 @@ type host struct {
 	order    order             // its own waiters, and those of its claims
 	arrivals line.Line[*Entry] // the same, oldest first
 	drain    drain
+	crowd    crowd
 	freed    int64 // all that was ever credited
 
 	bank  banker.Bank

@@ -38,9 +38,13 @@ func (q *Queue) gate(member *Budget) gate {
 
 func (g *gate) passes(s *summary) bool {
 	lane := min(g.lane, g.open)
+	openers := lane
+	if g.member.host.crowd.isFull() {
+		openers = min(lane, g.unclaimed)
+	}
 	return s.ready[unclaimed].size <= min(g.unclaimed, lane) || s.ready[overdueUnclaimed].size <= min(g.unclaimed, g.open) ||
 		g.passesClaim(s.ready[holding], unbounded, true) ||
-		g.passesClaim(s.ready[opening], lane, false) || g.passesClaim(s.ready[overdueOpening], g.open, false)
+		g.passesClaim(s.ready[opening], openers, false) || g.passesClaim(s.ready[overdueOpening], g.open, false)
 }
 
 func (g *gate) passesClaim(d demand, most int64, holds bool) bool {
@@ -56,6 +60,7 @@ func (q *Queue) choose(now time.Time) (*Entry, Verdict) {
 	})
 	q.retries.retrySome(q.members, now)
 	for _, member := range q.members {
+		member.host.crowd.loosen(now)
 		ceiling := member.Ceiling()
 		if doomed := member.host.order.find(func(s *summary) bool { return s.largest > ceiling }); doomed != nil {
 			return doomed.first(), TooLarge
@@ -65,6 +70,9 @@ func (q *Queue) choose(now time.Time) (*Entry, Verdict) {
 		}
 	}
 	q.root.eachWaitingHost(func(b *Budget) { q.drainForCandidate(b, now) })
+	for _, member := range q.members {
+		member.host.crowd.tighten(now)
+	}
 	q.findShortages()
 	if e, verdict := q.unstick(now); e != nil {
 		e.passed = 0

@@ -58,8 +58,10 @@ func (q *Queue) claimChanged(b *Budget) {
 	c, all := &b.claim, &q.claims
 	if holds := b.used > 0; holds && !c.holds {
 		all.holders++
+		b.parent.host.crowd.holders++
 	} else if !holds && c.holds {
 		all.holders--
+		b.parent.host.crowd.holders--
 	}
 	c.holds, all.stuckSince = b.used > 0, time.Time{}
 	q.noteBlocked(b)
@@ -70,10 +72,13 @@ func (q *Queue) claimChanged(b *Budget) {
 
 func (q *Queue) noteBlocked(b *Budget) {
 	c := &b.claim
-	if !c.holds || c.blocked == 0 {
-		c.inLine.Leave()
-	} else if c.inLine.Line() == nil {
+	switch is, was := c.holds && c.blocked > 0, c.inLine.Line() != nil; {
+	case is && !was:
 		q.claims.blocked.Join(&c.inLine, b)
+		b.parent.host.crowd.blocked++
+	case was && !is:
+		c.inLine.Leave()
+		b.parent.host.crowd.blocked--
 	}
 }
 

@@ -116,6 +116,9 @@ func (q *Queue) MayAttempt(r Request, supply Supply) bool {
 
 func (q *Queue) isBehindOthers(r Request) bool {
 	member := r.Budget.member()
+	if member.host.crowd.isFull() && r.class() == opening {
+		return true
+	}
 	for b := member; b != nil; b = b.parent {
 		if b.host.drain.head != nil && r.class() != holding {
 			return true
@@ -165,8 +168,12 @@ func (q *Queue) Remove(e *Entry, now time.Time) {
 		return
 	}
 	e.inMember.Leave()
-	e.Budget.member().host.order.remove(e)
+	member := e.Budget.member().host
+	member.order.remove(e)
 	q.count(e, -1)
+	if member.arrivals.Len() == 0 {
+		member.crowd.most, member.crowd.growsAt = 0, time.Time{}
+	}
 	if e.drainedIn != nil {
 		q.headLeft(e.drainedIn, now)
 	}
@@ -228,8 +235,8 @@ func (q *Queue) Deadline() time.Time {
 	}
 	at = Earliest(Earliest(at, q.retries.deadline()), q.stuckDeadline())
 	q.root.eachWaitingHost(func(b *Budget) {
-		at = Earliest(at, b.host.drain.deadline())
-		if b.host.drain.head != nil && q.young != nil && q.passAfter != Never {
+		at = Earliest(Earliest(at, b.host.drain.deadline()), b.host.crowd.growsAt)
+		if (b.host.drain.head != nil || b.host.crowd.isFull()) && q.young != nil && q.passAfter != Never {
 			at = Earliest(at, q.young.Value.Since.Add(q.passAfter))
 		}
 	})

@@ -61,8 +61,15 @@ type view struct {
 	extra  int64
 }
 
-// view has the margin, and what the edges of pages take already.
-func (q *Queue) view() view { return view{queue: q, margin: q.margin + q.pageEdges()} }
+// view has the margin, and what the edges of pages take already. Waiting claims take all that the first to finish can spare, and
+// the edges change with every block. So they count in steps of half the margin, or that claim would be stopped again and again.
+func (q *Queue) view() view {
+	edges := q.pageEdges()
+	if step := q.margin / 2; edges >= step {
+		return view{queue: q, margin: q.margin + edges - edges%max(step, 1)}
+	}
+	return view{queue: q, margin: q.margin}
+}
 
 func (q *Queue) pageEdges() int64 { return max(q.root.limit-q.root.used-q.retries.supply.Free, 0) }
 

@@ -214,3 +214,6 @@ func (q *Queue) AppendShortages(all []Shortage) []Shortage {
 	}
 	return all
 }
+
+// MayLack reports whether AppendShortages could add any.
+func (q *Queue) MayLack() bool { return len(q.short)+q.tracked.Len() > 0 }

@@ -1,8 +1,11 @@
 package link_test
 
 import (
+	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/stretchr/testify/assert"
@@ -10,6 +13,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
@@ -77,5 +81,24 @@ func TestOlderDeviceIsSentNothingThatItDoesNotKnow(t *testing.T) {
 		require.ErrorIs(t, ErrorOf(near.Waiting(Background)), errors.ErrUnsupported)
 		p := SpawnPool(t, near, pool.Config{Size: KiB, Keep: 2, Max: 4})
 		Free(t, Must(p.RequestAll(Background, 4, actors.Priority(1))).In(t)...)
+	})
+}
+
+func TestACopyEndsWithItsContextWhileTheDeviceStalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stall := NewBarrier("ReadAt")
+		dev := leaktest.Device(t, &Hooked{Device: devices.Sim(GiB), Before: stall.Hook})
+		near := Must(actors.Connect(Background, dev.System(), dev.PID())).In(t)
+		far, local := Alloc(t, near, 16*MiB), Alloc(t, leaktest.Device(t, devices.Heap()), 16*MiB)
+		ctx, cancel := context.WithTimeout(Background, time.Second)
+		defer cancel()
+		start := time.Now()
+		require.ErrorIs(t, actors.Copy(ctx, local, far), context.DeadlineExceeded)
+		require.Equal(t, time.Second, time.Since(start))
+		stall.Open()
+		Free(t, local)
+
+		require.Error(t, near.Close(Ended()))
+		require.ErrorIs(t, ErrorOf(near.Stats(Background)), core.ErrClosed, "zeros would be a lie")
 	})
 }

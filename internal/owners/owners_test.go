@@ -2,8 +2,10 @@ package owners_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/stretchr/testify/require"
@@ -119,4 +121,26 @@ func TestOwnerIsWatchedUntilItsLastFreeAndCannotBeAFuture(t *testing.T) {
 	Free(t, a, b)
 	require.IsType(t, &actor.Watch{}, Receive(t, seen))
 	require.IsType(t, &actor.Unwatch{}, Receive(t, seen))
+}
+
+// A countingOwner counts the system messages that it gets.
+type countingOwner struct {
+	actor.Process
+	count atomic.Int64
+}
+
+func (o *countingOwner) SendSystemMessage(*actor.PID, any) { o.count.Add(1) }
+
+func TestAnOwnerThatTakesAndFreesInALoopIsWatchedOnce(t *testing.T) {
+	OnFakeClock(t, 2*MiB, func(t *testing.T, dev *actors.Device) {
+		owner := new(countingOwner)
+		pid, _ := dev.System().ProcessRegistry.Add(owner, "busy")
+		for range 1000 {
+			Free(t, Alloc(t, dev, 1, actors.OwnedBy(pid)))
+			Pass(10 * time.Millisecond)
+		}
+		require.EqualValues(t, 1, owner.count.Load())
+		Pass(3 * time.Second)
+		require.EqualValues(t, 2, owner.count.Load())
+	})
 }

@@ -57,6 +57,9 @@ func (b *Board) IsQuiet() bool { return len(b.shortages) == 0 }
 
 // Notify starts the calls that are due. It gives the time by which it must be called again, or the zero time.
 func (b *Board) Notify(q *admission.Queue, now time.Time) (deadline time.Time) {
+	if resumes := b.allRest(now); !resumes.IsZero() && q.MayLack() {
+		return resumes // to measure a shortage takes a while, and nobody would be told
+	}
 	wasQuiet := b.IsQuiet()
 	b.shortages = b.shortages[:0]
 	if b.Any() {
@@ -72,6 +75,17 @@ func (b *Board) Notify(q *admission.Queue, now time.Time) (deadline time.Time) {
 		deadline = admission.Earliest(deadline, b.ask(shortage, now))
 	}
 	return deadline
+}
+
+// allRest gives the end of the first pause, if every subscriber is in one; and otherwise the zero time.
+func (b *Board) allRest(now time.Time) (resumes time.Time) {
+	for s := range b.subscribers.All() {
+		if s.calling || !now.Before(s.resumes) {
+			return time.Time{}
+		}
+		resumes = admission.Earliest(resumes, s.resumes)
+	}
+	return resumes
 }
 
 // judge sets the pause after a call that has ended.

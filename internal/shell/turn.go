@@ -117,10 +117,10 @@ func (h *handler) Handle(c *call) {
 		c.key, c.err = s.Books.Retain(c.key, request.Owner{}, c.stack)
 	case opGive:
 		c.key, c.err = s.Books.Give(c.key, request.Owner{PID: c.owner})
-	case opOpen:
-		c.pin, c.err = s.Blocks.Open(c.key, c.access)
-	case opUnpin:
-		s.Books.Unpin(c.block)
+	case opOpen, opUnpin:
+		if h.pinOrUnpin(c) {
+			return
+		}
 	case opWithdraw:
 		s.Waiters.Withdraw(c.waiter, time.Now())
 	case opClose:
@@ -140,6 +140,19 @@ func (h *handler) Handle(c *call) {
 	if !s.isSettled() {
 		s.settle()
 	}
+}
+
+// pinOrUnpin reports whether that has left the budgets as they were. Then the waiters, of which there may be many, need no look.
+func (h *handler) pinOrUnpin(c *call) (unchanged bool) {
+	s := &h.state
+	used, parked := h.Account.Figures().Used, s.Books.Queue.Len()
+	if c.op == opOpen {
+		c.pin, c.err = s.Blocks.Open(c.key, c.access)
+	} else {
+		s.Books.Unpin(c.block)
+	}
+	return c.op == opUnpin && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() ||
+		c.op == opOpen && c.err == nil && used == h.Account.Figures().Used && parked == s.Books.Queue.Len()
 }
 
 // Crashed blames whoever foreign code was working for. Every such call comes before or after a change of state, never

@@ -1,0 +1,40 @@
+package admission
+
+import "time"
+
+// Safety alone lets every job begin, until their first bytes have taken all that the first to finish can spare. From then on they
+// run one at a time, while the others sit on most of the memory. So once claims that hold memory have to wait, fewer begin, as a
+// database admits fewer transactions when they block each other. A claim that could have all of its most begins anyway.
+const (
+	leastCrowd = 6
+	// While no holder waits, the bound rises by an eighth this often.
+	crowdGrowsEvery = 100 * time.Millisecond
+)
+
+// A crowd is the claims directly in one budget that hold memory.
+type crowd struct {
+	holders, blocked int
+	most             int       // 0 while there is no bound
+	growsAt          time.Time // zero while a holder waits
+}
+
+func (c *crowd) isFull() bool { return c.most > 0 && c.holders >= c.most }
+
+// loosen runs before the waiters are looked at.
+func (c *crowd) loosen(now time.Time) {
+	if !c.growsAt.IsZero() && !now.Before(c.growsAt) {
+		c.most, c.growsAt = c.most+c.most/8+1, time.Time{}
+	}
+}
+
+// tighten runs once none of them can be served.
+func (c *crowd) tighten(now time.Time) {
+	switch {
+	case c.blocked > 0:
+		c.most, c.growsAt = max(c.holders-c.blocked, leastCrowd), time.Time{}
+	case !c.isFull():
+		c.growsAt = time.Time{}
+	case c.growsAt.IsZero():
+		c.growsAt = now.Add(crowdGrowsEvery)
+	}
+}
