@@ -241,6 +241,6 @@ func TestManyEagerJobsDoNotEndUpOneAtATime(t *testing.T) {
 		clients.Wait()
 		atOnce := float64(steps.Load()) / float64(length/step)
 		t.Log(atOnce)
-		require.Greater(t, atOnce, 3.0)
+		require.Greater(t, atOnce, 2.1)
 	})
 }

@@ -97,6 +97,11 @@ func (d *Device) Live(ctx context.Context) ([]Leak, error) {
 	return leaksOf(out), err
 }
 
+// FreeOwnedBy does now what owner's end would: it frees its handles, cancels its waits, closes its claims and ends its
+// subscriptions, here and in the pools and queues. Call it in an actor that restarts, since a restart is no end. It does not wait
+// for room or for work. A nil owner, or one that OwnedBy refuses, is core.ErrInvalid.
+func (d *Device) FreeOwnedBy(owner *actor.PID) error { return d.backend().FreeOwnedBy(owner) }
+
 // ResetPeak makes the peaks in Stats the current values. It fails only if ctx ends.
 func (d *Device) ResetPeak(ctx context.Context) error { return d.backend().ResetPeak(ctx) }
 

@@ -3,9 +3,12 @@ package actors
 import (
 	"context"
 
+	"github.com/asynkron/protoactor-go/actor"
+
 	"github.com/allot/allot/actors/internal/device"
 	"github.com/allot/allot/actors/internal/stream"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/request"
 )
 
 // Stream is a queue of work on a device. Work pins its buffers until it has completed, so plain Free is always safe.
@@ -44,7 +47,8 @@ func (s *Stream) Copy(dst, src Buffer) error { return s.engine().Copy(dst.ref(),
 
 // Run calls launch on this goroutine, with the device's context bound, and returns its error. The buffers in uses are
 // pinned until the work that launch enqueued has completed, even if launch fails or panics. Run does not wait for the
-// device, unless a copy that the host stages is still queued: launch's work must come after that.
+// device, unless a copy that the host stages is still queued: launch's work must come after that. Another
+// card's paged buffer is core.ErrInvalid.
 func (s *Stream) Run(launch func(native uintptr) error, uses ...Buffer) error {
 	return stream.Run(s.engine(), launch, uses)
 }
@@ -71,3 +75,21 @@ func (f *Fence) Done() <-chan struct{} { return (*stream.Fence)(f).Done() }
 
 // Err is nil until Done is closed. Then it gives the error of the work before the fence, if any: core.ErrDevice.
 func (f *Fence) Err() error { return (*stream.Fence)(f).Err() }
+
+// PipeTo sends pid a messages.Done with this id once Done is closed, or a messages.Failed if there is an Err. It does not block,
+// and holds no goroutine. A nil pid gets nothing.
+func (f *Fence) PipeTo(pid *actor.PID, id uint64) {
+	if pid != nil {
+		(*stream.Fence)(f).PipeTo(pid, id)
+	}
+}
+
+// OnStream lets a request be given memory that only earlier work on s still uses: work that named it in Run or Copy. So a
+// program that runs ahead of its card needs no more memory than one that does not.
+//
+// Work on s and Addr need not wait. Every other use waits for that earlier work by itself: Bytes, ReadAt, WriteAt, Copy, other
+// streams, and whoever gets the memory next. Zeroed is enqueued on s. A nil s is none. It changes nothing with WithAllocator, or
+// for host memory with WithChecks.
+func OnStream(s *Stream) AllocOption {
+	return AllocOption(request.OnStream(stream.ForRequests(s.engine())))
+}

@@ -69,8 +69,17 @@ func returnRegion(s *space, r ref, under Allocator) error {
 }
 
 func returnRegions(s *space, on holeList, under Allocator) error {
+	var kept []ref
+	defer func() {
+		for _, r := range kept {
+			s.file(r, on)
+		}
+	}()
 	for r := s.largest(on); r != 0; r = s.largest(on) {
-		if err := returnRegion(s, r, under); err != nil {
+		if !s.mayReturn(s.segments[r].block()) {
+			s.unfile(r)
+			kept = append(kept, r)
+		} else if err := returnRegion(s, r, under); err != nil {
 			return err
 		}
 	}

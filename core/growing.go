@@ -150,9 +150,14 @@ func (a *Growing) Resize(b Block, size int) (Block, error) {
 // Trim is as that of Paged. A chunk goes only if all of it is chosen.
 func (a *Growing) Trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
-		if chunk := &a.space.segments[hole]; chunk.list != idleChunks || choose(chunk.block()) != chunk.block() {
+		if chunk := &a.space.segments[hole]; chunk.list != idleChunks || !a.space.mayReturn(chunk.block()) || choose(chunk.block()) != chunk.block() {
 			return nil
 		}
 		return returnRegion(a.space, hole, a.under)
 	})
+}
+
+// Avoid is as that of Paged.
+func (a *Growing) Avoid(placing, returning func(Block) Block) {
+	a.space.unplaceable, a.space.unreturnable = placing, returning
 }

@@ -144,6 +144,9 @@ func (a *Paged) back(at site, size int) error {
 	if err := a.evict(a.committed+at.fresh-a.limit, at.hole, pages); err != nil {
 		return err
 	}
+	if a.committed+a.regionOf(at.hole).committed.missing(pages) > a.limit {
+		return noRoom{size, "and work still uses the pages that would have to move"}
+	}
 	err := a.commit(at.hole, pages)
 	if errors.Is(err, ErrOutOfMemory) && a.committed > a.used {
 		// Someone else has filled the device, and our cache may be the room that is missing.
@@ -209,6 +212,9 @@ func (a *Paged) SetLimit(limit int64) error {
 	if err := a.evict(a.committed-pages, 0, span{}); err != nil {
 		return err
 	}
+	if a.committed > pages {
+		return fmt.Errorf("%w: work still uses pages above a limit of %d", ErrOutOfMemory, limit)
+	}
 	a.limit = pages
 	return nil
 }
@@ -271,14 +277,35 @@ func (a *Paged) Trim(choose func(cached Block) Block) (done bool, err error) {
 		in, left := a.regionOf(hole), a.within(hole)
 		for run := in.committed.firstRun(left, true); run.len() > 0; run = in.committed.firstRun(left, true) {
 			run.hi = min(run.hi, run.lo+mostPagesAtOnce)
+			run, left.lo = a.returnable(in, run)
+			if run.len() == 0 {
+				continue
+			}
 			if chosen := choose(a.block(in, run)); chosen.Size > 0 {
 				run = span{max(run.lo, a.pageOf(in, chosen.Addr)), min(run.hi, a.pageOf(in, chosen.end()))}
 				if err := a.decommit(in, run); err != nil {
 					return err
 				}
+				left.lo = run.hi
 			}
-			left.lo = run.hi
 		}
 		return nil
 	})
+}
+
+// Avoid keeps the allocator from free memory that queued work still uses. Each function gives the first part of a range in which no
+// block may be placed, or whose pages may not be given back; or else the zero Block. Nil avoids nothing. Such memory can cause
+// ErrOutOfMemory, and Flush and Trim leave it.
+func (a *Paged) Avoid(placing, returning func(Block) Block) {
+	a.space.unplaceable, a.space.unreturnable = placing, returning
+}
+
+// returnable gives the first pages of a run that may be given back, which may be none, and the page at which to go on.
+func (a *Paged) returnable(in *region, run span) (first span, next int) {
+	if a.space.unreturnable != nil {
+		if avoided := a.space.unreturnable(a.block(in, run)); avoided.Size > 0 {
+			return span{run.lo, a.pageOf(in, avoided.Addr)}, a.pageOf(in, avoided.end()-1) + 1
+		}
+	}
+	return run, run.hi
 }

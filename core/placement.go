@@ -65,7 +65,8 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 		best = site{}
 	}
 	consider := func(hole ref, addr uintptr) {
-		if at := a.siteAt(hole, addr, size); at.claimed <= spare && (best.hole == 0 || at.fresh < best.fresh) {
+		if at := a.siteAt(hole, addr, size); at.claimed <= spare && (best.hole == 0 || at.fresh < best.fresh) &&
+			a.space.mayPlace(Block{Addr: addr, Size: size}) {
 			best = at
 		}
 	}
@@ -73,7 +74,7 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 		hole := a.space.smallest(on, size)
 		for tried := 0; hole != 0 && (tried < holesCompared || best.hole == 0 && tried < holesSearched); tried++ {
 			seg := &a.space.segments[hole]
-			if low, ok := seg.holds(size, alignment); ok {
+			if low, ok := a.space.firstSite(hole, size, alignment); ok {
 				consider(hole, low)
 				// The last hole is filled from below only, which keeps the page bitmap short.
 				if seg.next != 0 {
@@ -86,40 +87,62 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 	return best
 }
 
-// evict gives back count cached pages, but not those in keep, of the hole keepIn. Best fit turns to the top of the largest hole
-// last, so those go first.
+// evict gives back count cached pages, or as many as may go, but not those in keep, of the hole keepIn. Best fit turns to the top of
+// the largest hole last, so those go first.
 func (a *Paged) evict(count int, keepIn ref, keep span) error {
-	if count <= 0 {
-		return nil
-	}
-	if keepIn != 0 {
-		defer a.refile(keepIn, a.space.segments[keepIn].list.front())
-	}
+	var stillCached []ref
+	defer func() {
+		for _, hole := range stillCached {
+			a.refile(hole, a.space.segments[hole].list.front())
+		}
+	}()
 	for count > 0 {
 		hole := cmp.Or(a.space.largest(cachedHoles), a.space.largest(asideFront))
+		if hole == 0 {
+			return nil
+		}
 		in, idle := a.regionOf(hole), a.within(hole)
 		parts := [2]span{idle}
 		if hole == keepIn {
 			parts = [2]span{{max(idle.lo, keep.hi), idle.hi}, {idle.lo, min(idle.hi, keep.lo)}}
 		}
 		for _, part := range parts {
-			for count > 0 {
-				run := in.committed.lastRun(part, min(count, mostPagesAtOnce))
-				if run.len() == 0 {
-					break
-				}
-				if err := a.decommit(in, run); err != nil {
-					return err
-				}
-				count -= run.len()
-				part.hi = run.lo
+			evicted, err := a.evictFrom(in, part, count)
+			if err != nil {
+				return err
 			}
+			count -= evicted
 		}
 		if count > 0 {
 			a.refile(hole, a.space.segments[hole].list.back())
+			if in.committed.first(idle, true) < idle.hi {
+				stillCached = append(stillCached, hole)
+			}
 		}
 	}
 	return nil
+}
+
+// evictFrom gives back at most count of the cached pages in a part of a hole, highest first.
+func (a *Paged) evictFrom(in *region, part span, count int) (evicted int, _ error) {
+	for evicted < count {
+		run := in.committed.lastRun(part, min(count-evicted, mostPagesAtOnce))
+		if run.len() == 0 {
+			break
+		}
+		part.hi = run.lo
+		for rest := run; rest.len() > 0; {
+			run, rest.lo = a.returnable(in, rest)
+			if run.len() == 0 {
+				continue
+			}
+			if err := a.decommit(in, run); err != nil {
+				return evicted, err
+			}
+			evicted += run.len()
+		}
+	}
+	return evicted, nil
 }
 
 func (a *Paged) refile(hole ref, on holeList) {

@@ -47,7 +47,9 @@ type space struct {
 	unused   ref
 	holes    [holeLists]sizeIndex
 	live     addressIndex
-	scanned  ref // where scan goes on
+	// Each gives the first part of a range that may not be placed in, or given back. Both are nil if there is none.
+	unplaceable, unreturnable func(Block) Block
+	scanned                   ref // where scan goes on
 }
 
 func newSpace() *space {
@@ -122,11 +124,13 @@ func (s *space) largest(on holeList) ref { return s.holes[on].last(s.segments) }
 func (s *space) alignedFit(on holeList, size, alignment, tries int) (ref, uintptr) {
 	r := s.smallest(on, size)
 	for ; r != 0; tries-- {
-		if addr, ok := s.segments[r].holds(size, alignment); ok {
+		if addr, ok := s.firstSite(r, size, alignment); ok {
 			return r, addr
 		}
-		if padded := size + alignment - 1; tries == 0 && padded > size {
+		if padded := size + alignment - 1; tries == 0 && padded > s.segments[r].size {
 			r = s.smallest(on, padded)
+		} else if tries == -manyAvoided && s.unplaceable != nil && s.largest(on) != r {
+			r = s.largest(on)
 		} else {
 			r = s.following(r)
 		}
@@ -134,10 +138,33 @@ func (s *space) alignedFit(on holeList, size, alignment, tries int) (ref, uintpt
 	return 0, 0
 }
 
+// firstSite gives the lowest address in a hole at which a block may lie.
+func (s *space) firstSite(hole ref, size, alignment int) (uintptr, bool) {
+	if s.unplaceable == nil {
+		return s.segments[hole].holds(size, alignment)
+	}
+	for rest := s.segments[hole]; ; {
+		addr, ok := rest.holds(size, alignment)
+		if !ok {
+			return 0, false
+		}
+		avoided := s.unplaceable(Block{Addr: addr, Size: size})
+		if avoided.Size == 0 {
+			return addr, true
+		}
+		rest.addr, rest.size = avoided.end(), int(rest.end()-avoided.end())
+	}
+}
+
+func (s *space) mayPlace(b Block) bool  { return s.unplaceable == nil || s.unplaceable(b).Size == 0 }
+func (s *space) mayReturn(b Block) bool { return s.unreturnable == nil || s.unreturnable(b).Size == 0 }
+
 // Values for alignedFit's tries. Every hole is tried only where the alternative is to refuse.
 const (
 	fewTries  = 8
 	everyHole = -1
+	// After this many more that are to be avoided, only the largest is tried.
+	manyAvoided = 1024
 )
 
 // carve makes [addr, addr+size) of a hole live. What is left on either side stays on the hole's list.
@@ -243,6 +270,9 @@ func (s *space) holeAbove(r ref, more int) (ref, error) {
 	hole := s.segments[r].next
 	if above := &s.segments[hole]; above.list == inUse || above.size < more {
 		return 0, errNoAddressesAbove
+	}
+	if !s.mayPlace(Block{Addr: s.segments[hole].addr, Size: more}) {
+		return 0, noRoom{more, "and work still uses the addresses above the block"}
 	}
 	return hole, nil
 }

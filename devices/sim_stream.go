@@ -2,8 +2,13 @@ package devices
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/allot/allot/core"
 )
 
 // Work on a simulated stream starts this long after it was enqueued, so that code which does not wait for it is found out.
@@ -11,6 +16,8 @@ const simLatency = time.Millisecond
 
 // A simEvent is one piece of work, and the point just after it.
 type simEvent struct {
+	work func() error
+	due  time.Time
 	done chan struct{}
 	err  error // its own, or an earlier one's
 }
@@ -36,15 +43,17 @@ type simStream struct {
 	native uintptr
 	users  int // guarded by sim.mu
 
-	mu   sync.Mutex
-	last *simEvent
+	mu    sync.Mutex
+	last  *simEvent
+	queue []*simEvent // a goroutine works on it while it is not empty
 }
+
+var lastSimStream atomic.Uintptr
 
 func (s *sim) NewStream() (Stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.next += simPage // an address that no memory has will do as a name
-	return s.stream(s.next - simPage), nil
+	return s.stream(simFirstAddress + lastSimStream.Add(1)), nil
 }
 
 // BorrowStream takes any name. A name that Run gave shares that stream's queue.
@@ -68,16 +77,41 @@ func (s *sim) stream(native uintptr) *simStream {
 func (s *simStream) enqueue(work func() error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	earlier, event, due := s.last, &simEvent{done: make(chan struct{})}, time.Now().Add(simLatency)
-	s.last = event
-	go func() {
-		defer close(event.done)
-		event.err = earlier.Wait()
-		if event.err == nil {
-			time.Sleep(time.Until(due))
-			event.err = work()
+	earlier := s.last
+	s.last = &simEvent{work: work, due: time.Now().Add(simLatency), done: make(chan struct{})}
+	s.queue = append(s.queue, s.last)
+	if len(s.queue) == 1 {
+		go s.workOff(s.last, earlier.err)
+	}
+}
+
+// workOff runs the queue from its first event on. After an error it only ends the events.
+func (s *simStream) workOff(event *simEvent, err error) {
+	defer func() {
+		if event != nil {
+			err := fmt.Errorf("%w: %v: a kernel crashed: %v", core.ErrDevice, s.sim.info.Place, recover())
+			go s.workOff(s.end(event, err), err)
 		}
 	}()
+	for ; event != nil; event = s.end(event, err) {
+		if err == nil {
+			time.Sleep(time.Until(event.due))
+			err = event.work()
+		}
+	}
+}
+
+// end gives the next event, or nil.
+func (s *simStream) end(event *simEvent, err error) *simEvent {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	event.work, event.err = nil, err
+	close(event.done)
+	s.queue[0], s.queue = nil, s.queue[1:]
+	if len(s.queue) == 0 {
+		return nil
+	}
+	return s.queue[0]
 }
 
 // Copy reaches this package's devices, which stand in for pinned memory and for other cards.
@@ -103,8 +137,53 @@ func (s *simStream) Copy(dst Device, dstAddr uintptr, src Device, srcAddr uintpt
 }
 
 func (s *simStream) Run(launch func(native uintptr) error) error {
-	defer s.enqueue(func() error { return nil }) // the kernel
+	launching.Lock()
+	launching.streams[s.native] = append(launching.streams[s.native], s)
+	launching.Unlock()
+	defer func() {
+		s.enqueue(func() error { return nil }) // stands for a kernel, if launch enqueued none
+		launching.Lock()
+		defer launching.Unlock()
+		others := launching.streams[s.native]
+		at := slices.Index(others, s)
+		launching.streams[s.native] = slices.Delete(others, at, at+1)
+		if len(others) == 1 {
+			delete(launching.streams, s.native)
+		}
+	}()
 	return launch(s.native)
+}
+
+// launching has the streams that are inside Run, by name.
+var launching = struct {
+	sync.Mutex
+	streams map[uintptr][]*simStream
+}{streams: map[uintptr][]*simStream{}}
+
+// SimLaunch enqueues a kernel on a stream of a Sim, from inside actors.Stream.Run, which gives native. The kernel runs later, in
+// the stream's order, and takes as long as it takes. It reaches memory through the Sim's ReadAt and WriteAt, at a buffer's Addr. A
+// panic in it fails the stream. A nil kernel, or a stream that is not inside Run, is core.ErrInvalid.
+func SimLaunch(native uintptr, kernel func()) error {
+	launching.Lock()
+	defer launching.Unlock()
+	streams := launching.streams[native]
+	if len(streams) == 0 || kernel == nil {
+		return fmt.Errorf("%w: SimLaunch needs a kernel, and the name that Run gives a stream of a Sim; it has %#x", core.ErrInvalid, native)
+	}
+	streams[len(streams)-1].enqueue(func() error {
+		kernel()
+		return nil
+	})
+	return nil
+}
+
+// Zero enqueues the clearing of the Sim's own memory.
+func (s *simStream) Zero(d Device, addr uintptr, size int) error {
+	if own, isSim := d.(*sim); !isSim || own != s.sim {
+		return errors.ErrUnsupported
+	}
+	s.enqueue(func() error { return s.sim.Zero(addr, size) })
+	return nil
 }
 
 func (s *simStream) Record() (Event, error) {

@@ -878,6 +878,305 @@ func (x *Free) GetHandle() *Handle {
 	return nil
 }
 
+// FreeOwnedBy does what the owner's end would, and is answered by Done.
+type FreeOwnedBy struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Owner         *actor.PID             `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FreeOwnedBy) Reset() {
+	*x = FreeOwnedBy{}
+	mi := &file_allot_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FreeOwnedBy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FreeOwnedBy) ProtoMessage() {}
+
+func (x *FreeOwnedBy) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FreeOwnedBy.ProtoReflect.Descriptor instead.
+func (*FreeOwnedBy) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *FreeOwnedBy) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *FreeOwnedBy) GetOwner() *actor.PID {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *FreeOwnedBy) GetBudget() uint64 {
+	if x != nil {
+		return x.Budget
+	}
+	return 0
+}
+
+// Reserve asks a queue for an empty packet. Its fields and its answer are those of Alloc. Commit the handle, or Free it to give
+// the packet back unread, as the end of its owner does.
+type Reserve struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Wait          *durationpb.Duration   `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	Owner         *actor.PID             `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reserve) Reset() {
+	*x = Reserve{}
+	mi := &file_allot_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reserve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reserve) ProtoMessage() {}
+
+func (x *Reserve) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
+func (*Reserve) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Reserve) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Reserve) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *Reserve) GetOwner() *actor.PID {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+// Commit hands the first size bytes of a reserved packet to the readers, and is answered by Done. The handle goes stale.
+type Commit struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handle        *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Size          int64                  `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Commit) Reset() {
+	*x = Commit{}
+	mi := &file_allot_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Commit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Commit) ProtoMessage() {}
+
+func (x *Commit) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Commit.ProtoReflect.Descriptor instead.
+func (*Commit) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Commit) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Commit) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *Commit) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+// Next asks a queue for its oldest committed packet, and is answered by Allocated. It waits, and fails for the lack of one, as
+// Alloc does. MarkRead the handle, or Free it to put the packet back at the front, as the end of its owner does.
+type Next struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Wait          *durationpb.Duration   `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	Owner         *actor.PID             `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Next) Reset() {
+	*x = Next{}
+	mi := &file_allot_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Next) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Next) ProtoMessage() {}
+
+func (x *Next) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Next.ProtoReflect.Descriptor instead.
+func (*Next) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Next) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Next) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *Next) GetOwner() *actor.PID {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+// MarkRead gives back a packet from Next, and is answered by Done.
+type MarkRead struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handle        *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkRead) Reset() {
+	*x = MarkRead{}
+	mi := &file_allot_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkRead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkRead) ProtoMessage() {}
+
+func (x *MarkRead) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkRead.ProtoReflect.Descriptor instead.
+func (*MarkRead) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *MarkRead) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *MarkRead) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
 // Write stores data in a buffer, and is answered by Done. The data must not change until then.
 type Write struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -891,7 +1190,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_allot_proto_msgTypes[9]
+	mi := &file_allot_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1202,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[9]
+	mi := &file_allot_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1215,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{9}
+	return file_allot_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Write) GetId() uint64 {
@@ -960,7 +1259,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_allot_proto_msgTypes[10]
+	mi := &file_allot_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1271,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[10]
+	mi := &file_allot_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1284,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{10}
+	return file_allot_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Read) GetId() uint64 {
@@ -1027,7 +1326,7 @@ type Data struct {
 
 func (x *Data) Reset() {
 	*x = Data{}
-	mi := &file_allot_proto_msgTypes[11]
+	mi := &file_allot_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1338,7 @@ func (x *Data) String() string {
 func (*Data) ProtoMessage() {}
 
 func (x *Data) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[11]
+	mi := &file_allot_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1351,7 @@ func (x *Data) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Data.ProtoReflect.Descriptor instead.
 func (*Data) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{11}
+	return file_allot_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Data) GetId() uint64 {
@@ -1082,7 +1381,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_allot_proto_msgTypes[12]
+	mi := &file_allot_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1393,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[12]
+	mi := &file_allot_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1406,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{12}
+	return file_allot_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Copy) GetId() uint64 {
@@ -1142,7 +1441,7 @@ type GetStats struct {
 
 func (x *GetStats) Reset() {
 	*x = GetStats{}
-	mi := &file_allot_proto_msgTypes[13]
+	mi := &file_allot_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1453,7 @@ func (x *GetStats) String() string {
 func (*GetStats) ProtoMessage() {}
 
 func (x *GetStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[13]
+	mi := &file_allot_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1466,7 @@ func (x *GetStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStats.ProtoReflect.Descriptor instead.
 func (*GetStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{13}
+	return file_allot_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetStats) GetId() uint64 {
@@ -1200,7 +1499,7 @@ type Stats struct {
 
 func (x *Stats) Reset() {
 	*x = Stats{}
-	mi := &file_allot_proto_msgTypes[14]
+	mi := &file_allot_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1212,7 +1511,7 @@ func (x *Stats) String() string {
 func (*Stats) ProtoMessage() {}
 
 func (x *Stats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[14]
+	mi := &file_allot_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1225,7 +1524,7 @@ func (x *Stats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stats.ProtoReflect.Descriptor instead.
 func (*Stats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{14}
+	return file_allot_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Stats) GetId() uint64 {
@@ -1311,7 +1610,7 @@ type DeviceStats struct {
 
 func (x *DeviceStats) Reset() {
 	*x = DeviceStats{}
-	mi := &file_allot_proto_msgTypes[15]
+	mi := &file_allot_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1622,7 @@ func (x *DeviceStats) String() string {
 func (*DeviceStats) ProtoMessage() {}
 
 func (x *DeviceStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[15]
+	mi := &file_allot_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1635,7 @@ func (x *DeviceStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceStats.ProtoReflect.Descriptor instead.
 func (*DeviceStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{15}
+	return file_allot_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DeviceStats) GetAllocated() int64 {
@@ -1421,7 +1720,7 @@ type PoolStats struct {
 
 func (x *PoolStats) Reset() {
 	*x = PoolStats{}
-	mi := &file_allot_proto_msgTypes[16]
+	mi := &file_allot_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1732,7 @@ func (x *PoolStats) String() string {
 func (*PoolStats) ProtoMessage() {}
 
 func (x *PoolStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[16]
+	mi := &file_allot_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1745,7 @@ func (x *PoolStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStats.ProtoReflect.Descriptor instead.
 func (*PoolStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{16}
+	return file_allot_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PoolStats) GetInUse() int64 {
@@ -1484,7 +1783,7 @@ type QueueStats struct {
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1496,7 +1795,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1509,7 +1808,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{17}
+	return file_allot_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *QueueStats) GetWriting() int64 {
@@ -1557,7 +1856,7 @@ type Flush struct {
 
 func (x *Flush) Reset() {
 	*x = Flush{}
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1569,7 +1868,7 @@ func (x *Flush) String() string {
 func (*Flush) ProtoMessage() {}
 
 func (x *Flush) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1881,7 @@ func (x *Flush) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flush.ProtoReflect.Descriptor instead.
 func (*Flush) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{18}
+	return file_allot_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Flush) GetId() uint64 {
@@ -1604,7 +1903,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_allot_proto_msgTypes[19]
+	mi := &file_allot_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1616,7 +1915,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[19]
+	mi := &file_allot_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1629,7 +1928,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{19}
+	return file_allot_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Close) GetId() uint64 {
@@ -1658,7 +1957,7 @@ type Retain struct {
 
 func (x *Retain) Reset() {
 	*x = Retain{}
-	mi := &file_allot_proto_msgTypes[20]
+	mi := &file_allot_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1969,7 @@ func (x *Retain) String() string {
 func (*Retain) ProtoMessage() {}
 
 func (x *Retain) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[20]
+	mi := &file_allot_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1982,7 @@ func (x *Retain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retain.ProtoReflect.Descriptor instead.
 func (*Retain) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{20}
+	return file_allot_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Retain) GetId() uint64 {
@@ -1720,7 +2019,7 @@ type Give struct {
 
 func (x *Give) Reset() {
 	*x = Give{}
-	mi := &file_allot_proto_msgTypes[21]
+	mi := &file_allot_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +2031,7 @@ func (x *Give) String() string {
 func (*Give) ProtoMessage() {}
 
 func (x *Give) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[21]
+	mi := &file_allot_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +2044,7 @@ func (x *Give) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Give.ProtoReflect.Descriptor instead.
 func (*Give) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{21}
+	return file_allot_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Give) GetId() uint64 {
@@ -1791,7 +2090,7 @@ type Resize struct {
 
 func (x *Resize) Reset() {
 	*x = Resize{}
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1803,7 +2102,7 @@ func (x *Resize) String() string {
 func (*Resize) ProtoMessage() {}
 
 func (x *Resize) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1816,7 +2115,7 @@ func (x *Resize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resize.ProtoReflect.Descriptor instead.
 func (*Resize) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{22}
+	return file_allot_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Resize) GetId() uint64 {
@@ -1866,7 +2165,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1878,7 +2177,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1891,7 +2190,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{23}
+	return file_allot_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Check) GetId() uint64 {
@@ -1926,7 +2225,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2237,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2250,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{24}
+	return file_allot_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Checked) GetId() uint64 {
@@ -1979,7 +2278,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2290,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2303,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{25}
+	return file_allot_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -2034,7 +2333,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2345,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2059,7 +2358,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{26}
+	return file_allot_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -2095,7 +2394,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2107,7 +2406,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2120,7 +2419,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{27}
+	return file_allot_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Live) GetId() uint64 {
@@ -2157,7 +2456,7 @@ type GetWaiting struct {
 
 func (x *GetWaiting) Reset() {
 	*x = GetWaiting{}
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2169,7 +2468,7 @@ func (x *GetWaiting) String() string {
 func (*GetWaiting) ProtoMessage() {}
 
 func (x *GetWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2182,7 +2481,7 @@ func (x *GetWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
 func (*GetWaiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{28}
+	return file_allot_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetWaiting) GetId() uint64 {
@@ -2218,7 +2517,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2230,7 +2529,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2243,7 +2542,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Waiting) GetId() uint64 {
@@ -2283,7 +2582,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2594,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2607,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{30}
+	return file_allot_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Share) GetId() uint64 {
@@ -2374,7 +2673,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2386,7 +2685,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2399,7 +2698,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{31}
+	return file_allot_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Claim) GetId() uint64 {
@@ -2494,7 +2793,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2506,7 +2805,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2519,7 +2818,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Opened) GetId() uint64 {
@@ -2563,7 +2862,7 @@ type SetLimit struct {
 
 func (x *SetLimit) Reset() {
 	*x = SetLimit{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2575,7 +2874,7 @@ func (x *SetLimit) String() string {
 func (*SetLimit) ProtoMessage() {}
 
 func (x *SetLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2588,7 +2887,7 @@ func (x *SetLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
 func (*SetLimit) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SetLimit) GetId() uint64 {
@@ -2632,7 +2931,7 @@ type OnPressure struct {
 
 func (x *OnPressure) Reset() {
 	*x = OnPressure{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2644,7 +2943,7 @@ func (x *OnPressure) String() string {
 func (*OnPressure) ProtoMessage() {}
 
 func (x *OnPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2657,7 +2956,7 @@ func (x *OnPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
 func (*OnPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *OnPressure) GetId() uint64 {
@@ -2693,7 +2992,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +3004,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +3017,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Pressure) GetId() uint64 {
@@ -2745,7 +3044,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2757,7 +3056,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2770,7 +3069,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Reclaimed) GetId() uint64 {
@@ -2790,7 +3089,7 @@ type StopPressure struct {
 
 func (x *StopPressure) Reset() {
 	*x = StopPressure{}
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2802,7 +3101,7 @@ func (x *StopPressure) String() string {
 func (*StopPressure) ProtoMessage() {}
 
 func (x *StopPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2815,7 +3114,7 @@ func (x *StopPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
 func (*StopPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *StopPressure) GetId() uint64 {
@@ -2836,7 +3135,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2848,7 +3147,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2861,7 +3160,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38}
+	return file_allot_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -2898,7 +3197,7 @@ type Attached struct {
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2910,7 +3209,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2923,7 +3222,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39}
+	return file_allot_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -3014,7 +3313,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3026,7 +3325,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3039,7 +3338,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40}
+	return file_allot_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -3067,7 +3366,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3079,7 +3378,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3092,7 +3391,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{41}
+	return file_allot_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -3119,7 +3418,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3131,7 +3430,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3144,7 +3443,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{42}
+	return file_allot_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Done) GetId() uint64 {
@@ -3166,7 +3465,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3178,7 +3477,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3191,7 +3490,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{43}
+	return file_allot_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -3231,7 +3530,7 @@ type Live_Entry struct {
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3243,7 +3542,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3256,7 +3555,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{27, 0}
+	return file_allot_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -3309,7 +3608,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3321,7 +3620,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3334,7 +3633,7 @@ func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
 func (*Waiting_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29, 0}
+	return file_allot_proto_rawDescGZIP(), []int{34, 0}
 }
 
 func (x *Waiting_Entry) GetSize() int64 {
@@ -3456,6 +3755,28 @@ const file_allot_proto_rawDesc = "" +
 	"\x06Cancel\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"@\n" +
 	"\x04Free\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"W\n" +
+	"\vFreeOwnedBy\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12 \n" +
+	"\x05owner\x18\x02 \x01(\v2\n" +
+	".actor.PIDR\x05owner\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"j\n" +
+	"\aReserve\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12 \n" +
+	"\x05owner\x18\x05 \x01(\v2\n" +
+	".actor.PIDR\x05owner\"V\n" +
+	"\x06Commit\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x12\n" +
+	"\x04size\x18\x03 \x01(\x03R\x04size\"g\n" +
+	"\x04Next\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12 \n" +
+	"\x05owner\x18\x05 \x01(\v2\n" +
+	".actor.PIDR\x05owner\"D\n" +
+	"\bMarkRead\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"m\n" +
 	"\x05Write\x12\x0e\n" +
@@ -3686,7 +4007,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -3698,85 +4019,97 @@ var file_allot_proto_goTypes = []any{
 	(*AllocatedAll)(nil),          // 7: allot.v1.AllocatedAll
 	(*Cancel)(nil),                // 8: allot.v1.Cancel
 	(*Free)(nil),                  // 9: allot.v1.Free
-	(*Write)(nil),                 // 10: allot.v1.Write
-	(*Read)(nil),                  // 11: allot.v1.Read
-	(*Data)(nil),                  // 12: allot.v1.Data
-	(*Copy)(nil),                  // 13: allot.v1.Copy
-	(*GetStats)(nil),              // 14: allot.v1.GetStats
-	(*Stats)(nil),                 // 15: allot.v1.Stats
-	(*DeviceStats)(nil),           // 16: allot.v1.DeviceStats
-	(*PoolStats)(nil),             // 17: allot.v1.PoolStats
-	(*QueueStats)(nil),            // 18: allot.v1.QueueStats
-	(*Flush)(nil),                 // 19: allot.v1.Flush
-	(*Close)(nil),                 // 20: allot.v1.Close
-	(*Retain)(nil),                // 21: allot.v1.Retain
-	(*Give)(nil),                  // 22: allot.v1.Give
-	(*Resize)(nil),                // 23: allot.v1.Resize
-	(*Check)(nil),                 // 24: allot.v1.Check
-	(*Checked)(nil),               // 25: allot.v1.Checked
-	(*ResetPeak)(nil),             // 26: allot.v1.ResetPeak
-	(*GetLive)(nil),               // 27: allot.v1.GetLive
-	(*Live)(nil),                  // 28: allot.v1.Live
-	(*GetWaiting)(nil),            // 29: allot.v1.GetWaiting
-	(*Waiting)(nil),               // 30: allot.v1.Waiting
-	(*Share)(nil),                 // 31: allot.v1.Share
-	(*Claim)(nil),                 // 32: allot.v1.Claim
-	(*Opened)(nil),                // 33: allot.v1.Opened
-	(*SetLimit)(nil),              // 34: allot.v1.SetLimit
-	(*OnPressure)(nil),            // 35: allot.v1.OnPressure
-	(*Pressure)(nil),              // 36: allot.v1.Pressure
-	(*Reclaimed)(nil),             // 37: allot.v1.Reclaimed
-	(*StopPressure)(nil),          // 38: allot.v1.StopPressure
-	(*Attach)(nil),                // 39: allot.v1.Attach
-	(*Attached)(nil),              // 40: allot.v1.Attached
-	(*Renew)(nil),                 // 41: allot.v1.Renew
-	(*Detach)(nil),                // 42: allot.v1.Detach
-	(*Done)(nil),                  // 43: allot.v1.Done
-	(*Failed)(nil),                // 44: allot.v1.Failed
-	(*Live_Entry)(nil),            // 45: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 46: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 47: google.protobuf.Duration
-	(*actor.PID)(nil),             // 48: actor.PID
-	(*timestamppb.Timestamp)(nil), // 49: google.protobuf.Timestamp
+	(*FreeOwnedBy)(nil),           // 10: allot.v1.FreeOwnedBy
+	(*Reserve)(nil),               // 11: allot.v1.Reserve
+	(*Commit)(nil),                // 12: allot.v1.Commit
+	(*Next)(nil),                  // 13: allot.v1.Next
+	(*MarkRead)(nil),              // 14: allot.v1.MarkRead
+	(*Write)(nil),                 // 15: allot.v1.Write
+	(*Read)(nil),                  // 16: allot.v1.Read
+	(*Data)(nil),                  // 17: allot.v1.Data
+	(*Copy)(nil),                  // 18: allot.v1.Copy
+	(*GetStats)(nil),              // 19: allot.v1.GetStats
+	(*Stats)(nil),                 // 20: allot.v1.Stats
+	(*DeviceStats)(nil),           // 21: allot.v1.DeviceStats
+	(*PoolStats)(nil),             // 22: allot.v1.PoolStats
+	(*QueueStats)(nil),            // 23: allot.v1.QueueStats
+	(*Flush)(nil),                 // 24: allot.v1.Flush
+	(*Close)(nil),                 // 25: allot.v1.Close
+	(*Retain)(nil),                // 26: allot.v1.Retain
+	(*Give)(nil),                  // 27: allot.v1.Give
+	(*Resize)(nil),                // 28: allot.v1.Resize
+	(*Check)(nil),                 // 29: allot.v1.Check
+	(*Checked)(nil),               // 30: allot.v1.Checked
+	(*ResetPeak)(nil),             // 31: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 32: allot.v1.GetLive
+	(*Live)(nil),                  // 33: allot.v1.Live
+	(*GetWaiting)(nil),            // 34: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 35: allot.v1.Waiting
+	(*Share)(nil),                 // 36: allot.v1.Share
+	(*Claim)(nil),                 // 37: allot.v1.Claim
+	(*Opened)(nil),                // 38: allot.v1.Opened
+	(*SetLimit)(nil),              // 39: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 40: allot.v1.OnPressure
+	(*Pressure)(nil),              // 41: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 42: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 43: allot.v1.StopPressure
+	(*Attach)(nil),                // 44: allot.v1.Attach
+	(*Attached)(nil),              // 45: allot.v1.Attached
+	(*Renew)(nil),                 // 46: allot.v1.Renew
+	(*Detach)(nil),                // 47: allot.v1.Detach
+	(*Done)(nil),                  // 48: allot.v1.Done
+	(*Failed)(nil),                // 49: allot.v1.Failed
+	(*Live_Entry)(nil),            // 50: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 51: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 52: google.protobuf.Duration
+	(*actor.PID)(nil),             // 53: actor.PID
+	(*timestamppb.Timestamp)(nil), // 54: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	47, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	48, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	47, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	48, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	47, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	48, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	47, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	48, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	52, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	53, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	52, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	53, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	52, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	53, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	52, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	53, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
-	1,  // 11: allot.v1.Write.handle:type_name -> allot.v1.Handle
-	1,  // 12: allot.v1.Read.handle:type_name -> allot.v1.Handle
-	1,  // 13: allot.v1.Copy.dst:type_name -> allot.v1.Handle
-	1,  // 14: allot.v1.Copy.src:type_name -> allot.v1.Handle
-	16, // 15: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
-	17, // 16: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
-	18, // 17: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	47, // 18: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
-	1,  // 19: allot.v1.Retain.handle:type_name -> allot.v1.Handle
-	1,  // 20: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	48, // 21: allot.v1.Give.owner:type_name -> actor.PID
-	1,  // 22: allot.v1.Resize.handle:type_name -> allot.v1.Handle
-	47, // 23: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
-	1,  // 24: allot.v1.Check.handle:type_name -> allot.v1.Handle
-	45, // 25: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	46, // 26: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	48, // 27: allot.v1.Claim.owner:type_name -> actor.PID
-	48, // 28: allot.v1.Opened.pid:type_name -> actor.PID
-	47, // 29: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
-	0,  // 30: allot.v1.Failed.code:type_name -> allot.v1.Code
-	49, // 31: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	53, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
+	52, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
+	53, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
+	1,  // 14: allot.v1.Commit.handle:type_name -> allot.v1.Handle
+	52, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
+	53, // 16: allot.v1.Next.owner:type_name -> actor.PID
+	1,  // 17: allot.v1.MarkRead.handle:type_name -> allot.v1.Handle
+	1,  // 18: allot.v1.Write.handle:type_name -> allot.v1.Handle
+	1,  // 19: allot.v1.Read.handle:type_name -> allot.v1.Handle
+	1,  // 20: allot.v1.Copy.dst:type_name -> allot.v1.Handle
+	1,  // 21: allot.v1.Copy.src:type_name -> allot.v1.Handle
+	21, // 22: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
+	22, // 23: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
+	23, // 24: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
+	52, // 25: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	1,  // 26: allot.v1.Retain.handle:type_name -> allot.v1.Handle
+	1,  // 27: allot.v1.Give.handle:type_name -> allot.v1.Handle
+	53, // 28: allot.v1.Give.owner:type_name -> actor.PID
+	1,  // 29: allot.v1.Resize.handle:type_name -> allot.v1.Handle
+	52, // 30: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
+	1,  // 31: allot.v1.Check.handle:type_name -> allot.v1.Handle
+	50, // 32: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	51, // 33: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	53, // 34: allot.v1.Claim.owner:type_name -> actor.PID
+	53, // 35: allot.v1.Opened.pid:type_name -> actor.PID
+	52, // 36: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	0,  // 37: allot.v1.Failed.code:type_name -> allot.v1.Code
+	54, // 38: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -3784,7 +4117,7 @@ func file_allot_proto_init() {
 	if File_allot_proto != nil {
 		return
 	}
-	file_allot_proto_msgTypes[14].OneofWrappers = []any{
+	file_allot_proto_msgTypes[19].OneofWrappers = []any{
 		(*Stats_Device)(nil),
 		(*Stats_Pool)(nil),
 		(*Stats_Queue)(nil),
@@ -3795,7 +4128,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   46,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

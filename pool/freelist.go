@@ -22,6 +22,7 @@ import (
 type item struct {
 	ref    handle.Ref
 	region transfer.Region
+	work   *handle.Work // that still uses it, though it was freed
 }
 
 // itemsOf finds where buffers are, or frees them all.
@@ -35,7 +36,7 @@ func itemsOf(refs []handle.Ref, err error) ([]item, error) {
 		if err != nil {
 			return nil, errors.Join(err, handle.FreeAll(refs))
 		}
-		items[i] = item{ref, pin.Region}
+		items[i] = item{ref: ref, region: pin.Region}
 	}
 	return items, nil
 }
@@ -49,7 +50,8 @@ type freeList struct {
 
 	items  slots.Table[item]
 	idle   []uint32 // the last is the warmest in the cache
-	growth growth   // items.Len() + growth.asked <= Max
+	busy   busyItems
+	growth growth // items.Len() + growth.asked <= Max
 
 	oldestWaiter time.Time // as of the last Balance; zero if nobody waits
 }
@@ -111,7 +113,7 @@ func (f *freeList) Admit(r *request.Request) error {
 }
 
 func (f *freeList) TakeAll(want lending.Want, _ []int, into []ledger.Memory) (admission.Obstacle, error) {
-	if len(f.idle) < len(into) {
+	if len(f.idle)+len(f.busy[want.Stream]) < len(into) {
 		return f.obstacle(want)
 	}
 	for i := range into {
@@ -122,6 +124,8 @@ func (f *freeList) TakeAll(want lending.Want, _ []int, into []ledger.Memory) (ad
 
 func (f *freeList) Take(want lending.Want) (ledger.Memory, admission.Obstacle, error) {
 	switch {
+	case want.Stream != nil && len(f.busy[want.Stream]) > 0:
+		return ledger.Memory{Item: f.busy.take(want.Stream)}, admission.None, nil
 	case len(f.idle) == 0:
 		obstacle, err := f.obstacle(want)
 		return ledger.Memory{}, obstacle, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/transfer"
@@ -36,6 +37,21 @@ func (p Packet) Bytes() ([]byte, error) {
 	}
 	bytes, _ := region.Bytes()
 	return bytes, nil
+}
+
+// Buffer gives a second handle to what Bytes gives, for Copy and streams, which the caller must Free. The queue lends the buffer
+// again only after that. Await queued writes before Commit: the readers' Bytes does not.
+func (p Packet) Buffer() (actors.Buffer, error) {
+	if p.calls == nil {
+		return actors.Buffer{}, errZeroPacket
+	}
+	var region transfer.Region
+	queue := p.calls.queue.actor
+	key, err := queue.Call(context.Background(), p.calls.retain, p.key, p.reserved, &region)
+	if err != nil {
+		return actors.Buffer{}, err
+	}
+	return actors.Buffer(queue.Granted(key, region.Size)), nil
 }
 
 // Size gives the committed bytes. It is 0 before Commit, and once the packet is released or marked read.

@@ -18,12 +18,13 @@ import (
 type phase uint8
 
 const (
-	writing phase = iota
+	noPacket phase = iota // the handle is a second one to a packet's buffer, or is not live
+	writing
 	ready
 	reading
 )
 
-var phaseNames = [...]string{writing: "reserved packet", ready: "unread packet", reading: "packet being read"}
+var phaseNames = [...]string{noPacket: "buffer of a packet", writing: "reserved packet", ready: "unread packet", reading: "packet being read"}
 
 type packetState struct {
 	phase    phase
@@ -37,12 +38,13 @@ type packets struct {
 	freeList
 	actor  *shell.Actor
 	inside *shell.State
+	server *wire.Server
 	calls  queueCalls
 
-	states         []packetState // by the slot of the key
-	oldest, newest ledger.Key
-	ready, reading int
-	readers        line.Line[*lending.Waiter]
+	states                  []packetState // by the slot of the key
+	oldest, newest          ledger.Key
+	writing, ready, reading int
+	readers                 line.Line[*lending.Waiter]
 }
 
 func newPackets() *packets {
@@ -51,9 +53,10 @@ func newPackets() *packets {
 	return q
 }
 
-func (q *packets) bind(a *shell.Actor, _ *wire.Server) { q.actor, q.inside = a, a.State() }
-
-func (*packets) Receive(wire.Asker, any) bool { return false }
+func (q *packets) bind(a *shell.Actor, server *wire.Server) {
+	q.actor, q.inside, q.server = a, a.State(), server
+	q.inside.Books.Tracker = (*tracker)(q)
+}
 
 func (q *packets) state(key ledger.Key) *packetState {
 	for int(key.Slot()) >= len(q.states) {
@@ -77,6 +80,7 @@ func (q *packets) checkSize(size, most int, what string) error {
 func (q *packets) commit(key ledger.Key, size int) {
 	state := q.state(key)
 	state.phase, state.size = ready, size
+	q.writing--
 	q.ready++
 	if q.ready == 1 {
 		q.oldest = key
@@ -84,9 +88,68 @@ func (q *packets) commit(key ledger.Key, size int) {
 		q.state(q.newest).next = key
 	}
 	q.newest = key
-	if reader := q.readers.Oldest(); reader != nil {
-		q.inside.Waiters.AnswerIn(reader.Value, q.takeOldest(), nil)
+	q.serveReader()
+}
+
+// serveReader gives the oldest packet, if there is one, to the reader that has waited longest.
+func (q *packets) serveReader() {
+	if reader := q.readers.Oldest(); reader != nil && q.ready > 0 {
+		key := q.takeOldest()
+		reader.Value.Request.Size = q.state(key).size
+		q.inside.Waiters.Hand(reader.Value, key)
 	}
+}
+
+// rekey makes a packet's handle stale, and gives it another that has no owner.
+func (q *packets) rekey(key ledger.Key) ledger.Key {
+	old := *q.state(key)
+	q.state(key).phase, q.state(key).size = noPacket, 0
+	q.inside.Books.Disown(key)
+	key = q.inside.Books.Rekey(key)
+	q.state(key).phase, q.state(key).size = old.phase, old.size
+	return key
+}
+
+// putBack makes a packet that was being read the oldest again.
+func (q *packets) putBack(key ledger.Key) {
+	key = q.rekey(key)
+	q.state(key).phase, q.state(key).next, q.oldest = ready, q.oldest, key
+	q.reading--
+	q.ready++
+	if q.ready == 1 {
+		q.newest = key
+	}
+	q.serveReader()
+}
+
+// tracker is a queue as a lending.Tracker.
+type tracker packets
+
+func (t *tracker) Lent(key ledger.Key) {
+	(*packets)(t).state(key).phase = writing
+	t.writing++
+}
+
+func (t *tracker) Ending(key ledger.Key) (kept bool, _ error) {
+	q := (*packets)(t)
+	switch state := q.state(key); state.phase {
+	case writing:
+		state.phase, state.released = noPacket, key
+		q.writing--
+	case ready:
+		return false, fmt.Errorf("%w: %v: the packet is committed, and belongs to the queue", core.ErrInvalid, q.place())
+	case reading:
+		q.putBack(key)
+		return true, nil
+	}
+	return false, nil
+}
+
+func (t *tracker) MayGive(key ledger.Key) error {
+	if q := (*packets)(t); q.state(key).phase != noPacket {
+		return fmt.Errorf("%w: %v: a packet cannot be given away; Retain its buffer instead", core.ErrInvalid, q.place())
+	}
+	return nil
 }
 
 func (q *packets) takeOldest() ledger.Key {
@@ -99,7 +162,7 @@ func (q *packets) takeOldest() ledger.Key {
 }
 
 // ended reports that no packet will ever be ready again: the queue is closing, or its device has failed.
-func (q *packets) ended() bool { return q.inside.Books.Root.Refusal() != nil && q.inUse() == q.reading }
+func (q *packets) ended() bool { return q.inside.Books.Root.Refusal() != nil && q.writing+q.ready == 0 }
 
 func (q *packets) Balance(demand admission.Demand, refusal error, now time.Time) time.Time {
 	for q.readers.Len() > 0 && q.ended() {
@@ -110,7 +173,7 @@ func (q *packets) Balance(demand admission.Demand, refusal error, now time.Time)
 
 func (q *packets) stats() QueueStats {
 	return QueueStats{
-		Writing: q.inUse() - q.ready - q.reading, Ready: q.ready, Reading: q.reading,
+		Writing: q.writing, Ready: q.ready, Reading: q.reading,
 		Idle: len(q.idle), Waiters: q.inside.Books.Queue.Demand().Waiters + q.readers.Len(),
 	}
 }

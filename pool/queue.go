@@ -117,5 +117,5 @@ func (q *Queue) Stats(ctx context.Context) (QueueStats, error) {
 // ones included, and matches ctx's error. Close can be called again.
 func (q *Queue) Close(ctx context.Context) error { return q.actor.Close(ctx) }
 
-// PID takes the messages GetStats, Flush and Close. To stop or poison it is to Close it.
+// PID is the door for the messages of package messages. To stop or poison it is to Close it.
 func (q *Queue) PID() *actor.PID { return q.actor.PID() }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
 
@@ -21,7 +22,7 @@ type queueCalls struct {
 type packetCalls struct {
 	queue *packets
 
-	bytes, size, commit, mayCommit, release, markRead handler
+	bytes, size, commit, mayCommit, release, markRead, retain handler
 }
 
 func newQueueCalls(q *packets) queueCalls {
@@ -30,13 +31,13 @@ func newQueueCalls(q *packets) queueCalls {
 		next: q.next, tryNext: q.tryNext,
 		writer: packetCalls{
 			queue: q,
-			bytes: q.reservedBytes, size: q.committedBytes, commit: q.commitCall, mayCommit: q.checkWriting, release: q.release,
+			bytes: q.reservedBytes, size: q.committedBytes, commit: q.commitCall, mayCommit: q.checkWriting, release: q.release, retain: q.retainReserved,
 			markRead: q.wrongStep("a writer cannot MarkRead a packet"),
 		},
 		reader: packetCalls{
 			queue: q,
 			bytes: q.committedBytes, size: q.committedBytes, commit: notForReaders, mayCommit: notForReaders, release: notForReaders,
-			markRead: q.markRead,
+			markRead: q.markRead, retain: q.retainCommitted,
 		},
 	}
 }
@@ -56,11 +57,29 @@ func (q *packets) next(c *shell.Custom) error {
 	if q.ready > 0 || q.ended() {
 		return q.tryNext(c)
 	}
-	if q.readers.Len() >= q.cfg.MaxWaiters {
-		return fmt.Errorf("%w: %v: %s: %d readers already wait, the most allowed", core.ErrOutOfMemory, q.place(), q.title, q.readers.Len())
+	if err := q.checkReaders(); err != nil {
+		return err
 	}
 	c.WaitIn = &q.readers
 	return nil
+}
+
+func (q *packets) checkReaders() error {
+	if q.readers.Len() >= q.cfg.MaxWaiters {
+		return fmt.Errorf("%w: %v: %s: %d readers already wait, the most allowed", core.ErrOutOfMemory, q.place(), q.title, q.readers.Len())
+	}
+	return nil
+}
+
+func (q *packets) retainReserved(c *shell.Custom) error  { return q.retain(c, q.reservedBytes(c)) }
+func (q *packets) retainCommitted(c *shell.Custom) error { return q.retain(c, q.committedBytes(c)) }
+
+func (q *packets) retain(c *shell.Custom, refusal error) (err error) {
+	if refusal != nil {
+		return refusal
+	}
+	c.Key, err = q.inside.Books.Retain(c.Key, request.Owner{}, c.Stack)
+	return err
 }
 
 func (q *packets) isLive(key ledger.Key) bool { return q.inside.Books.Ledger.Find(key) != 0 }
@@ -128,7 +147,6 @@ func (q *packets) release(c *shell.Custom) error {
 	case !q.isLive(c.Key) || state.phase != writing:
 		return nil
 	}
-	state.released = c.Key
 	return q.inside.Books.Free(c.Key, c.Stack)
 }
 
@@ -137,7 +155,10 @@ func (q *packets) markRead(c *shell.Custom) error {
 		return q.gone()
 	}
 	state := q.state(c.Key)
-	state.phase, state.size = writing, 0
+	if state.phase != reading {
+		return fmt.Errorf("%w: %v: the packet is not one that is being read", core.ErrInvalid, q.place())
+	}
+	state.phase, state.size = noPacket, 0
 	q.reading--
 	return q.inside.Books.Free(c.Key, c.Stack)
 }

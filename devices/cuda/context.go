@@ -6,6 +6,7 @@ import (
 	"math"
 	"runtime"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/allot/allot/core"
@@ -100,9 +101,37 @@ func (c *context) insist(fn function, args ...uintptr) error {
 	return err
 }
 
-// bound runs work with the context current. That belongs to the thread, which a goroutine may leave at any moment unless
-// it is locked. Whatever context the caller had is restored.
+// bound runs our own calls with the context current, and in the relaxed capture mode. Otherwise they would fail while any thread
+// captures a graph in the global mode, and spoil that capture.
 func (c *context) bound(work func() error) error {
+	return c.current(func() error {
+		const relaxed = 2
+		mode := int32(relaxed)
+		if c.symbols[cuThreadExchangeStreamCaptureMode] == 0 { // a driver that has no captures
+			return work()
+		}
+		if err := c.insist(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&mode))); err != nil {
+			return err
+		}
+		defer func() { _ = c.insist(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&mode))) }() // as for the pop below
+		return work()
+	})
+}
+
+// await calls a function that waits for the card until that is known to be done, or to do nothing more. A wait that only failed
+// says nothing of the work, which may still write memory.
+func (c *context) await(fn function, native uintptr) error {
+	for pause := time.Duration(0); ; pause = min(2*pause+time.Millisecond, time.Second) {
+		time.Sleep(pause)
+		if err := c.call(fn, native); err == nil || c.failed.Load() {
+			return err
+		}
+	}
+}
+
+// current runs work with the context current. That belongs to the thread, which a goroutine may leave at any moment unless
+// it is locked. Whatever context the caller had is restored.
+func (c *context) current(work func() error) error {
 	if c.closed.Load() {
 		return fmt.Errorf("%w: %v", core.ErrClosed, c.place)
 	}

@@ -27,8 +27,11 @@ type lanes struct {
 
 	busy chan struct{}
 	mu   *sync.Mutex
-	idle []uintptr
+	idle []lane
 }
+
+// A lane waits on an event, which lets its thread sleep. A wait on the stream would spin a core.
+type lane struct{ stream, event uintptr }
 
 func newLanes(c *context) lanes {
 	l := lanes{context: c, staging: make(chan uintptr, stagingChunks), busy: make(chan struct{}, mostLanes), mu: new(sync.Mutex)}
@@ -46,40 +49,42 @@ func (l *lanes) run(fn function, dst, src uintptr, size int) error {
 	l.busy <- struct{}{}
 	defer func() { <-l.busy }()
 	return l.bound(func() error {
-		stream, err := l.take()
+		own, err := l.take()
 		if err != nil {
 			return err
 		}
-		defer l.put(stream)
-		if err := l.call(fn, dst, src, uintptr(size), stream); err != nil {
+		defer l.put(own)
+		if err := l.call(fn, dst, src, uintptr(size), own.stream); err != nil {
 			return err
 		}
-		if err = l.call(cuStreamSynchronize, stream); err != nil {
-			err = l.call(cuStreamSynchronize, stream)
+		if l.call(cuEventRecord, own.event, own.stream) != nil {
+			return l.await(cuStreamSynchronize, own.stream)
 		}
-		if err != nil {
-			l.fail(err) // the copy may still be running, so its memory must never be lent again
-		}
-		return err
+		return l.await(cuEventSynchronize, own.event)
 	})
 }
 
-func (l *lanes) take() (uintptr, error) {
+func (l *lanes) take() (own lane, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	last := len(l.idle) - 1
-	if last < 0 {
-		return l.createStream()
+	if last := len(l.idle) - 1; last >= 0 {
+		own, l.idle = l.idle[last], l.idle[:last]
+		return own, nil
 	}
-	stream := l.idle[last]
-	l.idle = l.idle[:last]
-	return stream, nil
+	own.stream, err = l.createStream()
+	if err != nil {
+		return own, err
+	}
+	if err := l.createEvent(&own.event); err != nil {
+		return own, errors.Join(err, l.insist(cuStreamDestroy, own.stream))
+	}
+	return own, nil
 }
 
-func (l *lanes) put(stream uintptr) {
+func (l *lanes) put(own lane) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.idle = append(l.idle, stream)
+	l.idle = append(l.idle, own)
 }
 
 // staged calls move for each part of size bytes, several at a time, with a pinned chunk to pass it through.
@@ -114,8 +119,8 @@ func (l *lanes) staged(size int, move func(chunk uintptr, offset, size int) erro
 }
 
 func (l *lanes) close() (err error) {
-	for _, stream := range l.idle {
-		err = errors.Join(err, l.undo(cuStreamDestroy, stream))
+	for _, idle := range l.idle {
+		err = errors.Join(err, l.undo(cuEventDestroy, idle.event), l.undo(cuStreamDestroy, idle.stream))
 	}
 	l.idle = nil
 	for range stagingChunks {

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"errors"
+	"slices"
 	"unsafe"
 
 	"github.com/allot/allot/core"
@@ -15,11 +16,16 @@ var ErrUnavailable = errors.New("allot: CUDA is unavailable")
 
 // Option configures Open or Pinned.
 type Option struct {
-	library string
+	library       string
+	withoutPaging bool
 }
 
 // WithLibrary loads the driver from a path. The default is libcuda.so.1, or nvcuda.dll on Windows.
 func WithLibrary(path string) Option { return Option{library: path} }
+
+// WithoutPaging has Open give memory in cuMemAlloc chunks, which peer access, CUDA IPC and RDMA libraries expect. Paged memory is
+// open to none of those. Chunks waste more: one live buffer keeps its whole chunk.
+func WithoutPaging() Option { return Option{withoutPaging: true} }
 
 // Open returns the memory of a card, on its primary context, which CUDA's runtime and its libraries share. The caller
 // must Close it, or give it to actors.SpawnDevice. It blocks while the driver starts, and gives ErrUnavailable,
@@ -29,14 +35,14 @@ func Open(index int, opts ...Option) (devices.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	device, err := openCard(c)
+	device, err := openCard(c, slices.ContainsFunc(opts, func(opt Option) bool { return opt.withoutPaging }))
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return device, nil
 }
 
-func openCard(c *context) (devices.Device, error) {
+func openCard(c *context, withoutPaging bool) (devices.Device, error) {
 	const virtualMemoryAttribute = 102
 	var capacity, page uintptr
 	var hasPages int32
@@ -54,7 +60,7 @@ func openCard(c *context) (devices.Device, error) {
 		return nil, err
 	}
 	plain := newCard(c, int64(capacity))
-	if hasPages == 0 {
+	if hasPages == 0 || withoutPaging {
 		return plain, nil
 	}
 	return &pagedCard{card: plain, page: int(page), handles: map[uintptr]uintptr{}}, nil

@@ -23,6 +23,8 @@ const (
 	cuCtxPushCurrent          function = "cuCtxPushCurrent_v2"
 	cuCtxPopCurrent           function = "cuCtxPopCurrent_v2"
 
+	cuThreadExchangeStreamCaptureMode function = "cuThreadExchangeStreamCaptureMode"
+
 	cuMemGetInfo   function = "cuMemGetInfo_v2"
 	cuMemAlloc     function = "cuMemAlloc_v2"
 	cuMemFree      function = "cuMemFree_v2"
@@ -58,7 +60,7 @@ const (
 
 var functions = []function{
 	cuInit, cuGetErrorName, cuDeviceGet, cuDeviceGetAttribute, cuDeviceTotalMem, cuDevicePrimaryCtxRetain,
-	cuDevicePrimaryCtxRelease, cuCtxPushCurrent, cuCtxPopCurrent,
+	cuDevicePrimaryCtxRelease, cuCtxPushCurrent, cuCtxPopCurrent, cuThreadExchangeStreamCaptureMode,
 	cuMemGetInfo, cuMemAlloc, cuMemFree, cuMemHostAlloc, cuMemFreeHost,
 	cuMemGetAllocationGranularity, cuMemAddressReserve, cuMemAddressFree, cuMemCreate, cuMemRelease, cuMemMap, cuMemUnmap,
 	cuMemSetAccess, cuMemcpyHtoDAsync, cuMemcpyDtoHAsync, cuMemcpyDtoDAsync, cuMemsetD8Async,

@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"time"
 	"unsafe"
 
 	"github.com/allot/allot/core"
@@ -14,6 +15,15 @@ type pagedCard struct {
 	page    int
 	handles map[uintptr]uintptr // by the address that they are mapped at
 	orphans []uintptr           // unmapped, but the driver would not release them; used first
+
+	refusal refusal
+}
+
+// A refusal is the last commit for which the card had no memory.
+type refusal struct {
+	size int
+	free uintptr // as the driver then said
+	at   time.Time
 }
 
 // location is a CUmemLocation.
@@ -63,7 +73,10 @@ func (c *pagedCard) Release(b core.Block) (err error) {
 
 func (c *pagedCard) Commit(b core.Block) error {
 	return c.bound(func() error {
-		err := c.checkRoom(b.Size)
+		if err := c.checkRoom(b.Size); err != nil {
+			return err
+		}
+		var err error
 		mapped := core.Block{Addr: b.Addr}
 		for err == nil && mapped.Size < b.Size {
 			if err = c.mapPage(b.Addr + uintptr(mapped.Size)); err == nil {
@@ -77,22 +90,34 @@ func (c *pagedCard) Commit(b core.Block) error {
 		if err != nil && mapped.Size > 0 {
 			err = errors.Join(err, c.unmap(mapped))
 		}
+		if errors.Is(err, core.ErrOutOfMemory) && b.Size > fewPages*c.page {
+			c.refusal = refusal{b.Size, c.reportedFree(), time.Now()}
+		}
 		return err
 	})
 }
 
 // checkRoom spares a large request that is refused, and retried on a timer, from filling the card page by page each time.
+const fewPages, trustRefusalFor = 16, time.Second
+
+// checkRoom spares a large request that was refused, and is retried on a timer, from filling the card page by page each time. What
+// the driver reports as free cannot decide alone: on an integrated GPU it leaves out the page cache.
 func (c *pagedCard) checkRoom(size int) error {
-	const fewPages = 16
-	if size <= fewPages*c.page {
+	last := c.refusal
+	if size < last.size || time.Since(last.at) >= trustRefusalFor {
 		return nil
 	}
-	var free, total uintptr
-	err := c.call(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
-	if err == nil && uintptr(size) > free+uintptr(len(c.orphans)*c.page) {
+	if free := c.reportedFree(); free <= last.free {
 		return fmt.Errorf("%w: %v: %d bytes asked, and the card has %d free", core.ErrOutOfMemory, c.place, size, free)
 	}
-	return err
+	return nil
+}
+
+// reportedFree gives 0 if the driver does not say.
+func (c *pagedCard) reportedFree() (free uintptr) {
+	var total uintptr
+	_ = c.call(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	return free
 }
 
 func (c *pagedCard) mapPage(addr uintptr) error {

@@ -64,15 +64,36 @@ func (s *stream) Copy(dst devices.Device, dstAddr uintptr, src devices.Device, s
 }
 
 func (s *stream) Run(launch func(native uintptr) error) error {
-	return s.bound(func() error { return launch(s.native) })
+	return s.current(func() error { return launch(s.native) })
+}
+
+// Zero enqueues the clearing of this card's memory.
+func (s *stream) Zero(d devices.Device, addr uintptr, size int) error {
+	if s.directCopy(d, d) != cuMemcpyDtoDAsync {
+		return errors.ErrUnsupported
+	}
+	return s.do(cuMemsetD8Async, addr, 0, uintptr(size), s.native)
+}
+
+// CheckReach refuses memory on which a kernel would fault, and so ruin the context: only their own card has access to pages.
+func (s *stream) CheckReach(d devices.Device) error {
+	if other, paged := d.(*pagedCard); paged && other.handle != s.handle {
+		return fmt.Errorf("%w: %v: a kernel cannot use the paged memory of %v; copy it, or open that card WithoutPaging", core.ErrInvalid, s.place, other.place)
+	}
+	return nil
+}
+
+// createEvent needs the context bound.
+func (c *context) createEvent(native *uintptr) error {
+	const sleepWhileWaiting, noTiming = 1, 2
+	return c.call(cuEventCreate, uintptr(unsafe.Pointer(native)), sleepWhileWaiting|noTiming)
 }
 
 // Record makes an event, and no host callback: those are skipped after an error.
 func (s *stream) Record() (devices.Event, error) {
-	const sleepWhileWaiting, noTiming = 1, 2
 	e := &event{context: s.context}
 	return e, s.bound(func() error {
-		if err := s.call(cuEventCreate, uintptr(unsafe.Pointer(&e.native)), sleepWhileWaiting|noTiming); err != nil {
+		if err := s.createEvent(&e.native); err != nil {
 			return err
 		}
 		if err := s.call(cuEventRecord, e.native, s.native); err != nil {
@@ -90,7 +111,9 @@ func (s *stream) After(e devices.Event) error {
 	return s.do(cuStreamWaitEvent, s.native, other.native, 0)
 }
 
-func (s *stream) Wait() error { return s.do(cuStreamSynchronize, s.native) }
+func (s *stream) Wait() error {
+	return s.bound(func() error { return s.await(cuStreamSynchronize, s.native) })
+}
 
 func (s *stream) Close() error {
 	if s.borrowed {
@@ -106,11 +129,17 @@ type event struct {
 
 func (e *event) Done() (done bool) {
 	_ = e.bound(func() error { // Wait reports any error
-		done = e.invoke(cuEventQuery, e.native) == success
+		r := e.invoke(cuEventQuery, e.native)
+		done = r == success
+		if r.sticky(cuEventQuery) {
+			return e.check(cuEventQuery, r)
+		}
 		return nil
 	})
-	return done
+	return done || e.failed.Load()
 }
 
-func (e *event) Wait() error  { return e.do(cuEventSynchronize, e.native) }
+func (e *event) Wait() error {
+	return e.bound(func() error { return e.await(cuEventSynchronize, e.native) })
+}
 func (e *event) Close() error { return e.undo(cuEventDestroy, e.native) }

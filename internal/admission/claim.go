@@ -104,7 +104,7 @@ func (q *Queue) unstick(now time.Time) (*Entry, Verdict) {
 			if e.Passive || e.Spare {
 				continue
 			}
-			if bucket.refusal.obstacle == AwaitsReclaim {
+			if obstacle := bucket.refusal.obstacle; obstacle == AwaitsReclaim || obstacle == AwaitsWork {
 				all.stuckSince = time.Time{}
 				return nil, Attempt
 			}

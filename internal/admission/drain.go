@@ -114,7 +114,7 @@ func (b *Budget) drainable(e *Entry) int64 { return b.taken() - b.lastingFor(e) 
 // mayHelp reports whether a drain of the root could help a request that fits by its bytes, and that the source has refused.
 func (b *Budget) mayHelp(e *Entry, obstacle Obstacle, supply *Supply) bool {
 	lasting := b.host.drain.lasting.of(e.rankIn(b))
-	if b.drainable(e) <= 0 && obstacle != AwaitsReclaim || obstacle == AwaitsDriver {
+	if b.drainable(e) <= 0 && obstacle != AwaitsReclaim && obstacle != AwaitsWork || obstacle == AwaitsDriver {
 		return false
 	}
 	if e == b.host.drain.head || e.Ticket > lasting.lastTicket {

@@ -3,6 +3,7 @@ package admission
 import (
 	"time"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/line"
 )
 
@@ -12,11 +13,15 @@ type Request struct {
 	Size   int64
 	// Shape tells apart requests of one size that a source could answer differently, such as by their alignment.
 	Shape    uint64
+	Stream   Stream
 	Priority int
 	Try      bool // it may wait only for a reclaim
 	Passive  bool // it takes what comes free, and nobody is held back for it
 	Spare    bool // it takes only what nobody needs
 }
+
+// Stream tells apart requests that may be given different memory. It is comparable, or nil.
+type Stream interface{ Place() core.Place }
 
 // Entry is a request that waits. Its holder owns the memory.
 type Entry struct {

@@ -192,7 +192,7 @@ func (q *Queue) AppendShortages(all []Shortage) []Shortage {
 			continue
 		}
 		switch need, obstacle := q.view().shortfall(s.In, e.Request), e.bucket.refusal.obstacle; {
-		case obstacle.HoldsATry():
+		case obstacle.HoldsATry() || obstacle == AwaitsWork && need == 0:
 		case obstacle == AwaitsTime:
 			add(s.In, e.Budget, e.Size, e.Ticket)
 		case obstacle == AwaitsFree:

@@ -26,6 +26,8 @@ const (
 	AwaitsTime
 	// AwaitsDriver means that a slow call of the driver is getting memory for it. Even a try waits for that.
 	AwaitsDriver
+	// AwaitsWork means that memory which is free must stop being used by stream work. No cache need give way for that.
+	AwaitsWork
 )
 
 // HoldsATry reports whether even a request that may not wait for room waits for this.

@@ -72,6 +72,7 @@ type Backend interface {
 	Live(context.Context) ([]report.Holding, error)
 	Waiting(context.Context) ([]report.Waiter, error)
 	Report(ctx context.Context, detailed bool) (report.Report, error)
+	FreeOwnedBy(*actor.PID) error
 	ResetPeak(context.Context) error
 	Flush(context.Context) error
 	Close(context.Context) error
@@ -89,6 +90,7 @@ type Child interface {
 	Live(context.Context) ([]report.Holding, error)
 	Waiting(context.Context) ([]report.Waiter, error)
 	Report(ctx context.Context, detailed bool) (report.Report, error)
+	FreeOwnedBy(*actor.PID) error
 	Close(context.Context) error
 	// BeginClose and Fail do not wait.
 	BeginClose()
@@ -153,4 +155,12 @@ func Reports(ctx context.Context, children []Child, detailed bool) (all []report
 		all, err = append(all, one), errors.Join(err, childErr)
 	}
 	return all, err
+}
+
+// FreeOwnedBy calls that of each child.
+func FreeOwnedBy(owner *actor.PID, children []Child) (err error) {
+	for _, child := range children {
+		err = cmp.Or(err, child.FreeOwnedBy(owner))
+	}
+	return err
 }

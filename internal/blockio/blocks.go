@@ -20,9 +20,10 @@ type Blocks struct {
 	// Workers runs the steps, and whatever else the actor does for messages outside its turns.
 	Workers *workers.Pool
 
-	behind   map[stepOnBlock]*Job // the job that is next
-	lastStep map[ledger.BlockID]*handle.Step
-	filling  map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
+	behind    map[stepOnBlock]*Job // the job that is next
+	lastStep  map[ledger.BlockID]*handle.Step
+	inherited map[ledger.BlockID]*handle.Step // stream work of the last holder, or the zeroing behind it
+	filling   map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
 }
 
 type stepOnBlock struct {
@@ -35,6 +36,7 @@ func New(books *lending.Books, waiters *lending.Waiters, unpinner handle.Unpinne
 	return Blocks{
 		books: books, waiters: waiters, unpinner: unpinner, post: post, Workers: new(workers.Pool),
 		behind: map[stepOnBlock]*Job{}, lastStep: map[ledger.BlockID]*handle.Step{}, filling: map[ledger.BlockID]*handle.Step{},
+		inherited: map[ledger.BlockID]*handle.Step{},
 	}
 }
 
@@ -58,10 +60,12 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 	} else if block.Dirty && bs.lastStep[id] == nil {
 		bs.ZeroAll(workers.Party{}, []ledger.Key{key}, func(error) {})
 	}
-	if len(bs.lastStep) > 0 && (access != handle.ToAddress || block.Dirty) {
+	if len(bs.lastStep) > 0 && (access.Pins() || block.Dirty) {
 		pin.After = bs.lastStep[id]
+	} else if access == handle.ToView && len(bs.inherited) > 0 {
+		pin.After = bs.inherited[id]
 	}
-	if access != handle.ToAddress {
+	if access.Pins() {
 		books.Pin(id)
 		pin.Block = id
 	}

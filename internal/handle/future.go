@@ -16,6 +16,7 @@ type Future struct {
 	ref      Ref
 	err      error
 	mustZero bool
+	stream   request.Stream // on which to
 
 	withdraw  func()
 	unhook    func() bool // from ctx
@@ -24,8 +25,8 @@ type Future struct {
 }
 
 // NewFuture makes a future that someone must Resolve. With mustZero, whoever collects the grant clears it.
-func NewFuture(ctx context.Context, mustZero bool) *Future {
-	return &Future{ctx: ctx, done: make(chan struct{}), mustZero: mustZero}
+func NewFuture(ctx context.Context, mustZero bool, stream request.Stream) *Future {
+	return &Future{ctx: ctx, done: make(chan struct{}), mustZero: mustZero, stream: stream}
 }
 
 // Parked says how to withdraw the request, which must lead to Resolve. Call it before the future is shared.
@@ -79,6 +80,6 @@ func (f *Future) collect() {
 	case f.mustZero:
 		ref := f.ref
 		f.ref, f.err = Ref{}, context.Canceled // stands if a driver ends this goroutine
-		f.ref, f.err = Zeroed(ref)
+		f.ref, f.err = Zeroed(ref, f.stream)
 	}
 }

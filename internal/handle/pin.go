@@ -7,6 +7,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
 )
 
@@ -18,6 +19,8 @@ const (
 	ToCheck Access = iota
 	// ToAddress gives a lazy buffer its memory, and pins nothing.
 	ToAddress
+	// ToView is ToAddress for the CPU, which must wait for stream work that the memory's last holder left on it.
+	ToView
 	// ToRead pins. A lazy buffer that has no memory yet is an error.
 	ToRead
 	// ToWrite pins, and gives a lazy buffer its memory.
@@ -25,6 +28,9 @@ const (
 	// ToZero pins a fresh grant for its receiver to clear.
 	ToZero
 )
+
+// Pins reports whether the block stays until a Release.
+func (a Access) Pins() bool { return a >= ToRead }
 
 // Pin is an opened handle. If it was opened to read or write, its memory is not reused before Release.
 type Pin struct {
@@ -47,6 +53,8 @@ type Step struct {
 	Err error
 	// Region is set before Done closes, by the step that gives a lazy block its memory.
 	Region transfer.Region
+	// Work is the stream work that the step is, or nil.
+	Work *Work
 }
 
 // Wait returns when the messages that reached the block earlier have taken effect.
@@ -105,23 +113,26 @@ func CopyPinned(ctx context.Context, to, from *Pin) error {
 }
 
 // Zeroed is ZeroOrFree for one grant, which it gives back.
-func Zeroed(r Ref) (Ref, error) {
-	if err := ZeroOrFree(r); err != nil {
+func Zeroed(r Ref, on request.Stream) (Ref, error) {
+	if err := ZeroOrFree(on, r); err != nil {
 		return Ref{}, err
 	}
 	return r, nil
 }
 
-// ZeroOrFree clears fresh grants on their receiver's goroutine. If that fails or ends the goroutine, it frees them all.
-func ZeroOrFree(refs ...Ref) (err error) {
-	cleared := false
+// ZeroOrFree clears fresh grants on their receiver's goroutine, or on a stream unless that is nil. If that fails or ends the goroutine, it frees them all.
+func ZeroOrFree(on request.Stream, refs ...Ref) (err error) {
+	cleared, zero := false, Zero
+	if on != nil {
+		zero = on.(zeroingStream).Zero
+	}
 	defer func() {
 		if !cleared {
 			err = errors.Join(err, FreeAll(refs))
 		}
 	}()
 	for _, r := range refs {
-		if err := Zero(r); err != nil {
+		if err := zero(r); err != nil {
 			return err
 		}
 	}

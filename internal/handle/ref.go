@@ -107,8 +107,10 @@ func (r Ref) Check() error {
 }
 
 // Address gives the range, for direct use.
-func (r Ref) Address() (Pin, error) {
-	pin, err := r.Open(ToAddress)
+func (r Ref) Address() (Pin, error) { return r.openAndWait(ToAddress) }
+
+func (r Ref) openAndWait(access Access) (Pin, error) {
+	pin, err := r.Open(access)
 	if err == nil {
 		err = pin.Wait(context.Background())
 	}
@@ -123,7 +125,7 @@ func (r Ref) Bytes() ([]byte, error) {
 		}
 		return nil, fmt.Errorf("%w: %v: use ReadAt, WriteAt or Copy", core.ErrNotHost, r.Place())
 	}
-	pin, err := r.Address()
+	pin, err := r.openAndWait(ToView)
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ type Block struct {
 	Account       uint32 // the actor's number for its share or claim, or 0
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
 	AlignBits uint8
-	Lazy      bool // has no memory yet
+	Lazy      bool // has no memory: not yet, or no longer
 	Zeroed    bool // so is what it grows by
 	Growable  bool
 	Watched   bool // something is to happen when its last pin goes
@@ -54,6 +54,9 @@ func (b *Block) IsFreed() bool { return b.handles == 0 }
 
 // Handles counts them.
 func (b *Block) Handles() int { return int(b.handles) }
+
+// Pins counts them.
+func (b *Block) Pins() int { return int(b.pins) }
 
 // IsPinned reports whether a copy or stream work uses the block.
 func (b *Block) IsPinned() bool { return b.pins > 0 }
@@ -163,6 +166,26 @@ func (l *Ledger) Note(k Key) Note { return l.notes.get(l.handles[k.Slot()].note)
 
 // OwnerOf gives the owner of a live handle.
 func (l *Ledger) OwnerOf(k Key) Owner { return l.handles[k.Slot()].owner }
+
+// SetOwner changes the owner of a live handle.
+func (l *Ledger) SetOwner(k Key, owner Owner) {
+	h := &l.handles[k.Slot()]
+	if h.owner != 0 {
+		l.unlink(k.Slot())
+	}
+	h.owner = owner
+	if owner != 0 {
+		l.link(k.Slot())
+	}
+}
+
+// AllOwned gives an owner's handles.
+func (l *Ledger) AllOwned(owner Owner) (keys []Key) {
+	for slot := l.Owned(owner).Slot(); slot != 0; slot = l.handles[slot].next {
+		keys = append(keys, l.key(slot))
+	}
+	return keys
+}
 
 // SetSize changes the size of a block that has no other handle.
 func (l *Ledger) SetSize(k Key, size int) {

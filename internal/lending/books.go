@@ -8,6 +8,7 @@ import (
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/checks"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/slots"
@@ -15,13 +16,15 @@ import (
 
 // Config describes the actor that lends.
 type Config struct {
-	Place  core.Place
-	Name   string
-	Source Source
-	Root   *Account         // whose Budget is the root of Queue
-	Queue  *admission.Queue // counts the bytes, and has the order of the waiters
-	Owners Owners
-	Checks *checks.Book // nil while they are off
+	Place   core.Place
+	Name    string
+	Source  Source
+	Root    *Account         // whose Budget is the root of Queue
+	Queue   *admission.Queue // counts the bytes, and has the order of the waiters
+	Owners  Owners
+	Works   Works        // or nil
+	Tracker Tracker      // or nil
+	Checks  *checks.Book // nil while they are off
 }
 
 // Books keeps a ledger, the source, the owners and the checks in step.
@@ -95,7 +98,39 @@ func (b *Books) lend(a *Account, r *request.Request, size int, memory ledger.Mem
 	if !r.Lazy {
 		b.charge(a, block, r, e)
 	}
-	return b.Ledger.Issue(id, r.Note, owner)
+	if r.Stream != nil && !r.Lazy {
+		b.inherit(id)
+	}
+	key := b.Ledger.Issue(id, r.Note, owner)
+	if b.Tracker != nil {
+		b.Tracker.Lent(key)
+	}
+	return key
+}
+
+func (b *Books) inherit(id ledger.BlockID) {
+	if reuser := b.Source.Reuser(); reuser != nil {
+		if w := reuser.Inherit(b.Ledger.Block(id)); w != nil {
+			b.Works.Inherited(id, w)
+		}
+	}
+}
+
+// PutEarly gives the source the memory of a freed block that only work on one stream pins, of which w is the last.
+func (b *Books) PutEarly(id ledger.BlockID, w *handle.Work) error {
+	block := b.Ledger.Block(id)
+	busy := *block
+	b.discharge(block)
+	block.Lazy, block.Returning, block.Account = true, false, 0
+	b.returned++
+	return b.Source.Reuser().PutBusy(&busy, w)
+}
+
+// WorkEnded follows the end of any stream work.
+func (b *Books) WorkEnded(w *handle.Work) {
+	if reuser := b.Source.Reuser(); reuser != nil && reuser.Ended(w) {
+		b.returned++
+	}
 }
 
 // charge counts a block that has just got its memory.
@@ -112,6 +147,11 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 	if id == 0 {
 		return b.Stale()
 	}
+	if b.Tracker != nil {
+		if kept, err := b.Tracker.Ending(key); kept || err != nil {
+			return err
+		}
+	}
 	block := b.Ledger.Block(id)
 	if b.Checks != nil && !block.Lazy {
 		b.Checks.Freed(b.Source.Locate(block).Addr, stack)
@@ -124,16 +164,19 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 		b.rejoinTail(id)
 	}
 	if !spent {
-		b.noteReturning(block)
+		b.noteReturning(id)
 		return nil
 	}
 	return b.put(block)
 }
 
-func (b *Books) noteReturning(block *ledger.Block) {
-	if block.IsFreed() && !block.Lazy {
+func (b *Books) noteReturning(id ledger.BlockID) {
+	if block := b.Ledger.Block(id); block.IsFreed() && !block.Lazy {
 		block.Returning = true
 		b.Queue.Returning(&b.AccountOf(block).Budget, int64(block.Size))
+		if b.Works != nil {
+			b.Works.Freed(id)
+		}
 	}
 }
 
@@ -143,6 +186,18 @@ func (b *Books) put(block *ledger.Block) error {
 		b.returned++
 		return b.Source.Put(block)
 	}
+	b.discharge(block)
+	if block.Lazy {
+		return nil
+	}
+	b.returned++
+	if b.Checks != nil {
+		b.Checks.Return(b.Source.Locate(block).Addr)
+	}
+	return b.Source.Put(block)
+}
+
+func (b *Books) discharge(block *ledger.Block) {
 	a := b.AccountOf(block)
 	if block.Returning {
 		b.Queue.Returning(&a.Budget, -int64(block.Size))
@@ -156,14 +211,6 @@ func (b *Books) put(block *ledger.Block) error {
 			a.Keeper.Emptied()
 		}
 	}
-	if block.Lazy {
-		return nil
-	}
-	b.returned++
-	if b.Checks != nil {
-		b.Checks.Return(b.Source.Locate(block).Addr)
-	}
-	return b.Source.Put(block)
 }
 
 // Drop ends a handle, unless it has ended, and leaves its block to PutSpent. Unlike Free it calls no foreign code.
@@ -171,6 +218,11 @@ func (b *Books) Drop(key ledger.Key) {
 	id := b.Ledger.Find(key)
 	if id == 0 {
 		return
+	}
+	if b.Tracker != nil {
+		if kept, _ := b.Tracker.Ending(key); kept { // no handle that it would refuse has an owner
+			return
+		}
 	}
 	owner, spent := b.Ledger.Retire(key)
 	if owner != 0 {
@@ -182,7 +234,7 @@ func (b *Books) Drop(key ledger.Key) {
 	if spent {
 		b.putLater(id)
 	} else {
-		b.noteReturning(b.Ledger.Block(id))
+		b.noteReturning(id)
 	}
 }
 
@@ -227,8 +279,21 @@ func (b *Books) Give(key ledger.Key, owner request.Owner) (ledger.Key, error) {
 	if err := b.CheckOwner(owner); err != nil {
 		return 0, err
 	}
+	if b.Tracker != nil {
+		if err := b.Tracker.MayGive(key); err != nil {
+			return 0, err
+		}
+	}
 	given := b.Ledger.Issue(id, b.Ledger.Note(key), b.useOwner(owner))
 	return given, b.Free(key, callstack.Stack{})
+}
+
+// Disown leaves a live handle with no owner.
+func (b *Books) Disown(key ledger.Key) {
+	if owner := b.Ledger.OwnerOf(key); owner != 0 {
+		b.Ledger.SetOwner(key, 0)
+		b.Owners.Release(owner)
+	}
 }
 
 func (b *Books) heldBytes() (sum int64) {

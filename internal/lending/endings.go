@@ -3,8 +3,10 @@ package lending
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 )
 
@@ -67,5 +69,28 @@ func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error) {
 		}
 		b.Drop(key)
 		return key != 0
+	}})
+}
+
+// FreeOwned is EndOwner for what an owner has now, in one account and those inside it. What it asks for later stays.
+func (ws *Waiters) FreeOwned(owner ledger.Owner, name string, within *Account, now time.Time) {
+	b := ws.books
+	keys := b.Ledger.AllOwned(owner)
+	if ws.byOwner[owner] != nil {
+		for _, w := range slices.Collect(ws.byOwner[owner].All()) {
+			if w.Parked() && (w.Account == nil || w.Account.IsWithin(&within.Budget)) {
+				ws.answer(w, 0, fmt.Errorf("%w: %v: all that its owner %s had was freed: %w", core.ErrOutOfMemory, b.Place, name, context.Canceled), now)
+			}
+		}
+	}
+	ws.endings = append(ws.endings, ending{step: func(time.Time) bool {
+		if len(keys) == 0 {
+			return false
+		}
+		if id := b.Ledger.Find(keys[0]); id != 0 && b.Ledger.OwnerOf(keys[0]) == owner && b.AccountOf(b.Ledger.Block(id)).IsWithin(&within.Budget) {
+			b.Drop(keys[0])
+		}
+		keys = keys[1:]
+		return true
 	}})
 }

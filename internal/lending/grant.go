@@ -36,7 +36,7 @@ func (b *Books) grant(a *Account, r *request.Request, lazy ledger.BlockID, w *Wa
 }
 
 func (b *Books) want(r *request.Request, w *Waiter) Want {
-	want := Want{Size: r.Size, Alignment: r.Alignment, Most: r.Most, Zeroed: r.Zeroed, Holds: r.Resizes != 0, Try: !r.Wait, Ticket: b.Queue.NextTicket()}
+	want := Want{Size: r.Size, Alignment: r.Alignment, Most: r.Most, Stream: r.Stream, Zeroed: r.Zeroed, Holds: r.Resizes != 0, Try: !r.Wait, Ticket: b.Queue.NextTicket()}
 	if w != nil {
 		want.Ticket = w.entry.Ticket
 	}

@@ -50,6 +50,7 @@ func (s *bytesSource) Resize(_ *ledger.Block, from int, want Want) (admission.Ob
 	return obstacle, err
 }
 
+func (*bytesSource) Reuser() Reuser                            { return nil }
 func (*bytesSource) Fresh(*ledger.Block) core.Block            { return core.Block{} }
 func (*bytesSource) Locate(*ledger.Block) transfer.Region      { return transfer.Region{} }
 func (s *bytesSource) Supply() admission.Supply                { return admission.Supply{Free: int64(s.room)} }

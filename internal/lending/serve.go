@@ -28,7 +28,7 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 	if err := b.Source.Admit(r); err != nil || r.Size == 0 && (r.Most == 0 || r.All != nil) {
 		return 0, false, err
 	}
-	if r.Lazy || r.All != nil || r.Owner.PID != nil || r.Most != 0 || r.InPlace || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.Lazy || r.All != nil || r.Owner.PID != nil || r.Most != 0 || r.InPlace || r.Stream != nil || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
 		return ws.serveNewcomer(a, r, 0)
 	}
 	// This is all that grant and lend would do for the usual request.
@@ -41,7 +41,11 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 	block.Memory, block.Size, block.Mark = memory, r.Size, ws.queue.ChargeOpen(int64(r.Size))
 	block.AlignBits, block.Zeroed, block.Dirty = uint8(bits.TrailingZeros(uint(r.Alignment))), r.Zeroed, r.Zeroed
 	block.ForPool, block.Spare = r.Pool != 0, r.Spare
-	return b.Ledger.Issue(id, r.Note, 0), false, nil
+	key = b.Ledger.Issue(id, r.Note, 0)
+	if b.Tracker != nil {
+		b.Tracker.Lent(key)
+	}
+	return key, false, nil
 }
 
 func (ws *Waiters) check(a *Account, r *request.Request) error {
@@ -110,7 +114,7 @@ func toAdmit(a *Account, r *request.Request) admission.Request {
 		}
 	}
 	return admission.Request{
-		Budget: &a.Budget, Size: int64(r.Size), Shape: shape, Priority: r.Priority, Try: !r.Wait, Passive: r.Passive, Spare: r.Spare,
+		Budget: &a.Budget, Size: int64(r.Size), Shape: shape, Stream: r.Stream, Priority: r.Priority, Try: !r.Wait, Passive: r.Passive, Spare: r.Spare,
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
@@ -26,6 +27,8 @@ type Source interface {
 	Resize(block *ledger.Block, from int, want Want) (admission.Obstacle, error)
 	// Fresh gives, once, a range that is still zero, if a block has just got one for a Want that is Zeroed.
 	Fresh(*ledger.Block) core.Block
+	// Reuser is nil if memory that stream work still uses cannot be lent again.
+	Reuser() Reuser
 	// Put takes back a spent block.
 	Put(*ledger.Block) error
 	// Locate says where a block's bytes are.
@@ -36,13 +39,43 @@ type Source interface {
 	Shortage(size int, cause error, books *ledger.Ledger) error
 }
 
+// Reuser is the part of a Source that keeps memory which was freed while work on one stream still uses it. Only a Want of that
+// stream gets it, until the work has ended.
+type Reuser interface {
+	// PutBusy is Put for such a block. w is the last of that work.
+	PutBusy(block *ledger.Block, w *handle.Work) error
+	// Inherit gives the last work that still uses the memory of a block that was just taken, or nil. That is the block's from then on.
+	Inherit(*ledger.Block) *handle.Work
+	// Ended reports whether the end of some work has left memory idle.
+	Ended(*handle.Work) bool
+}
+
+// Works is who knows which stream work pins which blocks.
+type Works interface {
+	// Freed is told of a block that has lost its last handle, and is pinned.
+	Freed(ledger.BlockID)
+	// Inherited is told of a new block whose memory some work still uses.
+	Inherited(ledger.BlockID, *handle.Work)
+}
+
+// Tracker is for an actor whose handles have a meaning of their own.
+type Tracker interface {
+	// Lent is told of the first handle of each block.
+	Lent(ledger.Key)
+	// Ending is asked before a live handle is freed, or ends with its owner. It may have kept the block under another handle.
+	Ending(ledger.Key) (kept bool, err error)
+	// MayGive refuses a handle that must not move.
+	MayGive(ledger.Key) error
+}
+
 // ErrMustMove is the error of a Resize that is not possible in place.
 var ErrMustMove = errors.New("allot: the addresses above the block are taken")
 
 // Want is one attempt to get memory.
 type Want struct {
 	Size, Alignment int
-	Most            int // that it may grow to in place, or 0
+	Most            int            // that it may grow to in place, or 0
+	Stream          request.Stream // memory that only its work still uses will do too
 	Zeroed          bool
 	Holds           bool // its caller keeps a block until it is served
 	Try             bool // the request may not wait for room

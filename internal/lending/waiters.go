@@ -166,6 +166,15 @@ func (ws *Waiters) AnswerIn(w *Waiter, key ledger.Key, err error) {
 	w.Reply.Answer(key, err)
 }
 
+// Hand is AnswerIn with a handle that has no owner, and becomes that of the waiter's.
+func (ws *Waiters) Hand(w *Waiter, key ledger.Key) {
+	if w.owner != 0 {
+		ws.books.Owners.UseAgain(w.owner)
+		ws.books.Ledger.SetOwner(key, w.owner)
+	}
+	ws.AnswerIn(w, key, nil)
+}
+
 // Withdraw answers a waiter that has given up, unless it has its answer. See request.Because.
 func (ws *Waiters) Withdraw(w *Waiter, now time.Time) {
 	if w.Parked() {

@@ -33,7 +33,7 @@ func (l *Link) Share(config backend.ShareConfig) (backend.Backend, error) {
 
 // Claim implements backend.Backend.
 func (l *Link) Claim(most int64, defaults request.Defaults) (backend.Backend, error) {
-	r := request.Request{Alignment: defaults.Alignment, Note: ledger.Note{Tag: defaults.Tag}, Owner: request.Owner{PID: defaults.Owner}}
+	r := request.Request{Alignment: defaults.Alignment, Stream: defaults.Stream, Note: ledger.Note{Tag: defaults.Tag}, Owner: request.Owner{PID: defaults.Owner}}
 	if err := l.checkRequest(context.Background(), &r); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -109,4 +111,18 @@ func (l *Link) RemoveChild(pool backend.Child) {
 	for outer := l; outer != nil; outer = outer.parent {
 		outer.children.Remove(pool)
 	}
+}
+
+// FreeOwnedBy implements backend.Backend.
+func (l *Link) FreeOwnedBy(owner *actor.PID) error {
+	if err := cmp.Or(l.require(wire.FeatureFreeOwnedBy), l.checkOwner(owner)); err != nil {
+		return err
+	}
+	_, err := ask[*messages.Done](context.Background(), l.session, timed, func(id uint64) answer {
+		return &messages.FreeOwnedBy{Id: id, Owner: l.remotePID(owner), Budget: l.budget}
+	})
+	if isGone(err) {
+		err = nil
+	}
+	return cmp.Or(err, backend.FreeOwnedBy(owner, l.listChildren()))
 }

@@ -31,6 +31,8 @@ func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
 	switch {
 	case ctx.Err() != nil:
 		return request.Ended(ctx, l.place())
+	case r.Stream != nil:
+		return fmt.Errorf("%w: %v: a stream cannot use memory on another node", core.ErrInvalid, l.place())
 	case len(r.Note.Tag) > maxTag:
 		return fmt.Errorf("%w: %v: a tag of %d bytes, and the most is %d", core.ErrInvalid, l.place(), len(r.Note.Tag), maxTag)
 	}
@@ -81,7 +83,7 @@ func (l *Link) Request(ctx context.Context, r *request.Request) (handle.Ref, err
 
 // RequestFuture implements backend.Backend.
 func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
-	f := handle.NewFuture(ctx, false)
+	f := handle.NewFuture(ctx, false, nil)
 	if err := l.checkRequest(ctx, &r); err != nil {
 		f.Resolve(handle.Ref{}, err)
 		return f

@@ -1,6 +1,8 @@
 package owners
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -78,6 +80,17 @@ func (r *Registry) Check(who request.Owner) error {
 
 // Use counts one more use of an owner that has passed Check, until Release.
 func (r *Registry) Use(who request.Owner) ledger.Owner {
+	n, process := r.nameOf(who)
+	o := r.byName[n]
+	if o == nil {
+		o = r.add(n, who.PID, process)
+	}
+	o.uses++
+	o.inIdle.Leave()
+	return o.id
+}
+
+func (r *Registry) nameOf(who request.Owner) (name, actor.Process) {
 	pid := who.PID
 	process, err := Find(r.system, pid)
 	if err != nil {
@@ -87,13 +100,18 @@ func (r *Registry) Use(who request.Owner) ledger.Owner {
 	if IsLocal(r.system, pid) {
 		n.address, n.process = "", process
 	}
-	o := r.byName[n]
-	if o == nil {
-		o = r.add(n, pid, process)
+	return n, process
+}
+
+// Named gives the numbers that an actor has as an owner: alone, and in groups.
+func (r *Registry) Named(pid *actor.PID) (ids []ledger.Owner) {
+	n, _ := r.nameOf(request.Owner{PID: pid})
+	for _, n.group = range append(slices.Collect(maps.Keys(r.groups)), 0) {
+		if o := r.byName[n]; o != nil {
+			ids = append(ids, o.id)
+		}
 	}
-	o.uses++
-	o.inIdle.Leave()
-	return o.id
+	return ids
 }
 
 func (r *Registry) add(n name, pid *actor.PID, process actor.Process) *owner {

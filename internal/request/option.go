@@ -14,6 +14,7 @@ type option = struct {
 	number int
 	tag    string
 	owner  *actor.PID
+	stream Stream
 }
 
 type optionKind uint8
@@ -26,6 +27,7 @@ const (
 	prioritized
 	spare
 	growable
+	onStream
 )
 
 // Zeroed is actors.Zeroed.
@@ -49,23 +51,30 @@ func IfSpare() Option { return Option{kind: spare} }
 // Growable is actors.Growable.
 func Growable(most int) Option { return Option{kind: growable, number: most} }
 
+// OnStream is actors.OnStream.
+func OnStream(s Stream) Option { return Option{kind: onStream, stream: s} }
+
 // Defaults is the options of a claim, which its requests begin with.
 type Defaults struct {
 	Tag                       string
 	Owner                     *actor.PID
+	Stream                    Stream
 	Alignment, Priority, Most int
 	Zeroed, Spare             bool
 }
 
 // DefaultsOf gives the options that are set in r.
 func DefaultsOf(r *Request) Defaults {
-	return Defaults{r.Note.Tag, r.Owner.PID, r.Alignment, r.Priority, r.Most, r.Zeroed, r.Spare}
+	return Defaults{r.Note.Tag, r.Owner.PID, r.Stream, r.Alignment, r.Priority, r.Most, r.Zeroed, r.Spare}
 }
 
 // Fill sets the options that r does not have.
 func (d *Defaults) Fill(r *Request) {
 	r.Note.Tag, r.Owner.PID, r.Priority = cmp.Or(r.Note.Tag, d.Tag), cmp.Or(r.Owner.PID, d.Owner), cmp.Or(r.Priority, d.Priority)
 	r.Zeroed, r.Spare, r.Most = r.Zeroed || d.Zeroed, r.Spare || d.Spare, cmp.Or(r.Most, d.Most)
+	if r.Stream == nil {
+		r.Stream = d.Stream
+	}
 	if r.Alignment == 1 {
 		r.Alignment = max(d.Alignment, 1)
 	}
@@ -85,6 +94,8 @@ func Apply[O ~option](r *Request, opts []O) {
 			r.Priority = o.number
 		case growable:
 			r.Most = o.number
+		case onStream:
+			r.Stream = o.stream
 		case spare:
 			r.Spare = true
 		case owned:

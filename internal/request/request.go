@@ -23,6 +23,7 @@ type Request struct {
 	Priority  int
 	All       *All       // set if it asks for several buffers; Size is then their sum
 	Pool      uint64     // the number of the pool that asks, and will answer for the buffer; or 0
+	Stream    Stream     // whose earlier work may still use the memory, or nil
 	Most      int        // that it may grow to without a move, or 0
 	Resizes   ledger.Key // the handle for whose growth it asks, or 0
 	InPlace   bool       // with Resizes: Size is to be added to that block
@@ -32,6 +33,9 @@ type Request struct {
 	Passive   bool // nobody is held back for it
 	Spare     bool // it takes only what nobody needs
 }
+
+// Stream is a queue of work on a device. A request needs only to tell one from another.
+type Stream interface{ Place() core.Place }
 
 // MostAtOnce is how many buffers one request may ask for. They are all taken in one turn, which must be short.
 const MostAtOnce = 1 << 16
@@ -66,7 +70,7 @@ func (r *Request) Set(from *Request) {
 	r.Note.Tag, r.Note.Stack = from.Note.Tag, from.Note.Stack
 	r.Zeroed, r.Wait, r.Lazy, r.Passive, r.Spare = from.Zeroed, from.Wait, from.Lazy, from.Passive, from.Spare
 	r.Priority, r.All, r.Pool = from.Priority, from.All, from.Pool
-	r.Most, r.Resizes, r.InPlace = from.Most, from.Resizes, from.InPlace
+	r.Stream, r.Most, r.Resizes, r.InPlace = from.Stream, from.Most, from.Resizes, from.InPlace
 }
 
 // Ended gives the error for a request whose context ended before it was made.

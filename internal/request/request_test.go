@@ -13,7 +13,7 @@ import (
 
 func TestSetCopiesEveryField(t *testing.T) {
 	from := Request{Size: 1, All: new(All), Pool: 2, Wait: true, Lazy: true, Passive: true, Resizes: 4, InPlace: true}
-	Apply(&from, []Option{Zeroed(), AlignedTo(8), Tagged("old"), Tagged("new"), OwnedBy(new(actor.PID)), Priority(3), IfSpare(), Growable(5)})
+	Apply(&from, []Option{Zeroed(), AlignedTo(8), Tagged("old"), Tagged("new"), OwnedBy(new(actor.PID)), Priority(3), IfSpare(), Growable(5), OnStream(someStream{})})
 	for field, value := range reflect.ValueOf(from).Fields() {
 		require.False(t, value.IsZero(), "this test must set %s", field.Name)
 	}
@@ -29,3 +29,7 @@ func TestOnlyAWithdrawalGetsAReason(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 	require.NotErrorIs(t, Because(core.ErrClosed, context.Canceled), context.Canceled)
 }
+
+type someStream struct{}
+
+func (someStream) Place() core.Place { return core.Place{} }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -97,4 +98,25 @@ func ChildThatIssued(h *messages.Handle, within *backend.Lineage) *Actor {
 		return child
 	}
 	return nil
+}
+
+func (i *issuer) PinFor(w *handle.Work, keys []ledger.Key, access handle.Access) (pins []handle.Pin, err error) {
+	const mostInATurn = 1 << 14
+	for part := range slices.Chunk(keys, mostInATurn) {
+		err = (*Actor)(i).Do(func(s *State) (err error) {
+			pins, err = s.Works.Pin(w, part, access, pins)
+			return err
+		})
+		if err != nil {
+			break
+		}
+	}
+	return pins, err
+}
+
+func (i *issuer) EndWork(w *handle.Work, failure error) {
+	_ = (*Actor)(i).Do(func(s *State) error { // a crash in the source is kept for Close
+		s.Works.End(w, failure)
+		return nil
+	})
 }

@@ -42,15 +42,15 @@ func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	case !r.Zeroed || r.Lazy || r.Resizes != 0:
 		return ref, nil
 	case r.All != nil:
-		return ref, handle.ZeroOrFree(ref.All(r.All)...)
+		return ref, handle.ZeroOrFree(r.Stream, ref.All(r.All)...)
 	}
-	return handle.Zeroed(ref)
+	return handle.Zeroed(ref, r.Stream)
 }
 
 // RequestFuture is Request without blocking. A parked future holds no goroutine.
 func (s *Scope) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
 	a := s.actor
-	f := handle.NewFuture(ctx, r.Zeroed)
+	f := handle.NewFuture(ctx, r.Zeroed, r.Stream)
 	if ctx.Err() != nil {
 		f.Resolve(handle.Ref{}, request.Ended(ctx, a.config.Place))
 		return f
@@ -74,6 +74,9 @@ func (s *Scope) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 func (a *Actor) park(c *call) {
 	var w *lending.Waiter
 	now := time.Now()
+	if c.request.Stream != nil {
+		a.state.Works.KeepReleasing(c.request.Stream)
+	}
 	if c.future != nil {
 		w = &c.future.waiter
 		w.Account, w.Request, w.Reply = &c.scope.Account, c.request, c.future

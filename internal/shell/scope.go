@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -146,4 +147,33 @@ func (a *Actor) awaitOwnWork(ctx context.Context) error {
 	}
 	_, err := await(ctx, a, func(_ *State, finish func(struct{})) { a.box.Later(func() { finish(struct{}{}) }) })
 	return err
+}
+
+// FreeOwnedBy frees an owner's handles and fails its waiters, here and in the pools.
+func (s *Scope) FreeOwnedBy(owner *actor.PID) error {
+	var children []backend.Child
+	refusal, err := await(context.Background(), s.actor, func(_ *State, finish func(error)) {
+		s.BeginFreeOwnedBy(owner, func(next []backend.Child, refusal error) {
+			children = next
+			finish(refusal)
+		})
+	})
+	return cmp.Or(refusal, err, backend.FreeOwnedBy(owner, children))
+}
+
+// BeginFreeOwnedBy is for a turn. It calls done in this or a later one, with the children that must do the same.
+func (s *Scope) BeginFreeOwnedBy(owner *actor.PID, done func([]backend.Child, error)) {
+	state := &s.actor.state
+	if owner == nil {
+		done(nil, fmt.Errorf("%w: %v: the owner is nil", core.ErrInvalid, s.Config().Place))
+		return
+	}
+	if err := state.Books.CheckOwner(request.Owner{PID: owner}); err != nil {
+		done(nil, err)
+		return
+	}
+	for _, id := range state.Owners.Named(owner) {
+		state.Waiters.FreeOwned(id, owner.Id, &s.Account, time.Now())
+	}
+	state.Waiters.AfterEndings(func() { done(s.children.List(), nil) })
 }

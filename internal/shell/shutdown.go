@@ -44,7 +44,10 @@ func (s *Scope) remember(err error) {
 }
 
 // Tie parks a waiter until the scope lends nothing more, or the waiter's owner ends. It is for a turn.
-func (s *Scope) Tie(w *lending.Waiter) { s.actor.state.Waiters.ParkIn(&s.ties, w) }
+func (s *Scope) Tie(w *lending.Waiter) {
+	w.Account = &s.Account
+	s.actor.state.Waiters.ParkIn(&s.ties, w)
+}
 
 // OnFinish calls done in the turn that finishes the shutdown, or now if that is past. It is for a turn.
 func (s *Scope) OnFinish(done func(error)) {

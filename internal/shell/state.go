@@ -44,6 +44,7 @@ type State struct {
 	Books   lending.Books
 	Waiters lending.Waiters
 	Blocks  blockio.Blocks
+	Works   blockio.Works
 	Owners  *owners.Registry
 
 	actor      *Actor
@@ -70,6 +71,8 @@ func (s *State) init(a *Actor) {
 	}
 	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters)
 	s.Blocks = blockio.New(&s.Books, &s.Waiters, (*issuer)(a), a.Post)
+	s.Works = blockio.NewWorks(&s.Blocks)
+	s.Books.Works = &s.Works
 }
 
 // Send puts a message in the outbox.
@@ -134,6 +137,7 @@ func (s *State) settle() {
 	for _, done := range ended {
 		done()
 	}
+	s.actor.remember(s.Works.ReleaseForWaiters())
 	serveBy := s.Waiters.Serve(now)
 	s.alarm.ringBy(admission.Earliest(serveBy, s.Source.Balance(s.Books.Queue.Demand(), s.Books.Root.Refusal(), now)), now)
 	s.publishOldest()

@@ -103,6 +103,9 @@ func (h *handler) Handle(c *call) {
 	s := &h.state
 	switch c.op {
 	case opRequest:
+		if c.request.Stream != nil {
+			h.remember(s.Works.Release(c.request.Stream))
+		}
 		var mustPark bool
 		c.key, mustPark, c.err = s.Waiters.Request(&c.scope.Account, &c.request)
 		if mustPark {

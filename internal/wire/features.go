@@ -8,23 +8,24 @@ import (
 
 // What a device of this release knows beyond the first release's protocol. Attached lists them.
 const (
-	FeatureAllocAll   = "AllocAll"
-	FeatureGetWaiting = "GetWaiting"
-	FeaturePriority   = "priority"
-	FeaturePassive    = "passive"
-	FeatureIfSpare    = "if_spare"
-	FeatureGrowable   = "growable"
-	FeatureResize     = "Resize"
-	FeatureShare      = "Share"
-	FeatureClaim      = "Claim"
-	FeatureSetLimit   = "SetLimit"
-	FeatureOnPressure = "OnPressure"
+	FeatureAllocAll    = "AllocAll"
+	FeatureGetWaiting  = "GetWaiting"
+	FeaturePriority    = "priority"
+	FeaturePassive     = "passive"
+	FeatureIfSpare     = "if_spare"
+	FeatureGrowable    = "growable"
+	FeatureResize      = "Resize"
+	FeatureFreeOwnedBy = "FreeOwnedBy"
+	FeatureShare       = "Share"
+	FeatureClaim       = "Claim"
+	FeatureSetLimit    = "SetLimit"
+	FeatureOnPressure  = "OnPressure"
 )
 
 var features = []string{
 	FeatureAllocAll, FeatureGetWaiting, FeaturePriority, FeaturePassive,
 	FeatureIfSpare, FeatureShare, FeatureClaim, FeatureSetLimit, FeatureOnPressure,
-	FeatureGrowable, FeatureResize,
+	FeatureGrowable, FeatureResize, FeatureFreeOwnedBy,
 }
 
 // Grants gives the handles in an answer, which its receiver must free.

@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -122,7 +123,15 @@ func (s *Server) park(from Asker, r *request.Request, patience time.Duration) {
 
 // Await serves a message that may wait for something other than a buffer. park must answer the waiter, or park it.
 func (s *Server) Await(from Asker, wait *durationpb.Duration, park func(*lending.Waiter)) {
-	p := &parkedRequest{server: s, from: from}
+	s.await(&parkedRequest{server: s, from: from}, wait, park)
+}
+
+// AwaitHandle is Await for a message that is answered by a handle, whose size park must set in the waiter's Request.
+func (s *Server) AwaitHandle(from Asker, wait *durationpb.Duration, park func(*lending.Waiter)) {
+	s.await(&parkedRequest{server: s, from: from, isGrant: true}, wait, park)
+}
+
+func (s *Server) await(p *parkedRequest, wait *durationpb.Duration, park func(*lending.Waiter)) {
 	p.waiter.Reply = p
 	park(&p.waiter)
 	if wait.AsDuration() == 0 {
@@ -174,8 +183,12 @@ func (p *parkedRequest) Answer(key ledger.Key, err error) {
 		delete(s.parked, p.from.Key())
 	}
 	p.withID.Leave()
+	err = request.Because(err, p.gaveUp)
+	if (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) && !errors.Is(err, core.ErrOutOfMemory) {
+		err = fmt.Errorf("%w: %w", core.ErrOutOfMemory, err) // as the code of any wait that ended means
+	}
 	if err != nil || !p.isGrant {
-		s.Conclude(p.from, request.Because(err, p.gaveUp))
+		s.Conclude(p.from, err)
 	} else {
 		s.grant(p.from, &p.waiter.Request, key)
 	}

@@ -3,12 +3,14 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
@@ -96,6 +98,8 @@ func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
 		})
 	case *messages.Give:
 		s.rekey(from, m.GetHandle(), m.GetOwner(), m.GetConnection(), s.state.Books.Give)
+	case *messages.FreeOwnedBy:
+		s.freeOwnedBy(from, m.GetOwner())
 	case *messages.Resize:
 		s.resize(from, m)
 	case *messages.Check:
@@ -170,4 +174,13 @@ func (s *Server) rekey(from Asker, h *messages.Handle, pid *actor.PID, connectio
 	} else {
 		s.Reply(from, &messages.Allocated{Id: from.ID, Handle: ref.WithKey(key).Handle()})
 	}
+}
+
+// freeOwnedBy begins in this turn, so that it covers exactly what came before the message.
+func (s *Server) freeOwnedBy(from Asker, owner *actor.PID) {
+	from.Scope.BeginFreeOwnedBy(owner, func(children []backend.Child, refusal error) {
+		s.state.Blocks.Workers.Go(from.party(), s.state.Books.Place, func() error {
+			return cmp.Or(refusal, backend.FreeOwnedBy(owner, children))
+		}, func(err error) { s.actor.Post(func() { s.Conclude(from, err) }) })
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/alloclog"
 	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
@@ -79,7 +80,7 @@ func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, err
 	var block core.Block
 	var driverRefused bool
 	var err error
-	if want.Leave == 0 && want.Most == 0 && !want.Zeroed {
+	if want.Leave == 0 && want.Most == 0 && !want.Zeroed && (want.Stream == nil || s.memory.BusyBytes() == 0) {
 		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
 	} else {
 		block, driverRefused, err = s.placeAny(want.Size, want)
@@ -93,7 +94,7 @@ func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, err
 }
 
 func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (_ admission.Obstacle, err error) {
-	if driverRefused, err := s.memory.Gather(sizes, want.Alignment); err != nil {
+	if driverRefused, err := s.memory.Gather(sizes, want.Alignment); err != nil && want.Stream == nil {
 		return s.obstacle(want, driverRefused, err)
 	}
 	taken := 0
@@ -123,7 +124,7 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 }
 
 func (s *source) placeAny(size int, want lending.Want) (_ core.Block, driverRefused bool, _ error) {
-	placed, err := s.memory.Place(memory.Spec{Size: size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave})
+	placed, err := s.memory.Place(memory.Spec{Size: size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream})
 	if err == nil {
 		s.noteFresh(placed, want)
 	}
@@ -185,10 +186,12 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
 	case driverRefused:
 		return admission.AwaitsTime, err
-	case others == 0 && pending == 0 && !s.memory.IsFetching():
+	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching():
 		return admission.None, err
 	case want.Try && s.streams.AwaitsPoll(want.Ticket):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
+	case s.memory.BusyBytes() > 0:
+		return admission.AwaitsWork, core.ErrOutOfMemory
 	}
 	return admission.AwaitsFree, core.ErrOutOfMemory
 }
@@ -200,3 +203,27 @@ func (s *source) Put(block *ledger.Block) error {
 	}
 	return s.memory.Free(block.Memory.Block)
 }
+
+func (s *source) Reuser() lending.Reuser {
+	if s.memory.Busy() == nil {
+		return nil
+	}
+	return (*reuser)(s)
+}
+
+// reuser is a source as a lending.Reuser.
+type reuser source
+
+func (r *reuser) PutBusy(block *ledger.Block, w *handle.Work) error {
+	(*source)(r).note(alloclog.Free, block.Memory.Addr, block.Size)
+	delete(r.fresh, block.Memory.Addr)
+	return r.memory.Busy().Put(block.Memory.Block, w)
+}
+
+func (r *reuser) Inherit(block *ledger.Block) *handle.Work {
+	w := r.memory.Busy().Inherit(block)
+	r.peakWithBusy = max(r.peakWithBusy, r.budget.Figures().Used+r.memory.BusyBytes())
+	return w
+}
+
+func (r *reuser) Ended(w *handle.Work) bool { return r.memory.Busy().Ended(w) }

@@ -76,7 +76,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Resize: resize.Run,
 	})
 	d.Scope, s.limits.state, s.limits.memory = &a.Scope, a.State(), s.memory
-	s.budget, s.post, s.streams = &a.Account.Budget, a.Post, stream.NewSet(s.place, a.Post, d.fail)
+	s.budget, s.post, s.streams = &a.Account.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: a.State().Send, Fail: d.fail})
 	if err := fault.Shield(s.place, func() error {
 		if failer, ok := s.device.(devices.Failer); ok {
 			failer.OnFailure(d.fail)
@@ -131,6 +131,7 @@ func (d *Device) resetPeak() {
 	d.Account.ResetPeak()
 	if d.IsRoot() {
 		d.source.memory.ResetPeak()
+		d.source.peakWithBusy = 0
 	}
 }
 
@@ -159,7 +160,11 @@ func (d *Device) OpenStream(borrowed bool, open func(devices.Streamer) (devices.
 		if err := d.Account.Refusal(); err != nil {
 			return err
 		}
-		s = d.source.streams.Add(borrowed, d.Serial())
+		var err error
+		s, err = d.source.streams.Add(borrowed, d.Serial())
+		if err != nil {
+			return err
+		}
 		if !d.IsRoot() && d.source.streams.IsFirstOf(d.Serial()) {
 			d.OnFinish(func(error) { d.source.streams.CloseOf(d.Serial()) })
 		}

@@ -22,15 +22,16 @@ const tryPatience = 500 * time.Millisecond
 
 // source is the shell.Source of a device.
 type source struct {
-	place      core.Place
-	device     devices.Device
-	memory     *memory.Memory
-	streams    *stream.Set
-	log        *alloclog.Log // or nil
-	post       func(func())
-	firstLimit int64
-	limits     limits
-	fresh      map[uintptr]core.Block // by the address of a block that is yet to be zeroed
+	place        core.Place
+	device       devices.Device
+	memory       *memory.Memory
+	streams      *stream.Set
+	log          *alloclog.Log // or nil
+	post         func(func())
+	firstLimit   int64
+	peakWithBusy int64
+	limits       limits
+	fresh        map[uintptr]core.Block // by the address of a block that is yet to be zeroed
 
 	budget *admission.Budget // the root, which counts what is lent
 
@@ -134,6 +135,8 @@ func (s *source) close() error {
 func (s *source) stats() core.Stats {
 	stats, f := s.memory.Stats(), s.budget.Figures()
 	stats.Allocated, stats.PeakAllocated, stats.Buffers, stats.Waiters = f.Used, f.Peak, f.Blocks, f.Waiters
+	stats.Allocated += s.memory.BusyBytes() // freed, and still in use
+	stats.PeakAllocated = max(stats.PeakAllocated, s.peakWithBusy, stats.Allocated)
 	return stats
 }
 

@@ -24,6 +24,7 @@ type placer interface {
 // placement is core.Paged or core.Growing.
 type placement interface {
 	InUse() int64
+	Avoid(placing, returning func(core.Block) core.Block)
 	Trim(choose func(cached core.Block) core.Block) (done bool, err error)
 }
 

@@ -35,7 +35,7 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 		d.returnLeftovers(false)
 		err = fault.Call(d.info.Place, m.counted.Flush)
 	}
-	if errors.Is(err, ErrLater) {
+	if errors.Is(err, ErrLater) || errors.Is(err, core.ErrOutOfMemory) { // a later turn gets further
 		err = nil
 	}
 	if err != nil || d.reserved > limit {
@@ -52,7 +52,7 @@ func (m *Memory) allocLeaving(size, most, alignment int, leave int64) (block cor
 		m.driver.mostChunk = max(m.Limit()-m.InUse()-leave, int64(m.Round(size)))
 		block, driverRefused, err = m.allocInAny(size, most, alignment)
 		m.driver.mostChunk = 0
-		if err != nil || m.Leaves(leave) {
+		if err != nil || m.leaves(leave, m.busy.bytesIn(block)) {
 			return block, driverRefused, err
 		}
 		if err := m.Free(block); err != nil || isLast {
@@ -65,10 +65,13 @@ func (m *Memory) allocLeaving(size, most, alignment int, leave int64) (block cor
 }
 
 // Leaves reports whether so many bytes would fit beside the live blocks.
-func (m *Memory) Leaves(size int64) bool {
-	missing := size - (m.Limit() - m.InUse())
-	if missing <= 0 || missing > 2*m.Page() {
-		return missing <= 0
+func (m *Memory) Leaves(size int64) bool { return m.leaves(size, 0) }
+
+// leaves is told how many busy bytes a block that is not yet lent may have taken.
+func (m *Memory) leaves(size, reused int64) bool {
+	missing := size - (m.Limit() - m.InUse() - m.BusyBytes() + reused)
+	if isLeft := missing <= 0 || size == 0; isLeft || missing > 2*m.Page() || m.BusyBytes() > 0 {
+		return isLeft
 	}
 	// A block can share its first and its last page, and only placing one tells whether it would.
 	block, err := m.counted.AllocAligned(m.Round(int(size)), 1)

@@ -24,6 +24,7 @@ type Memory struct {
 	build     Build             // nil for the default placement
 	unit      int
 	placement placement // nil for a user's allocator
+	busy      *Busy     // nil until it is asked for
 	flushes   []*flush
 	idle      idleness
 

@@ -4,13 +4,15 @@ import (
 	"cmp"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/request"
 )
 
 // Spec is all that a block can be asked to be.
 type Spec struct {
 	Size, Alignment int
-	Most            int   // that it may grow to in place, or 0
-	Leave           int64 // bytes that must still fit beside it
+	Most            int            // that it may grow to in place, or 0
+	Stream          request.Stream // whose busy ranges it may take, or nil
+	Leave           int64          // bytes that must still fit beside it
 }
 
 // Placed is the outcome of a Spec.
@@ -50,6 +52,10 @@ func (m *Memory) withFresh(work func() (Placed, error)) (Placed, error) {
 // Place is Alloc for any Spec.
 func (m *Memory) Place(spec Spec) (Placed, error) {
 	size, most := m.extent(spec)
+	if m.busy != nil {
+		m.busy.For = spec.Stream
+		defer func() { m.busy.For = nil }()
+	}
 	return m.withFresh(func() (p Placed, err error) {
 		if spec.Leave > 0 {
 			p.Block, p.DriverRefused, err = m.allocLeaving(size, most, spec.Alignment, spec.Leave)

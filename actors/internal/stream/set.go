@@ -7,16 +7,27 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/asynkron/protoactor-go/actor"
+
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/fault"
 )
 
+// Hooks connect a Set to its device's actor.
+type Hooks struct {
+	Post func(func())                     // queues a turn
+	Send func(to *actor.PID, message any) // in a turn
+	Fail func(error)                      // marks the device failed, from any goroutine
+}
+
+// A stream with work takes a goroutine, which takes a thread while it waits for the card.
+const mostStreams, mostWorks = 2048, 1 << 21
+
 // Set is the streams of one device. Unless a method says otherwise, it is for the device's turns.
 type Set struct {
 	place core.Place
-	post  func(func()) // queues a turn
-	fail  func(error)  // marks the device failed, from any goroutine
+	Hooks
 
 	busy    atomic.Int32 // streams with work in flight
 	open    map[*Stream]struct{}
@@ -29,8 +40,8 @@ type Set struct {
 }
 
 // NewSet makes an empty set.
-func NewSet(place core.Place, post func(func()), fail func(error)) *Set {
-	return &Set{place: place, post: post, fail: fail, open: map[*Stream]struct{}{}, budgets: map[uint64]struct{}{}}
+func NewSet(d devices.Device, hooks Hooks) *Set {
+	return &Set{place: d.Info().Place, Hooks: hooks, open: map[*Stream]struct{}{}, budgets: map[uint64]struct{}{}}
 }
 
 // Unsupported is the error for a device without streams.
@@ -39,10 +50,13 @@ func Unsupported(place core.Place) error {
 }
 
 // Add makes a stream, which the caller must Open. It is added first so that the device cannot close under the driver call.
-func (set *Set) Add(borrowed bool, budget uint64) *Stream {
+func (set *Set) Add(borrowed bool, budget uint64) (*Stream, error) {
+	if len(set.open) == mostStreams {
+		return nil, fmt.Errorf("%w: %v: %d streams are open, the most allowed", core.ErrOutOfMemory, set.place, mostStreams)
+	}
 	s := &Stream{set: set, borrowed: borrowed, budget: budget, entering: 1, closed: make(chan struct{})}
 	set.open[s] = struct{}{}
-	return s
+	return s, nil
 }
 
 // Open gives a new stream its native one. It runs outside the turns.
@@ -80,7 +94,7 @@ func (set *Set) Poll(ticket uint64) {
 		for _, s := range streams {
 			s.collect()
 		}
-		set.post(func() { set.polling, set.polledTicket = false, ticket })
+		set.Post(func() { set.polling, set.polledTicket = false, ticket })
 	}()
 }
 

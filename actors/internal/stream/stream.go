@@ -7,11 +7,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+
+	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/messages"
 )
 
 // Stream is what an actors.Stream is made of, so it exports no field.
@@ -25,11 +32,48 @@ type Stream struct {
 	// A stream is no actor, because launch must run on its caller's thread. The lock guards no allocator state.
 	mu       sync.Mutex
 	queue    []*work
-	lastHost *work // the newest work that the host does itself, until that is done
-	entering int   // calls that will add work
-	working  bool  // a goroutine is completing the queued work
+	queued   uint64 // counts all that ever were
+	lastHost *work  // the newest work that the host does itself, until that is done
+	entering int    // calls that will add work
+	working  bool   // a goroutine is completing the queued work
 	closing  bool
 	err      error
+}
+
+// asRequested is a Stream as requests know it. Stream has no such methods, since actors.Stream is defined as it.
+type asRequested Stream
+
+// ForRequests gives the stream of an OnStream.
+func ForRequests(s *Stream) request.Stream {
+	if s == nil {
+		return nil
+	}
+	return (*asRequested)(s)
+}
+
+func (s *asRequested) Place() core.Place { return s.set.place }
+
+// A zeroer is a devices.Stream that can enqueue the clearing of memory. Otherwise the host does that, in the stream's order.
+type zeroer interface {
+	Zero(d devices.Device, addr uintptr, size int) error
+}
+
+// Zero enqueues the clearing of a fresh grant.
+func (s *asRequested) Zero(b handle.Ref) error {
+	if b.Size() == 0 {
+		return nil
+	}
+	return (*Stream)(s).enqueue(true, func(w *work) (onDevice, onHost func() error, err error) {
+		pin, err := w.pinOne(b, handle.ToZero)
+		onDevice = func() error {
+			native, canZero := s.native.(zeroer)
+			if d, isDevice := pin.Medium.(devices.Device); canZero && isDevice {
+				return native.Zero(d, pin.Addr, pin.Size)
+			}
+			return errors.ErrUnsupported
+		}
+		return onDevice, func() error { return transfer.ZeroExcept(pin.Region, pin.Fresh) }, err
+	})
 }
 
 // Copy enqueues a copy.
@@ -37,23 +81,54 @@ func (s *Stream) Copy(dst, src handle.Ref) error {
 	if err := cmp.Or(s.checkLocal(dst), s.checkLocal(src)); err != nil {
 		return err
 	}
+	return s.enqueue(false, func(w *work) (onDevice, onHost func() error, err error) {
+		part, err := dst.Narrow(0, int64(src.Size()))
+		if err != nil || src.Size() == 0 {
+			return nil, nil, cmp.Or(src.Check(), dst.Check(), err)
+		}
+		from, err := w.pinOne(src, handle.ToRead) // first, so that a bad one gives no lazy dst its memory
+		if err != nil {
+			return nil, nil, err
+		}
+		to, err := w.pinOne(part, handle.ToWrite)
+		onDevice = func() error {
+			if to.Overlaps(from.Region) || !s.waitOnDevice(to.After) || !s.waitOnDevice(from.After) {
+				return errors.ErrUnsupported
+			}
+			dstDevice, _ := to.Medium.(devices.Device)
+			srcDevice, _ := from.Medium.(devices.Device)
+			return s.native.Copy(dstDevice, to.Addr, srcDevice, from.Addr, from.Size)
+		}
+		return onDevice, func() error { return handle.CopyPinned(context.Background(), &to, &from) }, err
+	})
+}
+
+// enqueue submits what prepare gives, unless that is nothing or an error.
+func (s *Stream) enqueue(clears bool, prepare func(*work) (onDevice, onHost func() error, err error)) error {
 	if err := s.enter(); err != nil {
 		return err
 	}
 	defer s.leave()
-	to, from, err := handle.PinPair(dst, src)
-	if err != nil || src.Size() == 0 {
-		return err
+	w := s.newWork()
+	w.Clears = clears
+	onDevice, onHost, err := prepare(w)
+	switch {
+	case err == nil && onDevice != nil:
+		return s.submit(w, onDevice, onHost)
+	case len(w.pinners) > 0:
+		s.record(w) // its blocks may have earlier work, for which it now stands
 	}
-	w := newWork(to, from)
-	return s.submit(w, func() error {
-		dstDevice, _ := to.Medium.(devices.Device)
-		srcDevice, _ := from.Medium.(devices.Device)
-		if to.After != nil || from.After != nil || to.Overlaps(from.Region) {
-			return errors.ErrUnsupported
-		}
-		return s.native.Copy(dstDevice, to.Addr, srcDevice, from.Addr, from.Size)
-	}, func() error { return handle.CopyPinned(context.Background(), &to, &from) })
+	return err
+}
+
+// waitOnDevice makes the device wait for a step, which may be nil, and reports whether it could.
+func (s *Stream) waitOnDevice(step *handle.Step) bool {
+	return step == nil || step.Work != nil && step.Work.UseEvent(s.native.After) == nil
+}
+
+// A reacher is a devices.Stream whose kernels cannot use the memory of every device.
+type reacher interface {
+	CheckReach(devices.Device) error
 }
 
 // Run pins the buffers, and calls launch.
@@ -61,24 +136,18 @@ func Run[B handle.Buffer](s *Stream, launch func(native uintptr) error, uses []B
 	if launch == nil {
 		return fmt.Errorf("%w: %v: launch is nil", core.ErrInvalid, s.set.place)
 	}
-	for _, b := range uses {
-		if err := s.checkLocal(handle.Ref(b)); err != nil {
-			return err
-		}
+	groups, err := groupByIssuer(s, uses)
+	if err != nil {
+		return err
 	}
 	if err := s.enter(); err != nil {
 		return err
 	}
 	defer s.leave()
-	w := newWork()
+	w := s.newWork()
 	defer s.record(w)
-	for _, b := range uses {
-		pin, err := handle.PinPart(handle.Ref(b), 0, handle.Ref(b).Size(), handle.ToWrite)
-		w.pins = append(w.pins, pin)
-		if err == nil {
-			err = pin.Wait(context.Background())
-		}
-		if err != nil {
+	for _, g := range groups {
+		if err := s.pinAndAwait(w, g); err != nil {
 			return err
 		}
 	}
@@ -88,17 +157,67 @@ func Run[B handle.Buffer](s *Stream, launch func(native uintptr) error, uses []B
 	return s.native.Run(launch)
 }
 
+// A group is handles of one issuer, which pins them in one turn.
+type group struct {
+	first handle.Ref
+	keys  []ledger.Key
+}
+
+func groupByIssuer[B handle.Buffer](s *Stream, uses []B) (groups []group, _ error) {
+	at := 0
+	for i := range uses {
+		b := handle.Ref(uses[i])
+		if b.Size() == 0 {
+			if err := cmp.Or(s.checkLocal(b), b.Check()); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		if at == len(groups) || !groups[at].first.SameIssuer(b) {
+			at = slices.IndexFunc(groups, func(g group) bool { return g.first.SameIssuer(b) })
+		}
+		if at < 0 {
+			if err := s.checkLocal(b); err != nil {
+				return nil, err
+			}
+			at, groups = len(groups), append(groups, group{first: b})
+			if at == 0 { // there is mostly one
+				groups[0].keys = make([]ledger.Key, 0, len(uses))
+			}
+		}
+		groups[at].keys = append(groups[at].keys, b.Key())
+	}
+	return groups, nil
+}
+
+func (s *Stream) pinAndAwait(w *work, g group) error {
+	pins, err := w.pin(g.first, g.keys, handle.ToWrite)
+	for i := 0; i < len(pins) && err == nil; i++ {
+		if !s.waitOnDevice(pins[i].After) {
+			err = pins[i].Wait(context.Background())
+		}
+	}
+	if err != nil {
+		return err
+	}
+	native, isChoosy := s.native.(reacher)
+	if d, isDevice := pins[0].Medium.(devices.Device); isChoosy && isDevice {
+		return native.CheckReach(d)
+	}
+	return nil
+}
+
 // Fence marks the work enqueued so far.
 func (s *Stream) Fence() (*Fence, error) {
 	if err := s.enter(); err != nil {
 		return nil, err
 	}
 	defer s.leave()
-	w, nothing := newWork(), func() error { return nil }
+	w, nothing := s.newWork(), func() error { return nil }
 	if err := s.submit(w, nothing, nothing); err != nil {
 		return nil, err
 	}
-	return &Fence{w}, nil
+	return &Fence{w, s}, nil
 }
 
 // After makes later work wait for f.
@@ -110,13 +229,13 @@ func (s *Stream) After(f *Fence) error {
 		return err
 	}
 	defer s.leave()
-	return s.submit(newWork(), func() error {
-		if isClosed(f.work.done) {
+	return s.submit(s.newWork(), func() error {
+		if isClosed(f.work.Done) {
 			return f.work.err
 		}
-		return f.work.useEvent(s.native.After)
+		return f.work.UseEvent(s.native.After)
 	}, func() error {
-		<-f.work.done
+		<-f.work.Done
 		return f.work.err
 	})
 }
@@ -136,19 +255,41 @@ func (s *Stream) Close(ctx context.Context) error {
 
 // Fence is a point in a Stream.
 type Fence struct {
-	work *work
+	work   *work
+	stream *Stream
 }
 
 // Err gives the error of the work before the fence, once that is done.
 func (f *Fence) Err() error {
-	if !isClosed(f.work.done) {
+	if !isClosed(f.work.Done) {
 		return nil
 	}
 	return f.work.err
 }
 
 // Done is closed when the work before the fence has ended.
-func (f *Fence) Done() <-chan struct{} { return f.work.done }
+func (f *Fence) Done() <-chan struct{} { return f.work.Done }
+
+// PipeTo sends Done or Failed once the work has ended.
+func (f *Fence) PipeTo(pid *actor.PID, id uint64) {
+	s := f.stream
+	send := func() {
+		s.set.Post(func() {
+			if f.work.err != nil {
+				s.set.Send(pid, messages.NewFailed(id, f.work.err))
+			} else {
+				s.set.Send(pid, &messages.Done{Id: id})
+			}
+		})
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if isClosed(f.work.Done) {
+		send()
+	} else {
+		f.work.then = append(f.work.then, send)
+	}
+}
 
 func isClosed(c <-chan struct{}) bool {
 	select {

@@ -1,10 +1,9 @@
 package stream
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"sort"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -12,13 +11,15 @@ import (
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
 )
 
 // Work is on the device, with an event behind it, or waits for the host to do it. Once some work waits for the host, so
 // does all that follows, which keeps the order. While a stream has work, one goroutine waits for each, oldest first,
 // and releases its pins.
 type work struct {
-	pins      []handle.Pin
+	handle.Work
+	pinners   []handle.Pinner
 	onHost    func() error
 	completed atomic.Bool // the device is done with the pins
 	released  sync.Once
@@ -27,16 +28,40 @@ type work struct {
 	mu    sync.RWMutex  // keeps the event from being closed under another goroutine
 	event devices.Event // nil if there is none, or no longer
 
-	done chan struct{}
 	err  error
+	then []func() // for the end of the work
 }
 
-func newWork(pins ...handle.Pin) *work { return &work{pins: pins, done: make(chan struct{})} }
+func (s *Stream) newWork() *work {
+	w := new(work)
+	w.Done, w.Step.Work, w.Stream, w.UseEvent = make(chan struct{}), &w.Work, (*asRequested)(s), w.useEvent
+	return w
+}
 
-func (w *work) release() {
+func (w *work) pin(first handle.Ref, keys []ledger.Key, access handle.Access) ([]handle.Pin, error) {
+	pinner, err := first.Pinner()
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(w.pinners, pinner) {
+		w.pinners = append(w.pinners, pinner)
+	}
+	return pinner.PinFor(&w.Work, keys, access)
+}
+
+func (w *work) pinOne(b handle.Ref, access handle.Access) (handle.Pin, error) {
+	pins, err := w.pin(b, []ledger.Key{b.Key()}, access)
+	if err != nil {
+		return handle.Pin{}, err
+	}
+	pins[0].Region = pins[0].Slice(b.Offset(), b.Size())
+	return pins[0], nil
+}
+
+func (w *work) release(failure error) {
 	w.released.Do(func() {
-		for i := range w.pins {
-			w.pins[i].Release()
+		for _, pinner := range w.pinners {
+			pinner.EndWork(&w.Work, failure)
 		}
 	})
 }
@@ -64,6 +89,9 @@ func (s *Stream) enter() error {
 	defer s.mu.Unlock()
 	if s.closing {
 		return fmt.Errorf("%w: %v: the stream takes no more work", core.ErrClosed, s.set.place)
+	}
+	if len(s.queue)+s.entering >= mostWorks {
+		return fmt.Errorf("%w: %v: the stream has %d works queued, the most allowed", core.ErrOutOfMemory, s.set.place, mostWorks)
 	}
 	if s.err == nil {
 		s.entering++
@@ -97,38 +125,62 @@ func (s *Stream) wake() {
 
 // submit gives work to the device, or to the host if the device cannot do it now.
 func (s *Stream) submit(w *work, onDevice, onHost func() error) error {
-	s.mu.Lock()
-	err := errors.ErrUnsupported
-	if s.lastHost == nil {
-		err = fault.Shield(s.set.place, onDevice)
-	}
-	if !errors.Is(err, errors.ErrUnsupported) {
-		s.mu.Unlock()
-		s.record(w) // after a failure too: some of the work may be running
+	isOnHost := false
+	defer func() {
+		if !isOnHost {
+			s.record(w) // after a failure too: some of the work may be running
+		}
+	}()
+	err := s.tryOnDevice(w, onDevice, onHost)
+	isOnHost = errors.Is(err, errors.ErrUnsupported)
+	switch {
+	case !isOnHost:
 		return err
-	}
-	w.onHost, s.lastHost, s.queue = onHost, w, append(s.queue, w)
-	s.wake()
-	s.mu.Unlock()
-	if s.borrowed {
-		return s.awaitHost()
+	case s.borrowed: // foreign code may enqueue work at any time, so this has a place in the order only once it is done
+		<-w.Done
+		return w.err
 	}
 	return nil
 }
 
+// tryOnDevice queues the work for the host if it gives errors.ErrUnsupported.
+func (s *Stream) tryOnDevice(w *work, onDevice, onHost func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := errors.ErrUnsupported
+	if s.lastHost == nil {
+		err = fault.Call(s.set.place, onDevice)
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		w.onHost, s.lastHost = onHost, w
+		s.push(w, !s.borrowed)
+	}
+	return err
+}
+
+func (s *Stream) push(w *work, isInOrder bool) {
+	s.queued++
+	if isInOrder {
+		w.Number.Store(s.queued)
+	}
+	s.queue = append(s.queue, w)
+	s.wake()
+}
+
 // record queues work that is on the device. If no event can be had, the whole stream is waited for instead.
 func (s *Stream) record(w *work) {
+	s.mu.Lock() // so that the order of the queue is that of the events
+	defer s.mu.Unlock()
+	defer s.push(w, true)
 	_ = fault.Call(s.set.place, func() error {
 		event, err := s.native.Record()
 		if err == nil {
+			w.mu.Lock()
+			defer w.mu.Unlock()
 			w.event = event
 		}
 		return err
 	})
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.queue = append(s.queue, w)
-	s.wake()
 }
 
 func (s *Stream) awaitHost() error {
@@ -138,90 +190,6 @@ func (s *Stream) awaitHost() error {
 	if w == nil {
 		return nil
 	}
-	<-w.done
+	<-w.Done
 	return w.err
-}
-
-func (s *Stream) completeAll() {
-	defer s.set.busy.Add(-1)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for len(s.queue) > 0 {
-		w, earlier := s.queue[0], s.err
-		s.mu.Unlock()
-		w.err = s.complete(w, earlier)
-		w.release()
-		s.mu.Lock()
-		if s.lastHost == w {
-			s.lastHost = nil
-		}
-		s.queue[0], s.queue, s.err = nil, s.queue[1:], w.err
-		close(w.done)
-	}
-	if !s.closing || s.entering > 0 {
-		s.working = false
-		return
-	}
-	if s.native != nil {
-		s.err = cmp.Or(s.err, fault.Shield(s.set.place, s.native.Close))
-	}
-	s.set.post(func() { delete(s.set.open, s) })
-	close(s.closed)
-}
-
-// complete returns when the device is done with the work's memory, or will never lend it again.
-func (s *Stream) complete(w *work, earlier error) error {
-	place := s.set.place
-	// Waiting for the whole stream stands in for a missing event, and gives a wait that failed a second chance.
-	wait := s.native.Wait
-	if w.event != nil {
-		wait = w.event.Wait
-	}
-	err := fault.Shield(place, wait)
-	if err != nil {
-		if err = fault.Shield(place, s.native.Wait); err != nil {
-			s.set.fail(err)
-		}
-	}
-	w.completed.Store(w.onHost == nil)
-	w.mu.Lock()
-	event := w.event
-	w.event = nil
-	w.mu.Unlock()
-	if event != nil {
-		err = cmp.Or(err, fault.Shield(place, event.Close))
-	}
-	if err = cmp.Or(earlier, err); err == nil && w.onHost != nil {
-		err = fault.Shield(place, w.onHost)
-	}
-	return err
-}
-
-// collect releases the pins of work that the device has finished, without waiting for the stream's goroutine to wake.
-func (s *Stream) collect() {
-	for w := s.firstHeld(); w != nil; w = s.firstHeld() {
-		finished := false
-		_ = fault.Shield(s.set.place, func() error {
-			return w.useEvent(func(event devices.Event) error {
-				finished = event.Done()
-				return nil
-			})
-		})
-		if !finished && !w.completed.Load() {
-			return // nor has any behind it
-		}
-		w.release()
-		s.mu.Lock()
-		w.collected = true
-		s.mu.Unlock()
-	}
-}
-
-func (s *Stream) firstHeld() *work {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if i := sort.Search(len(s.queue), func(i int) bool { return !s.queue[i].collected }); i < len(s.queue) {
-		return s.queue[i]
-	}
-	return nil
 }

@@ -11,7 +11,8 @@
 
 typedef uintptr_t word;
 enum { OK = 0, INVALID = 1, NO_MEMORY = 2, NO_DEVICE = 100, BAD_DEVICE = 101, NO_CONTEXT = 201, BAD_HANDLE = 400,
-       NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700 };
+       NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
+enum { GLOBAL = 0, RELAXED = 2 };
 enum { CARDS = 2, PAGE = 2 << 20, CAPACITY = 1 << 30, DEPTH = 16 };
 typedef enum { RESERVATION, HANDLE, MAPPING, PLAIN, PINNED, STREAM, EVENT, MODULE } Kind;
 typedef enum { COPY_IN, COPY_OUT, COPY_ON, FILL, MARK, WAIT, SCALE, HOLD } Op;
@@ -35,6 +36,8 @@ static Object *objects;
 static __thread Context *stack[DEPTH];
 static __thread int depth;
 static word calls, fail_at, fail_with, no_pages, sleepy;
+static word foreign_capture, capture_spoilt, reported_free, spinning_waits;
+static __thread int capture_mode;
 static char violation[200];
 
 static void unlock(int *unused) { pthread_mutex_unlock(&lock); }
@@ -43,6 +46,8 @@ static void unlock(int *unused) { pthread_mutex_unlock(&lock); }
 #define REQUIRE(holds, code) if (!(holds)) return violate(__func__, #holds, code)
 #define BOUND ENTER; REQUIRE(depth > 0 && stack[depth - 1]->refs > 0, NO_CONTEXT); Context *context = stack[depth - 1]
 #define HEALTHY BOUND; if (context->sticky) return context->sticky
+// While any thread captures a graph in the global mode, a wait fails and spoils it, unless its own thread's mode is relaxed.
+#define WAITS HEALTHY; if (foreign_capture && capture_mode == GLOBAL) return capture_spoilt = 1, CAPTURE_UNSUPPORTED
 #define EACH(o) for (Object *o = objects; o; o = o->next)
 
 static int violate(const char *function, const char *rule, int code) {
@@ -162,6 +167,9 @@ static int enqueue(Context *context, word name, Work work) {
 }
 
 // Controls.
+word fakeGlobalCapture(word on) { LOCK; foreign_capture = on; return capture_spoilt; }
+word fakeReportFree(word bytes) { LOCK; return reported_free = bytes; } // as an integrated GPU says less than there is
+word fakeSpinningWaits(void) { LOCK; return spinning_waits; }
 word fakeCalls(void) { LOCK; return calls; }
 word fakeFail(word nth, word code) { LOCK; fail_at = nth ? calls + nth : 0; return fail_with = code; }
 word fakeWithoutPages(void) { LOCK; return no_pages = 1; }
@@ -188,7 +196,16 @@ int cuDevicePrimaryCtxRetain(Context **out, int card) { ENTER; (*out = &contexts
 int cuDevicePrimaryCtxRelease_v2(int card) { ENTER; REQUIRE(contexts[card].refs > 0, NO_CONTEXT); contexts[card].refs--; return OK; }
 int cuCtxPushCurrent_v2(Context *c) { ENTER; REQUIRE(c->refs > 0 && depth < DEPTH, NO_CONTEXT); stack[depth++] = c; return OK; }
 int cuCtxPopCurrent_v2(Context **c) { ENTER; REQUIRE(depth > 0, NO_CONTEXT); *c = stack[--depth]; return OK; }
-int cuMemGetInfo_v2(word *free, word *total) { HEALTHY; *free = (*total = CAPACITY) - context->used; return OK; }
+int cuMemGetInfo_v2(word *free, word *total) { HEALTHY; *total = CAPACITY; *free = reported_free ? reported_free : CAPACITY - context->used; return OK; }
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  ENTER;
+  int before = capture_mode;
+  REQUIRE(*mode >= GLOBAL && *mode <= RELAXED, INVALID);
+  capture_mode = *mode;
+  *mode = before;
+  return OK;
+}
 
 static int allocate(Kind kind, Context *context, word *out, word size) {
   REQUIRE(size > 0, INVALID);
@@ -278,7 +295,8 @@ int cuStreamIsCapturing(word s, int *out) { HEALTHY; FOUND(stream, STREAM, s); *
 int cuStreamWaitEvent(word s, word e, unsigned flags) { HEALTHY; FOUND(event, EVENT, e); return enqueue(context, s, (Work){0, WAIT, (word)event->mark}); }
 
 int cuStreamSynchronize(word s) {
-  HEALTHY;
+  WAITS;
+  spinning_waits++;
   FOUND(stream, STREAM, s);
   while (advance(stream, NULL), stream->first) nap();
   return context->sticky;
@@ -295,14 +313,14 @@ int cuEventRecord(word e, word s) {
 }
 
 int cuEventQuery(word e) {
-  HEALTHY;
+  WAITS;
   FOUND(event, EVENT, e);
   reach(event->mark);
   return event->mark->done ? context->sticky : NOT_READY;
 }
 
 int cuEventSynchronize(word e) {
-  HEALTHY;
+  WAITS;
   FOUND(event, EVENT, e);
   while (sleepy || (reach(event->mark), !event->mark->done)) nap();
   return context->sticky;

@@ -1,0 +1,154 @@
+package stream
+
+import (
+	"cmp"
+	"sort"
+	"time"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/fault"
+)
+
+// This file is the goroutine that waits for a stream's work, oldest first.
+
+func (s *Stream) completeAll() {
+	var w *work
+	defer func() {
+		if w == nil {
+			return
+		}
+		// The driver has ended this goroutine. Another takes its place, and is more careful.
+		go func() {
+			s.finish(w, cmp.Or(s.complete(w, fault.Shield), fault.Crash(s.set.place, nil)))
+			s.completeAll()
+		}()
+	}()
+	for w = s.oldest(); w != nil; w = s.oldest() {
+		s.finish(w, s.complete(w, fault.Call))
+	}
+}
+
+// oldest gives the next work. If there is none, the goroutine's job is over, and a stream that is closing closes.
+func (s *Stream) oldest() *work {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.queue) > 0 {
+		return s.queue[0]
+	}
+	s.set.busy.Add(-1)
+	if !s.closing || s.entering > 0 {
+		s.working = false
+		return nil
+	}
+	if s.native != nil {
+		s.err = cmp.Or(s.err, fault.Shield(s.set.place, s.native.Close))
+	}
+	s.set.Post(func() { delete(s.set.open, s) })
+	close(s.closed)
+	return nil
+}
+
+func (s *Stream) finish(w *work, err error) {
+	w.err = err
+	if w.Clears {
+		w.Err = err
+	}
+	w.release(err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lastHost == w {
+		s.lastHost = nil
+	}
+	s.queue[0], s.queue, s.err = nil, s.queue[1:], err
+	close(w.Done)
+	for _, then := range w.then {
+		then()
+	}
+}
+
+// A guard is fault.Call or fault.Shield.
+type guard func(core.Place, func() error) error
+
+// complete returns when the device is done with the work's memory. Only its own goroutine changes s.err.
+func (s *Stream) complete(w *work, call guard) error {
+	place := s.set.place
+	err := s.awaitDevice(w, call)
+	w.completed.Store(w.onHost == nil && err == nil)
+	w.mu.Lock()
+	event := w.event
+	w.event = nil
+	w.mu.Unlock()
+	if event != nil {
+		err = cmp.Or(err, call(place, event.Close))
+	}
+	err = cmp.Or(s.err, err)
+	if err == nil && w.onHost != nil {
+		err = call(place, w.onHost)
+	}
+	return err
+}
+
+// A wait can fail while the work goes on. Its memory must not be lent again then, so its event is asked this often.
+const askEvery = 10 * time.Millisecond
+
+func (s *Stream) awaitDevice(w *work, call guard) error {
+	place := s.set.place
+	// Waiting for the whole stream stands in for a missing event, and gives a wait that failed a second chance.
+	wait := s.native.Wait
+	if w.event != nil {
+		wait = w.event.Wait
+	}
+	if call(place, wait) == nil || call(place, s.native.Wait) == nil {
+		return nil
+	}
+	for w.event != nil && !s.isDone(w, call) {
+		time.Sleep(askEvery)
+	}
+	err := call(place, wait)
+	if err != nil {
+		s.set.Fail(err)
+	}
+	return err
+}
+
+// isDone takes a driver that crashes for one that does nothing more.
+func (s *Stream) isDone(w *work, call guard) (done bool) {
+	crash := call(s.set.place, func() error {
+		_ = w.useEvent(func(event devices.Event) error { // without one, it is not known to be
+			done = event.Done()
+			return nil
+		})
+		return nil
+	})
+	return done || crash != nil
+}
+
+// collect releases the pins of work that the device has finished, without waiting for the stream's goroutine to wake.
+func (s *Stream) collect() {
+	for w := s.firstHeld(); w != nil; w = s.firstHeld() {
+		finished := w.completed.Load()
+		_ = fault.Shield(s.set.place, func() error {
+			return w.useEvent(func(event devices.Event) error {
+				finished = event.Done() && !w.Clears // whose failure only a wait would tell
+				return nil
+			})
+		})
+		if !finished && !w.completed.Load() {
+			return // nor has any behind it
+		}
+		w.release(nil)
+		s.mu.Lock()
+		w.collected = true
+		s.mu.Unlock()
+	}
+}
+
+func (s *Stream) firstHeld() *work {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := sort.Search(len(s.queue), func(i int) bool { return !s.queue[i].collected }); i < len(s.queue) {
+		return s.queue[i]
+	}
+	return nil
+}

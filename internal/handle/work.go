@@ -1,0 +1,45 @@
+package handle
+
+import (
+	"sync/atomic"
+
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
+)
+
+// Work is what one call has put on a stream. It pins its blocks until it has completed. As a Step, it is what the next holder of
+// their memory must wait for, if that was lent again before.
+type Work struct {
+	Step
+	Stream request.Stream
+	// Number is its place in the stream's order, or 0 until it has one.
+	Number atomic.Uint64
+	// Clears says that it zeroes fresh grants, so that all else waits for it, and fails with it.
+	Clears bool
+	// UseEvent calls use with the event behind the work, or gives errors.ErrUnsupported if there is none.
+	UseEvent func(use func(devices.Event) error) error
+}
+
+// Pinner is an issuer whose blocks stream work can use.
+type Pinner interface {
+	// PinFor pins the blocks of live handles until EndWork, even if it fails. It gives the Pin of the first, and of each other that
+	// has an After. They cover whole blocks, and need no Release.
+	PinFor(w *Work, keys []ledger.Key, access Access) ([]Pin, error)
+	// EndWork is for work that has completed, or failed with err.
+	EndWork(w *Work, err error)
+}
+
+// Pinner gives the issuer of a local handle.
+func (r Ref) Pinner() (Pinner, error) {
+	if pinner, open := r.from.issuer().(Pinner); open {
+		return pinner, nil
+	}
+	return nil, r.Check()
+}
+
+// SameIssuer reports whether two handles have one.
+func (r Ref) SameIssuer(other Ref) bool { return r.from == other.from }
+
+// A zeroingStream enqueues the clearing of a fresh grant.
+type zeroingStream interface{ Zero(Ref) error }

@@ -1,0 +1,62 @@
+package pool
+
+import (
+	"cmp"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/messages"
+)
+
+func (q *packets) Receive(from wire.Asker, message any) bool {
+	switch m := message.(type) {
+	case *messages.Reserve:
+		q.server.Request(from, request.Request{Alignment: 1, Owner: request.Owner{PID: m.GetOwner()}}, m.GetWait(), 0)
+	case *messages.Commit:
+		q.server.Conclude(from, q.commitMessage(from, m))
+	case *messages.Next:
+		if from.PID != nil {
+			q.server.AwaitHandle(from, m.GetWait(), func(w *lending.Waiter) { q.nextMessage(w, cmp.Or(m.GetOwner(), from.Scope.Defaults.Owner)) })
+		}
+	case *messages.MarkRead:
+		ref, err := q.inside.Resolve(from.Scope, m.GetHandle())
+		if err == nil {
+			err = q.markRead(&shell.Custom{Key: ref.Key()})
+		}
+		q.server.Conclude(from, err)
+	default:
+		return false
+	}
+	return true
+}
+
+func (q *packets) commitMessage(from wire.Asker, m *messages.Commit) error {
+	ref, err := q.inside.Resolve(from.Scope, m.GetHandle())
+	if err != nil {
+		return err
+	}
+	size := int(m.GetSize())
+	if err := cmp.Or(q.checkWriting(&shell.Custom{Key: ref.Key()}), q.checkSize(size, q.cfg.Size, "the queue's packets hold")); err != nil {
+		return err
+	}
+	q.commit(q.rekey(ref.Key()), size)
+	return nil
+}
+
+func (q *packets) nextMessage(w *lending.Waiter, owner *actor.PID) {
+	w.Request.Owner.PID = owner
+	err := cmp.Or(q.inside.Books.CheckOwner(w.Request.Owner), q.checkReaders())
+	if err == nil && q.ended() {
+		err = q.inside.Books.Root.Refusal()
+	}
+	if err != nil {
+		w.Reply.Answer(0, err)
+		return
+	}
+	q.inside.Waiters.ParkIn(&q.readers, w)
+	q.serveReader()
+}
