@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -74,5 +76,55 @@ func TestTracesFitTightlyAndSettle(t *testing.T) {
 		replay(t, roomy, events)
 		require.Equal(t, calls, Stats(t, roomy).DriverCalls, "the second pass called the driver")
 		require.NoError(t, roomy.Close(Background))
+	})
+}
+
+// replayAhead is replay in which a kernel uses each buffer just before its free. A kernel ends only when more than ahead are queued,
+// or a request waits. It gives the share of the requests that did.
+func replayAhead(t *testing.T, dev *actors.Device, events []trace.Event, ahead int) (waited float64) {
+	s, mayEnd, queued := NewStream(t, dev), make(chan struct{}), 0
+	defer close(mayEnd)
+	endOne := func() {
+		mayEnd <- struct{}{}
+		queued--
+		Pass(time.Millisecond)
+	}
+	live := map[int]actors.Buffer{}
+	for _, e := range events {
+		if e.Action == trace.Free {
+			require.NoError(t, s.Run(func(native uintptr) error { return devices.SimLaunch(native, func() { <-mayEnd }) }, live[e.Slot]))
+			Free(t, live[e.Slot])
+			if queued++; queued > ahead {
+				endOne()
+			}
+			continue
+		}
+		if ahead >= len(events) {
+			live[e.Slot] = Alloc(t, dev, e.Size, actors.OnStream(s))
+			continue
+		}
+		f := dev.AllocFuture(Background, e.Size, actors.OnStream(s))
+		if synctest.Wait(); !IsDone(f.Done()) {
+			waited += 2 / float64(len(events))
+		}
+		for !IsDone(f.Done()) {
+			require.Positive(t, queued, "line %d waits for ever", e.Line)
+			endOne()
+		}
+		live[e.Slot] = Granted(t, f)
+	}
+	return waited
+}
+
+func TestTracesNeedNoMoreWhenTheyRunAheadOfTheirStream(t *testing.T) {
+	onEachTrace(t, func(t *testing.T, _ string, events []trace.Event, peak int64) {
+		synctest.Test(t, func(t *testing.T) {
+			plain, stalled := PlainDevice(t, devices.Sim(1<<50)), PlainDevice(t, devices.Sim(1<<50))
+			replay(t, plain, events)
+			replayAhead(t, stalled, events, len(events))
+			require.InEpsilon(t, Stats(t, plain).PeakReserved, Stats(t, stalled).PeakReserved, 0.01)
+			waited := replayAhead(t, PlainDevice(t, devices.Sim(peak*102/100)), events, 256)
+			t.Logf("stalled over plain: %.4f; under 1.02, %.2f%% of requests waited", float64(Stats(t, stalled).PeakReserved)/float64(Stats(t, plain).PeakReserved), 100*waited)
+		})
 	})
 }

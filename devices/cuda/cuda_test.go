@@ -298,3 +298,38 @@ func TestFailingEachDriverCallLeaksNothing(t *testing.T) {
 		require.Greater(t, failures, 20)
 	}
 }
+
+func TestAForeignCaptureIsNeitherSpoiltNorFatal(t *testing.T) {
+	driver := cudatest.Fake(t)
+	dev, pin := PlainDevice(t, driver.Open(0)), PlainDevice(t, driver.Pinned())
+	s, onCard, host := NewStream(t, dev), Alloc(t, dev, 4), Alloc(t, pin, 4)
+	driver.Call("fakeGlobalCapture", 1)
+	Write(t, onCard, []byte("card"))
+	require.NoError(t, s.Copy(host, onCard))
+	Finish(t, s)
+	require.Equal(t, "card", string(Contents(t, host)))
+	require.Zero(t, driver.Call("fakeGlobalCapture", 0))
+	require.Zero(t, driver.Call("fakeSpinningWaits"))
+	Free(t, onCard, host)
+}
+
+func TestWhatAnIntegratedGPUReportsAsFreeRefusesNothing(t *testing.T) {
+	driver := cudatest.Fake(t)
+	dev, other := PlainDevice(t, driver.Open(0)), PlainDevice(t, driver.Open(0))
+	driver.Call("fakeReportFree", 40*MiB)
+	defer Free(t, Alloc(t, other, 900*MiB))
+	require.ErrorIs(t, ErrorOf(dev.TryAlloc(200*MiB)), core.ErrOutOfMemory)
+	before := driver.Call("fakeCalls")
+	require.ErrorIs(t, ErrorOf(dev.TryAlloc(200*MiB)), core.ErrOutOfMemory)
+	require.Less(t, driver.Call("fakeCalls")-before, 20, "the retry filled the card again")
+}
+
+func TestRunRefusesAnotherCardsPages(t *testing.T) {
+	driver := cudatest.Fake(t)
+	s := NewStream(t, PlainDevice(t, driver.Open(0)))
+	paged := Alloc(t, PlainDevice(t, driver.Open(1)), 1)
+	chunked := Alloc(t, PlainDevice(t, Must(cuda.Open(1, cuda.WithLibrary(driver.Path), cuda.WithoutPaging())).In(t)), 1)
+	require.ErrorIs(t, s.Run(Nothing, paged), core.ErrInvalid)
+	require.NoError(t, s.Run(Nothing, chunked))
+	Free(t, paged, chunked)
+}

@@ -32,6 +32,7 @@ const simCapacity = 1 << 50
 type config struct {
 	file, device, plot string
 	limit              int64
+	ahead              int
 	minLimit, verify   bool
 }
 
@@ -49,6 +50,7 @@ func parse(args []string, out io.Writer) (config, error) {
 	flags.StringVar(&c.device, "device", "host", "host, sim (a simulated GPU) or cuda (the first card)")
 	flags.StringVar(&c.plot, "plot", "", "draw live and reserved bytes over time in this SVG `file`")
 	flags.BoolVar(&c.minLimit, "min-limit", false, "search for the smallest limit under which the trace completes")
+	flags.IntVar(&c.ahead, "ahead", 0, "on sim, keep this many kernels queued, each using a buffer just before its free")
 	flags.BoolVar(&c.verify, "verify", false, "stamp both ends of each buffer, and check them at its free")
 	flags.Func("limit", "the memory budget, a `size` such as 2GiB (default: the device's capacity)", func(text string) error {
 		limit, err := humanize.ParseBytes(text)
@@ -70,7 +72,30 @@ func parse(args []string, out io.Writer) (config, error) {
 	} else if err == nil && flags.NArg() > 0 {
 		err = fmt.Errorf("one file at a time, not also %q", flags.Arg(0))
 	}
+	if err == nil && c.ahead != 0 {
+		err = c.checkAhead(flags)
+	}
 	return c, err
+}
+
+// checkAhead makes sim the default device.
+func (c *config) checkAhead(flags *flag.FlagSet) error {
+	device := "sim"
+	flags.Visit(func(f *flag.Flag) {
+		if f.Name == "device" {
+			device = c.device
+		}
+	})
+	c.device = device
+	switch {
+	case c.ahead < 0 || c.ahead > 1_000_000:
+		return fmt.Errorf("-ahead is %d; it must be from 0 to a million", c.ahead)
+	case device != "sim":
+		return errors.New("-ahead needs -device sim, whose kernels can be held back")
+	case c.verify:
+		return errors.New("-verify would wait for the kernels that -ahead holds back; use one of them")
+	}
+	return nil
 }
 
 func (c config) openTrace() (io.ReadCloser, error) {
@@ -130,7 +155,7 @@ func run(args []string, out io.Writer) error {
 // tighten bisects between a limit that cannot do and one that did, down to a page.
 func tighten(c config, best result) (result, error) {
 	page := best.page
-	fails, works := (best.stats.PeakAllocated-1)/page, (best.stats.PeakReserved+page-1)/page
+	fails, works := (best.peakLive-1)/page, (best.stats.PeakReserved+page-1)/page
 	try := func(pages int64) (bool, error) {
 		c.limit = pages * page
 		r, err := replay(c)

@@ -29,6 +29,8 @@ type result struct {
 	stats                     core.Stats
 	events, skipped, leftOver int
 	gaps, lost                int
+	peakLive                  int64
+	requests, waited          int
 	plot                      plot
 	elapsed                   time.Duration
 }
@@ -42,6 +44,8 @@ type replayer struct {
 	result
 	dev              *actors.Device
 	verify, plotting bool
+	card             *card // nil without -ahead
+	liveBytes        int64
 	live             []liveBuffer // by slot
 }
 
@@ -63,7 +67,14 @@ func replay(c config) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	if err = r.play(file); err != nil {
+	if c.ahead > 0 {
+		r.card = &card{most: c.ahead}
+		r.card.stream, err = r.dev.NewStream()
+	}
+	if err == nil {
+		err = r.play(file)
+	}
+	if err != nil {
 		err = fmt.Errorf("%s: %w", c.traceName(), err)
 	}
 	err = errors.Join(err, r.finish())
@@ -116,11 +127,21 @@ func (r *replayer) playBatch(batch []trace.Event) error {
 	return nil
 }
 
+func (r *replayer) alloc(size int) (actors.Buffer, error) {
+	if r.card != nil {
+		return r.card.alloc(r.dev, size)
+	}
+	return r.dev.TryAlloc(size)
+}
+
 func (r *replayer) allocate(event trace.Event) error {
-	buffer, err := r.dev.TryAlloc(event.Size)
+	buffer, err := r.alloc(event.Size)
 	if err != nil {
 		return err
 	}
+	r.requests++
+	r.liveBytes += int64(event.Size)
+	r.peakLive = max(r.peakLive, r.liveBytes)
 	if event.Slot == len(r.live) {
 		r.live = append(r.live, liveBuffer{})
 	}
@@ -138,6 +159,10 @@ func (r *replayer) allocate(event trace.Event) error {
 func (r *replayer) free(slot int) error {
 	b := r.live[slot]
 	r.live[slot] = liveBuffer{}
+	r.liveBytes -= int64(b.Size())
+	if r.card != nil {
+		return errors.Join(r.card.launch(b.Buffer), b.Free())
+	}
 	if !r.verify {
 		return b.Free()
 	}
@@ -167,6 +192,9 @@ func (r *replayer) finish() error {
 			errs = append(errs, r.free(slot))
 		}
 	}
+	if r.card != nil {
+		r.waited, errs = r.card.waited, append(errs, r.card.catchUpTo(0))
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	var err error
@@ -184,7 +212,7 @@ func (r result) print(out io.Writer, c config) {
 		fmt.Fprintf(out, "%-16s"+format+"\n", append([]any{name}, args...)...)
 	}
 	size := func(n int64) string { return fmt.Sprintf("%d bytes (%s)", n, humanize.IBytes(uint64(n))) }
-	overLive := func(n int64) float64 { return float64(n) / float64(r.stats.PeakAllocated) }
+	overLive := func(n int64) float64 { return float64(n) / float64(r.peakLive) }
 
 	row("trace", "%s", c.traceName())
 	row("device", "%v", r.place)
@@ -195,11 +223,14 @@ func (r result) print(out io.Writer, c config) {
 	if r.gaps > 0 {
 		row("gaps", "%d, in which the log lost %d events: the figures below may be too low or too high", r.gaps, r.lost)
 	}
-	row("peak live", "%s", size(r.stats.PeakAllocated))
+	row("peak live", "%s", size(r.peakLive))
 	row("peak reserved", "%s", size(r.stats.PeakReserved))
 	row("ratio", "%.4f reserved over live", overLive(r.stats.PeakReserved))
 	if c.minLimit {
 		row("smallest limit", "%s, %.4f times peak live", size(r.stats.Limit), overLive(r.stats.Limit))
+	}
+	if c.ahead > 0 {
+		row("waited for card", "%d of %d requests, with %d kernels queued", r.waited, r.requests, c.ahead)
 	}
 	row("driver calls", "%d", r.stats.DriverCalls)
 	row("time per event", "%d ns", r.elapsed.Nanoseconds()/int64(r.events))

@@ -20,10 +20,29 @@ type Blocks struct {
 	// Workers runs the steps, and whatever else the actor does for messages outside its turns.
 	Workers *workers.Pool
 
-	behind    map[stepOnBlock]*Job // the job that is next
-	lastStep  map[ledger.BlockID]*handle.Step
-	inherited map[ledger.BlockID]*handle.Step // stream work of the last holder, or the zeroing behind it
-	filling   map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
+	behind  map[stepOnBlock]*Job            // the job that is next
+	steps   []steps                         // by block, as far as any has had one
+	filling map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
+}
+
+// steps is those that are queued on a block.
+type steps struct {
+	last      *handle.Step
+	inherited *handle.Step // stream work of the memory's last holder, or the zeroing behind it
+}
+
+func (bs *Blocks) stepsOn(id ledger.BlockID) steps {
+	if int(id) >= len(bs.steps) {
+		return steps{}
+	}
+	return bs.steps[id]
+}
+
+func (bs *Blocks) setLast(id ledger.BlockID, step *handle.Step) {
+	for int(id) >= len(bs.steps) {
+		bs.steps = append(bs.steps, steps{})
+	}
+	bs.steps[id].last = step
 }
 
 type stepOnBlock struct {
@@ -35,8 +54,7 @@ type stepOnBlock struct {
 func New(books *lending.Books, waiters *lending.Waiters, unpinner handle.Unpinner, post func(func())) Blocks {
 	return Blocks{
 		books: books, waiters: waiters, unpinner: unpinner, post: post, Workers: new(workers.Pool),
-		behind: map[stepOnBlock]*Job{}, lastStep: map[ledger.BlockID]*handle.Step{}, filling: map[ledger.BlockID]*handle.Step{},
-		inherited: map[ledger.BlockID]*handle.Step{},
+		behind: map[stepOnBlock]*Job{}, filling: map[ledger.BlockID]*handle.Step{},
 	}
 }
 
@@ -57,13 +75,13 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 	}
 	if access == handle.ToZero {
 		block.Dirty, pin.Fresh = false, bs.books.Source.Fresh(block)
-	} else if block.Dirty && bs.lastStep[id] == nil {
+	} else if block.Dirty && bs.stepsOn(id).last == nil {
 		bs.ZeroAll(workers.Party{}, []ledger.Key{key}, func(error) {})
 	}
-	if len(bs.lastStep) > 0 && (access.Pins() || block.Dirty) {
-		pin.After = bs.lastStep[id]
-	} else if access == handle.ToView && len(bs.inherited) > 0 {
-		pin.After = bs.inherited[id]
+	if access.Pins() || block.Dirty {
+		pin.After = bs.stepsOn(id).last
+	} else if access == handle.ToView {
+		pin.After = bs.stepsOn(id).inherited
 	}
 	if access.Pins() {
 		books.Pin(id)
@@ -74,21 +92,31 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 
 // endStep takes a step off a block, and its pin too.
 func (bs *Blocks) endStep(id ledger.BlockID, step *handle.Step) {
-	if bs.lastStep[id] == step {
-		delete(bs.lastStep, id)
+	on := &bs.steps[id]
+	if on.last == step {
+		on.last = nil
 	}
-	if next := bs.behind[stepOnBlock{step, id}]; next != nil {
-		delete(bs.behind, stepOnBlock{step, id})
-		next.Release(nil)
+	if on.inherited == step {
+		on.inherited = nil
+	}
+	if len(bs.behind) > 0 {
+		bs.releaseNext(stepOnBlock{step, id})
 	}
 	bs.books.Unpin(id)
+}
+
+func (bs *Blocks) releaseNext(ended stepOnBlock) {
+	if next := bs.behind[ended]; next != nil {
+		delete(bs.behind, ended)
+		next.Release(nil)
+	}
 }
 
 func newStep() *handle.Step { return &handle.Step{Done: make(chan struct{})} }
 
 func (bs *Blocks) beginStep(id ledger.BlockID, step *handle.Step) {
 	bs.books.Ledger.Pin(id)
-	bs.lastStep[id] = step
+	bs.setLast(id, step)
 }
 
 // ZeroAll clears the dirty blocks of live handles, as their first step and on one goroutine. It calls done in a later turn.

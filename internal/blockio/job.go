@@ -86,7 +86,7 @@ func (bs *Blocks) pinSide(j *Job, s *side, access handle.Access) error {
 		j.Hold()
 		bs.behind[stepOnBlock{s.pin.After, s.pin.Block}] = j
 	}
-	bs.lastStep[s.pin.Block] = &j.step
+	bs.setLast(s.pin.Block, &j.step)
 	return nil
 }
 

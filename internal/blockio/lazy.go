@@ -41,7 +41,7 @@ func (bs *Blocks) openLazy(key ledger.Key, id ledger.BlockID, access handle.Acce
 		bs.filling[id] = f.step
 		bs.waiters.Park(&f.waiter, time.Now())
 	}
-	pin := handle.Pin{Region: transfer.Region{Size: size}, Unpinner: bs.unpinner, After: bs.lastStep[id], Filling: bs.filling[id]}
+	pin := handle.Pin{Region: transfer.Region{Size: size}, Unpinner: bs.unpinner, After: bs.stepsOn(id).last, Filling: bs.filling[id]}
 	if access.Pins() {
 		bs.books.Ledger.Pin(id)
 		pin.Block = id

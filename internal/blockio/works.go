@@ -16,34 +16,53 @@ type Works struct {
 	pinned map[*handle.Work]*pinned
 	uses   []use // by block
 
-	freed     map[request.Stream][]ledger.BlockID // pinned by work on that stream alone
-	releasing map[request.Stream]struct{}         // those for which a request may be waiting
+	freed     []freed                     // few streams have any
+	releasing map[request.Stream]struct{} // those for which a request may be waiting
 }
 
 // pinned is the blocks of one work.
 type pinned struct{ named, asStep []ledger.BlockID }
 
+// freed is the blocks without a handle that only work on one stream pins.
+type freed struct {
+	stream request.Stream // nil while there are none
+	blocks []ledger.BlockID
+}
+
+// freedOn gives nil if there are none.
+func (ws *Works) freedOn(stream request.Stream) *freed {
+	for i := range ws.freed {
+		if ws.freed[i].stream == stream {
+			return &ws.freed[i]
+		}
+	}
+	return nil
+}
+
 // A use is the stream work on one block.
 type use struct {
-	last    *handle.Work
-	pins    uint32
-	inFreed uint32 // one more than its index there, or 0
-	mixed   bool   // the end of last is not known to be the end of all
+	last     *handle.Work
+	pins     uint32
+	inFreed  uint32 // one more than its index there, or 0
+	inAsStep uint32 // its index in the blocks of the step that it has inherited
+	mixed    bool   // the end of last is not known to be the end of all
 }
 
 // NewWorks makes the Works of an actor.
 func NewWorks(blocks *Blocks) Works {
 	return Works{
 		blocks: blocks, pinned: map[*handle.Work]*pinned{},
-		freed: map[request.Stream][]ledger.BlockID{}, releasing: map[request.Stream]struct{}{},
+		releasing: map[request.Stream]struct{}{},
 	}
 }
 
 func (ws *Works) of(w *handle.Work) *pinned {
-	if ws.pinned[w] == nil {
-		ws.pinned[w] = new(pinned)
+	of := ws.pinned[w]
+	if of == nil {
+		of = new(pinned)
+		ws.pinned[w] = of
 	}
-	return ws.pinned[w]
+	return of
 }
 
 func (ws *Works) use(id ledger.BlockID, w *handle.Work) {
@@ -87,10 +106,7 @@ func (ws *Works) Pin(w *handle.Work, keys []ledger.Key, access handle.Access, pi
 
 // awaits gives the step that must end before w may begin on a block. The stream itself keeps its own work in order.
 func (ws *Works) awaits(w *handle.Work, id ledger.BlockID) *handle.Step {
-	if len(ws.blocks.lastStep) == 0 {
-		return nil
-	}
-	if step := ws.blocks.lastStep[id]; step != nil && (step.Work == nil || step.Work.Stream != w.Stream) {
+	if step := ws.blocks.stepsOn(id).last; step != nil && (step.Work == nil || step.Work.Stream != w.Stream) {
 		return step
 	}
 	return nil
@@ -99,7 +115,9 @@ func (ws *Works) awaits(w *handle.Work, id ledger.BlockID) *handle.Step {
 func (ws *Works) beginStep(id ledger.BlockID, w *handle.Work) {
 	of := ws.of(w)
 	of.asStep = append(of.asStep, id)
-	ws.blocks.lastStep[id], ws.blocks.inherited[id] = &w.Step, &w.Step
+	ws.blocks.setLast(id, &w.Step)
+	ws.blocks.steps[id].inherited = &w.Step
+	ws.uses[id].inAsStep = uint32(len(of.asStep) - 1)
 }
 
 // Inherited implements lending.Works.
@@ -118,9 +136,7 @@ func (ws *Works) End(w *handle.Work, failure error) {
 		bs.books.Unpin(id)
 	}
 	for _, id := range of.asStep {
-		if bs.inherited[id] == &w.Step {
-			delete(bs.inherited, id)
-		}
+
 		if w.Clears && failure != nil {
 			bs.books.Ledger.Block(id).Dirty = true
 		}
@@ -145,8 +161,13 @@ func (ws *Works) Freed(id ledger.BlockID) {
 		return
 	}
 	if u := &ws.uses[id]; u.pins > 0 && !u.mixed {
-		ws.freed[u.last.Stream] = append(ws.freed[u.last.Stream], id)
-		u.inFreed = uint32(len(ws.freed[u.last.Stream]))
+		f := cmp.Or(ws.freedOn(u.last.Stream), ws.freedOn(nil))
+		if f == nil {
+			ws.freed = append(ws.freed, freed{})
+			f = &ws.freed[len(ws.freed)-1]
+		}
+		f.stream, f.blocks = u.last.Stream, append(f.blocks, id)
+		u.inFreed = uint32(len(f.blocks))
 	}
 }
 
@@ -155,23 +176,24 @@ func (ws *Works) unlist(id ledger.BlockID) {
 	if u.inFreed == 0 {
 		return
 	}
-	stream := u.last.Stream
-	list := ws.freed[stream]
+	f := ws.freedOn(u.last.Stream)
+	list := f.blocks
 	moved := list[len(list)-1]
 	list[u.inFreed-1], ws.uses[moved].inFreed = moved, u.inFreed
-	ws.freed[stream], u.inFreed = list[:len(list)-1], 0
+	f.blocks, u.inFreed = list[:len(list)-1], 0
 	if len(list) == 1 {
-		delete(ws.freed, stream)
+		f.stream = nil
 	}
 }
 
 // Release gives the source the freed blocks that only work on a stream still uses, before a request on that stream.
 func (ws *Works) Release(stream request.Stream) error {
 	const mostInATurn = 4096
-	if len(ws.freed) == 0 {
+	f := ws.freedOn(stream)
+	if f == nil {
 		return nil
 	}
-	books, list := ws.blocks.books, ws.freed[stream]
+	books, list := ws.blocks.books, f.blocks
 	for i := len(list) - 1; i >= max(len(list)-mostInATurn, 0); i-- {
 		id := list[i]
 		// Work that is not yet on the stream could come after that of the next holder.
@@ -180,9 +202,29 @@ func (ws *Works) Release(stream request.Stream) error {
 			if err := books.PutEarly(id, u.last); err != nil {
 				return err
 			}
+			ws.disinherit(id)
 		}
 	}
 	return nil
+}
+
+// disinherit drops a block that has given its memory back, and that only an inherited step pins. Otherwise taking and freeing in a
+// loop behind one long kernel would fill the ledger.
+func (ws *Works) disinherit(id ledger.BlockID) {
+	u := &ws.uses[id]
+	w := u.last
+	if u.pins > 1 || ws.blocks.stepsOn(id).inherited != &w.Step {
+		return
+	}
+	of := ws.of(w)
+	last := len(of.asStep) - 1
+	if moved := of.asStep[last]; ws.blocks.steps[moved].inherited == &w.Step {
+		ws.uses[moved].inAsStep = u.inAsStep
+	}
+	of.asStep[u.inAsStep] = of.asStep[last]
+	of.asStep = of.asStep[:last]
+	ws.unuse(id)
+	ws.blocks.endStep(id, &w.Step)
 }
 
 // KeepReleasing has ReleaseForWaiters cover a stream, until nobody waits.

@@ -144,3 +144,22 @@ func TestAnOwnerThatTakesAndFreesInALoopIsWatchedOnce(t *testing.T) {
 		require.EqualValues(t, 2, owner.count.Load())
 	})
 }
+
+func TestFreeOwnedByCoversOneBudgetAndOnlyWhatIsThereNow(t *testing.T) {
+	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+		owner, share := NewProbe(dev.System()), Share(t, dev, "", 0, 0)
+		own := actors.OwnedBy(owner.Pid)
+		outside, inside, claim := Alloc(t, dev, MiB, own), Alloc(t, share, MiB, own), Claim(t, share, MiB, own)
+		pooled, waiter := Request(t, SpawnPool(t, share, pool.Config{Size: KiB, Keep: 1}), own), share.AllocFuture(Background, 8*MiB, own)
+		require.NoError(t, share.FreeOwnedBy(owner.Pid))
+		require.Equal(t, []bool{true, false, false}, []bool{outside.HasMemory(), inside.HasMemory(), pooled.HasMemory()})
+		require.ErrorIs(t, ErrorOf(waiter.Result()), context.Canceled)
+		require.ErrorIs(t, ErrorOf(claim.TryAlloc(1)), core.ErrClosed)
+
+		owner.Send(dev.PID(), &messages.FreeOwnedBy{Id: 1, Owner: owner.Pid}, &messages.Alloc{Id: 2, Size: 1, Owner: owner.Pid})
+		later := Must(dev.Buffer(Collect(t, owner, 2)[2].(*messages.Allocated).Handle)).In(t)
+		require.Equal(t, []bool{false, true}, []bool{outside.HasMemory(), later.HasMemory()})
+		require.ErrorIs(t, dev.FreeOwnedBy(nil), core.ErrInvalid)
+		owner.Stop(t)
+	})
+}

@@ -134,7 +134,7 @@ func (s *source) placeAny(size int, want lending.Want) (_ core.Block, driverRefu
 func (s *source) noteFresh(placed memory.Placed, want lending.Want) {
 	if want.Zeroed && placed.Fresh.Size > 0 {
 		s.fresh[placed.Addr] = placed.Fresh
-	} else {
+	} else if len(s.fresh) > 0 {
 		delete(s.fresh, placed.Addr)
 	}
 }
@@ -216,7 +216,9 @@ type reuser source
 
 func (r *reuser) PutBusy(block *ledger.Block, w *handle.Work) error {
 	(*source)(r).note(alloclog.Free, block.Memory.Addr, block.Size)
-	delete(r.fresh, block.Memory.Addr)
+	if block.Dirty {
+		delete(r.fresh, block.Memory.Addr)
+	}
 	return r.memory.Busy().Put(block.Memory.Block, w)
 }
 

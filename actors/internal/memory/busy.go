@@ -76,6 +76,9 @@ func (b *Busy) firstNotOf(stream request.Stream, within core.Block) core.Block {
 			from := max(r.Addr, within.Addr)
 			return core.Block{Addr: from, Size: int(min(r.end(), end) - from)}
 		}
+		if r.end() >= end {
+			break
+		}
 	}
 	return core.Block{}
 }
@@ -121,7 +124,13 @@ func (b *Busy) remove(r *busyRange) {
 
 // Put frees a block, of whose work w is the last.
 func (b *Busy) Put(block core.Block, w *handle.Work) error {
-	b.add(block.Addr, block.Addr+uintptr(block.Size), w)
+	end := block.Addr + uintptr(block.Size)
+	if above := b.firstIn(end, end+1); above != nil && above.work == w {
+		above.Addr, above.Size = block.Addr, above.Size+block.Size // it keeps its place in the order
+		b.bytes += int64(block.Size)
+	} else {
+		b.add(block.Addr, end, w)
+	}
 	return b.memory.Free(block)
 }
 
@@ -129,12 +138,17 @@ func (b *Busy) Put(block core.Block, w *handle.Work) error {
 func (b *Busy) Inherit(block *ledger.Block) (last *handle.Work) {
 	addr, end := block.Memory.Addr, block.Memory.Addr+uintptr(block.Memory.Size)
 	for r := b.firstIn(addr, end); r != nil; r = b.firstIn(addr, end) {
-		b.remove(r)
-		b.add(r.Addr, addr, r.work)
-		b.add(end, r.end(), r.work)
 		if last == nil || r.work.Number.Load() > last.Number.Load() {
 			last = r.work
 		}
+		if rest := int(r.end() - end); r.Addr >= addr && r.end() > end { // it keeps its place in the order
+			b.bytes -= int64(r.Size - rest)
+			r.Addr, r.Size = end, rest
+			break
+		}
+		b.remove(r)
+		b.add(r.Addr, addr, r.work)
+		b.add(end, r.end(), r.work)
 	}
 	return last
 }
