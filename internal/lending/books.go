@@ -240,10 +240,11 @@ func (b *Books) Drop(key ledger.Key) {
 
 // Unpin takes a pin from a block.
 func (b *Books) Unpin(id ledger.BlockID) {
-	if b.Ledger.Unpin(id) {
+	block := b.Ledger.Block(id)
+	if spent := b.Ledger.Unpin(id); spent && (!block.Lazy || block.Account != 0) {
 		b.putLater(id)
 	}
-	if block := b.Ledger.Block(id); block.Watched && !block.IsPinned() {
+	if block.Watched && !block.IsPinned() {
 		b.unpinned = append(b.unpinned, id)
 	}
 }

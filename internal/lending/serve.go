@@ -28,7 +28,7 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 	if err := b.Source.Admit(r); err != nil || r.Size == 0 && (r.Most == 0 || r.All != nil) {
 		return 0, false, err
 	}
-	if r.Lazy || r.All != nil || r.Owner.PID != nil || r.Most != 0 || r.InPlace || r.Stream != nil || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.Lazy || r.All != nil || r.Owner.PID != nil || r.Most != 0 || r.InPlace || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
 		return ws.serveNewcomer(a, r, 0)
 	}
 	// This is all that grant and lend would do for the usual request.
@@ -41,6 +41,9 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 	block.Memory, block.Size, block.Mark = memory, r.Size, ws.queue.ChargeOpen(int64(r.Size))
 	block.AlignBits, block.Zeroed, block.Dirty = uint8(bits.TrailingZeros(uint(r.Alignment))), r.Zeroed, r.Zeroed
 	block.ForPool, block.Spare = r.Pool != 0, r.Spare
+	if r.Stream != nil {
+		b.inherit(id)
+	}
 	key = b.Ledger.Issue(id, r.Note, 0)
 	if b.Tracker != nil {
 		b.Tracker.Lent(key)

@@ -154,7 +154,7 @@ func (h *handler) pinOrUnpin(c *call) (unchanged bool) {
 	} else {
 		s.Books.Unpin(c.block)
 	}
-	return c.op == opUnpin && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() ||
+	return c.op == opUnpin && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && h.Account.Refusal() == nil ||
 		c.op == opOpen && c.err == nil && used == h.Account.Figures().Used && parked == s.Books.Queue.Len()
 }
 

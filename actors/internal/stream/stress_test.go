@@ -38,12 +38,20 @@ type mixer struct {
 
 const mostSize = 3 * MiB
 
-func (m *mixer) anyStream() *actors.Stream { return m.streams[m.IntN(len(m.streams))] }
+// anyStream prefers the first, so that its busy memory merges.
+func (m *mixer) anyStream() *actors.Stream { return m.streams[m.IntN(1+m.IntN(len(m.streams)))] }
 
 func (m *mixer) await(h *holder) {
 	if h.stream != nil {
 		Finish(m, h.stream)
 		h.stream = nil
+	}
+}
+
+// delay has the simulator's streams drift apart.
+func (m *mixer) delay(s *actors.Stream) {
+	if length := time.Duration(m.IntN(3000)) * time.Microsecond; m.stamps[0].Place().Kind == "sim" {
+		require.NoError(m, s.Run(func(native uintptr) error { return devices.SimLaunch(native, func() { time.Sleep(length) }) }))
 	}
 }
 
@@ -60,6 +68,7 @@ func (m *mixer) fill(h *holder, s *actors.Stream) {
 		s = m.anyStream()
 		fallthrough
 	default:
+		m.delay(s)
 		require.NoError(m, s.Copy(h.Buffer, src))
 		h.stream = s
 	}
@@ -95,7 +104,7 @@ func (m *mixer) check(h *holder) {
 }
 
 func (m *mixer) step() {
-	if len(m.held) < 6 {
+	if len(m.held) < 2 || len(m.held) < 8 && m.IntN(2) == 0 {
 		m.take()
 		return
 	}
@@ -103,14 +112,18 @@ func (m *mixer) step() {
 	switch h := m.held[i]; m.IntN(12) {
 	case 0:
 		require.NoError(m, m.dev.Flush(Background))
-	case 1:
+	case 1, 2:
 		m.check(h)
-	case 2:
+	case 3, 4:
 		ctx, cancel := context.WithTimeout(Background, 20*time.Millisecond)
 		defer cancel()
-		h.Buffer, _ = h.Resize(ctx, 1+m.IntN(min(2*h.Size(), mostSize)))
-		m.await(h)
-		m.fill(h, m.anyStream())
+		before := h.Size()
+		h.Buffer, _ = h.Resize(ctx, 1+m.IntN(min(2*before, mostSize)))
+		if h.Size() > before {
+			m.check(&holder{Must(h.Slice(0, before)).In(m), h.stamp, h.stream})
+			h.stream = nil
+			m.fill(h, m.anyStream())
+		}
 	default:
 		m.held = slices.Delete(m.held, i, i+1)
 		Free(m, h.Buffer)
@@ -139,7 +152,7 @@ func mix(t *testing.T, d devices.Device, seed uint64, steps int) {
 }
 
 func TestNoHolderEverSeesAnothersBytes(t *testing.T) {
-	for seed := range uint64(3) {
+	for seed := range uint64(6) {
 		synctest.Test(t, func(t *testing.T) { mix(t, devices.Sim(GiB), seed, 1500) })
 	}
 	OnEach(t, []DeviceMaker{OnFake, OnFakeWithoutPages, OnCard}, func(t *testing.T, d devices.Device) { mix(t, d, 1, 1000) })
