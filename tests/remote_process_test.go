@@ -243,6 +243,18 @@ func (a authority) config(t *testing.T) *tls.Config {
 	}
 }
 
+func TestANodeThatGetsItsCertificateFromAFunctionCanDial(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
+	ours := newAuthority(t)
+	rotating := ours.config(t)
+	certificate := rotating.Certificates[0]
+	rotating.Certificates, rotating.GetCertificate = nil, func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &certificate, nil }
+	server, client := startNode(t, node.Config{TLS: rotating}), startNode(t, node.Config{TLS: ours.config(t)})
+	Free(t, Alloc(t, connect(t, client, serveDevice(t, server, devices.Sim(GiB)).PID()), 1))
+}
+
 func TestClientWithoutAValidCertificateGetsNothing(t *testing.T) {
 	if ranApart(t) {
 		return
