@@ -19,7 +19,7 @@ linters:
   exclusions:
     rules:
       # The helpers of tests are exported only so that several packages can share them.
-      - path: internal/testdata/testkit
+      - path: internal/testdata/
         linters: [revive]
       # A deferred Close of a file that was only read, or Free of a handle that is live, has nothing to report.
       - linters: [errcheck]

@@ -31,6 +31,9 @@ func (b Buffer) Place() core.Place { return b.ref().Place() }
 
 // HasMemory is false for a buffer that is zero, empty, freed, or lazy and untouched.
 func (b Buffer) HasMemory() bool {
+	if _, found := b.ref().Find(); found {
+		return b.Size() > 0
+	}
 	pin, err := b.ref().Open(handle.ToCheck)
 	return err == nil && pin.Size > 0
 }
@@ -44,6 +47,9 @@ func (b Buffer) Bytes() ([]byte, error) { return b.ref().Bytes() }
 // Addr gives the address on the device, for kernels and C. It is valid until Free, and 0 for an empty buffer. For memory
 // on another node it is core.ErrNotHost.
 func (b Buffer) Addr() (uintptr, error) {
+	if addr, found := b.ref().Find(); found {
+		return addr, nil
+	}
 	if place := b.Place(); place.Node != "" {
 		return 0, fmt.Errorf("%w: %v: memory on another node has no address here", core.ErrNotHost, place)
 	}

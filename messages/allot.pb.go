@@ -1368,6 +1368,61 @@ func (x *Data) GetData() []byte {
 	return nil
 }
 
+// Transfer is sent to no actor. It is the first frame of the gRPC streams /allot.v1.Bulk/Read and /allot.v1.Bulk/Write, on the port of
+// a node that lists "Transfer" in Attached. The bytes of the handle's range follow, in raw frames of up to 256 KiB, with the content
+// subtype allot-bulk. A failure is the stream's status, with a Failed in its details.
+type Transfer struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Handle        *Handle                `protobuf:"bytes,1,opt,name=handle,proto3" json:"handle,omitempty"`
+	Connection    uint64                 `protobuf:"fixed64,2,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transfer) Reset() {
+	*x = Transfer{}
+	mi := &file_allot_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transfer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transfer) ProtoMessage() {}
+
+func (x *Transfer) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
+func (*Transfer) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Transfer) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *Transfer) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
 // Copy copies all of src to the start of dst, and is answered by Done. Send it to the issuer of dst. The issuer of src
 // may be any actor in the same process.
 type Copy struct {
@@ -1381,7 +1436,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1448,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1461,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{17}
+	return file_allot_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Copy) GetId() uint64 {
@@ -1441,7 +1496,7 @@ type GetStats struct {
 
 func (x *GetStats) Reset() {
 	*x = GetStats{}
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1508,7 @@ func (x *GetStats) String() string {
 func (*GetStats) ProtoMessage() {}
 
 func (x *GetStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1521,7 @@ func (x *GetStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStats.ProtoReflect.Descriptor instead.
 func (*GetStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{18}
+	return file_allot_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetStats) GetId() uint64 {
@@ -1499,7 +1554,7 @@ type Stats struct {
 
 func (x *Stats) Reset() {
 	*x = Stats{}
-	mi := &file_allot_proto_msgTypes[19]
+	mi := &file_allot_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1566,7 @@ func (x *Stats) String() string {
 func (*Stats) ProtoMessage() {}
 
 func (x *Stats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[19]
+	mi := &file_allot_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1579,7 @@ func (x *Stats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stats.ProtoReflect.Descriptor instead.
 func (*Stats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{19}
+	return file_allot_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Stats) GetId() uint64 {
@@ -1610,7 +1665,7 @@ type DeviceStats struct {
 
 func (x *DeviceStats) Reset() {
 	*x = DeviceStats{}
-	mi := &file_allot_proto_msgTypes[20]
+	mi := &file_allot_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1677,7 @@ func (x *DeviceStats) String() string {
 func (*DeviceStats) ProtoMessage() {}
 
 func (x *DeviceStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[20]
+	mi := &file_allot_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1690,7 @@ func (x *DeviceStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceStats.ProtoReflect.Descriptor instead.
 func (*DeviceStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{20}
+	return file_allot_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeviceStats) GetAllocated() int64 {
@@ -1720,7 +1775,7 @@ type PoolStats struct {
 
 func (x *PoolStats) Reset() {
 	*x = PoolStats{}
-	mi := &file_allot_proto_msgTypes[21]
+	mi := &file_allot_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1732,7 +1787,7 @@ func (x *PoolStats) String() string {
 func (*PoolStats) ProtoMessage() {}
 
 func (x *PoolStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[21]
+	mi := &file_allot_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1745,7 +1800,7 @@ func (x *PoolStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStats.ProtoReflect.Descriptor instead.
 func (*PoolStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{21}
+	return file_allot_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *PoolStats) GetInUse() int64 {
@@ -1783,7 +1838,7 @@ type QueueStats struct {
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +1850,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +1863,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{22}
+	return file_allot_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *QueueStats) GetWriting() int64 {
@@ -1856,7 +1911,7 @@ type Flush struct {
 
 func (x *Flush) Reset() {
 	*x = Flush{}
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1868,7 +1923,7 @@ func (x *Flush) String() string {
 func (*Flush) ProtoMessage() {}
 
 func (x *Flush) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1881,7 +1936,7 @@ func (x *Flush) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flush.ProtoReflect.Descriptor instead.
 func (*Flush) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{23}
+	return file_allot_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Flush) GetId() uint64 {
@@ -1903,7 +1958,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1915,7 +1970,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1928,7 +1983,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{24}
+	return file_allot_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Close) GetId() uint64 {
@@ -1957,7 +2012,7 @@ type Retain struct {
 
 func (x *Retain) Reset() {
 	*x = Retain{}
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2024,7 @@ func (x *Retain) String() string {
 func (*Retain) ProtoMessage() {}
 
 func (x *Retain) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2037,7 @@ func (x *Retain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retain.ProtoReflect.Descriptor instead.
 func (*Retain) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{25}
+	return file_allot_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Retain) GetId() uint64 {
@@ -2019,7 +2074,7 @@ type Give struct {
 
 func (x *Give) Reset() {
 	*x = Give{}
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2086,7 @@ func (x *Give) String() string {
 func (*Give) ProtoMessage() {}
 
 func (x *Give) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2099,7 @@ func (x *Give) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Give.ProtoReflect.Descriptor instead.
 func (*Give) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{26}
+	return file_allot_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Give) GetId() uint64 {
@@ -2090,7 +2145,7 @@ type Resize struct {
 
 func (x *Resize) Reset() {
 	*x = Resize{}
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2157,7 @@ func (x *Resize) String() string {
 func (*Resize) ProtoMessage() {}
 
 func (x *Resize) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2170,7 @@ func (x *Resize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resize.ProtoReflect.Descriptor instead.
 func (*Resize) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{27}
+	return file_allot_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Resize) GetId() uint64 {
@@ -2165,7 +2220,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2177,7 +2232,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2190,7 +2245,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{28}
+	return file_allot_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Check) GetId() uint64 {
@@ -2225,7 +2280,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2292,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2305,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29}
+	return file_allot_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Checked) GetId() uint64 {
@@ -2278,7 +2333,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2290,7 +2345,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2303,7 +2358,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{30}
+	return file_allot_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -2333,7 +2388,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +2400,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +2413,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{31}
+	return file_allot_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -2394,7 +2449,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2406,7 +2461,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2419,7 +2474,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32}
+	return file_allot_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Live) GetId() uint64 {
@@ -2456,7 +2511,7 @@ type GetWaiting struct {
 
 func (x *GetWaiting) Reset() {
 	*x = GetWaiting{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2523,7 @@ func (x *GetWaiting) String() string {
 func (*GetWaiting) ProtoMessage() {}
 
 func (x *GetWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2536,7 @@ func (x *GetWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
 func (*GetWaiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetWaiting) GetId() uint64 {
@@ -2517,7 +2572,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2529,7 +2584,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2542,7 +2597,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Waiting) GetId() uint64 {
@@ -2582,7 +2637,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2594,7 +2649,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2607,7 +2662,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35}
+	return file_allot_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Share) GetId() uint64 {
@@ -2673,7 +2728,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2685,7 +2740,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2698,7 +2753,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Claim) GetId() uint64 {
@@ -2793,7 +2848,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2805,7 +2860,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2818,7 +2873,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Opened) GetId() uint64 {
@@ -2862,7 +2917,7 @@ type SetLimit struct {
 
 func (x *SetLimit) Reset() {
 	*x = SetLimit{}
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2874,7 +2929,7 @@ func (x *SetLimit) String() string {
 func (*SetLimit) ProtoMessage() {}
 
 func (x *SetLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2887,7 +2942,7 @@ func (x *SetLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
 func (*SetLimit) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SetLimit) GetId() uint64 {
@@ -2931,7 +2986,7 @@ type OnPressure struct {
 
 func (x *OnPressure) Reset() {
 	*x = OnPressure{}
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2943,7 +2998,7 @@ func (x *OnPressure) String() string {
 func (*OnPressure) ProtoMessage() {}
 
 func (x *OnPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2956,7 +3011,7 @@ func (x *OnPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
 func (*OnPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *OnPressure) GetId() uint64 {
@@ -2992,7 +3047,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3004,7 +3059,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3017,7 +3072,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Pressure) GetId() uint64 {
@@ -3044,7 +3099,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3056,7 +3111,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3069,7 +3124,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{41}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Reclaimed) GetId() uint64 {
@@ -3089,7 +3144,7 @@ type StopPressure struct {
 
 func (x *StopPressure) Reset() {
 	*x = StopPressure{}
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3101,7 +3156,7 @@ func (x *StopPressure) String() string {
 func (*StopPressure) ProtoMessage() {}
 
 func (x *StopPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3114,7 +3169,7 @@ func (x *StopPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
 func (*StopPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{42}
+	return file_allot_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *StopPressure) GetId() uint64 {
@@ -3135,7 +3190,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3147,7 +3202,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3160,7 +3215,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{43}
+	return file_allot_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -3197,7 +3252,7 @@ type Attached struct {
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3209,7 +3264,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3222,7 +3277,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{44}
+	return file_allot_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -3313,7 +3368,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3325,7 +3380,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3338,7 +3393,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{45}
+	return file_allot_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -3366,7 +3421,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3378,7 +3433,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3391,7 +3446,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{46}
+	return file_allot_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -3418,7 +3473,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3430,7 +3485,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3443,7 +3498,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{47}
+	return file_allot_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Done) GetId() uint64 {
@@ -3465,7 +3520,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3477,7 +3532,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3490,7 +3545,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{48}
+	return file_allot_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -3530,7 +3585,7 @@ type Live_Entry struct {
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3542,7 +3597,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3555,7 +3610,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32, 0}
+	return file_allot_proto_rawDescGZIP(), []int{33, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -3608,7 +3663,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3620,7 +3675,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3633,7 +3688,7 @@ func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
 func (*Waiting_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34, 0}
+	return file_allot_proto_rawDescGZIP(), []int{35, 0}
 }
 
 func (x *Waiting_Entry) GetSize() int64 {
@@ -3791,7 +3846,12 @@ const file_allot_proto_rawDesc = "" +
 	"\x04size\x18\x04 \x01(\x03R\x04size\"*\n" +
 	"\x04Data\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"^\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"T\n" +
+	"\bTransfer\x12(\n" +
+	"\x06handle\x18\x01 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x1e\n" +
+	"\n" +
+	"connection\x18\x02 \x01(\x06R\n" +
+	"connection\"^\n" +
 	"\x04Copy\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\x03dst\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x03dst\x12\"\n" +
@@ -4007,7 +4067,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -4027,89 +4087,91 @@ var file_allot_proto_goTypes = []any{
 	(*Write)(nil),                 // 15: allot.v1.Write
 	(*Read)(nil),                  // 16: allot.v1.Read
 	(*Data)(nil),                  // 17: allot.v1.Data
-	(*Copy)(nil),                  // 18: allot.v1.Copy
-	(*GetStats)(nil),              // 19: allot.v1.GetStats
-	(*Stats)(nil),                 // 20: allot.v1.Stats
-	(*DeviceStats)(nil),           // 21: allot.v1.DeviceStats
-	(*PoolStats)(nil),             // 22: allot.v1.PoolStats
-	(*QueueStats)(nil),            // 23: allot.v1.QueueStats
-	(*Flush)(nil),                 // 24: allot.v1.Flush
-	(*Close)(nil),                 // 25: allot.v1.Close
-	(*Retain)(nil),                // 26: allot.v1.Retain
-	(*Give)(nil),                  // 27: allot.v1.Give
-	(*Resize)(nil),                // 28: allot.v1.Resize
-	(*Check)(nil),                 // 29: allot.v1.Check
-	(*Checked)(nil),               // 30: allot.v1.Checked
-	(*ResetPeak)(nil),             // 31: allot.v1.ResetPeak
-	(*GetLive)(nil),               // 32: allot.v1.GetLive
-	(*Live)(nil),                  // 33: allot.v1.Live
-	(*GetWaiting)(nil),            // 34: allot.v1.GetWaiting
-	(*Waiting)(nil),               // 35: allot.v1.Waiting
-	(*Share)(nil),                 // 36: allot.v1.Share
-	(*Claim)(nil),                 // 37: allot.v1.Claim
-	(*Opened)(nil),                // 38: allot.v1.Opened
-	(*SetLimit)(nil),              // 39: allot.v1.SetLimit
-	(*OnPressure)(nil),            // 40: allot.v1.OnPressure
-	(*Pressure)(nil),              // 41: allot.v1.Pressure
-	(*Reclaimed)(nil),             // 42: allot.v1.Reclaimed
-	(*StopPressure)(nil),          // 43: allot.v1.StopPressure
-	(*Attach)(nil),                // 44: allot.v1.Attach
-	(*Attached)(nil),              // 45: allot.v1.Attached
-	(*Renew)(nil),                 // 46: allot.v1.Renew
-	(*Detach)(nil),                // 47: allot.v1.Detach
-	(*Done)(nil),                  // 48: allot.v1.Done
-	(*Failed)(nil),                // 49: allot.v1.Failed
-	(*Live_Entry)(nil),            // 50: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 51: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 52: google.protobuf.Duration
-	(*actor.PID)(nil),             // 53: actor.PID
-	(*timestamppb.Timestamp)(nil), // 54: google.protobuf.Timestamp
+	(*Transfer)(nil),              // 18: allot.v1.Transfer
+	(*Copy)(nil),                  // 19: allot.v1.Copy
+	(*GetStats)(nil),              // 20: allot.v1.GetStats
+	(*Stats)(nil),                 // 21: allot.v1.Stats
+	(*DeviceStats)(nil),           // 22: allot.v1.DeviceStats
+	(*PoolStats)(nil),             // 23: allot.v1.PoolStats
+	(*QueueStats)(nil),            // 24: allot.v1.QueueStats
+	(*Flush)(nil),                 // 25: allot.v1.Flush
+	(*Close)(nil),                 // 26: allot.v1.Close
+	(*Retain)(nil),                // 27: allot.v1.Retain
+	(*Give)(nil),                  // 28: allot.v1.Give
+	(*Resize)(nil),                // 29: allot.v1.Resize
+	(*Check)(nil),                 // 30: allot.v1.Check
+	(*Checked)(nil),               // 31: allot.v1.Checked
+	(*ResetPeak)(nil),             // 32: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 33: allot.v1.GetLive
+	(*Live)(nil),                  // 34: allot.v1.Live
+	(*GetWaiting)(nil),            // 35: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 36: allot.v1.Waiting
+	(*Share)(nil),                 // 37: allot.v1.Share
+	(*Claim)(nil),                 // 38: allot.v1.Claim
+	(*Opened)(nil),                // 39: allot.v1.Opened
+	(*SetLimit)(nil),              // 40: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 41: allot.v1.OnPressure
+	(*Pressure)(nil),              // 42: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 43: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 44: allot.v1.StopPressure
+	(*Attach)(nil),                // 45: allot.v1.Attach
+	(*Attached)(nil),              // 46: allot.v1.Attached
+	(*Renew)(nil),                 // 47: allot.v1.Renew
+	(*Detach)(nil),                // 48: allot.v1.Detach
+	(*Done)(nil),                  // 49: allot.v1.Done
+	(*Failed)(nil),                // 50: allot.v1.Failed
+	(*Live_Entry)(nil),            // 51: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 52: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 53: google.protobuf.Duration
+	(*actor.PID)(nil),             // 54: actor.PID
+	(*timestamppb.Timestamp)(nil), // 55: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	52, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	53, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	52, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	53, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	52, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	53, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	52, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	53, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	53, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	54, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	53, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	54, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	53, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	54, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	53, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	54, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
-	53, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
-	52, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
-	53, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
+	54, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
+	53, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
+	54, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
 	1,  // 14: allot.v1.Commit.handle:type_name -> allot.v1.Handle
-	52, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
-	53, // 16: allot.v1.Next.owner:type_name -> actor.PID
+	53, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
+	54, // 16: allot.v1.Next.owner:type_name -> actor.PID
 	1,  // 17: allot.v1.MarkRead.handle:type_name -> allot.v1.Handle
 	1,  // 18: allot.v1.Write.handle:type_name -> allot.v1.Handle
 	1,  // 19: allot.v1.Read.handle:type_name -> allot.v1.Handle
-	1,  // 20: allot.v1.Copy.dst:type_name -> allot.v1.Handle
-	1,  // 21: allot.v1.Copy.src:type_name -> allot.v1.Handle
-	21, // 22: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
-	22, // 23: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
-	23, // 24: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	52, // 25: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
-	1,  // 26: allot.v1.Retain.handle:type_name -> allot.v1.Handle
-	1,  // 27: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	53, // 28: allot.v1.Give.owner:type_name -> actor.PID
-	1,  // 29: allot.v1.Resize.handle:type_name -> allot.v1.Handle
-	52, // 30: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
-	1,  // 31: allot.v1.Check.handle:type_name -> allot.v1.Handle
-	50, // 32: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	51, // 33: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	53, // 34: allot.v1.Claim.owner:type_name -> actor.PID
-	53, // 35: allot.v1.Opened.pid:type_name -> actor.PID
-	52, // 36: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
-	0,  // 37: allot.v1.Failed.code:type_name -> allot.v1.Code
-	54, // 38: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	1,  // 20: allot.v1.Transfer.handle:type_name -> allot.v1.Handle
+	1,  // 21: allot.v1.Copy.dst:type_name -> allot.v1.Handle
+	1,  // 22: allot.v1.Copy.src:type_name -> allot.v1.Handle
+	22, // 23: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
+	23, // 24: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
+	24, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
+	53, // 26: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	1,  // 27: allot.v1.Retain.handle:type_name -> allot.v1.Handle
+	1,  // 28: allot.v1.Give.handle:type_name -> allot.v1.Handle
+	54, // 29: allot.v1.Give.owner:type_name -> actor.PID
+	1,  // 30: allot.v1.Resize.handle:type_name -> allot.v1.Handle
+	53, // 31: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
+	1,  // 32: allot.v1.Check.handle:type_name -> allot.v1.Handle
+	51, // 33: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	52, // 34: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	54, // 35: allot.v1.Claim.owner:type_name -> actor.PID
+	54, // 36: allot.v1.Opened.pid:type_name -> actor.PID
+	53, // 37: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	0,  // 38: allot.v1.Failed.code:type_name -> allot.v1.Code
+	55, // 39: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -4117,7 +4179,7 @@ func file_allot_proto_init() {
 	if File_allot_proto != nil {
 		return
 	}
-	file_allot_proto_msgTypes[19].OneofWrappers = []any{
+	file_allot_proto_msgTypes[20].OneofWrappers = []any{
 		(*Stats_Device)(nil),
 		(*Stats_Pool)(nil),
 		(*Stats_Queue)(nil),
@@ -4128,7 +4190,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   51,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -203,6 +203,11 @@ func (e *exhausted) Error() string {
 
 func (*exhausted) Unwrap() error { return core.ErrOutOfMemory }
 
+// MayLease keeps buffers above Keep from lying idle on lease.
+func (f *freeList) MayLease() bool {
+	return len(f.idle) > 0 && f.items.Len() <= f.cfg.Keep && f.growth.isIdle()
+}
+
 func (f *freeList) IsBalanced() bool {
 	return (len(f.idle) == 0 || f.items.Len() <= f.cfg.Keep) && f.oldestWaiter.IsZero() && f.growth.isIdle()
 }

@@ -31,6 +31,12 @@ func (p Packet) Bytes() ([]byte, error) {
 	if p.calls == nil {
 		return nil, errZeroPacket
 	}
+	q := p.calls.queue
+	if addr, note, found := q.actor.Table().Find(p.key); found && p.calls.isReader && note > 0 {
+		return q.host.Bytes(addr, int(note-1)), nil
+	} else if found && !p.calls.isReader && note == 0 {
+		return q.host.Bytes(addr, p.reserved), nil
+	}
 	var region transfer.Region
 	if err := p.call(p.calls.bytes, p.reserved, &region); err != nil {
 		return nil, err

@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
@@ -37,6 +39,7 @@ type packetState struct {
 type packets struct {
 	freeList
 	actor  *shell.Actor
+	host   devices.HostMemory
 	inside *shell.State
 	server *wire.Server
 	calls  queueCalls
@@ -55,6 +58,7 @@ func newPackets() *packets {
 
 func (q *packets) bind(a *shell.Actor, server *wire.Server) {
 	q.actor, q.inside, q.server = a, a.State(), server
+	q.host = a.Config().Memory
 	q.inside.Books.Tracker = (*tracker)(q)
 }
 
@@ -80,6 +84,7 @@ func (q *packets) checkSize(size, most int, what string) error {
 func (q *packets) commit(key ledger.Key, size int) {
 	state := q.state(key)
 	state.phase, state.size = ready, size
+	q.publish(key, size+1)
 	q.writing--
 	q.ready++
 	if q.ready == 1 {
@@ -89,6 +94,15 @@ func (q *packets) commit(key ledger.Key, size int) {
 	}
 	q.newest = key
 	q.serveReader()
+}
+
+// publish lets Packet.Bytes do without a turn. The note is 0 for the writer, and then one more than the committed size.
+func (q *packets) publish(key ledger.Key, note int) {
+	if books := &q.inside.Books; note <= lease.MostNote {
+		books.Table.Publish(key, q.items.At(books.Ledger.Block(books.Ledger.Find(key)).Memory.Item).region.Addr, uint32(note))
+	} else {
+		books.Table.Unpublish(key)
+	}
 }
 
 // serveReader gives the oldest packet, if there is one, to the reader that has waited longest.
@@ -127,6 +141,7 @@ type tracker packets
 
 func (t *tracker) Lent(key ledger.Key) {
 	(*packets)(t).state(key).phase = writing
+	(*packets)(t).publish(key, 0)
 	t.writing++
 }
 

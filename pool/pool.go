@@ -71,6 +71,15 @@ func (p *Pool) apply(r *request.Request, opts []actors.AllocOption) {
 }
 
 func (p *Pool) request(ctx context.Context, wait bool, opts []actors.AllocOption) (actors.Buffer, error) {
+	if len(opts) == 0 && p.defaults == nil && ctx.Err() == nil {
+		if ref, claimed := p.actor.ClaimLease(); claimed {
+			return actors.Buffer(ref), nil
+		}
+	}
+	return p.requestInTurn(ctx, wait, opts)
+}
+
+func (p *Pool) requestInTurn(ctx context.Context, wait bool, opts []actors.AllocOption) (actors.Buffer, error) {
 	r := request.Request{Alignment: 1, Wait: wait}
 	p.apply(&r, opts)
 	ref, err := p.actor.Request(ctx, &r)

@@ -20,7 +20,8 @@ type queueCalls struct {
 
 // packetCalls is what each method of a Packet does.
 type packetCalls struct {
-	queue *packets
+	queue    *packets
+	isReader bool
 
 	bytes, size, commit, mayCommit, release, markRead, retain handler
 }
@@ -35,7 +36,7 @@ func newQueueCalls(q *packets) queueCalls {
 			markRead: q.wrongStep("a writer cannot MarkRead a packet"),
 		},
 		reader: packetCalls{
-			queue: q,
+			queue: q, isReader: true,
 			bytes: q.committedBytes, size: q.committedBytes, commit: notForReaders, mayCommit: notForReaders, release: notForReaders,
 			markRead: q.markRead, retain: q.retainCommitted,
 		},

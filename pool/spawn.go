@@ -53,6 +53,7 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	a := shell.New(shell.Config{
 		DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters,
 		Capacity: int64(cfg.Size) * int64(cfg.Max), Parent: f.device,
+		Leases: kindName == "pool" && device.Place.Node == "", PoolSize: cfg.Size,
 	})
 	a.Defaults, f.checks = defaults, a.State().Books.Checks
 	f.growth = growth{

@@ -232,6 +232,29 @@ func TestSlowCallEndsAtTheTimeoutAndLosesNothing(t *testing.T) {
 	Free(t, Alloc(t, near, 1))
 }
 
+func TestABulkWriteThatWasGivenUpLandsBeforeTheNext(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
+	stall := NewBarrier("WriteAt")
+	stall.Armed.Store(false)
+	far, near := remotePair(t, &Hooked{Device: devices.Sim(GiB), Before: stall.Hook})
+	b, local := Alloc(t, near, 4*MiB), Alloc(t, far, 4*MiB)
+	stall.Armed.Store(true)
+	ctx, cancel := context.WithCancel(Background)
+	source := Alloc(t, PlainDevice(t, devices.Host()), 4*MiB, actors.Zeroed())
+	copied := Async(func() error { return actors.Copy(ctx, b, source) })
+	Receive(t, stall.Reached)
+	cancel()
+	require.ErrorIs(t, Receive(t, copied), context.Canceled)
+	stall.Open()
+	Write(t, b, Pattern(1, 4*MiB))
+	require.True(t, bytes.Equal(Pattern(1, 4*MiB), Contents(t, b)))
+	Free(t, b, local, source)
+	require.ErrorIs(t, ErrorOf(b.ReadAt(make([]byte, MiB), 0)), core.ErrFreed)
+	require.ErrorIs(t, ErrorOf(b.WriteAt(make([]byte, MiB), 0)), core.ErrFreed)
+}
+
 func TestNodeAndConnectRefuseClearly(t *testing.T) {
 	if ranApart(t) {
 		return

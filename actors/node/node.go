@@ -95,6 +95,7 @@ func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
 	config := remote.Configure(host, port, n.options(accepting)...)
 	config.MaxRetryCount = 1
 	n.remote = remote.NewRemote(system, config)
+	system.Extensions.Register(n.bulkDialer(dialOptions(accepting)))
 	defer func() {
 		if recovered := recover(); recovered != nil { // remoting's way to say that it cannot listen
 			n, err = nil, fmt.Errorf("allot: cannot start a node on %s: %v", config.Address(), recovered)
@@ -154,14 +155,18 @@ func (n *Node) options(security credentials.TransportCredentials) []remote.Confi
 			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(ioBuffer),
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
+			grpc.WriteBufferSize(ioBuffer), grpc.UnknownServiceHandler(n.serveBulk), grpc.MaxConcurrentStreams(mostStreams),
 			grpc.StreamInterceptor(n.accept), grpc.UnaryInterceptor(refuseUnary), grpc.WaitForHandlers(true),
 		),
-		remote.WithDialOptions(
-			grpc.WithTransportCredentials(security), grpc.WithWriteBufferSize(ioBuffer), grpc.WithNoProxy(),
-			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
-			grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: dialTimeout}),
-			grpc.WithStreamInterceptor(n.dial),
-		),
+		remote.WithDialOptions(append(dialOptions(security), grpc.WithStreamInterceptor(n.dial))...),
+	}
+}
+
+func dialOptions(security credentials.TransportCredentials) []grpc.DialOption {
+	return []grpc.DialOption{
+		grpc.WithTransportCredentials(security), grpc.WithWriteBufferSize(ioBuffer), grpc.WithNoProxy(),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: dialTimeout}),
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/request"
@@ -23,9 +24,10 @@ type DeviceConfig struct {
 	System    *actor.ActorSystem
 	Place     core.Place
 	Limit     int64
-	Unit      int   // every size is rounded up to this, and every address is a multiple of it
-	Page      int64 // the unit in which memory is reserved, or 0 if that is not known
-	Host      bool  // the CPU can address the memory
+	Unit      int                // every size is rounded up to this, and every address is a multiple of it
+	Page      int64              // the unit in which memory is reserved, or 0 if that is not known
+	Memory    devices.HostMemory // nil unless it is Host
+	Host      bool               // the CPU can address the memory
 	Stacks    bool
 	PassAfter time.Duration // see actors.WithPassAfter
 	Checks    func(error)   // reports a misuse; nil while checks are off

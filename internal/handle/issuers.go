@@ -10,6 +10,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 )
@@ -48,6 +50,13 @@ type slot struct {
 	id     IssuerID // 0 while the slot is vacant
 	issuer Issuer
 	memory
+	Direct
+}
+
+// Direct is what spares the handles of a local issuer their turns. The zero Direct spares none.
+type Direct struct {
+	Table *lease.Table
+	Host  devices.HostMemory // or nil
 }
 
 type memory struct {
@@ -76,11 +85,11 @@ func (id IssuerID) issuer() Issuer {
 }
 
 // Register enters an issuer in the table, until Unregister. host says whether the CPU can address its memory.
-func Register(issuer Issuer, place core.Place, host bool) IssuerID {
+func Register(issuer Issuer, place core.Place, host bool, direct Direct) IssuerID {
 	issuers.mu.Lock()
 	defer issuers.mu.Unlock()
 	id := takeSlot(memory{place, host}) + nextSerial
-	id.cell().Store(&slot{id, issuer, memory{place, host}})
+	id.cell().Store(&slot{id, issuer, memory{place, host}, direct})
 	return id
 }
 

@@ -15,9 +15,9 @@ func (refusingIssuer) Free(ledger.Key) error { return core.ErrDevice }
 
 func TestHandleOfAClosedIssuerNeverReachesItsSuccessor(t *testing.T) {
 	place := core.Place{Kind: "test"}
-	closed := Register(refusingIssuer{}, place, false)
+	closed := Register(refusingIssuer{}, place, false, Direct{})
 	closed.Unregister()
-	successor := Register(refusingIssuer{}, place, false)
+	successor := Register(refusingIssuer{}, place, false, Direct{})
 	defer successor.Unregister()
 	require.Equal(t, uint32(closed), uint32(successor), "the slot is used again")
 

@@ -86,6 +86,9 @@ func (r Ref) Free() error {
 	if r.key == 0 {
 		return r.keyless()
 	}
+	if s := r.from.slot(); s.id == r.from && s.Table != nil && s.Table.Free(r.key) {
+		return nil
+	}
 	return r.from.issuer().Free(r.key)
 }
 
@@ -100,8 +103,24 @@ func (r Ref) Open(access Access) (Pin, error) {
 	return r.from.issuer().Open(r, access)
 }
 
+// Find gives the address of a range that has memory and is ready for any use, without a turn. If it is not found, Open decides.
+func (r Ref) Find() (addr uintptr, found bool) {
+	if r.key == 0 {
+		return 0, false
+	}
+	s := r.from.slot()
+	if s.id != r.from || s.Table == nil {
+		return 0, false
+	}
+	addr, _, found = s.Table.Find(r.key)
+	return addr + uintptr(r.offset), found
+}
+
 // Check reports a handle that is not live.
 func (r Ref) Check() error {
+	if _, found := r.Find(); found {
+		return nil
+	}
 	_, err := r.Open(ToCheck)
 	return err
 }
@@ -119,6 +138,17 @@ func (r Ref) openAndWait(access Access) (Pin, error) {
 
 // Bytes gives the range as a slice.
 func (r Ref) Bytes() ([]byte, error) {
+	if r.size > 0 {
+		if s := r.from.slot(); s.id == r.from && s.Host != nil {
+			if addr, _, found := s.Table.Find(r.key); found {
+				return s.Host.Bytes(addr+uintptr(r.offset), r.size), nil
+			}
+		}
+	}
+	return r.bytesByTurn()
+}
+
+func (r Ref) bytesByTurn() ([]byte, error) {
 	if r.from != 0 && !r.from.slot().host {
 		if err := r.Check(); err != nil {
 			return nil, err

@@ -167,6 +167,13 @@ func (l *Ledger) Note(k Key) Note { return l.notes.get(l.handles[k.Slot()].note)
 // OwnerOf gives the owner of a live handle.
 func (l *Ledger) OwnerOf(k Key) Owner { return l.handles[k.Slot()].owner }
 
+// SetGeneration makes a key the live one of its slot, which has one of no later generation.
+func (l *Ledger) SetGeneration(k Key) BlockID {
+	h := &l.handles[k.Slot()]
+	h.generation = k.generation()
+	return h.block
+}
+
 // SetOwner changes the owner of a live handle.
 func (l *Ledger) SetOwner(k Key, owner Owner) {
 	h := &l.handles[k.Slot()]

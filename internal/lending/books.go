@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/checks"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/slots"
@@ -22,6 +23,7 @@ type Config struct {
 	Root    *Account         // whose Budget is the root of Queue
 	Queue   *admission.Queue // counts the bytes, and has the order of the waiters
 	Owners  Owners
+	Table   *lease.Table // or nil
 	Works   Works        // or nil
 	Tracker Tracker      // or nil
 	Checks  *checks.Book // nil while they are off
@@ -32,14 +34,20 @@ type Books struct {
 	Config
 	Ledger ledger.Ledger
 
-	spent    []ledger.Block // not yet back at the source; kept here so that a crash in one Put loses no other
-	returned uint64
-	changes  uint64 // counts the other events that may leave the source more room
-	accounts slots.Table[*Account]
+	spent      []spentBlock // not yet back at the source; kept here so that a crash in one Put loses no other
+	returned   uint64
+	changes    uint64 // counts the other events that may leave the source more room
+	accounts   slots.Table[*Account]
+	publishing bool
 
 	mosts    map[ledger.BlockID]int       // of the blocks that are Growable
 	watches  map[ledger.BlockID]*pinWatch // of those that are Watched
 	unpinned []ledger.BlockID             // those of them that have lost their last pin in this turn
+}
+
+type spentBlock struct {
+	ledger.Block
+	uncounted bool // it was on lease
 }
 
 // NewBooks makes books in which nothing is lent.
@@ -104,6 +112,8 @@ func (b *Books) lend(a *Account, r *request.Request, size int, memory ledger.Mem
 	key := b.Ledger.Issue(id, r.Note, owner)
 	if b.Tracker != nil {
 		b.Tracker.Lent(key)
+	} else if b.publishing && !r.Zeroed && !r.Lazy && r.Stream == nil {
+		b.Publish(key, block)
 	}
 	return key
 }
@@ -156,7 +166,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 	if b.Checks != nil && !block.Lazy {
 		b.Checks.Freed(b.Source.Locate(block).Addr, stack)
 	}
-	owner, spent := b.Ledger.Retire(key)
+	owner, spent := b.retire(key)
 	if owner != 0 {
 		b.Owners.Release(owner)
 	}
@@ -224,7 +234,7 @@ func (b *Books) Drop(key ledger.Key) {
 			return
 		}
 	}
-	owner, spent := b.Ledger.Retire(key)
+	owner, spent := b.retire(key)
 	if owner != 0 {
 		b.Owners.Release(owner)
 	}
@@ -249,7 +259,9 @@ func (b *Books) Unpin(id ledger.BlockID) {
 	}
 }
 
-func (b *Books) putLater(id ledger.BlockID) { b.spent = append(b.spent, *b.Ledger.Block(id)) }
+func (b *Books) putLater(id ledger.BlockID) {
+	b.spent = append(b.spent, spentBlock{Block: *b.Ledger.Block(id)})
+}
 
 // HasSpent reports whether PutSpent has work.
 func (b *Books) HasSpent() bool { return len(b.spent) > 0 }
@@ -259,7 +271,10 @@ func (b *Books) PutSpent() error {
 	last := len(b.spent) - 1
 	block := &b.spent[last]
 	b.spent = b.spent[:last]
-	return b.put(block)
+	if block.uncounted {
+		return b.Source.Put(&block.Block)
+	}
+	return b.put(&block.Block)
 }
 
 // Retain makes a second handle.
@@ -307,7 +322,7 @@ func (b *Books) heldBytes() (sum int64) {
 		sum += int64(watch.tail)
 	}
 	for _, block := range b.spent {
-		if !block.Lazy {
+		if !block.Lazy && !block.uncounted {
 			sum += int64(block.Size)
 		}
 	}

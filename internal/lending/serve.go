@@ -47,6 +47,8 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 	key = b.Ledger.Issue(id, r.Note, 0)
 	if b.Tracker != nil {
 		b.Tracker.Lent(key)
+	} else if b.publishing && !r.Zeroed && r.Stream == nil {
+		b.Publish(key, block)
 	}
 	return key, false, nil
 }

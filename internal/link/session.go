@@ -15,6 +15,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/bulk"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/owners"
@@ -36,11 +37,13 @@ type session struct {
 	window       chan struct{} // a place for each chunk in flight
 	lost         chan struct{}
 	pools        poolBooks
+	channel      bulk.Channel // nil if all bytes go as messages
 
 	mu          sync.Mutex // guards what follows it, and the same in each Link
 	lastID      uint64
 	pending     map[uint64]func(answer, error)
 	subscribers map[uint64]func(need int64)
+	abandoned   []chan struct{}
 	heard       time.Time
 	renewal     *time.Timer
 	err         error // why the link is lost
@@ -80,7 +83,10 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.config.Limit, s.config.Unit = s.attached.Limit, max(int(s.attached.Unit), 1)
 	s.root.session, s.root.pid, s.root.kind = s, s.device, cmp.Or(s.attached.BudgetKind, "device")
 	s.root.lineage = backend.Lineage{IsClaim: s.root.kind == "claim", Limit: s.attached.Limit}
-	s.id = handle.Register(issuer{s}, s.config.Place, false)
+	s.id = handle.Register(issuer{s}, s.config.Place, false, handle.Direct{})
+	if s.err == nil {
+		s.dialBulk()
+	}
 	s.renewal = time.AfterFunc(s.renewalInterval(), s.renew)
 	return &s.root, nil
 }
@@ -129,7 +135,11 @@ func (s *session) lose(err error) {
 	for _, pool := range s.root.children.List() {
 		pool.Fail(err)
 	}
+	channel := s.channel
 	s.mu.Unlock()
+	if channel != nil {
+		go channel.Close() // which ends its transfers
+	}
 	for _, answered := range pending {
 		answered(nil, err)
 	}

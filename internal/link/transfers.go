@@ -25,6 +25,12 @@ func (b block) ReadAt(p []byte, addr uintptr) error  { return b.Read(context.Bac
 func (b block) WriteAt(p []byte, addr uintptr) error { return b.Write(context.Background(), p, addr) }
 
 func (b block) Read(ctx context.Context, p []byte, addr uintptr) error {
+	if err := b.session.awaitAbandoned(ctx); err != nil {
+		return err
+	}
+	if b.session.channel != nil && len(p) >= leastBulk {
+		return b.readBulk(ctx, p, addr)
+	}
 	return b.inChunks(ctx, len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
 		request := func(id uint64) answer {
 			return &messages.Read{Id: id, Handle: b.session.handleOf(b.key, addr+uintptr(offset), size), Size: int64(size)}
@@ -40,6 +46,12 @@ func (b block) Read(ctx context.Context, p []byte, addr uintptr) error {
 }
 
 func (b block) Write(ctx context.Context, p []byte, addr uintptr) error {
+	if err := b.session.awaitAbandoned(ctx); err != nil {
+		return err
+	}
+	if b.session.channel != nil && len(p) >= leastBulk {
+		return b.writeBulk(ctx, p, addr)
+	}
 	return b.inChunks(ctx, len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
 		// A message may still be queued after its call has failed, when p is no longer ours to read.
 		chunk := chunks.Get().(*[chunkSize]byte)
@@ -107,6 +119,9 @@ func (b block) Beside(other transfer.Medium) bool {
 }
 
 func (b block) CopyFrom(ctx context.Context, dstAddr uintptr, src transfer.Medium, srcAddr uintptr, size int) error {
+	if err := b.session.awaitAbandoned(ctx); err != nil {
+		return err
+	}
 	from := src.(block)
 	_, err := ask[*messages.Done](ctx, b.session, timed, func(id uint64) answer {
 		return &messages.Copy{Id: id, Dst: b.session.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size)}

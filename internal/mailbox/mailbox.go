@@ -54,11 +54,13 @@ type Mailbox[T any] struct {
 	_      [64]byte // callers that poll the gate must not steal the holder's cache line
 
 	// These belong to the holder.
-	own     Record[T] // for the caller that claimed the idle mailbox, and for posted messages
-	backlog *node     // taken from the gate, and not yet run
-	taken   atomic.Int64
-	stopped bool
+	own       Record[T] // for the caller that claimed the idle mailbox, and for posted messages
+	backlog   *node     // taken from the gate, and not yet run
+	taken     atomic.Int64
+	stopped   bool
+	contended int
 
+	posted   *atomic.Int32
 	handler  Handler[T]
 	invoker  actor.MessageInvoker
 	outbox   outbox
@@ -66,9 +68,9 @@ type Mailbox[T any] struct {
 	parallel bool // spinning can help
 }
 
-// New makes the mailbox of an actor that is not yet spawned.
-func New[T any](system *actor.ActorSystem, handler Handler[T]) *Mailbox[T] {
-	m := &Mailbox[T]{handler: handler, parallel: runtime.GOMAXPROCS(0) > 1}
+// New makes the mailbox of an actor that is not yet spawned. It keeps in posted the number of messages whose turn has yet to end.
+func New[T any](system *actor.ActorSystem, handler Handler[T], posted *atomic.Int32) *Mailbox[T] {
+	m := &Mailbox[T]{handler: handler, posted: posted, parallel: runtime.GOMAXPROCS(0) > 1}
 	m.outbox.system, m.outbox.undelivered = system, handler.Undelivered
 	m.records.New = func() any { return new(Record[T]) }
 	// Both are held until Start: a named actor can be sent messages before it has an invoker.
@@ -104,6 +106,7 @@ func (m *Mailbox[T]) beginContended() *Record[T] {
 			runtime.Gosched()
 		}
 		if m.gate.claim() {
+			m.contended++
 			return &m.own
 		}
 	}
@@ -156,10 +159,23 @@ func (m *Mailbox[T]) End(r *Record[T]) {
 // Post queues a turn, and returns at once. It never waits and runs no foreign code, so a turn may call it, on any
 // mailbox. The turn comes before that of any call begun afterwards.
 func (m *Mailbox[T]) Post(message any, sender *actor.PID) {
+	m.posted.Add(1)
 	m.pushed.Add(1)
 	if m.gate.push(&node{message: message, sender: sender}) {
 		go m.drainInBackground()
 	}
+}
+
+// Contended counts the typed calls that found the mailbox busy since it was last asked. It is for a turn.
+func (m *Mailbox[T]) Contended() (calls int) {
+	calls, m.contended = m.contended, 0
+	return calls
+}
+
+func (m *Mailbox[T]) runPosted() {
+	defer m.posted.Add(-1) // also if the turn ends this goroutine
+	m.Run(&m.own)
+	m.handler.Wrap(&m.own.Body, nil, nil) // lets go of the message
 }
 
 // Send puts a message in the outbox. It is for a turn.
@@ -235,12 +251,12 @@ func (m *Mailbox[T]) round() (released, mustFlush bool) {
 		}
 		m.backlog = n.next
 		if r, isCall := n.message.(*Record[T]); isCall {
+			m.contended++
 			m.Run(r)
 			r.wake.set()
 		} else {
 			m.handler.Wrap(&m.own.Body, n.message, n.sender)
-			m.Run(&m.own)
-			m.handler.Wrap(&m.own.Body, nil, nil) // lets go of the message
+			m.runPosted()
 		}
 	}
 	return false, m.outbox.publish()

@@ -3,6 +3,7 @@ package mailbox
 import (
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -37,7 +38,7 @@ func (r *runner) call(turn func()) {
 func spawnRunner(t *testing.T) *runner {
 	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
 	r := new(runner)
-	r.Mailbox = New(system, r)
+	r.Mailbox = New(system, r, new(atomic.Int32))
 	_, err := r.Spawn("runner")
 	require.NoError(t, err)
 	return r

@@ -88,3 +88,9 @@ func CheckAlignment(place core.Place, alignment int) error {
 
 // ValidAlignment is the quick part of CheckAlignment.
 func ValidAlignment(n int) bool { return uint(n-1) < maxAlignment && n&(n-1) == 0 }
+
+// IsPlain reports that it asks for one buffer, and for nothing that the books would have to remember.
+func (r *Request) IsPlain() bool {
+	return r.Alignment == 1 && r.Note.Tag == "" && r.Owner.PID == nil && r.All == nil && r.Stream == nil &&
+		r.Pool|uint64(r.Most)|uint64(r.Resizes) == 0 && !r.Zeroed && !r.Lazy && !r.Spare
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/mailbox"
 	"github.com/allot/allot/messages"
 )
@@ -32,6 +33,9 @@ type Config struct {
 	MaxWaiters int
 	Capacity   int64           // the most bytes that it can lend
 	Parent     backend.Backend // the device that it closes with, or nil
+	// Leases says that its Source allows them. PoolSize is the size of all its buffers, or 0.
+	Leases   bool
+	PoolSize int
 	// Resize is the issuer's. It is nil if buffers keep their size.
 	Resize func(context.Context, *Actor, handle.Ref, handle.Resizing) (handle.Ref, error)
 }
@@ -43,6 +47,8 @@ type Protocol interface {
 	// Receive is the turn of a message that was posted, and Crashed ends one that crashed.
 	Receive(to *Scope, message any, sender *actor.PID)
 	Crashed(to *Scope, message any, sender *actor.PID, err error)
+	// Authorize checks, in a turn, the handle and the connection of a transfer that comes by another way than messages.
+	Authorize(*messages.Transfer) (handle.Ref, error)
 	// Undelivered gets, outside any turn, each message of Send whose target does not exist.
 	Undelivered(to *actor.PID, message any)
 }
@@ -54,6 +60,7 @@ type Actor struct {
 	id          handle.IssuerID
 	incarnation uint64
 	box         *mailbox.Mailbox[call]
+	table       *lease.Table
 	protocol    Protocol
 	calls       sync.Pool // of *blockedCall
 	state       State
@@ -79,7 +86,8 @@ func New(config Config) *Actor {
 	a.actor, a.name, a.Account.Keeper = a, config.Name, (*keeper)(&a.Scope)
 	a.lineage.Limit = config.Capacity
 
-	a.box = mailbox.New(config.System, (*handler)(a))
+	a.table = new(lease.Table)
+	a.box = mailbox.New(config.System, (*handler)(a), &a.table.Posted)
 	a.state.init(a)
 	return a
 }
@@ -87,7 +95,11 @@ func New(config Config) *Actor {
 // Start spawns the actor at the root of its system.
 func (a *Actor) Start(source Source, protocol Protocol) error {
 	a.state.Source, a.state.Books.Source, a.protocol = source, source, protocol
-	a.id = handle.Register((*issuer)(a), a.config.Place, a.config.Host)
+	var direct handle.Direct
+	if a.config.Place.Node == "" {
+		direct = handle.Direct{Table: a.table, Host: a.config.Memory}
+	}
+	a.id = handle.Register((*issuer)(a), a.config.Place, a.config.Host, direct)
 	running.Store(a.incarnation, a)
 	pid, err := a.box.Spawn(a.config.Name)
 	if err != nil {

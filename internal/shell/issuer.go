@@ -120,3 +120,16 @@ func (i *issuer) EndWork(w *handle.Work, failure error) {
 		return nil
 	})
 }
+
+// ResolveTransfer gives the range of a transfer whose issuer is on an actor system.
+func ResolveTransfer(system *actor.ActorSystem, t *messages.Transfer) (ref handle.Ref, err error) {
+	a := IssuerOf(t.GetHandle())
+	if a == nil || a.config.System != system {
+		return ref, fmt.Errorf("%w: the handle's issuer is not on this node", core.ErrFreed)
+	}
+	err = a.Do(func(*State) (err error) {
+		ref, err = a.protocol.Authorize(t)
+		return err
+	})
+	return ref, err
+}

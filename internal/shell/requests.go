@@ -21,6 +21,11 @@ func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	if r.Wait && ctx.Err() != nil {
 		return handle.Ref{}, request.Ended(ctx, a.config.Place)
 	}
+	if a.table.IsOpen() && s.IsRoot() && r.IsPlain() {
+		if key := a.table.ClaimSize(r.Size); key != 0 {
+			return handle.Whole(a.id, key, r.Size), nil
+		}
+	}
 	if a.config.Stacks && r.Resizes == 0 {
 		r.Note.Stack = callstack.Caller()
 	}

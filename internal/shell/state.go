@@ -26,6 +26,8 @@ type Source interface {
 	// Balance runs once the waiters have had their chance. It starts or stops background tasks to match the demand, and
 	// gives the time by which it must be called again, or the zero time. refusal is set once nothing more is lent.
 	Balance(demand admission.Demand, refusal error, now time.Time) time.Time
+	// MayLease reports whether a block may be lent ahead now.
+	MayLease() bool
 	// Flush gives back idle memory, and calls done in this turn or a later one.
 	Flush(done func(error))
 	// Finish gives back everything, once nothing is lent. Until it is done, each turn calls it again.
@@ -48,6 +50,7 @@ type State struct {
 	Owners  *owners.Registry
 
 	actor      *Actor
+	leases     leases
 	alarm      alarm
 	emptied    []*Scope                 // shares and claims that may now finish closing
 	lacking    map[*Scope]oldestWaiters // as published
@@ -65,10 +68,11 @@ func (s *State) init(a *Actor) {
 		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause) },
 	})
 	queue := admission.NewQueue(&a.Account.Budget, admission.Config{Limit: config.Capacity, Page: config.Page, PassAfter: config.PassAfter})
-	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Root: &a.Account, Queue: queue})
+	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Root: &a.Account, Queue: queue, Table: a.table})
 	if misuse := config.Checks; misuse != nil {
 		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { runReport(misuse, err) }) })
 	}
+	s.leases.init(a)
 	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters)
 	s.Blocks = blockio.New(&s.Books, &s.Waiters, (*issuer)(a), a.Post)
 	s.Works = blockio.NewWorks(&s.Blocks)

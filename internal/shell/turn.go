@@ -101,8 +101,14 @@ func (h *handler) Wrap(c *call, message any, sender *actor.PID) {
 
 func (h *handler) Handle(c *call) {
 	s := &h.state
+	if s.leases.Any() && h.besideLeases(c) {
+		return
+	}
 	switch c.op {
 	case opRequest:
+		if h.wantsLease() && h.lease(c) {
+			break
+		}
 		if c.request.Stream != nil {
 			h.remember(s.Works.Release(c.request.Stream))
 		}

@@ -10,7 +10,10 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/bulk"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
 )
 
@@ -24,6 +27,7 @@ const mostConnections = 1 << 16
 // that it names as owners form a group that ends with it.
 type connection struct {
 	client  *actor.PID
+	scope   *shell.Scope
 	expiry  *time.Timer
 	silence int // ticks since the last Renew
 }
@@ -58,7 +62,7 @@ func (s *Server) attach(from Asker) {
 		s.Conclude(from, fmt.Errorf("%w: %v: %d connections are open, the most allowed", core.ErrOutOfMemory, s.state.Books.Place, mostConnections))
 		return
 	}
-	c := &connection{client: from.PID}
+	c := &connection{client: from.PID, scope: from.Scope}
 	c.expiry = time.AfterFunc(leaseTick, func() { s.actor.Post(func() { s.tick(token) }) })
 	s.connections[token] = c
 	s.state.Owners.OpenGroup(client, s.disconnected(), func() {
@@ -71,6 +75,9 @@ func (s *Server) attach(from Asker) {
 		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
 		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: from.Scope.Lineage().Limit, Unit: int64(config.Unit),
 		Features: slices.Clone(features),
+	}
+	if bulk.DialerOf(config.System) != nil {
+		attached.Features = append(attached.Features, bulk.Feature)
 	}
 	if !from.Scope.IsRoot() {
 		attached.BudgetKind = from.Scope.Kind()
@@ -119,4 +126,13 @@ func (s *Server) OwnerOn(token uint64, pid *actor.PID) (request.Owner, error) {
 		owner.Group = token
 	}
 	return owner, nil
+}
+
+// Authorize implements shell.Protocol.
+func (s *Server) Authorize(t *messages.Transfer) (handle.Ref, error) {
+	c := s.connections[t.GetConnection()]
+	if c == nil {
+		return handle.Ref{}, s.disconnected()
+	}
+	return s.state.Resolve(c.scope, t.GetHandle())
 }

@@ -72,8 +72,11 @@ func deviceReplayer(dev *actors.Device) replayer {
 		for _, e := range events {
 			if e.Action == trace.Free {
 				check(live[e.Slot].Free())
-			} else if live[e.Slot] = must(dev.TryAlloc(e.Size)); touch {
-				touchPages(must(live[e.Slot].Bytes()))
+				continue
+			}
+			live[e.Slot] = must(dev.TryAlloc(e.Size))
+			if p := must(live[e.Slot].Bytes()); touch {
+				touchPages(p)
 			}
 		}
 	}

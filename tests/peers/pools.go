@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/jackc/puddle/v2"
 
+	"github.com/allot/allot/actors"
 	"github.com/allot/allot/pool"
 )
 
@@ -30,7 +32,9 @@ var pools = []struct {
 		return func(times int, use func()) {
 			for range times {
 				buffer, err := p.Request(ctx)
-				if check(err); use != nil {
+				check(err)
+				must(buffer.Bytes())[0]++
+				if use != nil {
 					use()
 				}
 				check(buffer.Free())
@@ -51,7 +55,9 @@ var pools = []struct {
 		return func(times int, use func()) {
 			for range times {
 				resource, err := p.Acquire(ctx)
-				if check(err); use != nil {
+				check(err)
+				resource.Value()[0]++
+				if use != nil {
 					use()
 				}
 				resource.Release()
@@ -63,6 +69,7 @@ var pools = []struct {
 		return func(times int, use func()) {
 			for range times {
 				buffer := receive(ctx, idle)
+				buffer[0]++
 				if use != nil {
 					use()
 				}
@@ -74,7 +81,8 @@ var pools = []struct {
 		p := sync.Pool{New: func() any { return new([bufferSize]byte) }}
 		return func(times int, use func()) {
 			for range times {
-				buffer := p.Get()
+				buffer := p.Get().(*[bufferSize]byte)
+				buffer[0]++
 				if use != nil {
 					use()
 				}
@@ -104,7 +112,7 @@ func receive(ctx context.Context, from chan []byte) []byte {
 func goroutineRow(goroutines int) row { return row{name: fmt.Sprintf("goroutines=%d", goroutines)} }
 
 func poolTable() table {
-	t := table{name: "pool", title: "Pool: ns for a request and its free"}
+	t := table{name: "pool", title: "Pool: ns for a request, Bytes and the free"}
 	for _, goroutines := range goroutineCounts() {
 		r := goroutineRow(goroutines)
 		for _, p := range pools {
@@ -181,5 +189,32 @@ func queueTable() table {
 		}
 		t.rows = append(t.rows, r)
 	}
+	return t
+}
+
+func handleTable() table {
+	t := table{name: "handles", title: "Handles: ns for a call, over all goroutines, each with a buffer of its own"}
+	for name, call := range map[string]func(*actors.Device, actors.Buffer){
+		"Bytes":             func(_ *actors.Device, b actors.Buffer) { must(b.Bytes()) },
+		"Addr":              func(_ *actors.Device, b actors.Buffer) { must(b.Addr()) },
+		"Slice":             func(_ *actors.Device, b actors.Buffer) { must(b.Slice(1, 1)) },
+		"TryAlloc and Free": func(dev *actors.Device, _ actors.Buffer) { check(must(dev.TryAlloc(bufferSize)).Free()) },
+	} {
+		r := row{name: name}
+		for _, goroutines := range goroutineCounts() {
+			r.contestants = append(r.contestants, contestant{goroutineRow(goroutines).name, func(b *testing.B) {
+				dev := spawnHost(b)
+				share(b, goroutines, func(_, times int) {
+					buffer := must(dev.TryAlloc(bufferSize))
+					defer buffer.Free()
+					for range times {
+						call(dev, buffer)
+					}
+				})
+			}})
+		}
+		t.rows = append(t.rows, r)
+	}
+	slices.SortFunc(t.rows, func(a, b row) int { return strings.Compare(a.name, b.name) })
 	return t
 }

@@ -69,11 +69,12 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		System: system, Place: s.place, Limit: s.memory.Limit(), Unit: s.memory.Unit(), Page: s.memory.Page(), PassAfter: settings.PassAfter,
 		Stacks: settings.Stacks || settings.Checks != nil, LeakError: settings.LeakError,
 	}
-	if _, host := s.device.(devices.HostMemory); host {
-		config.Host, config.Checks = true, settings.Checks
+	if memory, host := s.device.(devices.HostMemory); host {
+		config.Host, config.Memory, config.Checks = true, memory, settings.Checks
 	}
 	a := shell.New(shell.Config{
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Resize: resize.Run,
+		Leases: settings.Log == nil && settings.Build == nil,
 	})
 	d.Scope, s.limits.state, s.limits.memory = &a.Scope, a.State(), s.memory
 	s.budget, s.post, s.streams = &a.Account.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: a.State().Send, Fail: d.fail})

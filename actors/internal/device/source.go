@@ -151,3 +151,8 @@ func (s *source) Describe(r *report.Report, detailed bool) {
 func (*source) Label(_ ledger.Key, tag string) string { return tag }
 
 func (s *source) Site(block *ledger.Block) uintptr { return s.memory.Site(block.Memory.Block) }
+
+// MayLease keeps leases away from a device that is filling up, where placement matters.
+func (s *source) MayLease() bool {
+	return s.memory.InUse() < s.memory.Limit()/2 && s.memory.BusyBytes() == 0
+}

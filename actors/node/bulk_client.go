@@ -1,0 +1,87 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/mem"
+
+	"github.com/allot/allot/internal/bulk"
+	"github.com/allot/allot/messages"
+)
+
+// A channel is a bulk.Channel on a connection of its own.
+type channel struct {
+	conn   *grpc.ClientConn
+	unhook func() bool
+}
+
+func (n *Node) bulkDialer(options []grpc.DialOption) bulk.Dialer {
+	options = append(options,
+		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow), grpc.WithReadBufferSize(ioBuffer),
+		grpc.WithDefaultCallOptions(grpc.CallContentSubtype(frameCodec{}.Name())))
+	return func(address string) (bulk.Channel, error) {
+		conn, err := grpc.NewClient("passthrough:///"+address, options...)
+		if err != nil {
+			return nil, err
+		}
+		return &channel{conn, context.AfterFunc(n.closing, func() { _ = conn.Close() })}, nil // it fails only if it is closed
+	}
+}
+
+func (c *channel) Close() {
+	c.unhook()
+	_ = c.conn.Close() // as above
+}
+
+func (c *channel) open(ctx context.Context, method string, t *messages.Transfer) (grpc.ClientStream, error) {
+	stream, err := c.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
+	if err != nil {
+		return nil, fromStatus(err)
+	}
+	_ = stream.SendMsg(t) // a receive has the error
+	return stream, nil
+}
+
+func (c *channel) Read(ctx context.Context, t *messages.Transfer, p []byte, progress func()) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := c.open(ctx, readMethod, t)
+	if err != nil {
+		return err
+	}
+	for {
+		var frame mem.BufferSlice
+		err := stream.RecvMsg(&frame)
+		if errors.Is(err, io.EOF) && len(p) == 0 {
+			return nil
+		} else if err != nil {
+			return fromStatus(err)
+		}
+		p = p[frame.CopyTo(p):]
+		frame.Free()
+		progress()
+	}
+}
+
+func (c *channel) Write(ctx context.Context, t *messages.Transfer, next func([]byte) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := c.open(ctx, writeMethod, t)
+	if err != nil {
+		return err
+	}
+	for left := int(t.GetHandle().GetSize()); left > 0; left -= frameSize {
+		frame := frames.Get(min(frameSize, left))
+		if !next(*frame) || stream.SendMsg(frame) != nil {
+			break
+		}
+	}
+	_ = stream.CloseSend() // it never fails
+	if err := stream.RecvMsg(new(mem.BufferSlice)); !errors.Is(err, io.EOF) {
+		return fromStatus(err)
+	}
+	return nil
+}

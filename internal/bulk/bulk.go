@@ -1,0 +1,37 @@
+// Package bulk is where a link finds the faster way for its bytes that package node has set up. So only node imports gRPC.
+package bulk
+
+import (
+	"context"
+
+	"github.com/asynkron/protoactor-go/actor"
+	"github.com/asynkron/protoactor-go/extensions"
+
+	"github.com/allot/allot/messages"
+)
+
+// Feature is listed in Attached by a device whose system is such a node.
+const Feature = "Transfer"
+
+// Channel moves bytes to and from one node. Both calls end when ctx does.
+type Channel interface {
+	// Read calls progress as bytes come.
+	Read(ctx context.Context, t *messages.Transfer, p []byte, progress func()) error
+	// Write takes each part of the bytes from next, which fills it, or gives false to end early.
+	Write(ctx context.Context, t *messages.Transfer, next func(part []byte) bool) error
+	Close()
+}
+
+// Dialer makes channels, and does not wait.
+type Dialer func(address string) (Channel, error)
+
+var extensionID = extensions.NextExtensionID()
+
+// ExtensionID makes a Dialer an extension of an actor system.
+func (Dialer) ExtensionID() extensions.ExtensionID { return extensionID }
+
+// DialerOf gives nil for a system that has none.
+func DialerOf(system *actor.ActorSystem) Dialer {
+	dialer, _ := system.Extensions.Get(extensionID).(Dialer)
+	return dialer
+}

@@ -1,0 +1,79 @@
+package lease
+
+import (
+	"math/bits"
+
+	"github.com/allot/allot/internal/ledger"
+)
+
+// A device's leases come in classes of size, four to each doubling, so that a block serves many requests.
+const (
+	leastClassBits, mostClassBits = 8, 23
+	stepBits                      = 2
+	classes                       = (mostClassBits-leastClassBits)<<stepBits + 1
+	mostSize                      = 1 << mostClassBits
+)
+
+// classOf gives the class of a size from 1 to mostSize, and the size of its blocks.
+func classOf(size int) (class, blockSize int) {
+	if size <= 1<<leastClassBits {
+		return 0, 1 << leastClassBits
+	}
+	shift := bits.Len(uint(size-1)) - 1 - stepBits
+	steps := (size-1)>>shift + 1
+	return (shift+stepBits-leastClassBits-1)<<stepBits + steps, steps << shift
+}
+
+// A cache is the hints of one core. Whoever has it from the sync.Pool is its only user; the actor never looks at it.
+type cache struct {
+	round *round // that the hints are of
+	core  uint32
+	idle  [classes][]*lease
+}
+
+func (t *Table) cacheFor(r *round) *cache {
+	c, _ := t.caches.Get().(*cache)
+	if c == nil {
+		c = &cache{core: t.cores.Add(1) % creditCores}
+	}
+	if c.round != r {
+		c.round = r
+		for class := range c.idle {
+			clear(c.idle[class])
+			c.idle[class] = c.idle[class][:0]
+		}
+	}
+	return c
+}
+
+// IsOpen reports whether ClaimSize may succeed.
+func (t *Table) IsOpen() bool { return t.round.Load() != nil }
+
+// ClaimSize gives a handle to so many bytes of an idle block of a device, or 0.
+func (t *Table) ClaimSize(size int) (key ledger.Key) {
+	r := t.round.Load()
+	if r == nil || uint(size-1) >= mostSize || t.Posted.Load() != 0 {
+		return 0
+	}
+	class, _ := classOf(size)
+	c := t.cacheFor(r)
+	if idle := c.idle[class]; len(idle) > 0 && r.take(c.core, int64(size)) {
+		for ; key == 0 && len(idle) > 0; idle = idle[:len(idle)-1] {
+			key = idle[len(idle)-1].claim(uint32(size))
+		}
+		c.idle[class] = idle
+		if key == 0 {
+			r.give(c.core, int64(size))
+		}
+	}
+	t.caches.Put(c)
+	return key
+}
+
+// keep follows the free of a device's lease.
+func (t *Table) keep(l *lease, size int64) {
+	c := t.cacheFor(l.round)
+	l.round.give(c.core, size)
+	c.idle[l.class] = append(c.idle[l.class], l)
+	t.caches.Put(c)
+}

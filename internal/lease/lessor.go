@@ -1,0 +1,155 @@
+package lease
+
+import (
+	"cmp"
+	"math"
+	"sync/atomic"
+
+	"github.com/allot/allot/internal/ledger"
+)
+
+// Books is what a Lessor needs of its actor.
+type Books interface {
+	// LendAhead gives a live handle to a block that counts in no figure until TakeBack, or 0.
+	LendAhead(size int) (key ledger.Key, addr uintptr)
+	// TakeBack is told the last key of such a block. With a size above 0 that is live, and an ordinary handle from now on.
+	TakeBack(key ledger.Key, size int)
+}
+
+// Where leases are recalled before they were of use, ever more requests go without, up to this many.
+const longestRest = 4096
+
+// Lessor is the actor's side of a Table. It is for turns.
+type Lessor struct {
+	Table *Table
+	Books Books
+	// PoolSize is that of a pool's buffers, and 0 for a device. MostBytes bounds a device's leases.
+	PoolSize  int
+	MostBytes int64
+
+	out        []*lease
+	any        bool // a lease was made since RecallAll
+	bytes      int64
+	rest, wait int
+}
+
+// Any reports whether RecallAll has work.
+func (o *Lessor) Any() bool { return o.any }
+
+// Rests counts a request that could have a lease, and reports whether it is to go without.
+func (o *Lessor) Rests() bool {
+	o.wait = max(o.wait-1, 0)
+	return o.wait > 0
+}
+
+// Lend gives a handle that is on lease and held, or 0. For a device, belowPeak is the room below its peak if there is no lease yet.
+func (o *Lessor) Lend(size int, belowPeak int64) ledger.Key {
+	if len(o.out) == mostLeases/2 {
+		o.RecallAll() // their hints may be lost
+		return 0
+	}
+	if o.PoolSize > 0 {
+		return o.lend(&lease{}, o.PoolSize, 0)
+	}
+	if size > mostSize || !o.Any() && belowPeak < int64(size) {
+		return 0
+	}
+	class, blockSize := classOf(size)
+	r := o.Table.round.Load()
+	if r == nil {
+		r = new(round)
+		r.give(0, belowPeak)
+	}
+	if o.bytes+int64(blockSize) > o.MostBytes || !r.take(0, int64(size)) {
+		return 0
+	}
+	key := o.lend(&lease{round: r, class: class}, blockSize, uint32(size))
+	if key == 0 {
+		r.give(0, int64(size))
+		return 0
+	}
+	o.Table.round.Store(r)
+	o.bytes += int64(blockSize)
+	return key
+}
+
+func (o *Lessor) lend(l *lease, blockSize int, size uint32) (key ledger.Key) {
+	key, l.addr = o.Books.LendAhead(blockSize)
+	l.blockSize = uint32(blockSize)
+	l.slot, l.first, l.index = key.Slot(), generationOf(uint64(key)), uint32(len(o.out))
+	if key == 0 {
+		return 0
+	}
+	if o.Table.leases.Load() == nil {
+		o.Table.leases.Store(new([mostLeases]atomic.Pointer[lease]))
+	}
+	place := &o.Table.leases.Load()[l.slot%mostLeases]
+	if place.Load() != nil || l.first == math.MaxUint32 { // a free could not count past the last generation
+		o.Books.TakeBack(key, 0)
+		o.judge(0, 1)
+		return 0
+	}
+	o.out, o.any = append(o.out, l), true
+	l.word.Store(uint64(l.first)<<32 | uint64(size))
+	place.Store(l)
+	return key
+}
+
+// TakeCredit is for a block that a turn is about to lend beside a device's leases.
+func (o *Lessor) TakeCredit(size int64) bool {
+	r := o.Table.round.Load()
+	return r == nil || r.take(0, size)
+}
+
+// GiveCredit is for such a block that has come back, or was not lent after all.
+func (o *Lessor) GiveCredit(size int64) {
+	if r := o.Table.round.Load(); r != nil && size > 0 {
+		r.give(0, size)
+	}
+}
+
+// Recall ends the lease of a key's slot, if there is one.
+func (o *Lessor) Recall(key ledger.Key) {
+	if l := o.Table.leaseOf(key.Slot()); l != nil {
+		o.judge(o.recall(l), 1)
+	}
+}
+
+// RecallAll ends every lease. The books are then exact.
+func (o *Lessor) RecallAll() {
+	uses, count := 0, len(o.out)
+	for len(o.out) > 0 {
+		uses += o.recall(o.out[len(o.out)-1])
+	}
+	o.Table.round.Store(nil)
+	o.any = false
+	o.judge(uses, max(count, 1))
+}
+
+// recall gives how often the lease was claimed or freed.
+func (o *Lessor) recall(l *lease) (uses int) {
+	word := l.word.Swap(0)
+	o.Table.leases.Load()[l.slot%mostLeases].Store(nil)
+	last := o.out[len(o.out)-1]
+	o.out[l.index], last.index = last, l.index
+	o.out = o.out[:len(o.out)-1]
+	if l.round != nil {
+		o.bytes -= int64(l.blockSize)
+	}
+	if generation := uint64(generationOf(word)); isHeld(word) {
+		o.Books.TakeBack(ledger.Key(generation<<32|uint64(l.slot)), cmp.Or(o.PoolSize, int(uint32(word))))
+	} else {
+		o.Books.TakeBack(ledger.Key((generation-1)<<32|uint64(l.slot)), 0)
+	}
+	return int(generationOf(word) - l.first)
+}
+
+func (o *Lessor) judge(uses, leases int) {
+	const worthwhile = 4
+	if uses >= worthwhile*leases {
+		o.rest /= 2
+		return
+	}
+	o.rest = min(2*o.rest+2, longestRest)
+	o.wait = o.rest
+}

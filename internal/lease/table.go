@@ -1,0 +1,194 @@
+// Package lease lets callers check a handle, and take and free a buffer, without a turn. The actor stays the owner of all.
+//
+// A check reads an entry that the actor has published for the handle's slot. It loads the word, the address, and the word again;
+// the actor clears the word before the handle ends, and generations never repeat. So the address was the live handle's.
+//
+// A lease is a block and a handle slot that the actor has lent ahead. Its one word says whether it is idle or held, and under which
+// generation. It is correct because:
+//
+//   - A claim and a free are each one compare-and-swap of that word, so one caller has the block at a time, and a handle is freed once.
+//   - The actor recalls a lease by swapping the word for 0, for good. It learns the last state, and enters that in its books. Every
+//     later claim or free fails, and takes a turn. So no free goes unseen, and no wake-up is lost.
+//   - The actor recalls all leases before it parks, refuses, counts or closes, and makes none while anybody waits.
+//   - Hints only say where to try. To lose one, or to follow a stale one, costs a turn and never a buffer.
+//   - While a message is queued nothing here succeeds, so a call still comes after the messages that were sent before it.
+//
+// credit.go says how a device's peak stays exact. The tests run this code through its interleavings.
+package lease
+
+import (
+	"cmp"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/allot/allot/internal/ledger"
+)
+
+const (
+	chunkBits  = 9
+	mostLeases = 4096
+)
+
+// The word of an entry is 0, or has the handle's generation, a note, and this bit.
+const published = 1
+
+// MostNote is the largest note that an entry can have.
+const MostNote = 1<<31 - 1
+
+type entry struct {
+	word atomic.Uint64
+	addr atomic.Uintptr
+}
+
+// Chunks never move and hold no pointers.
+type chunk [1 << chunkBits]entry
+
+// Table is the side of one actor that any goroutine may use. Publish and Unpublish are for its turns.
+type Table struct {
+	// Posted counts the messages that have yet to have their turn.
+	Posted atomic.Int32
+	chunks atomic.Pointer[[]atomic.Pointer[chunk]]
+	leases atomic.Pointer[[mostLeases]atomic.Pointer[lease]] // by slot, modulo their number
+	round  atomic.Pointer[round]                             // nil while a device has no leases
+
+	idle   sync.Pool // of *lease: a pool's hints
+	caches sync.Pool // of *cache: a device's
+	cores  atomic.Uint32
+}
+
+// A lease never changes but for its word, and is never used for another block.
+type lease struct {
+	// The generation is odd while it is held, and the size is then as requested. 0 means recalled.
+	word      atomic.Uint64
+	addr      uintptr
+	slot      uint32
+	index     uint32 // the actor's own
+	round     *round // nil in a pool
+	class     int
+	blockSize uint32
+	first     uint32   // its generation when it was made
+	_         [80]byte // each has cache lines of its own
+}
+
+const generationStep = 1 << 32
+
+func generationOf(word uint64) uint32 { return uint32(word >> 32) }
+func isHeld(word uint64) bool         { return word&generationStep != 0 }
+
+func (t *Table) entry(slot uint32) *entry {
+	chunks := t.chunks.Load()
+	if chunks == nil || int(slot>>chunkBits) >= len(*chunks) {
+		return nil
+	}
+	c := (*chunks)[slot>>chunkBits].Load()
+	if c == nil {
+		return nil
+	}
+	return &c[slot%(1<<chunkBits)]
+}
+
+func (t *Table) makeEntry(slot uint32) *entry {
+	if e := t.entry(slot); e != nil {
+		return e
+	}
+	at, old := int(slot>>chunkBits), cmp.Or(t.chunks.Load(), new([]atomic.Pointer[chunk]))
+	if at >= len(*old) {
+		grown := make([]atomic.Pointer[chunk], 2*at+1)
+		for i := range *old {
+			grown[i].Store((*old)[i].Load())
+		}
+		t.chunks.Store(&grown)
+	}
+	(*t.chunks.Load())[at].Store(new(chunk))
+	return t.entry(slot)
+}
+
+// Publish lets Find see a live handle that is not on lease, or changes its note.
+func (t *Table) Publish(key ledger.Key, addr uintptr, note uint32) {
+	e := t.makeEntry(key.Slot())
+	if e.addr.Load() != addr {
+		e.addr.Store(addr)
+	}
+	e.word.Store(uint64(key)&^math.MaxUint32 | uint64(note)<<1 | published)
+}
+
+// Unpublish must come before the end of a handle that may have been published.
+func (t *Table) Unpublish(key ledger.Key) {
+	if e := t.entry(key.Slot()); e != nil && e.word.Load() != 0 {
+		e.word.Store(0)
+	}
+}
+
+// leaseIn gives the lease that the word of a slot's entry names, or nil.
+func (t *Table) leaseOf(slot uint32) *lease {
+	if leases := t.leases.Load(); leases != nil {
+		if l := leases[slot%mostLeases].Load(); l != nil && l.slot == slot {
+			return l
+		}
+	}
+	return nil
+}
+
+// Find gives the address of a live handle's block. If it is not found, the handle may be live all the same.
+func (t *Table) Find(key ledger.Key) (addr uintptr, note uint32, found bool) {
+	if t.Posted.Load() != 0 {
+		return 0, 0, false
+	}
+	generation := generationOf(uint64(key))
+	if l := t.leaseOf(key.Slot()); l != nil {
+		return l.addr, 0, generationOf(l.word.Load()) == generation && isHeld(uint64(key))
+	}
+	e := t.entry(key.Slot())
+	if e == nil {
+		return 0, 0, false
+	}
+	word := e.word.Load()
+	addr = e.addr.Load()
+	return addr, uint32(word) >> 1, word != 0 && generationOf(word) == generation && e.word.Load() == word
+}
+
+// claim gives 0 unless the lease was idle.
+func (l *lease) claim(size uint32) ledger.Key {
+	word := l.word.Load()
+	next := word + generationStep
+	if word == 0 || isHeld(word) || generationOf(next) == math.MaxUint32 || !l.word.CompareAndSwap(word, next|uint64(size)) {
+		return 0
+	}
+	return ledger.Key(next | uint64(l.slot))
+}
+
+// A claim follows this many stale hints at most.
+const mostHints = 8
+
+// Claim gives a handle to an idle buffer of a pool, or 0.
+func (t *Table) Claim() ledger.Key {
+	for i := 0; i < mostHints && t.Posted.Load() == 0; i++ {
+		l, _ := t.idle.Get().(*lease)
+		if l == nil {
+			break
+		}
+		if key := l.claim(0); key != 0 {
+			return key
+		}
+	}
+	return 0
+}
+
+// Free ends a handle that is on lease, and reports whether it has.
+func (t *Table) Free(key ledger.Key) bool {
+	l := t.leaseOf(key.Slot())
+	if l == nil || t.Posted.Load() != 0 {
+		return false
+	}
+	word := l.word.Load()
+	if !isHeld(word) || generationOf(word) != generationOf(uint64(key)) || !l.word.CompareAndSwap(word, word&^math.MaxUint32+generationStep) {
+		return false
+	}
+	if l.round == nil {
+		t.idle.Put(l)
+	} else {
+		t.keep(l, int64(uint32(word)))
+	}
+	return true
+}

@@ -1,0 +1,114 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/allot/allot/internal/bulk"
+	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/messages"
+)
+
+// A smaller transfer goes as a message, for which no stream has to be opened.
+const leastBulk = 64 << 10
+
+// dialBulk leaves the session without a channel if either node lacks them, or the device is in this system.
+func (s *session) dialBulk() {
+	dial := bulk.DialerOf(s.config.System)
+	if dial != nil && s.knows(bulk.Feature) && !owners.IsLocal(s.config.System, s.device) {
+		s.channel, _ = dial(s.device.Address) // messages will do
+	}
+}
+
+// watchProgress gives a context that ends with the link, or when progress is not called for the link's timeout.
+func (s *session) watchProgress(parent context.Context) (ctx context.Context, progress, stop func()) {
+	ctx, cancel := context.WithCancelCause(parent)
+	timer := time.AfterFunc(s.timeout, func() { cancel(s.failure("no bytes moved in %v", s.timeout)) })
+	return ctx, func() { timer.Reset(s.timeout) }, func() {
+		timer.Stop()
+		cancel(nil)
+	}
+}
+
+func (b block) transferOf(addr uintptr, size int) *messages.Transfer {
+	return &messages.Transfer{Handle: b.session.handleOf(b.key, addr, size), Connection: b.session.attached.Connection}
+}
+
+// bulkError prefers the reason for which a transfer was stopped.
+func (s *session) bulkError(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	s.mu.Lock()
+	lost := s.err
+	s.mu.Unlock()
+	return s.andFreed(cmp.Or(lost, context.Cause(ctx), err))
+}
+
+func (b block) readBulk(caller context.Context, p []byte, addr uintptr) error {
+	s := b.session
+	ctx, progress, stop := s.watchProgress(caller)
+	defer stop()
+	err := s.channel.Read(ctx, b.transferOf(addr, len(p)), p, progress)
+	if err != nil && caller.Err() != nil {
+		return caller.Err()
+	}
+	return s.bulkError(ctx, err)
+}
+
+// writeBulk returns when its caller's context ends, but lets the stream finish with what it has sent, for later transfers to await.
+func (b block) writeBulk(caller context.Context, p []byte, addr uintptr) error {
+	s, t := b.session, b.transferOf(addr, len(p))
+	var reading sync.Mutex // p is not read after the return
+	var err error
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		ctx, progress, stop := s.watchProgress(context.Background())
+		defer stop()
+		err = s.bulkError(ctx, s.channel.Write(ctx, t, func(part []byte) bool {
+			reading.Lock()
+			defer reading.Unlock()
+			progress()
+			copied := copy(part, p)
+			p = p[copied:]
+			return copied > 0
+		}))
+	}()
+	select {
+	case <-ended:
+		return err
+	case <-caller.Done():
+	}
+	reading.Lock()
+	p = nil
+	reading.Unlock()
+	s.mu.Lock()
+	s.abandoned = append(s.abandoned, ended)
+	s.mu.Unlock()
+	return caller.Err()
+}
+
+// awaitAbandoned keeps the last bytes of a write that was given up from landing on those of a later one.
+func (s *session) awaitAbandoned(ctx context.Context) error {
+	for {
+		s.mu.Lock()
+		if len(s.abandoned) == 0 {
+			s.mu.Unlock()
+			return nil
+		}
+		ended := s.abandoned[0]
+		s.mu.Unlock()
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		s.mu.Lock()
+		s.abandoned = slices.DeleteFunc(s.abandoned, func(other chan struct{}) bool { return other == ended })
+		s.mu.Unlock()
+	}
+}
