@@ -10,6 +10,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
@@ -50,7 +51,7 @@ func (b Buffer) Addr() (uintptr, error) {
 	if addr, found := b.ref().Find(); found {
 		return addr, nil
 	}
-	if place := b.Place(); place.Node != "" {
+	if place := b.Place(); place.Node != "" && !b.ref().IsHost() {
 		return 0, fmt.Errorf("%w: %v: memory on another node has no address here", core.ErrNotHost, place)
 	}
 	pin, err := b.ref().Address()
@@ -58,6 +59,23 @@ func (b Buffer) Addr() (uintptr, error) {
 		return 0, err
 	}
 	return pin.Addr, nil
+}
+
+// File says where the bytes are in the file of a devices.File, for another process to map. That is valid until Free or Resize. The
+// offset is a multiple of the page size only with AlignedTo. For other memory, or an empty buffer, it is core.ErrInvalid.
+//
+// Whoever can open the file can read and write all of that device.
+func (b Buffer) File() (path string, offset int64, err error) {
+	pin, err := b.ref().View()
+	if err != nil {
+		return "", 0, err
+	}
+	if file, ok := pin.Medium.(sharedfile.Memory); ok {
+		if offset, found := file.FileOffset(pin.Addr); found {
+			return file.OSFile().Name(), offset, nil
+		}
+	}
+	return "", 0, fmt.Errorf("%w: %v: the buffer is in no file on this machine", core.ErrInvalid, b.Place())
 }
 
 // Slice gives a part of the buffer, or core.ErrInvalid if the range is not in it. The result is the same handle: to

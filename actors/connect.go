@@ -17,14 +17,26 @@ import (
 
 // ConnectOption configures Connect.
 type ConnectOption struct {
-	apply func(timeout *time.Duration)
+	apply func(*connectSettings)
+}
+
+type connectSettings struct {
+	timeout time.Duration
+	mapped  bool
 }
 
 // WithTimeout sets how long a call without a context waits for its answer, and how much silence means that the link is
 // lost. The default is 10 s.
 func WithTimeout(d time.Duration) ConnectOption {
-	return ConnectOption{func(timeout *time.Duration) { *timeout = d }}
+	return ConnectOption{func(s *connectSettings) { s.timeout = d }}
 }
+
+// WithMapping maps the file of a devices.File on this machine, so that Bytes and Addr work, and the bytes of copies skip the link.
+// On another machine, or for another kind of device, Connect gives core.ErrInvalid.
+//
+// The client can then read and write all of that device, and its slices outlive a lost link: they then point at somebody else's
+// bytes. Use one device for each party that is trusted differently.
+func WithMapping() ConnectOption { return ConnectOption{func(s *connectSettings) { s.mapped = true }} }
 
 // Connect returns a Device for a device actor on another node, which the caller must Close. The system must have been
 // given to node.Start. Connect blocks until the device answers, ctx ends, or the timeout passes; a device that cannot be
@@ -32,17 +44,17 @@ func WithTimeout(d time.Duration) ConnectOption {
 //
 // The Device and its buffers behave as local ones do, with these differences:
 //   - Each call is a round trip, so none belongs in an actor's Receive. Those without a context end at the timeout.
-//   - Bytes, View and Addr are core.ErrNotHost, and there are no streams or queues. New buffers are always zeroed.
+//   - Bytes, View and Addr are core.ErrNotHost, unless WithMapping, and there are no streams. New buffers are always zeroed.
 //   - The connection owns what it allocates. Close frees all that at once, and leaves the device running.
 //   - If the link is lost, the device frees it too, and every call is core.ErrDevice from then on: Connect again.
 func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opts ...ConnectOption) (*Device, error) {
-	timeout := 10 * time.Second
+	settings := connectSettings{timeout: 10 * time.Second}
 	for _, opt := range opts {
 		if opt.apply != nil {
-			opt.apply(&timeout)
+			opt.apply(&settings)
 		}
 	}
-	if system == nil || pid == nil || timeout <= 0 {
+	if system == nil || pid == nil || settings.timeout <= 0 {
 		return nil, fmt.Errorf("%w: Connect needs an actor system, a PID, and a timeout above 0", core.ErrInvalid)
 	}
 	here, _ := netip.ParseAddrPort(system.Address())
@@ -50,7 +62,7 @@ func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opt
 	if here.Addr().IsUnspecified() && !there.Addr().IsLoopback() {
 		return nil, fmt.Errorf("%w: this node's address is %v, to which %s cannot answer; start it on a specific one", core.ErrInvalid, here, pid.Address)
 	}
-	l, err := link.Dial(ctx, backend.DeviceConfig{System: system, LeakError: newLeakError}, pid, timeout)
+	l, err := link.Dial(ctx, backend.DeviceConfig{System: system, LeakError: newLeakError}, pid, settings.timeout, settings.mapped)
 	if err != nil {
 		return nil, err
 	}

@@ -2322,6 +2322,147 @@ func (x *Checked) GetHasMemory() bool {
 	return false
 }
 
+// Locate asks a device in a file where a handle's range is, and is answered by Located. Earlier messages about the block take effect
+// first. With no sender it does nothing.
+type Locate struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handle *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	// Gives a lazy buffer its memory. Otherwise one without is a failure.
+	ForWriting bool `protobuf:"varint,3,opt,name=for_writing,json=forWriting,proto3" json:"for_writing,omitempty"`
+	// Asks for a second handle too, as Retain does, so that the memory stays while the sender copies.
+	Hold          bool   `protobuf:"varint,4,opt,name=hold,proto3" json:"hold,omitempty"`
+	Connection    uint64 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Locate) Reset() {
+	*x = Locate{}
+	mi := &file_allot_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Locate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Locate) ProtoMessage() {}
+
+func (x *Locate) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Locate.ProtoReflect.Descriptor instead.
+func (*Locate) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Locate) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Locate) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+func (x *Locate) GetForWriting() bool {
+	if x != nil {
+		return x.ForWriting
+	}
+	return false
+}
+
+func (x *Locate) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
+}
+
+func (x *Locate) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
+}
+
+// Located answers Locate. The receiver must free held, if there is one.
+type Located struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Held          *Handle                `protobuf:"bytes,3,opt,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Located) Reset() {
+	*x = Located{}
+	mi := &file_allot_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Located) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Located) ProtoMessage() {}
+
+func (x *Located) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Located.ProtoReflect.Descriptor instead.
+func (*Located) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *Located) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Located) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Located) GetHeld() *Handle {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
 // ResetPeak makes a device's peaks its current figures, and is answered by Done.
 type ResetPeak struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2333,7 +2474,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2345,7 +2486,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2358,7 +2499,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{31}
+	return file_allot_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -2388,7 +2529,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2400,7 +2541,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2413,7 +2554,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -2449,7 +2590,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2461,7 +2602,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2474,7 +2615,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Live) GetId() uint64 {
@@ -2511,7 +2652,7 @@ type GetWaiting struct {
 
 func (x *GetWaiting) Reset() {
 	*x = GetWaiting{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2523,7 +2664,7 @@ func (x *GetWaiting) String() string {
 func (*GetWaiting) ProtoMessage() {}
 
 func (x *GetWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2536,7 +2677,7 @@ func (x *GetWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
 func (*GetWaiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetWaiting) GetId() uint64 {
@@ -2572,7 +2713,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2584,7 +2725,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2597,7 +2738,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Waiting) GetId() uint64 {
@@ -2637,7 +2778,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2649,7 +2790,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2662,7 +2803,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Share) GetId() uint64 {
@@ -2728,7 +2869,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +2881,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +2894,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Claim) GetId() uint64 {
@@ -2848,7 +2989,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2860,7 +3001,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2873,7 +3014,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Opened) GetId() uint64 {
@@ -2917,7 +3058,7 @@ type SetLimit struct {
 
 func (x *SetLimit) Reset() {
 	*x = SetLimit{}
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2929,7 +3070,7 @@ func (x *SetLimit) String() string {
 func (*SetLimit) ProtoMessage() {}
 
 func (x *SetLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2942,7 +3083,7 @@ func (x *SetLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
 func (*SetLimit) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SetLimit) GetId() uint64 {
@@ -2986,7 +3127,7 @@ type OnPressure struct {
 
 func (x *OnPressure) Reset() {
 	*x = OnPressure{}
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2998,7 +3139,7 @@ func (x *OnPressure) String() string {
 func (*OnPressure) ProtoMessage() {}
 
 func (x *OnPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3011,7 +3152,7 @@ func (x *OnPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
 func (*OnPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *OnPressure) GetId() uint64 {
@@ -3047,7 +3188,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3200,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3213,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{41}
+	return file_allot_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Pressure) GetId() uint64 {
@@ -3099,7 +3240,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3111,7 +3252,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3124,7 +3265,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{42}
+	return file_allot_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Reclaimed) GetId() uint64 {
@@ -3144,7 +3285,7 @@ type StopPressure struct {
 
 func (x *StopPressure) Reset() {
 	*x = StopPressure{}
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3156,7 +3297,7 @@ func (x *StopPressure) String() string {
 func (*StopPressure) ProtoMessage() {}
 
 func (x *StopPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3169,7 +3310,7 @@ func (x *StopPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
 func (*StopPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{43}
+	return file_allot_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *StopPressure) GetId() uint64 {
@@ -3190,7 +3331,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3202,7 +3343,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3215,7 +3356,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{44}
+	return file_allot_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -3245,14 +3386,17 @@ type Attached struct {
 	// no other: an older node ends the link on an unknown message, and drops an unknown field in silence.
 	Features []string `protobuf:"bytes,10,rep,name=features,proto3" json:"features,omitempty"`
 	// What was attached to: "share" or "claim", and empty for the device itself. limit is then its own.
-	BudgetKind    string `protobuf:"bytes,11,opt,name=budget_kind,json=budgetKind,proto3" json:"budget_kind,omitempty"`
+	BudgetKind string `protobuf:"bytes,11,opt,name=budget_kind,json=budgetKind,proto3" json:"budget_kind,omitempty"`
+	// Of a device in a file: its path, and what tells it from every other file on any machine.
+	File          string `protobuf:"bytes,12,opt,name=file,proto3" json:"file,omitempty"`
+	FileIdentity  string `protobuf:"bytes,13,opt,name=file_identity,json=fileIdentity,proto3" json:"file_identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3264,7 +3408,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3277,7 +3421,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{45}
+	return file_allot_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -3357,6 +3501,20 @@ func (x *Attached) GetBudgetKind() string {
 	return ""
 }
 
+func (x *Attached) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+func (x *Attached) GetFileIdentity() string {
+	if x != nil {
+		return x.FileIdentity
+	}
+	return ""
+}
+
 // Renew keeps a connection open, and is answered by Done.
 type Renew struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3368,7 +3526,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3380,7 +3538,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3393,7 +3551,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{46}
+	return file_allot_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -3421,7 +3579,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3591,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3604,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{47}
+	return file_allot_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -3473,7 +3631,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3485,7 +3643,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3498,7 +3656,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{48}
+	return file_allot_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Done) GetId() uint64 {
@@ -3520,7 +3678,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3532,7 +3690,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3545,7 +3703,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{49}
+	return file_allot_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -3585,7 +3743,7 @@ type Live_Entry struct {
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3597,7 +3755,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3610,7 +3768,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33, 0}
+	return file_allot_proto_rawDescGZIP(), []int{35, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -3663,7 +3821,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3675,7 +3833,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3688,7 +3846,7 @@ func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
 func (*Waiting_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35, 0}
+	return file_allot_proto_rawDescGZIP(), []int{37, 0}
 }
 
 func (x *Waiting_Entry) GetSize() int64 {
@@ -3923,7 +4081,20 @@ const file_allot_proto_rawDesc = "" +
 	"\aChecked\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
-	"has_memory\x18\x02 \x01(\bR\thasMemory\"3\n" +
+	"has_memory\x18\x02 \x01(\bR\thasMemory\"\x97\x01\n" +
+	"\x06Locate\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x1f\n" +
+	"\vfor_writing\x18\x03 \x01(\bR\n" +
+	"forWriting\x12\x12\n" +
+	"\x04hold\x18\x04 \x01(\bR\x04hold\x12\x1e\n" +
+	"\n" +
+	"connection\x18\t \x01(\x06R\n" +
+	"connection\"W\n" +
+	"\aLocated\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12$\n" +
+	"\x04held\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x04held\"3\n" +
 	"\tResetPeak\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\"G\n" +
@@ -4008,7 +4179,7 @@ const file_allot_proto_rawDesc = "" +
 	"\fStopPressure\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"\x18\n" +
 	"\x06Attach\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\x9d\x02\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"\xd6\x02\n" +
 	"\bAttached\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -4024,7 +4195,9 @@ const file_allot_proto_rawDesc = "" +
 	"\bfeatures\x18\n" +
 	" \x03(\tR\bfeatures\x12\x1f\n" +
 	"\vbudget_kind\x18\v \x01(\tR\n" +
-	"budgetKind\"7\n" +
+	"budgetKind\x12\x12\n" +
+	"\x04file\x18\f \x01(\tR\x04file\x12#\n" +
+	"\rfile_identity\x18\r \x01(\tR\ffileIdentity\"7\n" +
 	"\x05Renew\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -4067,7 +4240,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -4101,49 +4274,51 @@ var file_allot_proto_goTypes = []any{
 	(*Resize)(nil),                // 29: allot.v1.Resize
 	(*Check)(nil),                 // 30: allot.v1.Check
 	(*Checked)(nil),               // 31: allot.v1.Checked
-	(*ResetPeak)(nil),             // 32: allot.v1.ResetPeak
-	(*GetLive)(nil),               // 33: allot.v1.GetLive
-	(*Live)(nil),                  // 34: allot.v1.Live
-	(*GetWaiting)(nil),            // 35: allot.v1.GetWaiting
-	(*Waiting)(nil),               // 36: allot.v1.Waiting
-	(*Share)(nil),                 // 37: allot.v1.Share
-	(*Claim)(nil),                 // 38: allot.v1.Claim
-	(*Opened)(nil),                // 39: allot.v1.Opened
-	(*SetLimit)(nil),              // 40: allot.v1.SetLimit
-	(*OnPressure)(nil),            // 41: allot.v1.OnPressure
-	(*Pressure)(nil),              // 42: allot.v1.Pressure
-	(*Reclaimed)(nil),             // 43: allot.v1.Reclaimed
-	(*StopPressure)(nil),          // 44: allot.v1.StopPressure
-	(*Attach)(nil),                // 45: allot.v1.Attach
-	(*Attached)(nil),              // 46: allot.v1.Attached
-	(*Renew)(nil),                 // 47: allot.v1.Renew
-	(*Detach)(nil),                // 48: allot.v1.Detach
-	(*Done)(nil),                  // 49: allot.v1.Done
-	(*Failed)(nil),                // 50: allot.v1.Failed
-	(*Live_Entry)(nil),            // 51: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 52: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 53: google.protobuf.Duration
-	(*actor.PID)(nil),             // 54: actor.PID
-	(*timestamppb.Timestamp)(nil), // 55: google.protobuf.Timestamp
+	(*Locate)(nil),                // 32: allot.v1.Locate
+	(*Located)(nil),               // 33: allot.v1.Located
+	(*ResetPeak)(nil),             // 34: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 35: allot.v1.GetLive
+	(*Live)(nil),                  // 36: allot.v1.Live
+	(*GetWaiting)(nil),            // 37: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 38: allot.v1.Waiting
+	(*Share)(nil),                 // 39: allot.v1.Share
+	(*Claim)(nil),                 // 40: allot.v1.Claim
+	(*Opened)(nil),                // 41: allot.v1.Opened
+	(*SetLimit)(nil),              // 42: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 43: allot.v1.OnPressure
+	(*Pressure)(nil),              // 44: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 45: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 46: allot.v1.StopPressure
+	(*Attach)(nil),                // 47: allot.v1.Attach
+	(*Attached)(nil),              // 48: allot.v1.Attached
+	(*Renew)(nil),                 // 49: allot.v1.Renew
+	(*Detach)(nil),                // 50: allot.v1.Detach
+	(*Done)(nil),                  // 51: allot.v1.Done
+	(*Failed)(nil),                // 52: allot.v1.Failed
+	(*Live_Entry)(nil),            // 53: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 54: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 55: google.protobuf.Duration
+	(*actor.PID)(nil),             // 56: actor.PID
+	(*timestamppb.Timestamp)(nil), // 57: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	53, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	54, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	53, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	54, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	53, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	54, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	53, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	54, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	55, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	56, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	55, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	56, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	55, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	56, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	55, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	56, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
-	54, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
-	53, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
-	54, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
+	56, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
+	55, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
+	56, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
 	1,  // 14: allot.v1.Commit.handle:type_name -> allot.v1.Handle
-	53, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
-	54, // 16: allot.v1.Next.owner:type_name -> actor.PID
+	55, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
+	56, // 16: allot.v1.Next.owner:type_name -> actor.PID
 	1,  // 17: allot.v1.MarkRead.handle:type_name -> allot.v1.Handle
 	1,  // 18: allot.v1.Write.handle:type_name -> allot.v1.Handle
 	1,  // 19: allot.v1.Read.handle:type_name -> allot.v1.Handle
@@ -4153,25 +4328,27 @@ var file_allot_proto_depIdxs = []int32{
 	22, // 23: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
 	23, // 24: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
 	24, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	53, // 26: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	55, // 26: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
 	1,  // 27: allot.v1.Retain.handle:type_name -> allot.v1.Handle
 	1,  // 28: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	54, // 29: allot.v1.Give.owner:type_name -> actor.PID
+	56, // 29: allot.v1.Give.owner:type_name -> actor.PID
 	1,  // 30: allot.v1.Resize.handle:type_name -> allot.v1.Handle
-	53, // 31: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
+	55, // 31: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
 	1,  // 32: allot.v1.Check.handle:type_name -> allot.v1.Handle
-	51, // 33: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	52, // 34: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	54, // 35: allot.v1.Claim.owner:type_name -> actor.PID
-	54, // 36: allot.v1.Opened.pid:type_name -> actor.PID
-	53, // 37: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
-	0,  // 38: allot.v1.Failed.code:type_name -> allot.v1.Code
-	55, // 39: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	1,  // 33: allot.v1.Locate.handle:type_name -> allot.v1.Handle
+	1,  // 34: allot.v1.Located.held:type_name -> allot.v1.Handle
+	53, // 35: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	54, // 36: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	56, // 37: allot.v1.Claim.owner:type_name -> actor.PID
+	56, // 38: allot.v1.Opened.pid:type_name -> actor.PID
+	55, // 39: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	0,  // 40: allot.v1.Failed.code:type_name -> allot.v1.Code
+	57, // 41: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -4190,7 +4367,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   52,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -87,7 +87,7 @@ func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
 	switch {
 	case mayWait:
 		return s.dev.Alloc(s.ctx, int(size), s.opts...)
-	case !(*front.Device)(s.dev).Backend().Config().Host: // on another node, no answer comes at once
+	case (*front.Device)(s.dev).Backend().Config().Place.Node != "": // on another node, no answer comes at once
 		return actors.Buffer{}, core.ErrOutOfMemory
 	}
 	f := s.dev.AllocFuture(s.ctx, int(size), s.opts...)

@@ -52,8 +52,8 @@ func (c *card) catchUpTo(left int) error {
 }
 
 // alloc waits for the card, one kernel at a time, if the request does not fit.
-func (c *card) alloc(dev *actors.Device, size int) (actors.Buffer, error) {
-	b, err := dev.TryAlloc(size, actors.OnStream(c.stream))
+func (c *card) alloc(dev *actors.Device, size int, aligned actors.AllocOption) (actors.Buffer, error) {
+	b, err := dev.TryAlloc(size, aligned, actors.OnStream(c.stream))
 	if errors.Is(err, core.ErrOutOfMemory) {
 		c.waited++
 	}
@@ -61,7 +61,7 @@ func (c *card) alloc(dev *actors.Device, size int) (actors.Buffer, error) {
 		if err := c.catchUpTo(len(c.queued) - 1); err != nil {
 			return b, err
 		}
-		b, err = dev.TryAlloc(size, actors.OnStream(c.stream))
+		b, err = dev.TryAlloc(size, aligned, actors.OnStream(c.stream))
 	}
 	return b, err
 }

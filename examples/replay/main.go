@@ -2,7 +2,8 @@
 //
 //	replay [flags] [FILE]
 //
-// FILE is an RMM log or a table of lifetimes, plain or gzipped. Without one it replays a BERT inference server.
+// FILE is an RMM log, a table of lifetimes or a PyTorch memory snapshot, plain or gzipped. Without one it
+// replays a BERT inference server.
 package main
 
 import (
@@ -32,7 +33,8 @@ const simCapacity = 1 << 50
 type config struct {
 	file, device, plot string
 	limit              int64
-	ahead              int
+	ahead, card        int
+	content            []byte // of a trace that is not read from its file
 	minLimit, verify   bool
 }
 
@@ -50,6 +52,7 @@ func parse(args []string, out io.Writer) (config, error) {
 	flags.StringVar(&c.device, "device", "host", "host, sim (a simulated GPU) or cuda (the first card)")
 	flags.StringVar(&c.plot, "plot", "", "draw live and reserved bytes over time in this SVG `file`")
 	flags.BoolVar(&c.minLimit, "min-limit", false, "search for the smallest limit under which the trace completes")
+	flags.IntVar(&c.card, "card", -1, "which card of a PyTorch snapshot to replay; by default the one with the most events")
 	flags.IntVar(&c.ahead, "ahead", 0, "on sim, keep this many kernels queued, each using a buffer just before its free")
 	flags.BoolVar(&c.verify, "verify", false, "stamp both ends of each buffer, and check them at its free")
 	flags.Func("limit", "the memory budget, a `size` such as 2GiB (default: the device's capacity)", func(text string) error {
@@ -99,8 +102,8 @@ func (c *config) checkAhead(flags *flag.FlagSet) error {
 }
 
 func (c config) openTrace() (io.ReadCloser, error) {
-	if c.file == "" {
-		return io.NopCloser(bytes.NewReader(builtIn)), nil
+	if c.content != nil {
+		return io.NopCloser(bytes.NewReader(c.content)), nil
 	}
 	return os.Open(c.file)
 }
@@ -134,6 +137,14 @@ func run(args []string, out io.Writer) error {
 	if trace, err := os.Stat(c.file); err == nil {
 		if plot, err := os.Stat(c.plot); err == nil && os.SameFile(trace, plot) {
 			return errors.New("-plot would overwrite the trace")
+		}
+	}
+	if c.file == "" {
+		c.content = builtIn
+	} else if info, err := os.Stat(c.file); err == nil && c.minLimit && !info.Mode().IsRegular() { // a pipe can be read only once
+		c.content, err = os.ReadFile(c.file)
+		if err != nil {
+			return err
 		}
 	}
 	r, err := replay(c)

@@ -29,6 +29,7 @@ type result struct {
 	stats                     core.Stats
 	events, skipped, leftOver int
 	gaps, lost                int
+	cards                     trace.Cards
 	peakLive                  int64
 	requests, waited          int
 	plot                      plot
@@ -63,6 +64,7 @@ func replay(c config) (result, error) {
 	if pager, ok := device.(devices.Pager); ok {
 		r.page = int64(pager.PageSize())
 	}
+	r.cards.Chosen = c.card
 	r.dev, err = actors.SpawnDevice(nil, device, actors.WithLimit(c.limit))
 	if err != nil {
 		return result{}, err
@@ -83,7 +85,7 @@ func replay(c config) (result, error) {
 
 func (r *replayer) play(file io.Reader) error {
 	batch := make([]trace.Event, 0, batchSize)
-	for event, err := range trace.Events(file) {
+	for event, err := range trace.EventsOf(file, &r.cards) {
 		if err != nil {
 			return err
 		}
@@ -119,7 +121,9 @@ func (r *replayer) playBatch(batch []trace.Event) error {
 		if r.plotting && err == nil {
 			err = r.plot.observe(event, r.dev, &start)
 		}
-		if err != nil {
+		if err != nil && r.cards.InUse != nil {
+			return fmt.Errorf("event %d: %w", event.Line, err)
+		} else if err != nil {
 			return fmt.Errorf("line %d: %w", event.Line, err)
 		}
 	}
@@ -127,15 +131,15 @@ func (r *replayer) playBatch(batch []trace.Event) error {
 	return nil
 }
 
-func (r *replayer) alloc(size int) (actors.Buffer, error) {
+func (r *replayer) alloc(size int, aligned actors.AllocOption) (actors.Buffer, error) {
 	if r.card != nil {
-		return r.card.alloc(r.dev, size)
+		return r.card.alloc(r.dev, size, aligned)
 	}
-	return r.dev.TryAlloc(size)
+	return r.dev.TryAlloc(size, aligned)
 }
 
 func (r *replayer) allocate(event trace.Event) error {
-	buffer, err := r.alloc(event.Size)
+	buffer, err := r.alloc(event.Size, actors.AlignedTo(max(event.Alignment, 1)))
 	if err != nil {
 		return err
 	}
@@ -215,6 +219,9 @@ func (r result) print(out io.Writer, c config) {
 	overLive := func(n int64) float64 { return float64(n) / float64(r.peakLive) }
 
 	row("trace", "%s", c.traceName())
+	if r.cards.InUse != nil {
+		row("card", "%d, of %v in the snapshot; -card chooses", r.cards.Chosen, r.cards.InUse)
+	}
 	row("device", "%v", r.place)
 	row("events", "%d", r.events)
 	if r.skipped > 0 {

@@ -16,6 +16,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/messages"
 )
 
@@ -27,6 +28,7 @@ type DeviceConfig struct {
 	Unit      int                // every size is rounded up to this, and every address is a multiple of it
 	Page      int64              // the unit in which memory is reserved, or 0 if that is not known
 	Memory    devices.HostMemory // nil unless it is Host
+	File      sharedfile.Memory  // nil unless the memory is in a file
 	Host      bool               // the CPU can address the memory
 	Stacks    bool
 	PassAfter time.Duration // see actors.WithPassAfter

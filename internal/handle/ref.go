@@ -73,6 +73,9 @@ func (r Ref) Place() core.Place {
 	return r.from.slot().place
 }
 
+// IsHost reports whether the CPU can address the memory.
+func (r Ref) IsHost() bool { return r.from != 0 && r.from.slot().host }
+
 // keyless is the outcome of any operation on a Ref with no key.
 func (r Ref) keyless() error {
 	if r.from == 0 {
@@ -128,6 +131,9 @@ func (r Ref) Check() error {
 // Address gives the range, for direct use.
 func (r Ref) Address() (Pin, error) { return r.openAndWait(ToAddress) }
 
+// View is Address for the CPU.
+func (r Ref) View() (Pin, error) { return r.openAndWait(ToView) }
+
 func (r Ref) openAndWait(access Access) (Pin, error) {
 	pin, err := r.Open(access)
 	if err == nil {
@@ -155,7 +161,7 @@ func (r Ref) bytesByTurn() ([]byte, error) {
 		}
 		return nil, fmt.Errorf("%w: %v: use ReadAt, WriteAt or Copy", core.ErrNotHost, r.Place())
 	}
-	pin, err := r.openAndWait(ToView)
+	pin, err := r.View()
 	if err != nil {
 		return nil, err
 	}

@@ -42,6 +42,7 @@ type Block struct {
 	Lazy      bool // has no memory: not yet, or no longer
 	Zeroed    bool // so is what it grows by
 	Growable  bool
+	Adopted   bool // its memory is somebody else's
 	Watched   bool // something is to happen when its last pin goes
 	Dirty     bool // was promised zeroed, and is not yet
 	ForPool   bool // lent to a pool, which answers for it
@@ -51,6 +52,9 @@ type Block struct {
 
 // IsFreed reports that the block has no handle left.
 func (b *Block) IsFreed() bool { return b.handles == 0 }
+
+// IsCounted reports whether the block has memory under the limit.
+func (b *Block) IsCounted() bool { return !b.Lazy && !b.Adopted }
 
 // Handles counts them.
 func (b *Block) Handles() int { return int(b.handles) }

@@ -36,7 +36,7 @@ func (b *Books) TakeBack(key ledger.Key, size int) {
 // Publish lets a handle be checked without a turn, if its block is ready for any use. From the first call on, new handles are too:
 // a program that looks at none pays nothing.
 func (b *Books) Publish(key ledger.Key, block *ledger.Block) {
-	if b.Table != nil && b.Checks == nil && b.Tracker == nil {
+	if b.Table != nil && b.Checks == nil && b.Tracker == nil && !block.Adopted {
 		b.publishing = true
 		b.Table.Publish(key, b.Source.Locate(block).Addr, 0)
 	}

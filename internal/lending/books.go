@@ -163,7 +163,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 		}
 	}
 	block := b.Ledger.Block(id)
-	if b.Checks != nil && !block.Lazy {
+	if b.Checks != nil && block.IsCounted() {
 		b.Checks.Freed(b.Source.Locate(block).Addr, stack)
 	}
 	owner, spent := b.retire(key)
@@ -181,7 +181,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 }
 
 func (b *Books) noteReturning(id ledger.BlockID) {
-	if block := b.Ledger.Block(id); block.IsFreed() && !block.Lazy {
+	if block := b.Ledger.Block(id); block.IsFreed() && block.IsCounted() {
 		block.Returning = true
 		b.Queue.Returning(&b.AccountOf(block).Budget, int64(block.Size))
 		if b.Works != nil {
@@ -191,7 +191,7 @@ func (b *Books) noteReturning(id ledger.BlockID) {
 }
 
 func (b *Books) put(block *ledger.Block) error {
-	if block.Account == 0 && !block.Returning && !block.Lazy && b.Checks == nil { // all that the rest would do for the usual block
+	if block.Account == 0 && !block.Returning && block.IsCounted() && b.Checks == nil { // all that the rest would do for the usual block
 		b.Queue.Credit(&b.Root.Budget, int64(block.Size), block.Mark)
 		b.returned++
 		return b.Source.Put(block)
@@ -201,7 +201,7 @@ func (b *Books) put(block *ledger.Block) error {
 		return nil
 	}
 	b.returned++
-	if b.Checks != nil {
+	if b.Checks != nil && !block.Adopted {
 		b.Checks.Return(b.Source.Locate(block).Addr)
 	}
 	return b.Source.Put(block)
@@ -212,7 +212,7 @@ func (b *Books) discharge(block *ledger.Block) {
 	if block.Returning {
 		b.Queue.Returning(&a.Budget, -int64(block.Size))
 	}
-	if !block.Lazy {
+	if block.IsCounted() {
 		b.Queue.Credit(&a.Budget, int64(block.Size), block.Mark)
 	}
 	if a.id != 0 {
@@ -277,6 +277,16 @@ func (b *Books) PutSpent() error {
 	return b.put(&block.Block)
 }
 
+// Adopt lends memory that the source knows of, and that counts in no budget. r has its size, note and owner.
+func (b *Books) Adopt(a *Account, r *request.Request, memory ledger.Memory) ledger.Key {
+	id, block := b.Ledger.Add()
+	block.Memory, block.Size, block.Adopted, block.Account = memory, r.Size, true, a.id
+	if a.id != 0 {
+		a.blocks++
+	}
+	return b.Ledger.Issue(id, r.Note, b.useOwner(r.Owner))
+}
+
 // Retain makes a second handle.
 func (b *Books) Retain(key ledger.Key, owner request.Owner, stack callstack.Stack) (ledger.Key, error) {
 	id := b.Ledger.Find(key)
@@ -314,7 +324,7 @@ func (b *Books) Disown(key ledger.Key) {
 
 func (b *Books) heldBytes() (sum int64) {
 	for block := range b.Ledger.Blocks() {
-		if !block.Lazy {
+		if block.IsCounted() {
 			sum += int64(block.Size)
 		}
 	}
@@ -322,7 +332,7 @@ func (b *Books) heldBytes() (sum int64) {
 		sum += int64(watch.tail)
 	}
 	for _, block := range b.spent {
-		if !block.Lazy && !block.uncounted {
+		if block.IsCounted() && !block.uncounted {
 			sum += int64(block.Size)
 		}
 	}

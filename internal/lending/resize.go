@@ -47,6 +47,8 @@ func (b *Books) Resizable(key ledger.Key) (*ledger.Block, error) {
 	switch block := b.Ledger.Block(id); {
 	case id == 0:
 		return nil, b.Stale()
+	case block.Adopted:
+		return nil, fmt.Errorf("%w: %v: adopted memory cannot be resized", core.ErrInvalid, b.Place)
 	case block.Handles() > 1:
 		return nil, fmt.Errorf("%w: %v: a block with a second handle cannot be resized", core.ErrInvalid, b.Place)
 	default:

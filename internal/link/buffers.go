@@ -98,8 +98,11 @@ func (s *session) check(h *messages.Handle, budget uint64) (hasMemory bool, err 
 	return checked.GetHasMemory(), err
 }
 
-// Open implements handle.Issuer. It pins nothing: the device checks the handle, and pins it, for each chunk.
+// Open implements handle.Issuer. Without a mapping it pins nothing: the device checks the handle, and pins it, for each chunk.
 func (s issuer) Open(ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
+	if s.mapping != nil && access != handle.ToCheck {
+		return s.openMapped(ref, access)
+	}
 	if access == handle.ToCheck {
 		if hasMemory, err := s.check(ref.Handle(), 0); !hasMemory {
 			return pin, err

@@ -48,6 +48,9 @@ func (l *Link) detach(ctx context.Context) error {
 	if errors.Is(err, core.ErrDevice) {
 		err = nil // the link is lost, so the device frees everything by itself
 	}
+	if l.mapping != nil {
+		err = errors.Join(err, l.mapping.Close())
+	}
 	for _, pool := range l.listChildren() {
 		if lent, _ := pool.Live(ctx); len(lent) == 0 && err == nil {
 			err = pool.Close(ctx)

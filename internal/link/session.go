@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/messages"
 )
 
@@ -37,7 +38,8 @@ type session struct {
 	window       chan struct{} // a place for each chunk in flight
 	lost         chan struct{}
 	pools        poolBooks
-	channel      bulk.Channel // nil if all bytes go as messages
+	mapping      *sharedfile.Mapping // or nil
+	channel      bulk.Channel        // nil if all bytes go as messages
 
 	mu          sync.Mutex // guards what follows it, and the same in each Link
 	lastID      uint64
@@ -53,7 +55,7 @@ type session struct {
 type answer interface{ GetId() uint64 }
 
 // Dial attaches to a device. Of config it needs System and LeakError.
-func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, timeout time.Duration) (*Link, error) {
+func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, timeout time.Duration, mapped bool) (*Link, error) {
 	registry := config.System.ProcessRegistry
 	// A PID remembers the process that it first reached, which may be in another system. So this is a copy.
 	s := &session{
@@ -73,7 +75,13 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 
 	var err error
 	s.attached, err = ask[*messages.Attached](ctx, s, timed, func(id uint64) answer { return &messages.Attach{Id: id} })
+	if err == nil && mapped {
+		err = s.openMapping()
+	}
 	if err != nil {
+		if s.attached != nil {
+			s.tell(&messages.Detach{Connection: s.attached.Connection})
+		}
 		s.hangUp(err)
 		return nil, err
 	}
@@ -83,7 +91,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.config.Limit, s.config.Unit = s.attached.Limit, max(int(s.attached.Unit), 1)
 	s.root.session, s.root.pid, s.root.kind = s, s.device, cmp.Or(s.attached.BudgetKind, "device")
 	s.root.lineage = backend.Lineage{IsClaim: s.root.kind == "claim", Limit: s.attached.Limit}
-	s.id = handle.Register(issuer{s}, s.config.Place, false, handle.Direct{})
+	s.id = handle.Register(issuer{s}, s.config.Place, s.config.Host, handle.Direct{})
 	if s.err == nil {
 		s.dialBulk()
 	}

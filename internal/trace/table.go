@@ -2,8 +2,7 @@ package trace
 
 import (
 	"bufio"
-	"bytes"
-	"compress/gzip"
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -22,30 +21,75 @@ const maxRowBytes = 1 << 20
 type table struct {
 	csv    *csv.Reader
 	budget *io.LimitedReader // for the row being read
+	above  int               // the lines up to the header
 	header []string
 	row    []string
 	line   int
 }
 
-func openTable(r io.Reader) (*table, error) {
-	buffered := bufio.NewReader(r)
-	r = buffered
-	if magic, _ := buffered.Peek(2); bytes.Equal(magic, []byte{0x1f, 0x8b}) {
-		var err error
-		if r, err = gzip.NewReader(buffered); err != nil {
-			return nil, err
+// A header is looked for in this many lines.
+const mostTitleLines = 1000
+
+// openTable takes the first row that names the columns for the header, with whichever separator makes it do so.
+func openTable(r io.Reader, namesColumns func(*table) bool) (*table, error) {
+	t := &table{budget: &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), N: maxRowBytes}}
+	lines := bufio.NewReader(t.budget)
+	var first string
+	for t.above < mostTitleLines {
+		line, err := lines.ReadString('\n')
+		t.above++
+		t.line, line = t.above, strings.TrimRight(line, "\r\n")
+		if strings.Contains(line, "\r") {
+			return nil, t.errorf("the rows end in a bare CR; save the file with LF or CRLF between rows")
+		}
+		for _, separator := range ",;\t" {
+			t.header, _ = newCSV(strings.NewReader(line), separator).Read() // a title need not be CSV
+			t.header = t.header[:trim(t.header)]
+			if namesColumns(t) {
+				t.csv = newCSV(lines, separator)
+				return t, nil
+			}
+		}
+		first = cmp.Or(first, strings.TrimSpace(line))
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, t.readError(err)
 		}
 	}
-	t := &table{budget: &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}}
-	t.csv = csv.NewReader(t.budget)
-	t.csv.FieldsPerRecord, t.csv.ReuseRecord, t.csv.TrimLeadingSpace = -1, true, true
-	if err := t.next(); errors.Is(err, io.EOF) {
+	if first == "" {
 		return nil, errors.New("the file is empty")
-	} else if err != nil {
-		return nil, err
 	}
-	t.header = slices.Clone(t.row)
-	return t, nil
+	return nil, fmt.Errorf("no row names the columns Action, Pointer and Size, or lower, upper and size, once each; the first is %.100q. "+
+		"Save the file as CSV in UTF-8", first)
+}
+
+func newCSV(r io.Reader, separator rune) *csv.Reader {
+	reader := csv.NewReader(r)
+	// To trim would also take the tab after an empty cell.
+	reader.Comma, reader.FieldsPerRecord, reader.ReuseRecord, reader.TrimLeadingSpace = separator, -1, true, separator != '\t'
+	return reader
+}
+
+// trim takes the spaces off each cell, and gives the number of cells up to the last that is not empty.
+func trim(row []string) (filled int) {
+	for i, cell := range row {
+		row[i] = strings.TrimSpace(cell)
+		if row[i] != "" {
+			filled = i + 1
+		}
+	}
+	return filled
+}
+
+func (t *table) readError(err error) error {
+	if parse, ok := errors.AsType[*csv.ParseError](err); ok {
+		parse.StartLine, parse.Line = parse.StartLine+t.above, parse.Line+t.above
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("after line %d: the file is cut short: %w", t.line, err)
+	}
+	return err
 }
 
 // next reads a row that is not blank, less the empty cells that spreadsheets add on the right.
@@ -56,26 +100,14 @@ func (t *table) next() (err error) {
 		if t.budget.N == 0 {
 			return fmt.Errorf("after line %d: a row is longer than %d bytes; is this a CSV file?", t.line, maxRowBytes)
 		}
-		if errors.Is(err, io.ErrUnexpectedEOF) {
-			return fmt.Errorf("after line %d: the file is cut short: %w", t.line, err)
-		} else if err != nil {
-			return err
+		if err != nil {
+			return t.readError(err)
 		}
 		t.line, _ = t.csv.FieldPos(0)
-		cells, filled := len(t.row), 0
-		for i, cell := range t.row {
-			t.row[i] = strings.TrimSpace(cell)
-			if t.row[i] != "" {
-				filled = i + 1
-			}
-		}
-		switch {
+		t.line += t.above
+		switch cells, filled := len(t.row), trim(t.row); {
 		case filled == 0:
 			continue
-		case t.header == nil && strings.Contains(strings.Join(t.row, ""), "\r"):
-			return t.errorf("the rows end in a bare CR; save the file with LF or CRLF between rows")
-		case t.header == nil:
-			t.row = t.row[:filled]
 		case cells < len(t.header) || filled > len(t.header):
 			return t.errorf("%d cells, but the header has %d: %.80q", cells, len(t.header), strings.Join(t.row, ","))
 		}
@@ -83,17 +115,16 @@ func (t *table) next() (err error) {
 	}
 }
 
-// columns gives the position of each name, or nil unless each is there exactly once.
-func (t *table) columns(names ...string) (positions []int) {
-	for _, name := range names {
-		isName := func(cell string) bool { return strings.EqualFold(cell, name) }
-		at := slices.IndexFunc(t.header, isName)
-		if at < 0 || slices.ContainsFunc(t.header[at+1:], isName) {
-			return nil
-		}
-		positions = append(positions, at)
+// column gives the position of whichever of some names is there, or -1 unless there is exactly one.
+func (t *table) column(names ...string) int {
+	isName := func(cell string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(cell, name) })
 	}
-	return positions
+	at := slices.IndexFunc(t.header, isName)
+	if at < 0 || slices.ContainsFunc(t.header[at+1:], isName) {
+		return -1
+	}
+	return at
 }
 
 func (t *table) errorf(format string, args ...any) error {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	pickle "github.com/kisielk/og-rek"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 )
@@ -54,6 +55,10 @@ func TestSavedFormsOfALogGiveTheSameEvents(t *testing.T) {
 		"gzipped":       gzipped(t, log),
 		"Windows":       "\uFEFF" + strings.ReplaceAll(log, "\n", "\r\n"),
 		"UTF-16":        utf16,
+		"semicolons":    "sep=;\n" + strings.ReplaceAll(log, ",", ";"),
+		"tabs":          strings.ReplaceAll(strings.ReplaceAll(log, "\n1,", "\n,"), ",", "\t"),
+		"titles":        "A \"title, with Size\n# a comment\n\n" + log,
+		"deallocate":    strings.ReplaceAll(log, "free", "deallocate"),
 		"capitals":      strings.ToUpper(log),
 		"spaces":        strings.ReplaceAll(log, ",", " , "),
 		"empty rows":    strings.ReplaceAll(log, "\n", "\n,,,,,\n\n"),
@@ -72,13 +77,58 @@ func TestLifetimesFreeBeforeTheyAllocate(t *testing.T) {
 	require.Equal(t, "skip +0:10 +1:20 -0:10 +0:30 -1:20 -0:30", got)
 }
 
+func TestGapsAndTheOlderColumns(t *testing.T) {
+	for text, want := range map[string]string{
+		"id,lower,upper,size,gaps\na,0,20,5,15-17 4-12\nb,5,11,4,": "+0:5 -0:5 +0:4 -0:4 +0:5 -0:5 +0:5 -0:5",
+		"buffer,begin,end,size\na,0,4,1\nb,4,4,2":                  "+0:1 +1:2 -0:1 -1:2",
+	} {
+		got, err := summary(text)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+}
+
+type dict = map[any]any
+
+func snapshotOfTwoCards(t testing.TB) string {
+	event := func(action string, addr, size int) dict { return dict{"action": action, "addr": addr, "size": size} }
+	var out strings.Builder
+	require.NoError(t, pickle.NewEncoderWithConfig(&out, &pickle.EncoderConfig{Protocol: 4}).Encode(dict{
+		"device_traces": []any{[]any{event("alloc", 1, 1)}, []any{
+			event("segment_alloc", 1000, 500), event("free_requested", 1000, 7), event("alloc", 1200, 20), event("free_completed", 1000, 7),
+		}},
+		"segments": []any{dict{"device": 1, "address": 1000, "blocks": []any{
+			dict{"state": "inactive", "size": 100}, dict{"state": "active_allocated", "size": 100, "requested_size": 90}, dict{"state": "active_allocated", "size": 100},
+		}}},
+	}))
+	return out.String()
+}
+
+func TestASnapshotBeginsWithWhatWasLiveBeforeIt(t *testing.T) {
+	got, err := summary(gzipped(t, snapshotOfTwoCards(t)))
+	require.NoError(t, err)
+	require.Equal(t, "+0:7 +1:90 +2:20 -0:7", got)
+	cards := Cards{Chosen: 0}
+	for e, err := range EventsOf(strings.NewReader(snapshotOfTwoCards(t)), &cards) {
+		require.NoError(t, err)
+		require.Equal(t, 1, e.Size)
+	}
+	require.Equal(t, []int{0, 1}, cards.InUse)
+}
+
 func TestBadInputNamesItsLineAndCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                  "empty",
-		strings.ReplaceAll(log, ",", ";"):   "with commas between cells",
-		strings.ReplaceAll(log, "\n", "\r"): "bare CR",
+		"":                                          "empty",
+		strings.ReplaceAll(log, ",", "|"):           "no row names the columns",
+		"lower,upper,size,gaps\n0,9,1,4-5@0:1":      "line 2: the gap \"4-5@0:1\" has a window",
+		"lower,upper,size,gaps\n0,9,1,4-Dec":        "line 2: a gap is",
+		"lower,upper,size,gaps\n0,9,1,4-12":         "does not lie in",
+		"lower,upper,size,alignment\n0,9,1,48":      "powers of two",
+		"\x80\x04}":                                 "cut short",
+		"\x80\x04}.":                                "no allocations",
+		strings.ReplaceAll(log, "\n", "\r"):         "bare CR",
 		"id,lower,upper,size\n0,1,2,3\nTotal,1,2,3": `line 3: id is "Total"`,
-		"My trace\n" + log:                          `line 1: the first row is "My trace"`,
+		"My trace\n" + log + "1,0,grow,0x20,1,0":    `line 10: Action is "grow"`,
 		"Size," + log:                               "once each",
 		log + "1,0,allocate,0x30,9E+07,0":           `line 9: Size is "9E+07"`,
 		log + "1,0,allocate,0x30,1,024,0":           "line 9: 7 cells",
@@ -101,6 +151,8 @@ func TestBadInputNamesItsLineAndCause(t *testing.T) {
 
 func FuzzEvents(f *testing.F) {
 	f.Add(log, 3)
+	f.Add(snapshotOfTwoCards(f), 9)
+	f.Add("x\nstart;end;size;gaps;alignment\n0;9;1;2-3 5-6;8\n", 9)
 	f.Add("id,lower,upper,size\n0,0,4,1\n1,2,2,1\n2,4,9,8\n", 1)
 	f.Fuzz(func(t *testing.T, text string, stopAfter int) {
 		live := map[int]int{}

@@ -61,13 +61,15 @@ func (r Region) Bytes() ([]byte, bool) {
 	return host.Bytes(r.Addr, r.Size), true
 }
 
-// Overlaps reports whether two regions may share a byte. A user's device need not be comparable, and then it
-// goes by the addresses alone.
+// Overlaps reports whether two regions may share a byte. It goes by the addresses alone for host memory, which may be
+// adopted twice, and for a user's device that is not comparable.
 func (r Region) Overlaps(other Region) bool {
 	if r.Addr >= other.Addr+uintptr(other.Size) || other.Addr >= r.Addr+uintptr(r.Size) {
 		return false
 	}
-	return !reflect.ValueOf(r.Medium).Comparable() || r.Medium == other.Medium
+	_, isHost := r.Medium.(devices.HostMemory)
+	_, otherIsHost := other.Medium.(devices.HostMemory)
+	return isHost && otherIsHost || !reflect.ValueOf(r.Medium).Comparable() || r.Medium == other.Medium
 }
 
 // classify is deferred around calls of a medium, which may be foreign code.

@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/bulk"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
 )
@@ -78,6 +79,9 @@ func (s *Server) attach(from Asker) {
 	}
 	if bulk.DialerOf(config.System) != nil {
 		attached.Features = append(attached.Features, bulk.Feature)
+	}
+	if config.File != nil {
+		attached.File, attached.FileIdentity = tagText(config.File.OSFile().Name()), sharedfile.Identity(config.File.OSFile())
 	}
 	if !from.Scope.IsRoot() {
 		attached.BudgetKind = from.Scope.Kind()

@@ -16,6 +16,7 @@ const (
 	FeatureGrowable    = "growable"
 	FeatureResize      = "Resize"
 	FeatureFreeOwnedBy = "FreeOwnedBy"
+	FeatureLocate      = "Locate"
 	FeatureShare       = "Share"
 	FeatureClaim       = "Claim"
 	FeatureSetLimit    = "SetLimit"
@@ -25,7 +26,7 @@ const (
 var features = []string{
 	FeatureAllocAll, FeatureGetWaiting, FeaturePriority, FeaturePassive,
 	FeatureIfSpare, FeatureShare, FeatureClaim, FeatureSetLimit, FeatureOnPressure,
-	FeatureGrowable, FeatureResize, FeatureFreeOwnedBy,
+	FeatureGrowable, FeatureResize, FeatureFreeOwnedBy, FeatureLocate,
 }
 
 // Grants gives the handles in an answer, which its receiver must free.
@@ -33,6 +34,10 @@ func Grants(answer any) []*messages.Handle {
 	switch m := answer.(type) {
 	case *messages.Allocated:
 		return []*messages.Handle{m.GetHandle()}
+	case *messages.Located:
+		if m.GetHeld() != nil {
+			return []*messages.Handle{m.GetHeld()}
+		}
 	case *messages.AllocatedAll:
 		return m.GetHandles()
 	}

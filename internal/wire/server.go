@@ -100,6 +100,8 @@ func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
 		s.rekey(from, m.GetHandle(), m.GetOwner(), m.GetConnection(), s.state.Books.Give)
 	case *messages.FreeOwnedBy:
 		s.freeOwnedBy(from, m.GetOwner())
+	case *messages.Locate:
+		s.locate(from, m)
 	case *messages.Resize:
 		s.resize(from, m)
 	case *messages.Check:

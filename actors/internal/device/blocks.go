@@ -197,6 +197,10 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 }
 
 func (s *source) Put(block *ledger.Block) error {
+	if block.Adopted {
+		s.putAdopted(block.Memory.Item)
+		return nil
+	}
 	s.note(alloclog.Free, block.Memory.Addr, block.Size)
 	if block.Dirty {
 		delete(s.fresh, block.Memory.Addr)

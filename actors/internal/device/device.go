@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/resize"
+	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/wire"
 )
@@ -72,6 +73,9 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	if memory, host := s.device.(devices.HostMemory); host {
 		config.Host, config.Memory, config.Checks = true, memory, settings.Checks
 	}
+	if file, ok := s.device.(sharedfile.Memory); ok {
+		config.File = file
+	}
 	a := shell.New(shell.Config{
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Resize: resize.Run,
 		Leases: settings.Log == nil && settings.Build == nil,
@@ -86,7 +90,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	}); err != nil {
 		return err
 	}
-	s.firstLimit = config.Limit
+	s.firstLimit, s.workers = config.Limit, a.State().Blocks.Workers
 	if after := idleTime(s.device, settings.IdleAfter); after >= 0 {
 		s.memory.ReleaseIdle(after)
 	}

@@ -13,7 +13,9 @@ import (
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/slots"
 	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/internal/workers"
 )
 
 // How long TryAlloc stays for cache that is on its way back to the driver. That takes milliseconds, unless the GPU is
@@ -29,6 +31,9 @@ type source struct {
 	log          *alloclog.Log // or nil
 	post         func(func())
 	firstLimit   int64
+	workers      *workers.Pool
+	adoptions    slots.Table[adoption]
+	releasing    int
 	peakWithBusy int64
 	limits       limits
 	fresh        map[uintptr]core.Block // by the address of a block that is yet to be zeroed
@@ -55,6 +60,9 @@ func (s *source) isReclaiming(now time.Time) bool {
 }
 
 func (s *source) Locate(block *ledger.Block) transfer.Region {
+	if block.Adopted {
+		return transfer.Region{Medium: s.adoptions.At(block.Memory.Item).medium, Addr: block.Memory.Addr, Size: block.Size}
+	}
 	return transfer.Region{Medium: s.device, Addr: block.Addr(), Size: block.Size}
 }
 
@@ -102,7 +110,7 @@ func (s *source) Flush(done func(error)) { s.memory.Flush(done) }
 
 // Finish closes the streams, then gives back the memory and closes the device and the log.
 func (s *source) Finish() (bool, error) {
-	if !s.streams.CloseAll() {
+	if !s.streams.CloseAll() || s.releasing > 0 {
 		return false, nil
 	}
 	drained, err := s.memory.Drain()

@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/allot/allot/devices"
@@ -13,9 +14,16 @@ type DeviceMaker struct {
 }
 
 var (
-	OnHost    = DeviceMaker{"host", func(testing.TB) devices.Device { return devices.Host() }}
-	OnHeap    = DeviceMaker{"heap", func(testing.TB) devices.Device { return devices.Heap() }}
-	OnSim     = DeviceMaker{"sim", func(testing.TB) devices.Device { return devices.Sim(8 * GiB) }}
+	OnHost = DeviceMaker{"host", func(testing.TB) devices.Device { return devices.Host() }}
+	OnHeap = DeviceMaker{"heap", func(testing.TB) devices.Device { return devices.Heap() }}
+	OnSim  = DeviceMaker{"sim", func(testing.TB) devices.Device { return devices.Sim(8 * GiB) }}
+	OnFile = DeviceMaker{"file", func(t testing.TB) devices.Device {
+		d, err := devices.File(t.TempDir(), 8*GiB)
+		if errors.Is(err, errors.ErrUnsupported) {
+			t.Skip(err)
+		}
+		return Must(d, err).In(t)
+	}}
 	OnMinimal = DeviceMaker{"minimal", func(testing.TB) devices.Device { return minimal{devices.Sim(8 * GiB)} }}
 
 	OnFake             = DeviceMaker{"fake CUDA", func(t testing.TB) devices.Device { return cudatest.Fake(t).Open(0) }}
@@ -28,7 +36,7 @@ var (
 	OnFakePinned = DeviceMaker{"fake pinned", func(t testing.TB) devices.Device { return cudatest.Fake(t).Pinned() }}
 	onPinned     = DeviceMaker{"pinned", func(t testing.TB) devices.Device { return cudatest.Card(t).Pinned() }}
 
-	EveryDevice = []DeviceMaker{OnHost, OnHeap, OnSim, OnMinimal, OnFake, OnFakeWithoutPages, OnFakePinned, OnCard, onPinned}
+	EveryDevice = []DeviceMaker{OnHost, OnHeap, OnFile, OnSim, OnMinimal, OnFake, OnFakeWithoutPages, OnFakePinned, OnCard, onPinned}
 )
 
 // minimal has the six methods of a third party's device, and no more.

@@ -1,0 +1,29 @@
+package devices
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/allot/allot/core"
+)
+
+// File returns host memory in a sparse file that it makes in dir, for this user only, and removes at Close. On tmpfs that is memory
+// which other processes can map: see actors.Buffer.File and actors.WithMapping. On a disk it is a place to spill to. It commits real
+// blocks, so a full file system is core.ErrOutOfMemory and never a SIGBUS, unless that copies on write.
+//
+// Whoever can open the file can read and write all of the device. Use one device for each party that is trusted differently.
+//
+// File also removes the files that killed processes left in dir: those of this user and its own name pattern, which nobody has
+// locked. It gives the file system's errors, core.ErrInvalid for a capacity below one page, and errors.ErrUnsupported on Windows or
+// where holes cannot be punched.
+func File(dir string, capacity int64, opts ...Option) (Device, error) {
+	info := describe("file", capacity, hostAlignment, opts)
+	if capacity < int64(os.Getpagesize()) {
+		return nil, fmt.Errorf("%w: %v: a capacity of %d is less than one page", core.ErrInvalid, info.Place, capacity)
+	}
+	d, err := openFile(dir, info)
+	if err != nil {
+		return nil, fmt.Errorf("allot: %v: cannot make a file in %q: %w", info.Place, dir, err)
+	}
+	return d, nil
+}

@@ -1,0 +1,5 @@
+package devices
+
+import "errors"
+
+func openFile(string, Info) (Device, error) { return nil, errors.ErrUnsupported }

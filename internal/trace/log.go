@@ -1,0 +1,60 @@
+package trace
+
+import (
+	"strconv"
+	"strings"
+)
+
+type logColumns struct{ action, pointer, size int }
+
+func logColumnsOf(t *table) logColumns {
+	return logColumns{t.column("Action"), t.column("Pointer"), t.column("Size")}
+}
+
+func (c logColumns) areThere() bool { return min(c.action, c.pointer, c.size) >= 0 }
+
+func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) error {
+	action := strings.ToLower(t.row[actionColumn])
+	switch action {
+	case "allocate failure":
+		p.emit(Event{Action: Skip, Line: t.line})
+		return nil
+	case "deallocate": // as RMM's guide has it
+		action = "free"
+	case "allocate", "free", "gap":
+	default:
+		return t.errorf("Action is %.40q; it must be allocate, free, deallocate, allocate failure or gap", t.row[actionColumn])
+	}
+	size, err := t.size(sizeColumn)
+	if err != nil {
+		return err
+	}
+	if action == "gap" {
+		p.lastGap = t.line
+		p.emit(Event{Action: Gap, Size: size, Line: t.line})
+		return nil
+	}
+	var pointer uint64
+	if text := strings.ToLower(t.row[pointerColumn]); text != "(nil)" {
+		if pointer, err = strconv.ParseUint(strings.TrimPrefix(text, "0x"), 16, 64); err != nil {
+			return t.errorf("Pointer is %.40q; it must be hexadecimal or (nil)", t.row[pointerColumn])
+		}
+	}
+	earlier, live := p.live[pointer]
+	switch {
+	case size == 0 && (action == "allocate" || pointer == 0):
+		p.emit(Event{Action: Skip, Line: t.line})
+	case action == "free":
+		p.free(pointer, t.line)
+	case pointer == 0:
+		return t.errorf("%d bytes are allocated at a null pointer", size)
+	case live && earlier.Line < p.lastGap: // its free was lost
+		p.free(pointer, t.line)
+		p.allocate(pointer, size, 0, t.line)
+	case live:
+		return t.errorf("%#x is allocated again, and was not freed since line %d; are the rows in their first order?", pointer, earlier.Line)
+	default:
+		p.allocate(pointer, size, 0, t.line)
+	}
+	return nil
+}
