@@ -89,6 +89,8 @@ func TestChildProcess(t *testing.T) {
 		fmt.Println(ErrorOf(waiter.Result()))
 	case "round-trip":
 		roundTripGigabyte(t, address)
+	case "mapper":
+		changeInPlace(t, address)
 	}
 	Must(io.Copy(io.Discard, os.Stdin)).In(t)
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,16 +34,13 @@ const mostTitleLines = 1000
 
 // openTable takes the first row that names the columns for the header, with whichever separator makes it do so.
 func openTable(r io.Reader, namesColumns func(*table) bool) (*table, error) {
-	t := &table{budget: &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop)), N: maxRowBytes}}
+	t := &table{budget: &io.LimitedReader{R: &lineEnds{r: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}, N: maxRowBytes}}
 	lines := bufio.NewReader(t.budget)
 	var first string
 	for t.above < mostTitleLines {
 		line, err := lines.ReadString('\n')
 		t.above++
-		t.line, line = t.above, strings.TrimRight(line, "\r\n")
-		if strings.Contains(line, "\r") {
-			return nil, t.errorf("the rows end in a bare CR; save the file with LF or CRLF between rows")
-		}
+		t.line, line = t.above, strings.TrimSuffix(line, "\n")
 		for _, separator := range ",;\t" {
 			t.header, _ = newCSV(strings.NewReader(line), separator).Read() // a title need not be CSV
 			t.header = t.header[:trim(t.header)]
@@ -62,6 +61,26 @@ func openTable(r io.Reader, namesColumns func(*table) bool) (*table, error) {
 	}
 	return nil, fmt.Errorf("no row names the columns Action, Pointer and Size, or lower, upper and size, once each; the first is %.100q. "+
 		"Save the file as CSV in UTF-8", first)
+}
+
+// lineEnds turns CR and CRLF into LF. encoding/csv does not know the CR of Excel's "CSV (Macintosh)".
+type lineEnds struct {
+	r       io.Reader
+	afterCR bool
+}
+
+func (l *lineEnds) Read(p []byte) (int, error) {
+	n, err := l.r.Read(p)
+	kept := p[:0]
+	for _, c := range p[:n] {
+		if c == '\r' {
+			kept = append(kept, '\n')
+		} else if c != '\n' || !l.afterCR {
+			kept = append(kept, c)
+		}
+		l.afterCR = c == '\r'
+	}
+	return len(kept), err
 }
 
 func newCSV(r io.Reader, separator rune) *csv.Reader {
@@ -131,14 +150,25 @@ func (t *table) errorf(format string, args ...any) error {
 	return fmt.Errorf("line %d: %s", t.line, fmt.Sprintf(format, args...))
 }
 
-// number does not guess at 1.234 or 9.4E+07: one is ambiguous, and the other has lost digits.
+// A whole number as R, pandas and NumPy write it: 1e+05, 5000.0 or 5.000000e+03. Not 5.000, which may be five thousand.
+var wholeAsFloat = regexp.MustCompile(`^-?\d+(\.0|(\.\d{1,20})?[eE]\+?\d\d?)$`)
+
+// A spreadsheet saves a number of twelve digits or more with six of them, as 1.23457E+11.
+const leastRounded = 100_000_000_000
+
 func (t *table) number(column int) (int, error) {
-	n, err := strconv.Atoi(t.row[column])
-	if err != nil {
-		return 0, t.errorf("%s is %.40q; it must be a whole 64-bit number in plain digits, with no separator, exponent or unit",
-			t.header[column], t.row[column])
+	text := t.row[column]
+	n, err := strconv.Atoi(text)
+	if err == nil {
+		return n, nil
 	}
-	return n, nil
+	if wholeAsFloat.MatchString(text) {
+		if f, _ := strconv.ParseFloat(text, 64); f == math.Trunc(f) && math.Abs(f) < leastRounded {
+			return int(f), nil
+		}
+	}
+	return 0, t.errorf("%s is %.40q; it must be a whole 64-bit number with no separator or unit, and in plain digits if it has over eleven",
+		t.header[column], text)
 }
 
 func (t *table) size(column int) (int, error) {
