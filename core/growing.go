@@ -25,7 +25,9 @@ const (
 // NewGrowing takes chunks of at least chunk bytes from under, or of the exact size asked when under has no more.
 // Flush gives the idle ones back.
 func NewGrowing(under Allocator, chunk int) *Growing {
-	return &Growing{under: under, chunk: chunk, space: newSpace()}
+	a := &Growing{under: under, chunk: chunk, space: newSpace()}
+	a.handOverControls()
+	return a
 }
 
 // Alloc implements Allocator. It gives ErrOutOfMemory only after returning its idle chunks and trying again.
@@ -52,8 +54,8 @@ func (a *Growing) AllocAligned(size, alignment int) (Block, error) {
 	return a.grow(size, alignment)
 }
 
-// InUse gives the bytes of the chunks that hold a live block.
-func (a *Growing) InUse() int64 { return a.inUse }
+// bytesInUse gives the bytes of the chunks that hold a live block.
+func (a *Growing) bytesInUse() int64 { return a.inUse }
 
 func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
 	if seg := &a.space.segments[chunk]; seg.prev == 0 && seg.next == 0 {
@@ -130,8 +132,8 @@ func (a *Growing) Flush() error {
 	return a.under.Flush()
 }
 
-// Resize is as that of Paged, within the block's chunk.
-func (a *Growing) Resize(b Block, size int) (Block, error) {
+// resize is as that of Paged, within the block's chunk.
+func (a *Growing) resize(b Block, size int) (Block, error) {
 	r, err := a.space.findLive(b, size)
 	switch {
 	case err != nil:
@@ -147,17 +149,12 @@ func (a *Growing) Resize(b Block, size int) (Block, error) {
 	return Block{Addr: b.Addr, Size: size}, nil
 }
 
-// Trim is as that of Paged. A chunk goes only if all of it is chosen.
-func (a *Growing) Trim(choose func(cached Block) Block) (done bool, err error) {
+// trim is as that of Paged. A chunk goes only if all of it is chosen.
+func (a *Growing) trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
 		if chunk := &a.space.segments[hole]; chunk.list != idleChunks || !a.space.mayReturn(chunk.block()) || choose(chunk.block()) != chunk.block() {
 			return nil
 		}
 		return returnRegion(a.space, hole, a.under)
 	})
-}
-
-// Avoid is as that of Paged.
-func (a *Growing) Avoid(placing, returning func(Block) Block) {
-	a.space.unplaceable, a.space.unreturnable = placing, returning
 }

@@ -48,8 +48,6 @@ const (
 // NewPaged manages the reserved addresses of region, which stay the caller's to release, and keeps at most limit
 // bytes committed. A region several times the limit leaves room for holes. It gives ErrInvalid unless pageSize is a
 // power of two, the region is whole pages, and the limit is at least one page.
-//
-// If pager has the method MoreAddresses(least int) (Block, error), that is asked for another region when no hole is large enough.
 func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, error) {
 	if checkAlignment(pageSize) != nil {
 		return nil, fmt.Errorf("%w: page size %d is not a power of two", ErrInvalid, pageSize)
@@ -64,11 +62,8 @@ func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, err
 	if err := a.addRegion(region); err != nil {
 		return nil, err
 	}
+	a.handOverControls()
 	return a, nil
-}
-
-type addressSource interface {
-	MoreAddresses(least int) (Block, error)
 }
 
 func (a *Paged) addRegion(b Block) error {
@@ -199,15 +194,15 @@ func (a *Paged) Free(b Block) error {
 // Flush implements Allocator. It gives back every page that holds no live byte.
 func (a *Paged) Flush() error { return a.evict(a.committed-a.used, 0, span{}) }
 
-// SetLimit changes the limit, and gives back the cached pages above it. A limit below InUse is ErrOutOfMemory, and one below
+// setLimit changes the limit, and gives back the cached pages above it. A limit below bytesInUse is ErrOutOfMemory, and one below
 // a page ErrInvalid. After an error the old limit stands.
-func (a *Paged) SetLimit(limit int64) error {
+func (a *Paged) setLimit(limit int64) error {
 	pages := int(limit >> a.pageBits)
 	switch {
 	case pages < 1:
 		return fmt.Errorf("%w: limit %d is less than one page of %d", ErrInvalid, limit, 1<<a.pageBits)
 	case pages < a.used:
-		return fmt.Errorf("%w: limit %d is less than the %d in use", ErrOutOfMemory, limit, a.InUse())
+		return fmt.Errorf("%w: limit %d is less than the %d in use", ErrOutOfMemory, limit, a.bytesInUse())
 	}
 	if err := a.evict(a.committed-pages, 0, span{}); err != nil {
 		return err
@@ -219,8 +214,8 @@ func (a *Paged) SetLimit(limit int64) error {
 	return nil
 }
 
-// InUse gives the bytes of the pages that hold a live byte.
-func (a *Paged) InUse() int64 { return int64(a.used) << a.pageBits }
+// bytesInUse gives the bytes of the pages that hold a live byte.
+func (a *Paged) bytesInUse() int64 { return int64(a.used) << a.pageBits }
 
 // Committed yields the runs of committed pages, lowest first in each region. The allocator must not be used meanwhile.
 func (a *Paged) Committed() iter.Seq[Block] {
@@ -267,9 +262,9 @@ func (a *Paged) alone(hole ref, pages span) int {
 	return span{max(idle.lo, pages.lo), min(idle.hi, pages.hi)}.len()
 }
 
-// Trim gives back some of the cached pages. choose gets a run of them, and gives the first whole pages in it that are to go, or
+// trim gives back some of the cached pages. choose gets a run of them, and gives the first whole pages in it that are to go, or
 // the zero Block. A call looks at a few thousand blocks, from where the last one stopped, and reports whether that was the end.
-func (a *Paged) Trim(choose func(cached Block) Block) (done bool, err error) {
+func (a *Paged) trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
 		if on := a.space.segments[hole].list; on != on.front() {
 			return nil
@@ -291,13 +286,6 @@ func (a *Paged) Trim(choose func(cached Block) Block) (done bool, err error) {
 		}
 		return nil
 	})
-}
-
-// Avoid keeps the allocator from free memory that queued work still uses. Each function gives the first part of a range in which no
-// block may be placed, or whose pages may not be given back; or else the zero Block. Nil avoids nothing. Such memory can cause
-// ErrOutOfMemory, and Flush and Trim leave it.
-func (a *Paged) Avoid(placing, returning func(Block) Block) {
-	a.space.unplaceable, a.space.unreturnable = placing, returning
 }
 
 // returnable gives the first pages of a run that may be given back, which may be none, and the page at which to go on.

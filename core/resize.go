@@ -7,8 +7,8 @@ import (
 
 // This file has the blocks of Paged that change their size.
 
-// AllocGrowable is AllocAligned that sets addresses aside, so that Resize up to most always finds them free. They cost no memory.
-func (a *Paged) AllocGrowable(size, most, alignment int) (Block, error) {
+// allocGrowable is AllocAligned that sets addresses aside, so that resize up to most always finds them free. They cost no memory.
+func (a *Paged) allocGrowable(size, most, alignment int) (Block, error) {
 	switch {
 	case checkAlignment(alignment) != nil || size <= 0 || size > a.limit<<a.pageBits:
 		return Block{}, a.refuse(size, alignment)
@@ -40,9 +40,9 @@ func (a *Paged) AllocGrowable(size, most, alignment int) (Block, error) {
 	return Block{Addr: addr, Size: size}, nil
 }
 
-// Resize changes the size of a live block in place, and gives the block to Free from then on. It is ErrTooLarge if the addresses
+// resize changes the size of a live block in place, and gives the block to Free from then on. It is ErrTooLarge if the addresses
 // above the block are taken, and ErrOutOfMemory if the limit leaves too few pages. After an error, b is as it was.
-func (a *Paged) Resize(b Block, size int) (Block, error) {
+func (a *Paged) resize(b Block, size int) (Block, error) {
 	r, err := a.space.findLive(b, size)
 	switch {
 	case err != nil:

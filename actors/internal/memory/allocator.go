@@ -15,18 +15,55 @@ type allocator interface {
 	Flush() error
 }
 
-// A placer is an allocator that can change a block's size, as core.Paged does.
+// A placer is an allocator that can change a block's size in place.
 type placer interface {
 	allocator
 	Resize(b core.Block, size int) (core.Block, error)
 }
 
-// placement is core.Paged or core.Growing.
-type placement interface {
-	InUse() int64
-	Avoid(placing, returning func(core.Block) core.Block)
-	Trim(choose func(cached core.Block) core.Block) (done bool, err error)
+// controls is the struct that core hands to TakeControls.
+type controls = struct {
+	InUse  func() int64
+	Resize func(b core.Block, size int) (core.Block, error)
+	Trim   func(choose func(cached core.Block) core.Block) (done bool, err error)
+	Avoid  func(placing, returning func(core.Block) core.Block)
+
+	// These are nil without pages.
+	SetLimit      func(limit int64) error
+	AllocGrowable func(size, most, alignment int) (core.Block, error)
 }
+
+// placement is a core.Paged or a core.Growing, with its controls.
+type placement struct {
+	allocator
+	controls controls
+}
+
+// A controller is a placement while it is being made.
+type controller placement
+
+// TakeControls is called by the allocator's constructor.
+func (p *controller) TakeControls(c controls) { p.controls = c }
+
+func (p *placement) Resize(b core.Block, size int) (core.Block, error) {
+	return p.controls.Resize(b, size)
+}
+
+func (p *placement) AllocGrowable(size, most, alignment int) (core.Block, error) {
+	return p.controls.AllocGrowable(size, most, alignment)
+}
+
+// What a placement takes its memory from. These also receive its controls.
+type (
+	controlledChunks struct {
+		raw
+		*controller
+	}
+	controlledPages struct {
+		pages
+		*controller
+	}
+)
 
 // place sets addresses aside if most is above 0, which only an allocator with pages is asked for.
 func place(a allocator, size, most, alignment int) (core.Block, error) {
@@ -54,16 +91,19 @@ func chooseAllocator(d *driver, build func(core.Allocator) (core.Allocator, erro
 
 // defaultAllocator gives core.Paged where the device has pages, and core.Growing elsewhere.
 func defaultAllocator(d *driver) (placer, error) {
+	p := new(placement)
 	pager, ok := d.device.(devices.Pager)
 	if !ok {
-		return core.NewGrowing(raw{d}, int(min(d.limit, growingChunk))), nil
+		p.allocator = core.NewGrowing(controlledChunks{raw{d}, (*controller)(p)}, int(min(d.limit, growingChunk)))
+		return p, nil
 	}
 	region, err := pages{d, pager}.firstRegion()
 	if err != nil {
 		return nil, err
 	}
-	d.paged, err = core.NewPaged(pages{d, pager}, region, pager.PageSize(), d.limit)
-	return d.paged, err
+	d.paged, err = core.NewPaged(controlledPages{pages{d, pager}, (*controller)(p)}, region, pager.PageSize(), d.limit)
+	p.allocator = d.paged
+	return p, err
 }
 
 // usersAllocator adds to a user's allocator what the default ones do themselves: alignment, and a flush before a refusal.

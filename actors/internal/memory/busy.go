@@ -102,7 +102,7 @@ func (b *Busy) add(from, to uintptr, w *handle.Work) {
 		return
 	}
 	if b.bytes == 0 {
-		b.memory.placement.Avoid(b.unplaceable, b.unreturnable)
+		b.memory.placement.controls.Avoid(b.unplaceable, b.unreturnable)
 	}
 	if b.byWork[w] == nil {
 		b.byWork[w] = new(line.Line[*busyRange])
@@ -118,7 +118,7 @@ func (b *Busy) remove(r *busyRange) {
 	r.ofWork.Leave()
 	b.bytes -= int64(r.Size)
 	if b.bytes == 0 {
-		b.memory.placement.Avoid(nil, nil)
+		b.memory.placement.controls.Avoid(nil, nil)
 	}
 }
 

@@ -52,7 +52,7 @@ func (m *Memory) noteFreed(block core.Block) {
 	switch {
 	case id.tick == 0:
 		return
-	case m.driver.paged == nil && m.placement != nil:
+	case m.isChunked():
 		id.noteInChunk(block.Addr)
 	default:
 		id.mark(block)
@@ -150,7 +150,7 @@ func (m *Memory) continueSweep() {
 	}
 	var done bool
 	err := fault.Shield(m.driver.info.Place, func() (err error) {
-		done, err = m.placement.Trim(m.idle.choose)
+		done, err = m.placement.controls.Trim(m.idle.choose)
 		return err
 	})
 	switch {

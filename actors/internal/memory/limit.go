@@ -30,7 +30,7 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 	case m.InUse() > limit:
 		return false, nil
 	case d.paged != nil:
-		err = fault.Call(d.info.Place, func() error { return d.paged.SetLimit(limit) })
+		err = fault.Call(d.info.Place, func() error { return m.placement.controls.SetLimit(limit) })
 	case d.reserved > limit:
 		d.returnLeftovers(false)
 		err = fault.Call(d.info.Place, m.counted.Flush)
@@ -47,7 +47,7 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 
 // allocLeaving is Alloc after which so many bytes must still fit: what is set aside for shares.
 func (m *Memory) allocLeaving(size, most, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
-	_, chunked := m.placement.(*core.Growing)
+	chunked := m.isChunked()
 	for isLast := !chunked; ; isLast = true {
 		m.driver.mostChunk = max(m.Limit()-m.InUse()-leave, int64(m.Round(size)))
 		block, driverRefused, err = m.allocInAny(size, most, alignment)

@@ -23,8 +23,8 @@ type Memory struct {
 	guarded   *guardedAllocator // nil while checks are off
 	build     Build             // nil for the default placement
 	unit      int
-	placement placement // nil for a user's allocator
-	busy      *Busy     // nil until it is asked for
+	placement *placement // nil for a user's allocator
+	busy      *Busy      // nil until it is asked for
 	flushes   []*flush
 	idle      idleness
 
@@ -61,7 +61,7 @@ func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
 		return err
 	}
 	m.allocator = m.counted
-	m.placement, _ = m.counted.(placement)
+	m.placement, _ = m.counted.(*placement)
 	if book == nil {
 		m.direct = m.driver.paged
 		return nil
@@ -108,7 +108,7 @@ func (m *Memory) allocInAny(size, most, alignment int) (block core.Block, driver
 // Gather readies the memory for several blocks. Without pages, each could take a chunk of its own and waste the rest, so
 // near the limit they get one chunk together.
 func (m *Memory) Gather(sizes []int, alignment int) (driverRefused bool, err error) {
-	if _, chunked := m.placement.(*core.Growing); !chunked {
+	if !m.isChunked() {
 		return false, nil
 	}
 	var sum int64
@@ -125,6 +125,8 @@ func (m *Memory) Gather(sizes []int, alignment int) (driverRefused bool, err err
 	return false, m.Free(block)
 }
 
+func (m *Memory) isChunked() bool { return m.placement != nil && m.driver.paged == nil }
+
 // Round gives the bytes that a block of some size takes.
 func (m *Memory) Round(size int) int { return (size + m.unit - 1) & -m.unit }
 
@@ -133,13 +135,19 @@ func (m *Memory) InUse() int64 {
 	if m.placement == nil {
 		return 0
 	}
-	return m.placement.InUse()
+	return m.placement.controls.InUse()
 }
 
 // Free takes back a block, which stays cached.
 func (m *Memory) Free(block core.Block) error {
 	counted := m.countedAs(block)
-	if err := m.allocator.Free(block); err != nil {
+	var err error
+	if m.direct != nil {
+		err = m.direct.Free(block)
+	} else {
+		err = m.allocator.Free(block)
+	}
+	if err != nil {
 		return fault.Classify(m.driver.info.Place, err)
 	}
 	m.noteFreed(counted)
@@ -189,7 +197,7 @@ func (m *Memory) ResetPeak() { m.driver.peak = m.driver.reserved }
 func (m *Memory) Drain() (done bool, err error) {
 	m.driver.turnBytes, m.driver.paused = 0, false // nobody is left to be held up
 	switch m.allocator.(type) {
-	case nil, *core.Paged, *core.Growing: // their cache goes back with the rest
+	case nil, *placement: // its cache goes back with the rest
 	default:
 		err = fault.Shield(m.driver.info.Place, m.allocator.Flush)
 	}

@@ -1,0 +1,45 @@
+package core
+
+// controls are the calls of Paged and Growing that only a device actor needs. They change with that actor, so they are not exported:
+// the constructors hand them to a Pager or Allocator that is a controller. Package memory declares the same struct.
+type controls = struct {
+	InUse  func() int64
+	Resize func(b Block, size int) (Block, error)
+	Trim   func(choose func(cached Block) Block) (done bool, err error)
+	Avoid  func(placing, returning func(Block) Block)
+
+	// These are nil without pages.
+	SetLimit      func(limit int64) error
+	AllocGrowable func(size, most, alignment int) (Block, error)
+}
+
+type controller interface {
+	TakeControls(controls)
+}
+
+// An addressSource is a Pager that has another region when no hole is large enough.
+type addressSource interface {
+	MoreAddresses(least int) (Block, error)
+}
+
+func (a *Paged) handOverControls() {
+	if c, takes := a.pager.(controller); takes {
+		c.TakeControls(controls{
+			InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid,
+			SetLimit: a.setLimit, AllocGrowable: a.allocGrowable,
+		})
+	}
+}
+
+func (a *Growing) handOverControls() {
+	if c, takes := a.under.(controller); takes {
+		c.TakeControls(controls{InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid})
+	}
+}
+
+// avoid keeps an allocator from free memory that queued work still uses. Each function gives the first part of a range in which no
+// block may be placed, or whose pages may not be given back; or else the zero Block. Nil avoids nothing. Such memory can cause
+// ErrOutOfMemory, and Flush and trim leave it.
+func (s *space) avoid(placing, returning func(Block) Block) {
+	s.unplaceable, s.unreturnable = placing, returning
+}
