@@ -20,7 +20,7 @@ type Packet struct {
 
 var errZeroPacket = fmt.Errorf("%w: the zero Packet", core.ErrInvalid)
 
-func (p Packet) call(do handler, size int, region *transfer.Region) error {
+func (p Packet) call(do *handler, size int, region *transfer.Region) error {
 	_, err := p.calls.queue.actor.Call(context.Background(), do, p.key, size, region)
 	return err
 }
@@ -38,7 +38,7 @@ func (p Packet) Bytes() ([]byte, error) {
 		return q.host.Bytes(addr, p.reserved), nil
 	}
 	var region transfer.Region
-	if err := p.call(p.calls.bytes, p.reserved, &region); err != nil {
+	if err := p.call(&p.calls.bytes, p.reserved, &region); err != nil {
 		return nil, err
 	}
 	bytes, _ := region.Bytes()
@@ -53,7 +53,7 @@ func (p Packet) Buffer() (actors.Buffer, error) {
 	}
 	var region transfer.Region
 	queue := p.calls.queue.actor
-	key, err := queue.Call(context.Background(), p.calls.retain, p.key, p.reserved, &region)
+	key, err := queue.Call(context.Background(), &p.calls.retain, p.key, p.reserved, &region)
 	if err != nil {
 		return actors.Buffer{}, err
 	}
@@ -65,8 +65,11 @@ func (p Packet) Size() int {
 	if p.calls == nil {
 		return 0
 	}
+	if _, note, found := p.calls.queue.actor.Table().Find(p.key); found {
+		return max(int(note)-1, 0)
+	}
 	var region transfer.Region
-	if err := p.call(p.calls.size, 0, &region); err != nil {
+	if err := p.call(&p.calls.size, 0, &region); err != nil {
 		return 0 // a packet that is gone has no size
 	}
 	return region.Size
@@ -79,10 +82,10 @@ func (p Packet) Commit(n int) error {
 		return errZeroPacket
 	}
 	if 0 <= n && n <= p.reserved {
-		return p.call(p.calls.commit, n, nil)
+		return p.call(&p.calls.commit, n, nil)
 	}
 	// A wrong step is reported before a wrong size.
-	if err := p.call(p.calls.mayCommit, 0, nil); err != nil {
+	if err := p.call(&p.calls.mayCommit, 0, nil); err != nil {
 		return err
 	}
 	return p.calls.queue.checkSize(n, p.reserved, "the packet has reserved")
@@ -94,7 +97,7 @@ func (p Packet) Release() error {
 	if p.calls == nil {
 		return errZeroPacket
 	}
-	return p.call(p.calls.release, 0, nil)
+	return p.call(&p.calls.release, 0, nil)
 }
 
 // MarkRead gives a reader's packet back.
@@ -102,5 +105,8 @@ func (p Packet) MarkRead() error {
 	if p.calls == nil {
 		return errZeroPacket
 	}
-	return p.call(p.calls.markRead, 0, nil)
+	if p.calls.isReader && p.calls.queue.actor.Table().Free(p.key) {
+		return nil
+	}
+	return p.call(&p.calls.markRead, 0, nil)
 }

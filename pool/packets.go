@@ -29,10 +29,11 @@ const (
 var phaseNames = [...]string{noPacket: "buffer of a packet", writing: "reserved packet", ready: "unread packet", reading: "packet being read"}
 
 type packetState struct {
-	phase    phase
-	size     int
-	next     ledger.Key // in the order of commits
-	released ledger.Key // the last in this slot to be given back unread
+	phase     phase
+	size      int
+	next      ledger.Key // in the order of commits
+	committed ledger.Key // the last in this slot to be committed
+	released  ledger.Key // the last in this slot to be given back unread
 }
 
 // packets is the inside of a Queue: a free list, the packets that are committed, and the readers that wait for one.
@@ -82,9 +83,14 @@ func (q *packets) checkSize(size, most int, what string) error {
 }
 
 func (q *packets) commit(key ledger.Key, size int) {
-	state := q.state(key)
-	state.phase, state.size = ready, size
 	q.publish(key, size+1)
+	q.enqueue(key, size)
+	q.serveReader()
+}
+
+func (q *packets) enqueue(key ledger.Key, size int) {
+	state := q.state(key)
+	state.phase, state.size, state.committed = ready, size, key
 	q.writing--
 	q.ready++
 	if q.ready == 1 {
@@ -93,7 +99,6 @@ func (q *packets) commit(key ledger.Key, size int) {
 		q.state(q.newest).next = key
 	}
 	q.newest = key
-	q.serveReader()
 }
 
 // publish lets Packet.Bytes do without a turn. The note is 0 for the writer, and then one more than the committed size.

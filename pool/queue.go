@@ -78,6 +78,11 @@ func (q *Queue) reserve(ctx context.Context, size int, wait bool) (Packet, error
 	if err := q.packets.checkSize(size, q.packets.cfg.Size, "the queue's packets hold"); err != nil {
 		return Packet{}, err
 	}
+	if ctx.Err() == nil {
+		if key := q.actor.Table().Claim(); key != 0 {
+			return Packet{calls: &q.packets.calls.writer, key: key, reserved: size}, nil
+		}
+	}
 	ref, err := q.actor.Request(ctx, &request.Request{Alignment: 1, Wait: wait})
 	if err != nil {
 		return Packet{}, err
@@ -91,15 +96,15 @@ func (q *Queue) Next(ctx context.Context) (Packet, error) {
 	if ctx.Err() != nil {
 		return Packet{}, fmt.Errorf("allot: %v: no packet was taken: %w", q.packets.place(), ctx.Err())
 	}
-	return q.next(ctx, q.packets.calls.next)
+	return q.next(ctx, &q.packets.calls.next)
 }
 
 // TryNext is Next that does not block: it gives ErrEmpty instead.
 func (q *Queue) TryNext() (Packet, error) {
-	return q.next(context.Background(), q.packets.calls.tryNext)
+	return q.next(context.Background(), &q.packets.calls.tryNext)
 }
 
-func (q *Queue) next(ctx context.Context, handler handler) (Packet, error) {
+func (q *Queue) next(ctx context.Context, handler *handler) (Packet, error) {
 	key, err := q.actor.Call(ctx, handler, 0, 0, nil)
 	if err != nil {
 		return Packet{}, err

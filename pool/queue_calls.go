@@ -10,7 +10,7 @@ import (
 )
 
 // A handler is the turn of one of a queue's typed calls.
-type handler = func(*shell.Custom) error
+type handler = shell.CustomHandler
 
 // queueCalls has the handlers, bound to their queue once so that a call allocates nothing.
 type queueCalls struct {
@@ -28,17 +28,22 @@ type packetCalls struct {
 
 func newQueueCalls(q *packets) queueCalls {
 	notForReaders := q.wrongStep("a reader cannot Commit or Release a packet, only MarkRead it")
+	committedBytes := handler{Run: q.committedBytes}
 	return queueCalls{
-		next: q.next, tryNext: q.tryNext,
+		next:    handler{Run: q.next, BesideLeases: q.nextBesideLeases},
+		tryNext: handler{Run: q.tryNext, BesideLeases: q.tryNextBesideLeases},
 		writer: packetCalls{
 			queue: q,
-			bytes: q.reservedBytes, size: q.committedBytes, commit: q.commitCall, mayCommit: q.checkWriting, release: q.release, retain: q.retainReserved,
+			bytes: handler{Run: q.reservedBytes}, size: committedBytes, retain: handler{Run: q.retainReserved},
+			commit: handler{Run: q.commitCall, BesideLeases: q.commitBesideLeases}, mayCommit: handler{Run: q.checkWriting},
+			release:  handler{Run: q.release, BesideLeases: q.releaseBesideLeases},
 			markRead: q.wrongStep("a writer cannot MarkRead a packet"),
 		},
 		reader: packetCalls{
 			queue: q, isReader: true,
-			bytes: q.committedBytes, size: q.committedBytes, commit: notForReaders, mayCommit: notForReaders, release: notForReaders,
-			markRead: q.markRead, retain: q.retainCommitted,
+			bytes: committedBytes, size: committedBytes, retain: handler{Run: q.retainCommitted},
+			commit: notForReaders, mayCommit: notForReaders, release: notForReaders,
+			markRead: handler{Run: q.markRead, BesideLeases: q.markReadBesideLeases},
 		},
 	}
 }
@@ -90,12 +95,12 @@ func (q *packets) gone() error {
 }
 
 func (q *packets) wrongStep(why string) handler {
-	return func(c *shell.Custom) error {
+	return handler{Run: func(c *shell.Custom) error {
 		if !q.isLive(c.Key) {
 			return q.gone()
 		}
 		return fmt.Errorf("%w: %v: %s", core.ErrInvalid, q.place(), why)
-	}
+	}}
 }
 
 func (q *packets) checkWriting(c *shell.Custom) error {

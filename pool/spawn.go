@@ -12,6 +12,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
@@ -53,7 +54,7 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	a := shell.New(shell.Config{
 		DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters,
 		Capacity: int64(cfg.Size) * int64(cfg.Max), Parent: f.device,
-		Leases: kindName == "pool" && device.Place.Node == "", PoolSize: cfg.Size,
+		Leases: device.Place.Node == "" && (kindName == "pool" || cfg.Size < lease.MostNote), PoolSize: cfg.Size,
 	})
 	a.Defaults, f.checks = defaults, a.State().Books.Checks
 	f.growth = growth{

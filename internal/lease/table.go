@@ -59,7 +59,7 @@ type Table struct {
 
 // A lease never changes but for its word, and is never used for another block.
 type lease struct {
-	// The generation is odd while it is held, and the size is then as requested. 0 means recalled.
+	// The generation is odd while it is held. Beside it is a note: a device's size as requested, or a queue's own. 0 means recalled.
 	word      atomic.Uint64
 	addr      uintptr
 	slot      uint32
@@ -120,7 +120,7 @@ func (t *Table) Unpublish(key ledger.Key) {
 	}
 }
 
-// leaseIn gives the lease that the word of a slot's entry names, or nil.
+// leaseOf gives the lease of a slot, or nil.
 func (t *Table) leaseOf(slot uint32) *lease {
 	if leases := t.leases.Load(); leases != nil {
 		if l := leases[slot%mostLeases].Load(); l != nil && l.slot == slot {
@@ -137,7 +137,8 @@ func (t *Table) Find(key ledger.Key) (addr uintptr, note uint32, found bool) {
 	}
 	generation := generationOf(uint64(key))
 	if l := t.leaseOf(key.Slot()); l != nil {
-		return l.addr, 0, generationOf(l.word.Load()) == generation && isHeld(uint64(key))
+		word := l.word.Load()
+		return l.addr, uint32(word), generationOf(word) == generation && isHeld(word)
 	}
 	e := t.entry(key.Slot())
 	if e == nil {
@@ -146,6 +147,18 @@ func (t *Table) Find(key ledger.Key) (addr uintptr, note uint32, found bool) {
 	word := e.word.Load()
 	addr = e.addr.Load()
 	return addr, uint32(word) >> 1, word != 0 && generationOf(word) == generation && e.word.Load() == word
+}
+
+// Leased reports whether a key's slot is on lease, and if so whether that key holds it. It is for turns.
+func (t *Table) Leased(key ledger.Key) (leased, held bool) {
+	l := t.leaseOf(key.Slot())
+	return l != nil, l != nil && generationOf(l.word.Load()) == generationOf(uint64(key))
+}
+
+// SetNote gives a handle that is on lease its first note, and reports whether it could. It is for turns.
+func (t *Table) SetNote(key ledger.Key, note uint32) bool {
+	l, word := t.leaseOf(key.Slot()), uint64(key)&^math.MaxUint32
+	return l != nil && l.word.CompareAndSwap(word, word|uint64(note))
 }
 
 // claim gives 0 unless the lease was idle.

@@ -22,6 +22,9 @@ func (b *Books) LendAhead(size int) (ledger.Key, uintptr) {
 func (b *Books) TakeBack(key ledger.Key, size int) {
 	id := b.Ledger.SetGeneration(key)
 	block := b.Ledger.Block(id)
+	if b.Tracker != nil {
+		b.Tracker.Recalled(key, size > 0)
+	}
 	if size == 0 {
 		b.Ledger.Retire(key)
 		b.spent = append(b.spent, spentBlock{*block, true})

@@ -64,6 +64,8 @@ type Tracker interface {
 	Lent(ledger.Key)
 	// Ending is asked before a live handle is freed, or ends with its owner. It may have kept the block under another handle.
 	Ending(ledger.Key) (kept bool, err error)
+	// Recalled is told the last handle of a block whose lease has ended, in place of Lent and Ending.
+	Recalled(key ledger.Key, live bool)
 	// MayGive refuses a handle that must not move.
 	MayGive(ledger.Key) error
 }

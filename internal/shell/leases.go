@@ -75,20 +75,21 @@ func (h *handler) besideLeases(c *call) (done bool) {
 	s := &h.state
 	switch c.op {
 	case opRequest:
-		if h.wantsLease() && h.lease(c) || h.grantBesideLeases(c) {
-			if !s.isSettled() {
-				s.settle()
-			}
-			return true
+		done = h.wantsLease() && h.lease(c) || h.grantBesideLeases(c)
+	case opCustom:
+		if try := c.custom.handler.BesideLeases; try != nil {
+			done, c.err = try(&c.custom)
 		}
 	case opFree, opOpen, opUnpin:
-		if h.touchBesideLeases(c) {
-			return true
-		}
+		done = h.touchBesideLeases(c)
 	}
-	s.leases.RecallAll()
-	h.putRecalled()
-	return false
+	if !done {
+		s.leases.RecallAll()
+		h.putRecalled()
+	} else if !s.isSettled() {
+		s.settle()
+	}
+	return done
 }
 
 func (h *handler) putRecalled() {

@@ -10,9 +10,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/request"
-	"github.com/allot/allot/internal/transfer"
 )
 
 // Request gets a buffer. If the request may wait, ctx ends the wait.
@@ -182,43 +180,4 @@ func (a *Actor) Await(ctx context.Context, park func(*lending.Waiter)) error {
 	}
 	_, err := a.wait(ctx, b)
 	return err
-}
-
-// Custom is a typed call that only one kind of actor has. Unlike Do, it allocates nothing.
-type Custom struct {
-	run func(*Custom) error
-
-	Key   ledger.Key // the handle that the call is about, and the one that it answers with
-	Size  int
-	Stack callstack.Stack // the caller's, while checks are on
-
-	// The handler may set these.
-	Region transfer.Region
-	WaitIn *line.Line[*lending.Waiter] // has the call wait there for its Key
-}
-
-// Call runs a Custom call's handler in a turn. ctx ends a wait. region, unless it is nil, gets the call's.
-func (a *Actor) Call(ctx context.Context, run func(*Custom) error, key ledger.Key, size int, region *transfer.Region) (ledger.Key, error) {
-	stack := a.stackForChecks()
-	record := a.box.Begin()
-	c := &record.Body
-	c.op, c.blocked = opCustom, nil
-	c.custom.run, c.custom.Key, c.custom.Size, c.custom.Stack, c.custom.WaitIn = run, key, size, stack, nil
-	a.box.Run(record)
-	key, blocked, err := c.custom.Key, c.blocked, c.err
-	if region != nil {
-		region.Medium, region.Addr, region.Size = c.custom.Region.Medium, c.custom.Region.Addr, c.custom.Region.Size
-	}
-	a.box.End(record)
-	if blocked != nil {
-		key, err = a.wait(ctx, blocked)
-	}
-	return key, err
-}
-
-func (a *Actor) stackForChecks() (stack callstack.Stack) {
-	if a.config.Checks != nil {
-		stack = callstack.Caller()
-	}
-	return stack
 }

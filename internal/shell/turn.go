@@ -136,7 +136,7 @@ func (h *handler) Handle(c *call) {
 		c.scope.Begin()
 		c.finished = c.scope.finished
 	case opCustom:
-		c.err = c.custom.run(&c.custom)
+		c.err = c.custom.handler.Run(&c.custom)
 		if c.custom.WaitIn != nil {
 			c.blocked = (*Actor)(h).newBlockedCall(nil, &request.Request{}, time.Now())
 			s.Waiters.ParkIn(c.custom.WaitIn, &c.blocked.waiter)

@@ -1,0 +1,58 @@
+package shell
+
+import (
+	"context"
+
+	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// Custom is a typed call that only one kind of actor has. Unlike Do, it allocates nothing.
+type Custom struct {
+	handler *CustomHandler
+
+	Key   ledger.Key // the handle that the call is about, and the one that it answers with
+	Size  int
+	Stack callstack.Stack // the caller's, while checks are on
+
+	// The handler may set these.
+	Region transfer.Region
+	WaitIn *line.Line[*lending.Waiter] // has the call wait there for its Key
+}
+
+// CustomHandler is the turn of a Custom call.
+type CustomHandler struct {
+	Run func(*Custom) error
+	// BesideLeases, which may be nil, is tried first while leases are out. The books are then right only about handles that are not
+	// on lease.  Unless it is done, all are recalled, and Run follows.
+	BesideLeases func(*Custom) (done bool, err error)
+}
+
+// Call runs a Custom call's handler in a turn. ctx ends a wait. region, unless it is nil, gets the call's.
+func (a *Actor) Call(ctx context.Context, handler *CustomHandler, key ledger.Key, size int, region *transfer.Region) (ledger.Key, error) {
+	stack := a.stackForChecks()
+	record := a.box.Begin()
+	c := &record.Body
+	c.op, c.blocked = opCustom, nil
+	c.custom.handler, c.custom.Key, c.custom.Size, c.custom.Stack, c.custom.WaitIn = handler, key, size, stack, nil
+	a.box.Run(record)
+	key, blocked, err := c.custom.Key, c.blocked, c.err
+	if region != nil {
+		region.Medium, region.Addr, region.Size = c.custom.Region.Medium, c.custom.Region.Addr, c.custom.Region.Size
+	}
+	a.box.End(record)
+	if blocked != nil {
+		key, err = a.wait(ctx, blocked)
+	}
+	return key, err
+}
+
+func (a *Actor) stackForChecks() (stack callstack.Stack) {
+	if a.config.Checks != nil {
+		stack = callstack.Caller()
+	}
+	return stack
+}
