@@ -12,7 +12,8 @@ import (
 // no limit and no Stats, shows in Live, and is never poisoned or guarded. In a claim it has the claim's tag and owner.
 //
 // release, which may be nil, runs once, on another goroutine, after the last handle has gone and the last copy has ended. The
-// device's Close waits for it. After an error it does not run. Adopt does not block, and gives core.ErrInvalid or core.ErrClosed.
+// device's Close waits for it, and that of a share or claim does not.
+// After an error it does not run. Adopt does not block, and gives core.ErrInvalid or core.ErrClosed.
 func (d *Device) Adopt(p []byte, release func()) (Buffer, error) {
 	local, err := d.local()
 	if err != nil {

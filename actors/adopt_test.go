@@ -68,3 +68,18 @@ func TestADeviceAdoptsAnAddressOfItsOwnKind(t *testing.T) {
 	})
 	require.ErrorIs(t, ErrorOf(leaktest.Device(t, devices.Sim(GiB)).Adopt([]byte{1}, nil)), core.ErrInvalid)
 }
+
+func TestAdoptedMemoryCostsOnlyItsOwnBudget(t *testing.T) {
+	dev, stuck := leaktest.Device(t, devices.Heap(), actors.WithLimit(MiB)), make(chan struct{})
+	defer close(stuck)
+	slow := Claim(t, dev, 1, actors.Tagged("weights"))
+	for range 20 {
+		Free(t, Must(slow.Adopt([]byte{1}, func() { <-stuck })).In(t))
+	}
+	released := make(chan struct{})
+	Free(t, Must(dev.Adopt([]byte{1}, func() { close(released) })).In(t))
+	Receive(t, released)
+
+	defer Free(t, Must(slow.Adopt(make([]byte, 2*MiB), nil)).In(t), Alloc(t, dev, MiB))
+	require.NotContains(t, ErrorOf(dev.TryAlloc(1)).Error(), "weights")
+}

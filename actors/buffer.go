@@ -167,7 +167,7 @@ func (b Buffer) Free() error { return b.ref().Free() }
 
 // Copy copies all of src to the start of dst, between any two devices, and blocks until the data is there. They may
 // overlap. A dst that is too short is core.ErrInvalid. If ctx ends, dst may be partly written; no byte is touched after
-// Copy returns.
+// Copy returns, except that what was already sent to another node may still be stored there.
 func Copy(ctx context.Context, dst, src Buffer) error { return handle.Copy(ctx, dst.ref(), src.ref()) }
 
 // Number is the fixed-size integers and floats.

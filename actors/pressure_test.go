@@ -94,3 +94,29 @@ func TestACacheKeepsItsMin(t *testing.T) {
 		Free(t, Granted(t, waiter))
 	})
 }
+
+func TestACacheWithinAMinGivesWayToItsOwnShareWhoeverElseWaits(t *testing.T) {
+	OnFakeClock(t, 64*MiB, func(t *testing.T, dev *actors.Device) {
+		own := Share(t, dev, "", 16*MiB, 0)
+		defer Free(t, Alloc(t, dev, 48*MiB))
+		NewCache(t, own).Fill(own, 2*MiB)
+		defer Share(t, dev, "", 0, 0).AllocFuture(Background, 8*MiB).Cancel()
+		Pass(time.Second)
+		f := own.AllocFuture(Background, 4*MiB)
+		Pass(time.Second)
+		Free(t, Granted(t, f))
+	})
+}
+
+func TestWaitersAtTheirSharesMaxHideNoShortageOfTheDevice(t *testing.T) {
+	OnFakeClock(t, 64*MiB, func(t *testing.T, dev *actors.Device) {
+		share := Share(t, dev, "", 0, 40*MiB)
+		defer Free(t, Alloc(t, share, 20*MiB))
+		NewCache(t, dev).Fill(dev, 2*MiB)
+		defer share.AllocFuture(Background, 30*MiB).Cancel()
+		defer Claim(t, share, 25*MiB).AllocFuture(Background, KiB).Cancel()
+		f := share.AllocFuture(Background, 8*MiB)
+		Pass(time.Second)
+		Free(t, Granted(t, f))
+	})
+}

@@ -152,3 +152,15 @@ func TestSetLimitWaitsUntilTheLimitHolds(t *testing.T) {
 		}
 	})
 }
+
+func TestAShareCannotWasteThePagesOfAnothersMin(t *testing.T) {
+	OnFakeClock(t, 64*MiB, func(t *testing.T, dev *actors.Device) {
+		wasteful, other := Share(t, dev, "", 8*MiB, 8*MiB), Share(t, dev, "", 32*MiB, 0)
+		for range 64 { // each takes a page
+			if b, err := wasteful.TryAlloc(4*KiB, actors.Growable(4*MiB)); err == nil {
+				defer Free(t, b)
+			}
+		}
+		Free(t, Alloc(t, other, 28*MiB))
+	})
+}

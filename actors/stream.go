@@ -39,7 +39,7 @@ func (d *Device) openStream(borrowed bool, open func(devices.Streamer) (devices.
 	return (*Stream)(s), err
 }
 
-// Copy enqueues a copy of all of src to the start of dst, which may be any buffers on this machine; its errors are
+// Copy enqueues a copy of all of src to the start of dst, which may be any buffers but a connection's; its errors are
 // those of the function Copy. Memory that the device cannot reach by itself, such as unpinned host memory on CUDA, is
 // staged by the host in the stream's order. On a borrowed stream, Copy blocks until that is done, since foreign code
 // could enqueue work behind it.

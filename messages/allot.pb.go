@@ -2330,8 +2330,8 @@ type Locate struct {
 	Handle *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
 	// Gives a lazy buffer its memory. Otherwise one without is a failure.
 	ForWriting bool `protobuf:"varint,3,opt,name=for_writing,json=forWriting,proto3" json:"for_writing,omitempty"`
-	// Asks for a second handle too, as Retain does, so that the memory stays while the sender copies.
-	Hold          bool   `protobuf:"varint,4,opt,name=hold,proto3" json:"hold,omitempty"`
+	// Keeps the memory from reuse while the sender copies: until Unpin, or the end of the connection, or without one of the sender.
+	Pin           bool   `protobuf:"varint,4,opt,name=pin,proto3" json:"pin,omitempty"`
 	Connection    uint64 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2388,9 +2388,9 @@ func (x *Locate) GetForWriting() bool {
 	return false
 }
 
-func (x *Locate) GetHold() bool {
+func (x *Locate) GetPin() bool {
 	if x != nil {
-		return x.Hold
+		return x.Pin
 	}
 	return false
 }
@@ -2402,12 +2402,12 @@ func (x *Locate) GetConnection() uint64 {
 	return 0
 }
 
-// Located answers Locate. The receiver must free held, if there is one.
+// Located answers Locate. The receiver must Unpin a pin that is not 0.
 type Located struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	Held          *Handle                `protobuf:"bytes,3,opt,name=held,proto3" json:"held,omitempty"`
+	Pin           uint64                 `protobuf:"fixed64,3,opt,name=pin,proto3" json:"pin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2456,11 +2456,64 @@ func (x *Located) GetOffset() int64 {
 	return 0
 }
 
-func (x *Located) GetHeld() *Handle {
+func (x *Located) GetPin() uint64 {
 	if x != nil {
-		return x.Held
+		return x.Pin
 	}
-	return nil
+	return 0
+}
+
+// Unpin ends the pin of a Located, and is answered by Done.
+type Unpin struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Pin           uint64                 `protobuf:"fixed64,2,opt,name=pin,proto3" json:"pin,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unpin) Reset() {
+	*x = Unpin{}
+	mi := &file_allot_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unpin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unpin) ProtoMessage() {}
+
+func (x *Unpin) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unpin.ProtoReflect.Descriptor instead.
+func (*Unpin) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Unpin) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Unpin) GetPin() uint64 {
+	if x != nil {
+		return x.Pin
+	}
+	return 0
 }
 
 // ResetPeak makes a device's peaks its current figures, and is answered by Done.
@@ -2474,7 +2527,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2486,7 +2539,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2499,7 +2552,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -2529,7 +2582,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2594,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2607,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -2590,7 +2643,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2602,7 +2655,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2615,7 +2668,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35}
+	return file_allot_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Live) GetId() uint64 {
@@ -2652,7 +2705,7 @@ type GetWaiting struct {
 
 func (x *GetWaiting) Reset() {
 	*x = GetWaiting{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2664,7 +2717,7 @@ func (x *GetWaiting) String() string {
 func (*GetWaiting) ProtoMessage() {}
 
 func (x *GetWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2677,7 +2730,7 @@ func (x *GetWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
 func (*GetWaiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetWaiting) GetId() uint64 {
@@ -2713,7 +2766,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2725,7 +2778,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2738,7 +2791,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Waiting) GetId() uint64 {
@@ -2778,7 +2831,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2790,7 +2843,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2803,7 +2856,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Share) GetId() uint64 {
@@ -2869,7 +2922,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +2934,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +2947,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Claim) GetId() uint64 {
@@ -2989,7 +3042,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3001,7 +3054,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3014,7 +3067,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Opened) GetId() uint64 {
@@ -3058,7 +3111,7 @@ type SetLimit struct {
 
 func (x *SetLimit) Reset() {
 	*x = SetLimit{}
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3070,7 +3123,7 @@ func (x *SetLimit) String() string {
 func (*SetLimit) ProtoMessage() {}
 
 func (x *SetLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3083,7 +3136,7 @@ func (x *SetLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
 func (*SetLimit) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{41}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SetLimit) GetId() uint64 {
@@ -3127,7 +3180,7 @@ type OnPressure struct {
 
 func (x *OnPressure) Reset() {
 	*x = OnPressure{}
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3192,7 @@ func (x *OnPressure) String() string {
 func (*OnPressure) ProtoMessage() {}
 
 func (x *OnPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3205,7 @@ func (x *OnPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
 func (*OnPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{42}
+	return file_allot_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *OnPressure) GetId() uint64 {
@@ -3188,7 +3241,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3200,7 +3253,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3213,7 +3266,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{43}
+	return file_allot_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Pressure) GetId() uint64 {
@@ -3240,7 +3293,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3252,7 +3305,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3265,7 +3318,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{44}
+	return file_allot_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Reclaimed) GetId() uint64 {
@@ -3285,7 +3338,7 @@ type StopPressure struct {
 
 func (x *StopPressure) Reset() {
 	*x = StopPressure{}
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3297,7 +3350,7 @@ func (x *StopPressure) String() string {
 func (*StopPressure) ProtoMessage() {}
 
 func (x *StopPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3310,7 +3363,7 @@ func (x *StopPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
 func (*StopPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{45}
+	return file_allot_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *StopPressure) GetId() uint64 {
@@ -3331,7 +3384,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3343,7 +3396,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3356,7 +3409,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{46}
+	return file_allot_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -3396,7 +3449,7 @@ type Attached struct {
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3408,7 +3461,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3421,7 +3474,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{47}
+	return file_allot_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -3526,7 +3579,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3538,7 +3591,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3551,7 +3604,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{48}
+	return file_allot_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -3579,7 +3632,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3591,7 +3644,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3604,7 +3657,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{49}
+	return file_allot_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -3631,7 +3684,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3643,7 +3696,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3656,7 +3709,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{50}
+	return file_allot_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Done) GetId() uint64 {
@@ -3678,7 +3731,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3743,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +3756,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{51}
+	return file_allot_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -3743,7 +3796,7 @@ type Live_Entry struct {
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[52]
+	mi := &file_allot_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3755,7 +3808,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[52]
+	mi := &file_allot_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3768,7 +3821,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35, 0}
+	return file_allot_proto_rawDescGZIP(), []int{36, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -3821,7 +3874,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[53]
+	mi := &file_allot_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3833,7 +3886,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[53]
+	mi := &file_allot_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3846,7 +3899,7 @@ func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
 func (*Waiting_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37, 0}
+	return file_allot_proto_rawDescGZIP(), []int{38, 0}
 }
 
 func (x *Waiting_Entry) GetSize() int64 {
@@ -4081,20 +4134,23 @@ const file_allot_proto_rawDesc = "" +
 	"\aChecked\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1d\n" +
 	"\n" +
-	"has_memory\x18\x02 \x01(\bR\thasMemory\"\x97\x01\n" +
+	"has_memory\x18\x02 \x01(\bR\thasMemory\"\x95\x01\n" +
 	"\x06Locate\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x1f\n" +
 	"\vfor_writing\x18\x03 \x01(\bR\n" +
-	"forWriting\x12\x12\n" +
-	"\x04hold\x18\x04 \x01(\bR\x04hold\x12\x1e\n" +
+	"forWriting\x12\x10\n" +
+	"\x03pin\x18\x04 \x01(\bR\x03pin\x12\x1e\n" +
 	"\n" +
 	"connection\x18\t \x01(\x06R\n" +
-	"connection\"W\n" +
+	"connection\"C\n" +
 	"\aLocated\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12$\n" +
-	"\x04held\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x04held\"3\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x10\n" +
+	"\x03pin\x18\x03 \x01(\x06R\x03pin\")\n" +
+	"\x05Unpin\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03pin\x18\x02 \x01(\x06R\x03pin\"3\n" +
 	"\tResetPeak\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\"G\n" +
@@ -4240,7 +4296,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -4276,49 +4332,50 @@ var file_allot_proto_goTypes = []any{
 	(*Checked)(nil),               // 31: allot.v1.Checked
 	(*Locate)(nil),                // 32: allot.v1.Locate
 	(*Located)(nil),               // 33: allot.v1.Located
-	(*ResetPeak)(nil),             // 34: allot.v1.ResetPeak
-	(*GetLive)(nil),               // 35: allot.v1.GetLive
-	(*Live)(nil),                  // 36: allot.v1.Live
-	(*GetWaiting)(nil),            // 37: allot.v1.GetWaiting
-	(*Waiting)(nil),               // 38: allot.v1.Waiting
-	(*Share)(nil),                 // 39: allot.v1.Share
-	(*Claim)(nil),                 // 40: allot.v1.Claim
-	(*Opened)(nil),                // 41: allot.v1.Opened
-	(*SetLimit)(nil),              // 42: allot.v1.SetLimit
-	(*OnPressure)(nil),            // 43: allot.v1.OnPressure
-	(*Pressure)(nil),              // 44: allot.v1.Pressure
-	(*Reclaimed)(nil),             // 45: allot.v1.Reclaimed
-	(*StopPressure)(nil),          // 46: allot.v1.StopPressure
-	(*Attach)(nil),                // 47: allot.v1.Attach
-	(*Attached)(nil),              // 48: allot.v1.Attached
-	(*Renew)(nil),                 // 49: allot.v1.Renew
-	(*Detach)(nil),                // 50: allot.v1.Detach
-	(*Done)(nil),                  // 51: allot.v1.Done
-	(*Failed)(nil),                // 52: allot.v1.Failed
-	(*Live_Entry)(nil),            // 53: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 54: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 55: google.protobuf.Duration
-	(*actor.PID)(nil),             // 56: actor.PID
-	(*timestamppb.Timestamp)(nil), // 57: google.protobuf.Timestamp
+	(*Unpin)(nil),                 // 34: allot.v1.Unpin
+	(*ResetPeak)(nil),             // 35: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 36: allot.v1.GetLive
+	(*Live)(nil),                  // 37: allot.v1.Live
+	(*GetWaiting)(nil),            // 38: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 39: allot.v1.Waiting
+	(*Share)(nil),                 // 40: allot.v1.Share
+	(*Claim)(nil),                 // 41: allot.v1.Claim
+	(*Opened)(nil),                // 42: allot.v1.Opened
+	(*SetLimit)(nil),              // 43: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 44: allot.v1.OnPressure
+	(*Pressure)(nil),              // 45: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 46: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 47: allot.v1.StopPressure
+	(*Attach)(nil),                // 48: allot.v1.Attach
+	(*Attached)(nil),              // 49: allot.v1.Attached
+	(*Renew)(nil),                 // 50: allot.v1.Renew
+	(*Detach)(nil),                // 51: allot.v1.Detach
+	(*Done)(nil),                  // 52: allot.v1.Done
+	(*Failed)(nil),                // 53: allot.v1.Failed
+	(*Live_Entry)(nil),            // 54: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 55: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 56: google.protobuf.Duration
+	(*actor.PID)(nil),             // 57: actor.PID
+	(*timestamppb.Timestamp)(nil), // 58: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	55, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	56, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	55, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	56, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	55, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	56, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	55, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	56, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	56, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	57, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	56, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	57, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	56, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	57, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	56, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	57, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
-	56, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
-	55, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
-	56, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
+	57, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
+	56, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
+	57, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
 	1,  // 14: allot.v1.Commit.handle:type_name -> allot.v1.Handle
-	55, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
-	56, // 16: allot.v1.Next.owner:type_name -> actor.PID
+	56, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
+	57, // 16: allot.v1.Next.owner:type_name -> actor.PID
 	1,  // 17: allot.v1.MarkRead.handle:type_name -> allot.v1.Handle
 	1,  // 18: allot.v1.Write.handle:type_name -> allot.v1.Handle
 	1,  // 19: allot.v1.Read.handle:type_name -> allot.v1.Handle
@@ -4328,27 +4385,26 @@ var file_allot_proto_depIdxs = []int32{
 	22, // 23: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
 	23, // 24: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
 	24, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	55, // 26: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	56, // 26: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
 	1,  // 27: allot.v1.Retain.handle:type_name -> allot.v1.Handle
 	1,  // 28: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	56, // 29: allot.v1.Give.owner:type_name -> actor.PID
+	57, // 29: allot.v1.Give.owner:type_name -> actor.PID
 	1,  // 30: allot.v1.Resize.handle:type_name -> allot.v1.Handle
-	55, // 31: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
+	56, // 31: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
 	1,  // 32: allot.v1.Check.handle:type_name -> allot.v1.Handle
 	1,  // 33: allot.v1.Locate.handle:type_name -> allot.v1.Handle
-	1,  // 34: allot.v1.Located.held:type_name -> allot.v1.Handle
-	53, // 35: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	54, // 36: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	56, // 37: allot.v1.Claim.owner:type_name -> actor.PID
-	56, // 38: allot.v1.Opened.pid:type_name -> actor.PID
-	55, // 39: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
-	0,  // 40: allot.v1.Failed.code:type_name -> allot.v1.Code
-	57, // 41: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	54, // 34: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	55, // 35: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	57, // 36: allot.v1.Claim.owner:type_name -> actor.PID
+	57, // 37: allot.v1.Opened.pid:type_name -> actor.PID
+	56, // 38: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	0,  // 39: allot.v1.Failed.code:type_name -> allot.v1.Code
+	58, // 40: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -4367,7 +4423,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

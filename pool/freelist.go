@@ -53,7 +53,8 @@ type freeList struct {
 	busy   busyItems
 	growth growth // items.Len() + growth.asked <= Max
 
-	oldestWaiter time.Time // as of the last Balance; zero if nobody waits
+	// Service has reached the waiters that came at this time, as of the last Balance. It is zero if nobody waits.
+	servingSince time.Time
 }
 
 func (f *freeList) add(items []item) {
@@ -162,9 +163,9 @@ func (f *freeList) maySoonGrow() bool { return f.mayAdd() > 0 || !f.growth.allPa
 // mayAdd counts the further buffers that may be asked of the device.
 func (f *freeList) mayAdd() int { return f.cfg.Max - f.items.Len() - f.growth.asked }
 
-// Put gives a buffer above Keep back to the device if an older request waits there, so that a busy pool starves nobody.
+// Put gives a buffer above Keep back to the device if it is needed there first, so that a busy pool starves nobody.
 func (f *freeList) Put(block *ledger.Block) error {
-	if !f.oldestWaiter.IsZero() && f.items.Len() > f.cfg.Keep && f.device.HasOlderWaiter(f.growth.each.Pool, f.oldestWaiter) {
+	if !f.servingSince.IsZero() && f.items.Len() > f.cfg.Keep && f.device.NeedsBack(f.growth.each.Pool, f.servingSince) {
 		f.discard(block.Memory.Item)
 	} else {
 		f.idle = append(f.idle, block.Memory.Item)
@@ -209,7 +210,7 @@ func (f *freeList) MayLease() bool {
 }
 
 func (f *freeList) IsBalanced() bool {
-	return (len(f.idle) == 0 || f.items.Len() <= f.cfg.Keep) && f.oldestWaiter.IsZero() && f.growth.isIdle()
+	return (len(f.idle) == 0 || f.items.Len() <= f.cfg.Keep) && f.servingSince.IsZero() && f.growth.isIdle()
 }
 
 // The waiters of a pool with buffers in use are served as those come back, so the device need not hold anybody back for its
@@ -218,7 +219,10 @@ const insistAfter = 500 * time.Millisecond
 
 // Balance gives back the idle items that no waiter can use, and asks for those that are missing.
 func (f *freeList) Balance(demand admission.Demand, refusal error, now time.Time) (deadline time.Time) {
-	f.oldestWaiter = demand.Oldest
+	f.servingSince = demand.Oldest
+	if demand.Waiters > 0 && demand.LastServed.After(demand.Oldest) {
+		f.servingSince = demand.LastServed // the oldest is being passed
+	}
 	size := int64(f.cfg.Size)
 	least := int(demand.Smallest / size) // that would serve a waiter
 	switch {

@@ -2,8 +2,11 @@ package pool
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/request"
@@ -28,11 +31,12 @@ type growth struct {
 }
 
 type growthRequest struct {
-	state   growthState
-	count   int
-	passive bool
-	spare   bool
-	cancel  context.CancelFunc
+	state    growthState
+	count    int
+	priority int
+	passive  bool
+	spare    bool
+	cancel   context.CancelFunc
 }
 
 type growthState uint8
@@ -74,6 +78,13 @@ type shortage struct {
 	spare    bool // all who wait take only what nobody needs
 }
 
+func (r *growthRequest) fits(need shortage) bool {
+	if r.count != need.together || r.spare != need.spare || r.priority < need.priority {
+		return false
+	}
+	return r.passive == need.passive || need.passive && r.state != parked
+}
+
 // match starts and cancels requests to fit a shortage.
 func (g *growth) match(need shortage) {
 	g.tryErr, g.waiterErr = nil, nil
@@ -83,7 +94,7 @@ func (g *growth) match(need shortage) {
 		case r.state == trying:
 			tries--
 		case r.state == cancelled:
-		case wanted <= 0 || r.count != need.together || r.spare != need.spare || r.passive && !need.passive || !r.passive && need.passive && r.state == parked:
+		case wanted <= 0 || !r.fits(need):
 			r.state = cancelled
 			r.cancel()
 		default:
@@ -91,20 +102,20 @@ func (g *growth) match(need shortage) {
 		}
 	}
 	for ; wanted > 0 && g.asked+need.together <= need.most; wanted-- {
-		g.start(&growthRequest{state: asking, count: need.together, passive: need.passive, spare: need.spare}, need.priority)
+		g.start(&growthRequest{state: asking, count: need.together, passive: need.passive, spare: need.spare, priority: need.priority})
 	}
 	for ; tries > 0 && g.asked < need.most; tries-- {
-		g.start(&growthRequest{state: trying, count: 1, spare: need.spare}, 0)
+		g.start(&growthRequest{state: trying, count: 1, spare: need.spare})
 	}
 }
 
-func (g *growth) start(r *growthRequest, priority int) {
+func (g *growth) start(r *growthRequest) {
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(context.Background())
 	g.requests = append(g.requests, r)
 	g.asked += r.count
 	ask := g.each
-	ask.Wait, ask.Passive, ask.Spare, ask.Priority = r.state == asking, r.passive, r.spare, priority
+	ask.Wait, ask.Passive, ask.Spare, ask.Priority = r.state == asking, r.passive, r.spare, r.priority
 	var items []item
 	fault.Go(g.device.Config().Place, func() (err error) {
 		items, err = take(ctx, g.device, ask, r.count, func() {
@@ -128,6 +139,8 @@ func (g *growth) end(r *growthRequest, items []item, err error) {
 	switch {
 	case err == nil:
 		g.add(items)
+	case r.state == trying && errors.Is(err, core.ErrTooLarge): // its claim is full, and a buffer may yet come back
+		g.tryErr = fmt.Errorf("%w: %w", core.ErrOutOfMemory, err)
 	case r.state == trying:
 		g.tryErr = err
 	case r.state != cancelled:

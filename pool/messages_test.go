@@ -1,9 +1,13 @@
 package pool_test
 
 import (
+	"bytes"
 	"context"
+	"slices"
 	"testing"
+	"testing/synctest"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors/leaktest"
@@ -58,4 +62,57 @@ func TestAQueueByMessageLosesNoPacketToACrash(t *testing.T) {
 	require.Equal(t, "second", string(Contents(t, kept)))
 	require.Equal(t, pool.QueueStats{Idle: 1}, Must(q.Stats(Background)).In(t))
 	Free(t, kept)
+}
+
+func onQueue(t *testing.T, committed int, test func(*testing.T, *pool.Queue, *Probe)) {
+	synctest.Test(t, func(t *testing.T) {
+		dev := leaktest.Device(t, devices.Heap())
+		q := Must(pool.SpawnQueue(Background, dev, pool.QueueConfig{Size: MiB})).In(t)
+		for size := range committed {
+			require.NoError(t, Must(q.TryReserve(size)).In(t).Commit(size))
+		}
+		test(t, q, NewProbe(dev.System()))
+	})
+}
+
+// readAll gives the bytes of each packet, once the queue has closed.
+func readAll(t *testing.T, q *pool.Queue) <-chan [][]byte {
+	all := make(chan [][]byte, 1)
+	go func() {
+		var read [][]byte
+		for p, err := q.Next(Background); err == nil; p, err = q.Next(Background) {
+			read = append(read, bytes.Clone(Must(p.Bytes()).In(t)))
+			assert.NoError(t, p.MarkRead())
+		}
+		all <- read
+	}()
+	synctest.Wait()
+	return all
+}
+
+func TestAReaderSeesTheWritesThatWereSentBeforeTheCommit(t *testing.T) {
+	onQueue(t, 0, func(t *testing.T, q *pool.Queue, writer *Probe) {
+		read, want := readAll(t, q), [][]byte{Pattern(1, MiB), Pattern(2, 1)}
+		var sent []Answer
+		for i, data := range want {
+			h := Ask[*messages.Allocated](t, writer, q.PID(), &messages.Reserve{Wait: Forever}).Handle
+			sent = append(sent, &messages.Write{Id: uint64(i), Handle: h, Data: data}, &messages.Commit{Id: uint64(10 + i), Handle: h, Size: int64(len(data))})
+		}
+		writer.Send(q.PID(), sent...)
+		Collect(t, writer, len(sent))
+		require.NoError(t, q.Close(Background))
+		require.True(t, slices.EqualFunc(want, <-read, bytes.Equal))
+	})
+}
+
+func TestAClosingQueuePassesADeadReadersPacketsOnInOrder(t *testing.T) {
+	onQueue(t, 3, func(t *testing.T, q *pool.Queue, doomed *Probe) {
+		for range 3 {
+			Ask[*messages.Allocated](t, doomed, q.PID(), &messages.Next{Owner: doomed.Pid})
+		}
+		closed, read := Async(func() error { return q.Close(Background) }), readAll(t, q)
+		doomed.Stop(t)
+		require.NoError(t, Receive(t, closed))
+		require.Equal(t, [][]byte{{}, {0}, {0, 0}}, <-read)
+	})
 }

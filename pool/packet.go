@@ -41,6 +41,9 @@ func (p Packet) Bytes() ([]byte, error) {
 	if err := p.call(&p.calls.bytes, p.reserved, &region); err != nil {
 		return nil, err
 	}
+	if err := region.Revoked(); err != nil {
+		return nil, err
+	}
 	bytes, _ := region.Bytes()
 	return bytes, nil
 }

@@ -31,6 +31,8 @@ var phaseNames = [...]string{noPacket: "buffer of a packet", writing: "reserved 
 type packetState struct {
 	phase     phase
 	size      int
+	unwritten bool       // it is ready, but a Write that came before its Commit has yet to end
+	owned     bool       // it is being read, and goes back if its reader ends
 	next      ledger.Key // in the order of commits
 	committed ledger.Key // the last in this slot to be committed
 	released  ledger.Key // the last in this slot to be given back unread
@@ -48,6 +50,7 @@ type packets struct {
 	states                  []packetState // by the slot of the key
 	oldest, newest          ledger.Key
 	writing, ready, reading int
+	owned                   int
 	readers                 line.Line[*lending.Waiter]
 }
 
@@ -85,7 +88,7 @@ func (q *packets) checkSize(size, most int, what string) error {
 func (q *packets) commit(key ledger.Key, size int) {
 	q.publish(key, size+1)
 	q.enqueue(key, size)
-	q.serveReader()
+	q.serveReaders()
 }
 
 func (q *packets) enqueue(key ledger.Key, size int) {
@@ -101,21 +104,28 @@ func (q *packets) enqueue(key ledger.Key, size int) {
 	q.newest = key
 }
 
-// publish lets Packet.Bytes do without a turn. The note is 0 for the writer, and then one more than the committed size.
+// publish lets Packet.Bytes do without a turn. The note is 0 for the writer, and then one more than the committed size. A mapping
+// can be lost, so its packets take the turn.
 func (q *packets) publish(key ledger.Key, note int) {
-	if books := &q.inside.Books; note <= lease.MostNote {
+	if books := &q.inside.Books; note <= lease.MostNote && books.Place.Node == "" {
 		books.Table.Publish(key, q.items.At(books.Ledger.Block(books.Ledger.Find(key)).Memory.Item).region.Addr, uint32(note))
 	} else {
 		books.Table.Unpublish(key)
 	}
 }
 
-// serveReader gives the oldest packet, if there is one, to the reader that has waited longest.
-func (q *packets) serveReader() {
-	if reader := q.readers.Oldest(); reader != nil && q.ready > 0 {
-		key := q.takeOldest()
-		reader.Value.Request.Size = q.state(key).size
-		q.inside.Waiters.Hand(reader.Value, key)
+func (q *packets) hasNext() bool { return q.ready > 0 && !q.state(q.oldest).unwritten }
+
+// serveReaders gives the oldest packets to the readers that have waited longest.
+func (q *packets) serveReaders() {
+	for q.readers.Len() > 0 && q.hasNext() {
+		reader, key := q.readers.Oldest().Value, q.takeOldest()
+		reader.Request.Size = q.state(key).size
+		if reader.Request.Owner.PID != nil {
+			q.state(key).owned = true
+			q.owned++
+		}
+		q.inside.Waiters.Hand(reader, key)
 	}
 }
 
@@ -129,8 +139,17 @@ func (q *packets) rekey(key ledger.Key) ledger.Key {
 	return key
 }
 
-// putBack makes a packet that was being read the oldest again.
+func (q *packets) disown(key ledger.Key) {
+	if state := q.state(key); state.owned {
+		state.owned = false
+		q.owned--
+	}
+}
+
+// putBack makes a packet that was being read the oldest again. Readers are served at the end of the turn, when all of a dead
+// reader's packets are back in their order.
 func (q *packets) putBack(key ledger.Key) {
+	q.disown(key)
 	key = q.rekey(key)
 	q.state(key).phase, q.state(key).next, q.oldest = ready, q.oldest, key
 	q.reading--
@@ -138,7 +157,6 @@ func (q *packets) putBack(key ledger.Key) {
 	if q.ready == 1 {
 		q.newest = key
 	}
-	q.serveReader()
 }
 
 // tracker is a queue as a lending.Tracker.
@@ -182,9 +200,16 @@ func (q *packets) takeOldest() ledger.Key {
 }
 
 // ended reports that no packet will ever be ready again: the queue is closing, or its device has failed.
-func (q *packets) ended() bool { return q.inside.Books.Root.Refusal() != nil && q.writing+q.ready == 0 }
+func (q *packets) ended() bool {
+	return q.inside.Books.Root.Refusal() != nil && q.writing+q.ready+q.owned == 0
+}
+
+func (q *packets) IsBalanced() bool {
+	return q.freeList.IsBalanced() && (q.readers.Len() == 0 || !q.hasNext())
+}
 
 func (q *packets) Balance(demand admission.Demand, refusal error, now time.Time) time.Time {
+	q.serveReaders()
 	for q.readers.Len() > 0 && q.ended() {
 		q.inside.Waiters.AnswerIn(q.readers.Oldest().Value, 0, refusal)
 	}

@@ -50,7 +50,7 @@ func newQueueCalls(q *packets) queueCalls {
 
 func (q *packets) tryNext(c *shell.Custom) error {
 	switch {
-	case q.ready > 0:
+	case q.hasNext():
 		c.Key = q.takeOldest()
 		return nil
 	case q.ended():
@@ -60,7 +60,7 @@ func (q *packets) tryNext(c *shell.Custom) error {
 }
 
 func (q *packets) next(c *shell.Custom) error {
-	if q.ready > 0 || q.ended() {
+	if q.hasNext() || q.ended() {
 		return q.tryNext(c)
 	}
 	if err := q.checkReaders(); err != nil {
@@ -166,5 +166,6 @@ func (q *packets) markRead(c *shell.Custom) error {
 	}
 	state.phase, state.size = noPacket, 0
 	q.reading--
+	q.disown(c.Key)
 	return q.inside.Books.Free(c.Key, c.Stack)
 }

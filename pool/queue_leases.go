@@ -48,7 +48,7 @@ func (q *packets) commitBesideLeases(c *shell.Custom) (done bool, _ error) {
 }
 
 func (q *packets) nextBesideLeases(c *shell.Custom) (done bool, _ error) {
-	if q.ready == 0 {
+	if !q.hasNext() {
 		return false, nil
 	}
 	c.Key = q.takeOldest()

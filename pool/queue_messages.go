@@ -17,7 +17,9 @@ func (q *packets) Receive(from wire.Asker, message any) bool {
 	case *messages.Reserve:
 		q.server.Request(from, request.Request{Alignment: 1, Owner: request.Owner{PID: m.GetOwner()}}, m.GetWait(), 0)
 	case *messages.Commit:
-		q.server.Conclude(from, q.commitMessage(from, m))
+		if err := q.commitMessage(from, m); err != nil {
+			q.server.Conclude(from, err)
+		}
 	case *messages.Next:
 		if from.PID != nil {
 			q.server.AwaitHandle(from, m.GetWait(), func(w *lending.Waiter) { q.nextMessage(w, cmp.Or(m.GetOwner(), from.Scope.Defaults.Owner)) })
@@ -43,7 +45,14 @@ func (q *packets) commitMessage(from wire.Asker, m *messages.Commit) error {
 	if err := cmp.Or(q.checkWriting(&shell.Custom{Key: ref.Key()}), q.checkSize(size, q.cfg.Size, "the queue's packets hold")); err != nil {
 		return err
 	}
-	q.commit(q.rekey(ref.Key()), size)
+	// The packet takes its place now, and can be read once the messages before this one are done with it.
+	key := q.rekey(ref.Key())
+	q.state(key).unwritten = true
+	q.commit(key, size)
+	q.inside.Waiters.AwaitUnpinned(key, &lending.Waiter{Reply: lending.OnAnswer(func() {
+		q.state(key).unwritten = false
+		q.server.Conclude(from, nil)
+	})})
 	return nil
 }
 
@@ -58,5 +67,5 @@ func (q *packets) nextMessage(w *lending.Waiter, owner *actor.PID) {
 		return
 	}
 	q.inside.Waiters.ParkIn(&q.readers, w)
-	q.serveReader()
+	q.serveReaders()
 }

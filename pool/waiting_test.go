@@ -150,3 +150,67 @@ func TestAQueueBoundsItsWaitingWritersAndReaders(t *testing.T) {
 		}
 	})
 }
+
+func TestBusyPoolGivesWayToALowerLimit(t *testing.T) {
+	OnFakeClock(t, 16*MiB, func(t *testing.T, dev *actors.Device) {
+		defer keepBusy(t, SpawnPool(t, dev, pool.Config{Size: 2 * MiB, Keep: 1, Max: 8}), 16)()
+		lowered := Async(func() error { return dev.SetLimit(t.Context(), 8*MiB) })
+		Pass(20 * time.Millisecond)
+		require.True(t, IsDone(lowered))
+		require.EqualValues(t, 8*MiB, Stats(t, dev).Limit)
+	})
+}
+
+func TestAStarvedWaiterOfAPoolStarvesNobodyElse(t *testing.T) {
+	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+		own := Share(t, dev, "", 0, 0)
+		p := SpawnPool(t, own, pool.Config{Size: 2 * MiB, Max: 4})
+		defer keepBusy(t, p, 16)()
+		defer p.RequestFuture(Background, actors.Priority(-1)).Cancel()
+		for _, asker := range []*actors.Device{own, Share(t, dev, "", 0, 0)} {
+			Pass(time.Millisecond)
+			f := asker.AllocFuture(Background, 2*MiB)
+			Pass(20 * time.Millisecond)
+			Free(t, Granted(t, f))
+		}
+	})
+}
+
+func TestSharesAreFairWhenBothUsePools(t *testing.T) {
+	OnFakeClock(t, 16*MiB, func(t *testing.T, dev *actors.Device) {
+		shares := []*actors.Device{Share(t, dev, "", 0, 0), Share(t, dev, "", 0, 0)}
+		for i, clients := range []int{200, 20} {
+			defer keepBusy(t, SpawnPool(t, shares[i], pool.Config{Size: MiB, Max: 16}), clients)()
+		}
+		var held [2]int64
+		for range 20 {
+			Pass(time.Millisecond)
+			held[0] += Stats(t, shares[0]).Allocated
+			held[1] += Stats(t, shares[1]).Allocated
+		}
+		require.InEpsilon(t, held[0], held[1], 0.25)
+	})
+}
+
+func TestGrowthHasThePriorityOfWhoWaitsNow(t *testing.T) {
+	OnFakeClock(t, 2*MiB, func(t *testing.T, dev *actors.Device) {
+		held, p := Alloc(t, dev, 2*MiB), SpawnPool(t, dev, pool.Config{Size: 2 * MiB, Max: 1})
+		defer p.RequestFuture(Background).Cancel()
+		defer dev.AllocFuture(Background, 2*MiB, actors.Priority(5)).Cancel()
+		Pass(time.Second)
+		urgent := p.RequestFuture(Background, actors.Priority(9))
+		Pass(time.Second)
+		Free(t, held)
+		Pass(time.Second)
+		Free(t, Granted(t, urgent))
+	})
+}
+
+func TestAPoolThatItsClaimKeepsFromGrowingIsOutOfMemory(t *testing.T) {
+	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+		claim := Claim(t, dev, 2*MiB)
+		p := SpawnPool(t, claim, pool.Config{Size: MiB, Keep: 1, Max: 2})
+		defer Free(t, Alloc(t, claim, MiB), Request(t, p))
+		require.ErrorIs(t, TryAndFree(p), core.ErrOutOfMemory)
+	})
+}

@@ -27,7 +27,8 @@ var fuzzedRequests = []proto.Message{
 	&messages.Alloc{Size: 9, Growable: MiB, IfSpare: true}, &messages.Resize{Size: 3 * MiB, Wait: Forever}, &messages.GetWaiting{},
 	&messages.Share{Min: 100, Max: 2 * MiB}, &messages.Claim{Most: MiB, Tag: "job"}, &messages.SetLimit{Bytes: 2 * MiB, Wait: Forever},
 	&messages.OnPressure{}, &messages.Reclaimed{Id: 1}, &messages.StopPressure{}, &messages.FreeOwnedBy{Owner: actor.NewPID("nonhost", "gone")},
-	&messages.Reserve{Wait: Forever}, &messages.Commit{Size: 5}, &messages.Next{Wait: Forever}, &messages.MarkRead{}, &messages.Locate{Hold: true},
+	&messages.Reserve{Wait: Forever}, &messages.Commit{Size: 5}, &messages.Next{Wait: Forever}, &messages.MarkRead{}, &messages.Locate{Pin: true},
+	&messages.Unpin{Pin: 1},
 }
 
 // FuzzMessages reads a script of (kind, target and handle, length, protobuf bytes). Whatever it says, each request must
@@ -42,7 +43,7 @@ func FuzzMessages(f *testing.F) {
 	}
 	f.Add(everything)
 	f.Fuzz(func(t *testing.T, script []byte) {
-		for _, d := range []devices.Device{devices.Sim(4 * MiB), devices.Host()} {
+		for _, d := range []devices.Device{devices.Sim(4 * MiB), OnFile.Open(t)} {
 			s := newScripted(t, d, len(script))
 			s.play(script)
 			s.finish()
@@ -158,7 +159,9 @@ func (s *scripted) receive() {
 	case *messages.AllocatedAll:
 		s.giveBack(a.Handles...)
 	case *messages.Located:
-		s.giveBack(a.Held)
+		for _, door := range s.doors {
+			door.SendUserMessage(nil, &messages.Unpin{Pin: a.Pin})
+		}
 	case *messages.Failed:
 		require.NotContains(s.t, a.Text, ": panic: ")
 	}

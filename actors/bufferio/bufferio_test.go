@@ -168,3 +168,18 @@ func TestCloseEndsAWriteThatWaits(t *testing.T) {
 		require.ErrorIs(t, <-written, fs.ErrClosed)
 	})
 }
+
+func TestASpoolStopsAtWhatItsBudgetCanHaveNow(t *testing.T) {
+	OnFakeClock(t, 16*MiB, func(t *testing.T, dev *actors.Device) {
+		Share(t, dev, "", 8*MiB, 0)
+		lowered := Share(t, dev, "", 0, 0)
+		require.NoError(t, lowered.SetLimit(Background, 4*MiB))
+		for budget, want := range map[*actors.Device]int{dev: 8 * MiB, lowered: 4 * MiB} {
+			spool := bufferio.NewSpool(Background, budget)
+			n, err := spool.Write(make([]byte, 9*MiB))
+			require.ErrorIs(t, err, core.ErrTooLarge)
+			require.Equal(t, want, n)
+			require.NoError(t, spool.Close())
+		}
+	})
+}

@@ -19,18 +19,15 @@ func (s *Spool) advance(n int) {
 	c.size = max(c.size, c.offset)
 }
 
-func (s *Spool) limit() int64 {
+func (s *Spool) ceiling() (int64, error) {
 	if s.dev == nil {
-		return 0
+		return 0, fmt.Errorf("%w: the device of a spool is nil", core.ErrInvalid)
 	}
-	return (*front.Device)(s.dev).Backend().Lineage().Limit
+	return (*front.Device)(s.dev).Backend().Ceiling(s.ctx)
 }
 
-func (s *Spool) full() error {
-	if s.dev == nil {
-		return fmt.Errorf("%w: the device of a spool is nil", core.ErrInvalid)
-	}
-	return fmt.Errorf("%w: a spool cannot outgrow its budget of %d bytes", core.ErrTooLarge, s.limit())
+func outgrown(budget int64) error {
+	return fmt.Errorf("%w: a spool cannot outgrow its budget of %d bytes", core.ErrTooLarge, budget)
 }
 
 // room gives the bytes from the offset, which is not past the end, to the end of a segment that may be written.
@@ -100,10 +97,14 @@ func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
 }
 
 func (s *Spool) nextSegment(mayWait bool) (actors.Buffer, error) {
+	ceiling, err := s.ceiling()
+	if err != nil {
+		return actors.Buffer{}, err
+	}
 	held := s.cursor.offset
-	size := min(max(held/4&^(leastSegment-1), leastSegment), mostSegment, s.limit()-held)
+	size := min(max(held/4&^(leastSegment-1), leastSegment), mostSegment, ceiling-held) // for more it would wait on itself
 	if size <= 0 {
-		return actors.Buffer{}, s.full()
+		return actors.Buffer{}, outgrown(ceiling)
 	}
 	b, err := s.alloc(size, mayWait)
 	if !errors.Is(err, core.ErrTooLarge) {

@@ -91,8 +91,11 @@ var zeros [leastSegment]byte
 // fillGap writes zeros from the end to the offset.
 func (s *Spool) fillGap() (err error) {
 	c, offset := &s.cursor, s.cursor.offset
-	if offset > s.limit() {
-		return s.full()
+	if offset > s.Size() {
+		ceiling, err := s.ceiling()
+		if err != nil || offset > ceiling {
+			return cmp.Or(err, outgrown(ceiling))
+		}
 	}
 	for c.offset = min(s.Size(), offset); c.offset < offset && err == nil; {
 		_, err = s.write(zeros[:min(offset-c.offset, int64(len(zeros)))])

@@ -16,6 +16,7 @@ import (
 type channel struct {
 	conn   *grpc.ClientConn
 	unhook func() bool
+	window chan struct{} // a place for each frame that the server has yet to store
 }
 
 func (n *Node) bulkDialer(options []grpc.DialOption) bulk.Dialer {
@@ -27,7 +28,8 @@ func (n *Node) bulkDialer(options []grpc.DialOption) bulk.Dialer {
 		if err != nil {
 			return nil, err
 		}
-		return &channel{conn, context.AfterFunc(n.closing, func() { _ = conn.Close() })}, nil // it fails only if it is closed
+		unhook := context.AfterFunc(n.closing, func() { _ = conn.Close() }) // it fails only if it is closed
+		return &channel{conn, unhook, make(chan struct{}, windowFrames)}, nil
 	}
 }
 
@@ -66,22 +68,49 @@ func (c *channel) Read(ctx context.Context, t *messages.Transfer, p []byte, prog
 	}
 }
 
-func (c *channel) Write(ctx context.Context, t *messages.Transfer, next func([]byte) bool) error {
+func (c *channel) Write(ctx context.Context, t *messages.Transfer, progress func(), next func([]byte) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := c.open(ctx, writeMethod, t)
 	if err != nil {
 		return err
 	}
-	for left := int(t.GetHandle().GetSize()); left > 0; left -= frameSize {
+	places := make(chan int)
+	go func() { places <- c.sendFrames(ctx, stream, int(t.GetHandle().GetSize()), next) }()
+	stored := 0
+	for {
+		err = stream.RecvMsg(new(mem.BufferSlice))
+		if err != nil {
+			break
+		}
+		<-c.window
+		stored++
+		progress()
+	}
+	cancel()
+	for range <-places - stored {
+		<-c.window
+	}
+	if !errors.Is(err, io.EOF) {
+		return fromStatus(err)
+	}
+	return nil
+}
+
+// sendFrames gives the number of places that it took in the window.
+func (c *channel) sendFrames(ctx context.Context, stream grpc.ClientStream, size int, next func([]byte) bool) (places int) {
+	for left := size; left > 0; left -= frameSize {
+		select {
+		case c.window <- struct{}{}:
+			places++
+		case <-ctx.Done():
+			return places
+		}
 		frame := frames.Get(min(frameSize, left))
-		if !next(*frame) || stream.SendMsg(frame) != nil {
+		if !next(*frame) || stream.SendMsg(frame) != nil { // a receive has the error
 			break
 		}
 	}
 	_ = stream.CloseSend() // it never fails
-	if err := stream.RecvMsg(new(mem.BufferSlice)); !errors.Is(err, io.EOF) {
-		return fromStatus(err)
-	}
-	return nil
+	return places
 }

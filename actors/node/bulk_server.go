@@ -77,6 +77,9 @@ func (n *Node) serveWrite(stream grpc.ServerStream, t *messages.Transfer) error 
 		size := frame.Len()
 		err := n.withPart(t, offset, size, handle.ToWrite, func(to transfer.Region) error { return store(n.closing, to, frame) })
 		frame.Free()
+		if err == nil {
+			err = stream.SendMsg(receipt{})
+		}
 		if err != nil {
 			return err
 		}

@@ -18,9 +18,14 @@ import (
 const (
 	readMethod, writeMethod = "/allot.v1.Bulk/Read", "/allot.v1.Bulk/Write"
 	frameSize               = 256 << 10
-	// Each can have a flow-control window of bytes waiting. A peer's further streams wait for a place.
+	// A connection's further transfers wait for a place.
 	mostStreams = 16
+	// Its writes together have at most this many frames that are not yet stored, which bounds the server's memory.
+	windowFrames = 32
 )
+
+// A receipt says that a frame is stored. It has no bytes.
+type receipt struct{}
 
 // frameCodec passes bytes through: it sends a *[]byte from frames, and receives a *mem.BufferSlice for the caller to Free.
 type frameCodec struct{}
@@ -43,11 +48,14 @@ func (p *framePool) Put(bytes *[]byte) { p.Pool.Put(bytes) }
 func (frameCodec) Name() string { return "allot-bulk" }
 
 func (frameCodec) Marshal(v any) (mem.BufferSlice, error) {
-	if header, isHeader := v.(*messages.Transfer); isHeader {
-		bytes, err := proto.Marshal(header)
+	switch v := v.(type) {
+	case *messages.Transfer:
+		bytes, err := proto.Marshal(v)
 		return mem.BufferSlice{mem.SliceBuffer(bytes)}, err
+	case *[]byte:
+		return mem.BufferSlice{mem.NewBuffer(v, frames)}, nil
 	}
-	return mem.BufferSlice{mem.NewBuffer(v.(*[]byte), frames)}, nil
+	return nil, nil
 }
 
 func (frameCodec) Unmarshal(data mem.BufferSlice, v any) error {

@@ -31,6 +31,7 @@ type Queue struct {
 	exceptions int
 	epoch      uint32 // counts the drains that failed
 	lastTicket uint64
+	lastServed time.Time
 
 	passAfter    time.Duration
 	page, margin int64
@@ -68,13 +69,14 @@ type Demand struct {
 	Smallest       int64     // among the root's own
 	Priority       int       // of the first of those in order
 	Oldest         time.Time // zero if there is no waiter
+	LastServed     time.Time // when the waiter that was last served came
 	LastTicket     uint64
 	AllSpare       bool
 }
 
 // Demand says what waits.
 func (q *Queue) Demand() Demand {
-	d := Demand{Waiters: q.waiters.Len(), Tries: q.tries.Len(), Bytes: q.root.waitingBytes, LastTicket: q.lastTicket}
+	d := Demand{Waiters: q.waiters.Len(), Tries: q.tries.Len(), Bytes: q.root.waitingBytes, LastTicket: q.lastTicket, LastServed: q.lastServed}
 	d.AllSpare = q.spareEntries == q.Len()
 	if d.Waiters > 0 {
 		d.Oldest = q.waiters.Oldest().Value.Since
@@ -166,6 +168,9 @@ func (q *Queue) Remove(e *Entry, now time.Time) {
 	if e.Try {
 		q.count(e, -1)
 		return
+	}
+	if e.served {
+		q.lastServed = e.Since
 	}
 	e.inMember.Leave()
 	member := e.Budget.member().host

@@ -186,16 +186,22 @@ func (v view) shortfall(b *Budget, r Request) int64 {
 	return max(low, r.Size+v.queue.MustLeave(r.Budget, r.Size)-v.queue.retries.supply.Free)
 }
 
-// MustLeave gives the bytes for which the source must still have pages after a grant: the unused Mins, if it borrows.
+// MustLeave gives the bytes for which the source must still have pages after a grant: the unused Mins.
 func (q *Queue) MustLeave(b *Budget, size int64) int64 {
 	if q.root.unusedMins == 0 {
 		return 0
 	}
-	borrowed := b.borrowedAt(q.root, size)
-	if borrowed == 0 {
-		return 0
+	if borrowed := b.borrowedAt(q.root, size); borrowed > 0 {
+		return q.root.unusedMins - (size - borrowed)
 	}
-	return q.root.unusedMins - (size - borrowed)
+	// Within its own Min, a share answers only for its own partly used pages. The others' blocks have at most two each.
+	share := b.member()
+	others := q.root.unusedMins - share.unusedMins
+	for outer := share; outer.parent != nil; outer = outer.parent {
+		others -= outer.unusedMin()
+	}
+	theirEdges := 2*q.page*int64(q.root.blocks-share.blocks) + q.retries.supply.Slack
+	return max(others-theirEdges-q.margin, 0)
 }
 
 // Required gives what must stay free for the claims inside b to finish.

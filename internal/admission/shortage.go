@@ -28,6 +28,7 @@ type Shortage struct {
 	In, Asker *Budget
 	Need      int64
 	Ticket    uint64 // of the waiter, or 0
+	waiter    *Entry // in Queue.short
 }
 
 // NeedFrom gives what a holder in b could usefully free. It is 0 unless that would reach the asker.
@@ -42,31 +43,55 @@ func (s Shortage) NeedFrom(b *Budget) int64 {
 	return max(need, 0)
 }
 
-// findShortages notes in which budgets the waiters lack room. In each member it looks at the first and the smallest.
+// findShortages notes in which budgets the waiters lack room. In each member it looks at the first, the smallest, and the first that
+// each share around them has room for.
 func (q *Queue) findShortages() {
 	q.forgetShortages()
 	for _, member := range q.members {
 		order := &member.host.order
-		if least := order.tree.Root().all.needy; least != nothing {
-			q.noteShortage(order.find(func(s *summary) bool { return s.needy != nothing }))
-			q.noteShortage(order.find(func(s *summary) bool { return s.needy <= least }))
+		least := order.tree.Root().all.needy
+		if least == nothing {
+			continue
+		}
+		q.noteShortage(order.find(func(s *summary) bool { return s.needy != nothing }))
+		q.noteShortage(order.find(func(s *summary) bool { return s.needy <= least }))
+		v := q.view()
+		for v.top = member; v.top.parent != nil; v.top = v.top.parent {
+			g := gate{v, member, v.unclaimed(member), unbounded, unbounded}
+			q.noteShortage(order.find(func(s *summary) bool { return s.needy != nothing && (s.refused != nothing || g.passes(s)) }))
 		}
 	}
 }
 
 func (q *Queue) noteShortage(waiter *bucket) {
+	if waiter == nil {
+		return
+	}
 	e := waiter.first()
-	in := q.view().obstruction(e.Request)
+	in, asker := q.view().obstruction(e.Request), e.Budget.member()
 	if in == nil && waiter.refusal.stands() {
 		in = q.root
 	}
 	if in == nil {
 		return
 	}
-	q.short = append(q.short, Shortage{In: in, Asker: e.Budget.member()})
+	for i := len(q.short) - 1; i >= 0 && q.short[i].Asker == asker; i-- {
+		if q.short[i].In == in {
+			return
+		}
+	}
+	q.short = append(q.short, Shortage{In: in, Asker: asker, waiter: e})
 	if in.host.shortage.waiter == nil {
 		in.host.shortage.waiter = e
 	}
+}
+
+// hasMinInside reports whether b, or a share around it inside outer, has a Min.
+func (b *Budget) hasMinInside(outer *Budget) bool {
+	for b != outer && b.min == 0 {
+		b = b.parent
+	}
+	return b != outer
 }
 
 func (q *Queue) forgetShortages() {
@@ -183,12 +208,13 @@ func (q *Queue) ageRefusals(now time.Time) (deadline time.Time) {
 func (q *Queue) AppendShortages(all []Shortage) []Shortage {
 	add := func(in, asker *Budget, need int64, ticket uint64) {
 		if need > in.returning {
-			all = append(all, Shortage{in, asker, need - in.returning, ticket})
+			all = append(all, Shortage{In: in, Asker: asker, Need: need - in.returning, Ticket: ticket})
 		}
 	}
 	for _, s := range q.short {
-		e := s.In.host.shortage.waiter
-		if !e.Waiting() || e.Budget.member() != s.Asker || len(all) > 0 && all[len(all)-1].Ticket == e.Ticket {
+		// The first waiter of a budget speaks for the rest, but caches within a Min give way only to their own share.
+		e := s.waiter
+		if !e.Waiting() || e != s.In.host.shortage.waiter && !s.Asker.hasMinInside(s.In) {
 			continue
 		}
 		switch need, obstacle := q.view().shortfall(s.In, e.Request), e.bucket.refusal.obstacle; {

@@ -7,6 +7,7 @@ import "time"
 type Supply struct {
 	Free       int64  // what the limit leaves once live blocks have their whole pages, or chunks
 	Reserved   int64  // what the source holds, cache included
+	Slack      int64  // what may be kept from use beyond the live blocks and the pages at their ends
 	Returned   uint64 // counts the blocks that have come back
 	Completed  uint64 // counts the source's background tasks that have ended
 	Reclaiming bool   // the source would answer a try with AwaitsReclaim

@@ -80,9 +80,11 @@ type Backend interface {
 	ResetPeak(context.Context) error
 	Flush(context.Context) error
 	Close(context.Context) error
-	// HasOlderWaiter reports whether a request that is not the pool's own has waited since that time. It does not wait, and
-	// may be a little out of date.
-	HasOlderWaiter(pool uint64, since time.Time) bool
+	// Ceiling gives the most that could be lent here at once, under the present limits.
+	Ceiling(context.Context) (int64, error)
+	// NeedsBack reports whether a pool whose next waiter came at that time should give a buffer back: for an older request, for one of
+	// another share, or for a limit that is being lowered. It does not wait, and may be a little out of date.
+	NeedsBack(pool uint64, since time.Time) bool
 	// AddChild makes a pool or queue close and fail with the device.
 	AddChild(Child) error
 	// RemoveChild does not wait.

@@ -70,6 +70,9 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 		return bs.openLazy(key, id, access)
 	}
 	pin := handle.Pin{Region: bs.books.Source.Locate(block), Unpinner: bs.unpinner}
+	if bs.books.Place.Node != "" && pin.Revoked() != nil { // a pool on a mapped connection
+		return handle.Pin{}, pin.Revoked()
+	}
 	if !access.Pins() && !block.Dirty && bs.stepsOn(id).inherited == nil {
 		bs.books.Publish(key, block)
 	}

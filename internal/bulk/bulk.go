@@ -17,8 +17,8 @@ const Feature = "Transfer"
 type Channel interface {
 	// Read calls progress as bytes come.
 	Read(ctx context.Context, t *messages.Transfer, p []byte, progress func()) error
-	// Write takes each part of the bytes from next, which fills it, or gives false to end early.
-	Write(ctx context.Context, t *messages.Transfer, next func(part []byte) bool) error
+	// Write takes each part of the bytes from next, which fills it, or gives false to end early. It calls progress as they are stored.
+	Write(ctx context.Context, t *messages.Transfer, progress func(), next func(part []byte) bool) error
 	Close()
 }
 

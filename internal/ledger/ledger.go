@@ -38,16 +38,17 @@ type Block struct {
 	Mark          admission.Mark
 	Account       uint32 // the actor's number for its share or claim, or 0
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
-	AlignBits uint8
-	Lazy      bool // has no memory: not yet, or no longer
-	Zeroed    bool // so is what it grows by
-	Growable  bool
-	Adopted   bool // its memory is somebody else's
-	Watched   bool // something is to happen when its last pin goes
-	Dirty     bool // was promised zeroed, and is not yet
-	ForPool   bool // lent to a pool, which answers for it
-	Spare     bool // takes only what nobody needs, when it is lazy
-	Returning bool // is counted as freed and still pinned
+	AlignBits   uint8
+	Lazy        bool // has no memory: not yet, or no longer
+	Zeroed      bool // so is what it grows by
+	Growable    bool
+	Prioritized bool // was asked for with a Priority, with which it also grows
+	Adopted     bool // its memory is somebody else's
+	Watched     bool // something is to happen when its last pin goes
+	Dirty       bool // was promised zeroed, and is not yet
+	ForPool     bool // lent to a pool, which answers for it
+	Spare       bool // takes only what nobody needs, when it is lazy
+	Returning   bool // is counted as freed and still pinned
 }
 
 // IsFreed reports that the block has no handle left.
@@ -55,6 +56,14 @@ func (b *Block) IsFreed() bool { return b.handles == 0 }
 
 // IsCounted reports whether the block has memory under the limit.
 func (b *Block) IsCounted() bool { return !b.Lazy && !b.Adopted }
+
+// notedSize is what a block adds to its tag in a refusal, in which adopted memory plays no part.
+func (b *Block) notedSize() int {
+	if b.Adopted {
+		return 0
+	}
+	return b.Size
+}
 
 // Handles counts them.
 func (b *Block) Handles() int { return int(b.handles) }
@@ -147,7 +156,7 @@ func (l *Ledger) Issue(id BlockID, note Note, owner Owner) Key {
 	b := &l.blocks[id]
 	b.handles++
 	if note != (Note{}) {
-		h.note = l.notes.add(note, b.Size)
+		h.note = l.notes.add(note, b.notedSize())
 	}
 	if owner != 0 {
 		l.link(slot)
@@ -215,7 +224,7 @@ func (l *Ledger) Retire(k Key) (owner Owner, spent bool) {
 	slot := k.Slot()
 	h := &l.handles[slot]
 	if h.note != 0 {
-		l.notes.remove(h.note, l.blocks[h.block].Size)
+		l.notes.remove(h.note, l.blocks[h.block].notedSize())
 	}
 	if h.owner != 0 {
 		l.unlink(slot)

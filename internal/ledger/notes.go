@@ -122,7 +122,7 @@ func (l *Ledger) LargestTags() string {
 	}
 	totals := map[string]int64{}
 	for _, id := range n.look() {
-		if entry := n.entries.At(uint32(id)); entry.Tag != "" {
+		if entry := n.entries.At(uint32(id)); entry.Tag != "" && entry.bytes > 0 {
 			totals[entry.Tag] += entry.bytes
 		}
 	}

@@ -40,9 +40,10 @@ type Books struct {
 	accounts   slots.Table[*Account]
 	publishing bool
 
-	mosts    map[ledger.BlockID]int       // of the blocks that are Growable
-	watches  map[ledger.BlockID]*pinWatch // of those that are Watched
-	unpinned []ledger.BlockID             // those of them that have lost their last pin in this turn
+	mosts      map[ledger.BlockID]int       // of the blocks that are Growable
+	priorities map[ledger.BlockID]int       // of those that are Prioritized
+	watches    map[ledger.BlockID]*pinWatch // of those that are Watched
+	unpinned   []ledger.BlockID             // those of them that have lost their last pin in this turn
 }
 
 type spentBlock struct {
@@ -52,7 +53,10 @@ type spentBlock struct {
 
 // NewBooks makes books in which nothing is lent.
 func NewBooks(config Config) Books {
-	return Books{Config: config, Ledger: ledger.New(), mosts: map[ledger.BlockID]int{}, watches: map[ledger.BlockID]*pinWatch{}}
+	return Books{
+		Config: config, Ledger: ledger.New(),
+		mosts: map[ledger.BlockID]int{}, priorities: map[ledger.BlockID]int{}, watches: map[ledger.BlockID]*pinWatch{},
+	}
 }
 
 // Stale is the error for a handle that is not live.
@@ -98,6 +102,9 @@ func (b *Books) lend(a *Account, r *request.Request, size int, memory ledger.Mem
 	block.Zeroed, block.Growable = r.Zeroed, r.Most > 0
 	if block.Growable {
 		b.mosts[id] = r.Most
+	}
+	if r.Priority != 0 {
+		block.Prioritized, b.priorities[id] = true, r.Priority
 	}
 	if a.id != 0 {
 		block.Account = a.id

@@ -28,6 +28,9 @@ func (b *Books) Like(key ledger.Key) request.Request {
 	id := b.Ledger.Find(key)
 	block := b.Ledger.Block(id)
 	r := request.Request{Size: block.Size, Alignment: block.Alignment(), Note: b.Ledger.Note(key), Most: b.most(id), Zeroed: block.Zeroed, Spare: block.Spare}
+	if block.Prioritized {
+		r.Priority = b.priorities[id]
+	}
 	if owner := b.Ledger.OwnerOf(key); owner != 0 {
 		r.Owner = b.Owners.Who(owner)
 	}

@@ -28,7 +28,7 @@ func (ws *Waiters) Request(a *Account, r *request.Request) (key ledger.Key, must
 	if err := b.Source.Admit(r); err != nil || r.Size == 0 && (r.Most == 0 || r.All != nil) {
 		return 0, false, err
 	}
-	if r.Lazy || r.All != nil || r.Owner.PID != nil || r.Most != 0 || r.InPlace || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.Lazy || r.All != nil || r.Owner.PID != nil || r.Most|r.Priority != 0 || r.InPlace || b.Checks != nil || !ws.queue.IsOpen(int64(r.Size)) {
 		return ws.serveNewcomer(a, r, 0)
 	}
 	// This is all that grant and lend would do for the usual request.

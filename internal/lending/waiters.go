@@ -36,6 +36,15 @@ type Reply interface {
 	Abandoned() bool
 }
 
+// OnAnswer is the Reply of a waiter that only waits for an event.
+type OnAnswer func()
+
+// Answer implements Reply.
+func (f OnAnswer) Answer(ledger.Key, error) { f() }
+
+// Abandoned implements Reply.
+func (OnAnswer) Abandoned() bool { return false }
+
 // Parked reports whether the waiter has yet to be answered.
 func (w *Waiter) Parked() bool { return w.entry.Waiting() || w.inLine.Line() != nil }
 

@@ -23,14 +23,32 @@ func (s *session) dialBulk() {
 	}
 }
 
-// watchProgress gives a context that ends with the link, or when progress is not called for the link's timeout.
-func (s *session) watchProgress(parent context.Context) (ctx context.Context, progress, stop func()) {
+// watchProgress gives a context that ends when none of the link's bulk bytes have moved for its timeout. A transfer may wait that
+// long behind others that do move.
+func (s *session) watchProgress(parent context.Context) (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(parent)
-	timer := time.AfterFunc(s.timeout, func() { cancel(s.failure("no bytes moved in %v", s.timeout)) })
-	return ctx, func() { timer.Reset(s.timeout) }, func() {
-		timer.Stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var timer *time.Timer
+	timer = time.AfterFunc(s.timeout, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if left := s.timeout - time.Since(s.moved); left > 0 && ctx.Err() == nil {
+			timer.Reset(left)
+		} else {
+			cancel(s.failure("no bytes moved in %v", s.timeout))
+		}
+	})
+	return ctx, func() {
 		cancel(nil)
+		timer.Stop()
 	}
+}
+
+func (s *session) noteProgress() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.moved = time.Now()
 }
 
 func (b block) transferOf(addr uintptr, size int) *messages.Transfer {
@@ -50,9 +68,9 @@ func (s *session) bulkError(ctx context.Context, err error) error {
 
 func (b block) readBulk(caller context.Context, p []byte, addr uintptr) error {
 	s := b.session
-	ctx, progress, stop := s.watchProgress(caller)
+	ctx, stop := s.watchProgress(caller)
 	defer stop()
-	err := s.channel.Read(ctx, b.transferOf(addr, len(p)), p, progress)
+	err := s.channel.Read(ctx, b.transferOf(addr, len(p)), p, s.noteProgress)
 	if err != nil && caller.Err() != nil {
 		return caller.Err()
 	}
@@ -67,12 +85,11 @@ func (b block) writeBulk(caller context.Context, p []byte, addr uintptr) error {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		ctx, progress, stop := s.watchProgress(context.Background())
+		ctx, stop := s.watchProgress(context.Background())
 		defer stop()
-		err = s.bulkError(ctx, s.channel.Write(ctx, t, func(part []byte) bool {
+		err = s.bulkError(ctx, s.channel.Write(ctx, t, s.noteProgress, func(part []byte) bool {
 			reading.Lock()
 			defer reading.Unlock()
-			progress()
 			copied := copy(part, p)
 			p = p[copied:]
 			return copied > 0

@@ -33,6 +33,7 @@ func (l *Link) Close(ctx context.Context) error {
 
 // detach waits for no buffer: the device frees them.
 func (l *Link) detach(ctx context.Context) error {
+	unmapErr := l.closeMapping(l.refusal())
 	detached := make(chan struct{})
 	l.postTimed(func(id uint64) answer { return &messages.Detach{Id: id, Connection: l.attached.Connection} }, func(answer, error) { close(detached) })
 	select {
@@ -48,9 +49,7 @@ func (l *Link) detach(ctx context.Context) error {
 	if errors.Is(err, core.ErrDevice) {
 		err = nil // the link is lost, so the device frees everything by itself
 	}
-	if l.mapping != nil {
-		err = errors.Join(err, l.mapping.Close())
-	}
+	err = errors.Join(err, unmapErr)
 	for _, pool := range l.listChildren() {
 		if lent, _ := pool.Live(ctx); len(lent) == 0 && err == nil {
 			err = pool.Close(ctx)

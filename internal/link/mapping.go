@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/allot/allot/core"
@@ -13,43 +14,54 @@ import (
 )
 
 // openMapping has the session reach the device's bytes through its file.
-func (s *session) openMapping() (err error) {
+func (s *session) openMapping() error {
 	if err := s.require(wire.FeatureLocate); err != nil {
 		return err
 	}
 	if s.attached.File == "" {
 		return fmt.Errorf("%w: only a devices.File can be mapped, and %s/%s is of the kind %q", core.ErrInvalid, s.device.Address, s.device.Id, s.attached.Kind)
 	}
-	s.mapping, err = sharedfile.Open(s.attached.File, s.attached.FileIdentity)
+	mapping, err := sharedfile.Open(s.attached.File, s.attached.FileIdentity)
 	if err != nil {
 		return fmt.Errorf("%w: cannot map %s/%s: %w", core.ErrInvalid, s.device.Address, s.device.Id, err)
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mapping = mapping
 	s.config.Host, s.config.Memory, s.config.File = true, s.mapping, s.mapping
 	return nil
 }
 
-// A hold is a second handle that stands for a pin.
-type hold struct {
+// A farPin is a pin in the device's books.
+type farPin struct {
 	session *session
-	held    *messages.Handle
+	token   uint64
 }
 
-func (h hold) Unpin(ledger.BlockID) { h.session.tell(&messages.Free{Handle: h.held}) }
+func (p farPin) Unpin(ledger.BlockID) { p.session.tell(&messages.Unpin{Pin: p.token}) }
+
+// closeMapping must come before the device can lend this connection's memory again, or as soon after as can be.
+func (s *session) closeMapping(why error) error {
+	if s.mapping == nil {
+		return nil
+	}
+	return s.mapping.Close(fmt.Errorf("%w; so the handle is stale (%w)", why, core.ErrFreed))
+}
 
 func (s *session) openMapped(ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
 	located, err := aboutHandle[*messages.Located](s, func(id uint64) answer {
-		return &messages.Locate{Id: id, Handle: ref.Handle(), ForWriting: access != handle.ToRead, Hold: access.Pins(), Connection: s.attached.Connection}
+		return &messages.Locate{Id: id, Handle: ref.Handle(), ForWriting: access != handle.ToRead, Pin: access.Pins(), Connection: s.attached.Connection}
 	})
 	if err != nil {
 		return pin, err
 	}
-	if located.Held != nil {
-		pin.Unpinner, pin.Block = hold{s, located.Held}, 1 // any but 0: the hold knows its handle
+	if located.Pin != 0 {
+		pin.Unpinner, pin.Block = farPin{s, located.Pin}, 1 // any but 0: the token says which
 	}
 	addr, err := s.mapping.Addr(located.Offset, ref.Size())
 	if err != nil {
 		pin.Release()
-		return handle.Pin{}, s.failure("%v", err)
+		return handle.Pin{}, cmp.Or(s.mapping.Err(), s.failure("%v", err))
 	}
 	pin.Region = transfer.Region{Medium: s.mapping, Addr: addr, Size: ref.Size()}
 	return pin, nil

@@ -62,8 +62,8 @@ func (s *session) countWaiters() {
 	})
 }
 
-// HasOlderWaiter implements backend.Backend. It goes by the last renewal, and takes any waiter then for older.
-func (s *session) HasOlderWaiter(pool uint64, _ time.Time) bool {
+// NeedsBack implements backend.Backend. It goes by the last renewal, and takes any waiter then for older.
+func (s *session) NeedsBack(pool uint64, _ time.Time) bool {
 	p := &s.pools
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -48,6 +48,12 @@ func (l *Link) Stats(ctx context.Context) (core.Stats, error) {
 	}, err
 }
 
+// Ceiling implements backend.Backend. It knows only this budget's own limit.
+func (l *Link) Ceiling(ctx context.Context) (int64, error) {
+	s, err := l.deviceStats(ctx)
+	return s.GetLimit(), err
+}
+
 // Live implements backend.Backend.
 func (l *Link) Live(ctx context.Context) ([]report.Holding, error) {
 	out, err := l.deviceLive(ctx)

@@ -46,10 +46,10 @@ type session struct {
 	pending     map[uint64]func(answer, error)
 	subscribers map[uint64]func(need int64)
 	abandoned   []chan struct{}
+	moved       time.Time // when bulk bytes last did
 	heard       time.Time
 	renewal     *time.Timer
 	err         error // why the link is lost
-
 }
 
 type answer interface{ GetId() uint64 }
@@ -143,6 +143,7 @@ func (s *session) lose(err error) {
 	for _, pool := range s.root.children.List() {
 		pool.Fail(err)
 	}
+	_ = s.closeMapping(err) // nobody is there to hear
 	channel := s.channel
 	s.mu.Unlock()
 	if channel != nil {

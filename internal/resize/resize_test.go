@@ -136,3 +136,18 @@ func TestChecksFollowAResize(t *testing.T) {
 	Free(t, resized(t, b, 2000))
 	require.ErrorContains(t, Receive(t, misuses), "write past the end, at offset 100")
 }
+
+func TestABufferGrowsWithItsPriority(t *testing.T) {
+	OnFakeClock(t, 4*MiB, func(t *testing.T, dev *actors.Device) {
+		b, held := Alloc(t, dev, 2*MiB, actors.Growable(4*MiB), actors.Priority(9)), Alloc(t, dev, 2*MiB)
+		defer dev.AllocFuture(Background, 2*MiB, actors.Priority(5)).Cancel()
+		grown := Async(func() (err error) {
+			b, err = b.Resize(t.Context(), 4*MiB)
+			return err
+		})
+		Pass(time.Second)
+		Free(t, held)
+		require.NoError(t, Receive(t, grown))
+		Free(t, b)
+	})
+}

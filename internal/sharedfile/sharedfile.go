@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -23,7 +24,7 @@ type Mapping struct {
 
 	mu     sync.Mutex
 	views  *[][]byte // each of the whole file as long as it then was; the earlier ones stay, since slices point into them
-	closed bool
+	closed atomic.Pointer[error]
 }
 
 // Open opens the file at path, if it is the one of which the server gave that Identity.
@@ -58,7 +59,7 @@ func (m *Mapping) Addr(offset int64, size int) (uintptr, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	end := offset + int64(size)
-	if m.closed || offset < 0 || end < offset {
+	if m.Err() != nil || offset < 0 || end < offset {
 		return 0, fmt.Errorf("%d bytes at %d of %s are not mapped", size, offset, m.file.Name())
 	}
 	for _, view := range *m.views {
@@ -103,22 +104,30 @@ func (*Mapping) Bytes(addr uintptr, size int) []byte {
 // ReadAt implements transfer.Medium.
 func (m *Mapping) ReadAt(p []byte, addr uintptr) error {
 	copy(p, m.Bytes(addr, len(p)))
-	runtime.KeepAlive(m)
-	return nil
+	return m.Err()
 }
 
 // WriteAt implements transfer.Medium.
 func (m *Mapping) WriteAt(p []byte, addr uintptr) error {
 	copy(m.Bytes(addr, len(p)), p)
-	runtime.KeepAlive(m)
+	return m.Err()
+}
+
+// Err implements transfer.Revocable.
+func (m *Mapping) Err() error {
+	if why := m.closed.Load(); why != nil {
+		return *why
+	}
 	return nil
 }
 
-// Close lets go of the file. The addresses stay valid, and private, for as long as a copy or a pool still has the Mapping.
-func (m *Mapping) Close() (err error) {
+// Close lets go of the file, once. The addresses stay valid, and private, for as long as a copy or a pool still has the Mapping.
+func (m *Mapping) Close(why error) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.closed = true
+	if !m.closed.CompareAndSwap(nil, &why) {
+		return nil
+	}
 	for _, view := range *m.views {
 		err = errors.Join(err, makePrivate(view))
 	}

@@ -1,6 +1,7 @@
 package sharedfile_test
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"testing"
@@ -57,4 +58,58 @@ func TestOnlyTheServersOwnFileIsMapped(t *testing.T) {
 	Free(t, b, onHost)
 	require.NoError(t, dev.Close(Background))
 	require.FileExists(t, path)
+}
+
+func TestAPoolOnAMappingThatIsGoneTouchesNothing(t *testing.T) {
+	dev := leaktest.Device(t, OnFile.Open(t), actors.WithLimit(MiB))
+	near := Must(connect(dev)).In(t)
+	pooled := Request(t, SpawnPool(t, near, pool.Config{Size: MiB / 2, Keep: 1}))
+	packet := Must(Must(pool.SpawnQueue(Background, near, pool.QueueConfig{Keep: 1})).In(t).TryReserve(1)).In(t)
+	stale := Must(pooled.Bytes()).In(t)
+	require.NoError(t, near.Close(Background))
+
+	next := Alloc(t, dev, MiB, actors.Zeroed())
+	stale[0] = 1
+	for _, err := range []error{
+		ErrorOf(pooled.Bytes()), ErrorOf(pooled.WriteAt([]byte{1}, 0)), ErrorOf(pooled.ReadAt([]byte{1}, 0)), ErrorOf(packet.Bytes()),
+		actors.Copy(Background, next, pooled),
+	} {
+		require.ErrorIs(t, err, core.ErrFreed)
+	}
+	require.Equal(t, MiB, bytes.Count(Contents(t, next), []byte{0}))
+	require.NoError(t, packet.Release())
+	Free(t, pooled, next)
+}
+
+func TestAMappedCopyPinsAsALocalOneDoes(t *testing.T) {
+	dev := leaktest.Device(t, OnFile.Open(t), actors.WithLimit(8*MiB))
+	near := Must(connect(dev)).In(t)
+	b, writing := Alloc(t, near, MiB), NewBarrier("WriteAt")
+	slow := Alloc(t, leaktest.Device(t, &Hooked{Device: devices.Sim(GiB), Before: writing.Hook}), MiB)
+	copied := Async(func() error { return actors.Copy(Background, slow, b) })
+	Receive(t, writing.Reached)
+	Free(t, Must(b.Resize(Background, 1)).In(t))
+	require.EqualValues(t, MiB, Stats(t, dev).Allocated)
+
+	require.NoError(t, near.Close(Background))
+	AwaitEmpty(t, dev)
+	writing.Open()
+	require.ErrorIs(t, Receive(t, copied), core.ErrFreed, "what it read was no longer the buffer")
+	Free(t, slow)
+}
+
+func TestACopyBetweenTwoMappingsMayOverlap(t *testing.T) {
+	dev := leaktest.Device(t, OnFile.Open(t), actors.WithLimit(8*MiB))
+	one, other := Must(connect(dev)).In(t), Must(connect(dev)).In(t)
+	defer one.Close(Background)
+	defer other.Close(Background)
+	b := Alloc(t, one, 4*MiB)
+	same := Must(other.Buffer(b.Handle())).In(t)
+	for _, at := range [][2]int{{100, 0}, {0, 100}} {
+		want := Pattern(1, 4*MiB)
+		Write(t, b, want)
+		require.NoError(t, actors.Copy(Background, Must(same.Slice(at[0], 3*MiB)).In(t), Must(b.Slice(at[1], 3*MiB)).In(t)))
+		copy(want[at[0]:], want[at[1]:][:3*MiB])
+		require.True(t, bytes.Equal(want, Contents(t, b)))
+	}
 }

@@ -11,9 +11,15 @@ type oldestWaiters struct {
 	since      time.Time // of the oldest waiter
 	pool       uint64    // whose request that is, or 0
 	otherSince time.Time // of the oldest that is not that pool's, or zero
+	share      *Scope    // in which they all wait, or nil if that differs
 }
 
-func (o *oldestWaiters) include(since time.Time, pool uint64) {
+func (o *oldestWaiters) include(since time.Time, pool uint64, share *Scope) {
+	if o.since.IsZero() {
+		o.share = share
+	} else if o.share != share {
+		o.share = nil
+	}
 	isOther := pool == 0 || pool != o.pool
 	switch {
 	case o.since.IsZero() || since.Before(o.since):
@@ -36,7 +42,7 @@ func (s *State) publishOldest() {
 	for account, w := range s.Waiters.Lacking() {
 		found := s.lacking[ScopeOf(account)]
 		since, _ := w.Arrival()
-		found.include(since, w.Request.Pool)
+		found.include(since, w.Request.Pool, ScopeOf(w.Account).share())
 		s.lacking[ScopeOf(account)] = found
 	}
 	for scope, found := range s.lacking {
@@ -49,20 +55,32 @@ func (s *State) publishOldest() {
 	}
 }
 
-// HasOlderWaiter implements backend.Backend. It does not wait.
-func (s *Scope) HasOlderWaiter(pool uint64, than time.Time) bool {
-	for ; s != nil; s = s.parent {
-		oldest := s.oldest.Load()
-		if oldest == nil {
-			continue
-		}
-		since := oldest.since
-		if oldest.pool == pool {
-			since = oldest.otherSince
-		}
-		if !since.IsZero() && !since.After(than) {
+// share gives the scope in whose order the requests of this one wait.
+func (s *Scope) share() *Scope {
+	if s.lineage.IsClaim {
+		return s.parent
+	}
+	return s
+}
+
+// SetLowering tells the pools inside the scope whether its limit is being lowered. It does not wait.
+func (s *Scope) SetLowering(lowering bool) { s.lowering.Store(lowering) }
+
+// NeedsBack implements backend.Backend. Between shares, the device decides who gets the buffer next.
+func (s *Scope) NeedsBack(pool uint64, than time.Time) bool {
+	for outer := s; outer != nil; outer = outer.parent {
+		oldest := outer.oldest.Load()
+		if outer.lowering.Load() || oldest != nil && (oldest.share != s.share() || oldest.hasOlder(pool, than)) {
 			return true
 		}
 	}
 	return false
+}
+
+func (o *oldestWaiters) hasOlder(pool uint64, than time.Time) bool {
+	since := o.since
+	if o.pool == pool {
+		since = o.otherSince
+	}
+	return !since.IsZero() && !since.After(than)
 }

@@ -26,13 +26,14 @@ type Scope struct {
 	// Defaults are the options that its messages begin with. They are set before it is shared.
 	Defaults request.Defaults
 
-	actor   *Actor
-	parent  *Scope // nil for the root
-	lineage backend.Lineage
-	name    string // empty unless the user gave it
-	serial  uint64
-	pid     atomic.Pointer[actor.PID]
-	oldest  atomic.Pointer[oldestWaiters]
+	actor    *Actor
+	parent   *Scope // nil for the root
+	lineage  backend.Lineage
+	name     string // empty unless the user gave it
+	serial   uint64
+	pid      atomic.Pointer[actor.PID]
+	oldest   atomic.Pointer[oldestWaiters]
+	lowering atomic.Bool
 
 	shutdown
 }
@@ -121,6 +122,15 @@ func (s *Scope) Kind() string {
 		return "claim"
 	}
 	return "share"
+}
+
+// Ceiling implements backend.Backend.
+func (s *Scope) Ceiling(context.Context) (ceiling int64, err error) {
+	err = s.actor.Do(func(*State) error {
+		ceiling = s.Account.Ceiling()
+		return nil
+	})
+	return ceiling, err
 }
 
 func (s *Scope) covers(block *ledger.Block) bool {

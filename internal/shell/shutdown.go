@@ -172,7 +172,7 @@ func (s *Scope) Close(ctx context.Context) error {
 		select {
 		case <-closed:
 		case <-time.After(lastTurns):
-			return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running: %w", s.Config().Place, ctx.Err())
+			return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running, or the release of adopted memory is: %w", s.Config().Place, ctx.Err())
 		}
 	}
 	if !s.IsRoot() {

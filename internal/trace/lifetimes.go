@@ -32,6 +32,9 @@ type span struct{ lower, upper int }
 type moment struct{ time, size, alignment, line int }
 
 func (p *player) lifetimes(t *table, columns lifetimeColumns) error {
+	if err := t.checkOnce("alignment", "gaps"); err != nil {
+		return err
+	}
 	var moments []moment
 	err := t.next()
 	for ; err == nil && !p.stopped; err = t.next() {

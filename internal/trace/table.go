@@ -41,13 +41,9 @@ func openTable(r io.Reader, namesColumns func(*table) bool) (*table, error) {
 		line, err := lines.ReadString('\n')
 		t.above++
 		t.line, line = t.above, strings.TrimSuffix(line, "\n")
-		for _, separator := range ",;\t" {
-			t.header, _ = newCSV(strings.NewReader(line), separator).Read() // a title need not be CSV
-			t.header = t.header[:trim(t.header)]
-			if namesColumns(t) {
-				t.csv = newCSV(lines, separator)
-				return t, nil
-			}
+		if separator := t.readHeader(line, namesColumns); separator != 0 && !describesHeader(line, lines, namesColumns) {
+			t.csv = newCSV(lines, separator)
+			return t, nil
 		}
 		first = cmp.Or(first, strings.TrimSpace(line))
 		if errors.Is(err, io.EOF) {
@@ -61,6 +57,25 @@ func openTable(r io.Reader, namesColumns func(*table) bool) (*table, error) {
 	}
 	return nil, fmt.Errorf("no row names the columns Action, Pointer and Size, or lower, upper and size, once each; the first is %.100q. "+
 		"Save the file as CSV in UTF-8", first)
+}
+
+// readHeader gives the separator with which a line names the columns, or 0.
+func (t *table) readHeader(line string, namesColumns func(*table) bool) rune {
+	for _, separator := range ",;\t" {
+		t.header, _ = newCSV(strings.NewReader(line), separator).Read() // a title need not be CSV
+		t.header = t.header[:trim(t.header)]
+		if namesColumns(t) {
+			return separator
+		}
+	}
+	return 0
+}
+
+// describesHeader reports whether a line is a comment with the header still to come. NumPy writes the header itself as a comment.
+func describesHeader(line string, rest *bufio.Reader, namesColumns func(*table) bool) bool {
+	ahead, _ := rest.Peek(rest.Size())
+	isHeader := func(line string) bool { return new(table).readHeader(line, namesColumns) != 0 }
+	return strings.HasPrefix(line, "#") && slices.ContainsFunc(strings.Split(string(ahead), "\n"), isHeader)
 }
 
 // lineEnds turns CR and CRLF into LF. encoding/csv does not know the CR of Excel's "CSV (Macintosh)".
@@ -144,6 +159,16 @@ func (t *table) column(names ...string) int {
 		return -1
 	}
 	return at
+}
+
+// checkOnce refuses a header that has one of these columns twice. It would be taken for one that has none.
+func (t *table) checkOnce(names ...string) error {
+	for _, name := range names {
+		if t.column(name) < 0 && slices.ContainsFunc(t.header, func(cell string) bool { return strings.EqualFold(cell, name) }) {
+			return t.errorf("two columns are named %s", name)
+		}
+	}
+	return nil
 }
 
 func (t *table) errorf(format string, args ...any) error {

@@ -2,6 +2,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -27,6 +28,18 @@ type Far interface {
 	Beside(other Medium) bool
 	// CopyFrom copies from a medium that is beside this one. The bytes stay on their node, and may overlap.
 	CopyFrom(ctx context.Context, dstAddr uintptr, src Medium, srcAddr uintptr, size int) error
+}
+
+// Revocable is host memory that can be taken away. Its addresses then stay valid, and no longer reach its bytes.
+type Revocable interface {
+	// Err says why it was, or is nil.
+	Err() error
+	Close(why error) error
+}
+
+// inFile is host memory that other addresses may reach too, through another mapping of its file.
+type inFile interface {
+	FileOffset(addr uintptr) (offset int64, found bool)
 }
 
 // Region is a range of a medium.
@@ -59,6 +72,26 @@ func (r Region) Bytes() ([]byte, bool) {
 		return nil, false
 	}
 	return host.Bytes(r.Addr, r.Size), true
+}
+
+// Revoked gives the error of a Revocable medium.
+func (r Region) Revoked() error {
+	if medium, ok := r.Medium.(Revocable); ok {
+		return medium.Err()
+	}
+	return nil
+}
+
+// overlapInFiles reports whether two regions would share a byte if their files were one, and if so whether dst lies above src.
+func overlapInFiles(dst, src Region) (overlap, above bool) {
+	dstFile, dstIsIn := dst.Medium.(inFile)
+	srcFile, srcIsIn := src.Medium.(inFile)
+	if !dstIsIn || !srcIsIn {
+		return false, false
+	}
+	to, _ := dstFile.FileOffset(dst.Addr)
+	from, _ := srcFile.FileOffset(src.Addr)
+	return max(to-from, from-to) < int64(src.Size), to > from
 }
 
 // Overlaps reports whether two regions may share a byte. It goes by the addresses alone for host memory, which may be
@@ -178,6 +211,9 @@ func Copy(ctx context.Context, dst, src Region) (err error) {
 			return far.CopyFrom(ctx, dst.Addr+uintptr(offset), src.Medium, src.Addr+uintptr(offset), size)
 		})
 	}
+	if overlap, above := overlapInFiles(dst, src); overlap {
+		return copyThroughHeap(ctx, dst, src, above)
+	}
 	overlap := dst.Overlaps(src)
 	backward := overlap && dst.Addr > src.Addr
 	to, toHost := dst.Bytes()
@@ -185,7 +221,7 @@ func Copy(ctx context.Context, dst, src Region) (err error) {
 	if toHost && fromHost {
 		return steps(ctx, src.Size, hostStep, backward, func(offset, size int) error {
 			copy(to[offset:], from[offset:][:size])
-			return nil
+			return cmp.Or(dst.Revoked(), src.Revoked())
 		})
 	}
 	if !overlap {
@@ -195,10 +231,14 @@ func Copy(ctx context.Context, dst, src Region) (err error) {
 	}
 	switch {
 	case fromHost:
-		return Write(ctx, dst, from)
+		return cmp.Or(Write(ctx, dst, from), src.Revoked())
 	case toHost:
-		return Read(ctx, to, src)
+		return cmp.Or(Read(ctx, to, src), dst.Revoked())
 	}
+	return copyThroughHeap(ctx, dst, src, backward)
+}
+
+func copyThroughHeap(ctx context.Context, dst, src Region, backward bool) error {
 	bounce := bounces.Get().(*[bounceSize]byte)
 	defer bounces.Put(bounce)
 	return steps(ctx, src.Size, bounceSize, backward, func(offset, size int) error {

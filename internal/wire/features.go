@@ -34,10 +34,6 @@ func Grants(answer any) []*messages.Handle {
 	switch m := answer.(type) {
 	case *messages.Allocated:
 		return []*messages.Handle{m.GetHandle()}
-	case *messages.Located:
-		if m.GetHeld() != nil {
-			return []*messages.Handle{m.GetHeld()}
-		}
 	case *messages.AllocatedAll:
 		return m.GetHandles()
 	}
@@ -48,6 +44,9 @@ func Grants(answer any) []*messages.Handle {
 func Undo(answer any) (undo []proto.Message) {
 	if opened, ok := answer.(*messages.Opened); ok {
 		return []proto.Message{&messages.Close{Budget: opened.GetBudget()}}
+	}
+	if located, ok := answer.(*messages.Located); ok && located.GetPin() != 0 {
+		return []proto.Message{&messages.Unpin{Pin: located.GetPin()}}
 	}
 	for _, h := range Grants(answer) {
 		undo = append(undo, &messages.Free{Handle: h})

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
 )
 
@@ -30,8 +33,8 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 		return
 	}
 	answer := func(err error) {
+		s.located(from, m, ref, pin, err)
 		s.state.Books.Unpin(pin.Block)
-		s.located(from, m, ref, pin.Addr, err)
 	}
 	if pin.After == nil {
 		answer(nil)
@@ -42,22 +45,56 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 	})
 }
 
-func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, block uintptr, err error) {
-	offset, found := s.actor.Config().File.FileOffset(block)
+func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, pin handle.Pin, err error) {
+	offset, found := s.actor.Config().File.FileOffset(pin.Addr)
 	if !found {
 		err = cmp.Or(err, fmt.Errorf("%w: %v: adopted memory is not in the device's file", core.ErrInvalid, ref.Place()))
 	}
 	answer := &messages.Located{Id: from.ID, Offset: offset + int64(ref.Offset())}
 	owner, ownerErr := s.OwnerOn(m.GetConnection(), nil)
 	err = cmp.Or(err, ownerErr)
-	if err == nil && m.GetHold() {
-		var held ledger.Key
-		held, err = s.state.Books.Retain(ref.Key(), owner, callstack.Stack{})
-		answer.Held = ref.WithKey(held).Handle()
+	if err == nil && m.GetPin() {
+		owner.PID = cmp.Or(owner.PID, from.PID)
+		answer.Pin, err = s.pinFor(owner, pin.Block)
 	}
 	if err != nil {
 		s.Conclude(from, err)
 	} else {
 		s.Reply(from, answer)
 	}
+}
+
+// pins is the blocks that peers copy through a mapping. Each pin is a waiter, so that it ends with its owner.
+type pins struct {
+	waiting line.Line[*lending.Waiter]
+	byToken map[uint64]*lending.Waiter
+}
+
+func (s *Server) pinFor(owner request.Owner, block ledger.BlockID) (token uint64, _ error) {
+	books := &s.state.Books
+	if err := books.CheckOwner(owner); err != nil {
+		return 0, err
+	}
+	if err := s.transfers.admit(books.Place, 0); err != nil {
+		return 0, err
+	}
+	token = rand.Uint64() | 1
+	books.Ledger.Pin(block)
+	w := &lending.Waiter{Request: request.Request{Owner: owner}, Reply: lending.OnAnswer(func() {
+		delete(s.pins.byToken, token)
+		s.transfers.end(0)
+		books.Unpin(block)
+	})}
+	s.pins.byToken[token] = w
+	s.state.Waiters.ParkIn(&s.pins.waiting, w)
+	return token, nil
+}
+
+func (s *Server) unpin(token uint64) error {
+	w := s.pins.byToken[token]
+	if w == nil {
+		return fmt.Errorf("%w: %v: there is no such pin", core.ErrFreed, s.state.Books.Place)
+	}
+	s.state.Waiters.AnswerIn(w, 0, nil)
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/request"
@@ -41,6 +42,7 @@ type Server struct {
 	resizes     map[AskerKey]*line.Line[context.CancelFunc] // the same
 	resizing    int
 	transfers   transfers
+	pins        pins
 	lives       snapshots[report.Holding]
 	waitings    snapshots[report.Waiter]
 	parkedTags  int             // the bytes of the tags of parked requests
@@ -51,6 +53,7 @@ type Server struct {
 func NewServer(a *shell.Actor, kind Kind) *Server {
 	return &Server{
 		Answers: Answers{state: a.State(), heldGrants: map[workers.Party][]*heldGrant{}}, actor: a, state: a.State(), kind: kind,
+		pins:        pins{byToken: map[uint64]*lending.Waiter{}},
 		connections: connections{}, parked: map[AskerKey]*line.Line[*parkedRequest]{}, resizes: map[AskerKey]*line.Line[context.CancelFunc]{},
 	}
 }
@@ -100,6 +103,8 @@ func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
 		s.rekey(from, m.GetHandle(), m.GetOwner(), m.GetConnection(), s.state.Books.Give)
 	case *messages.FreeOwnedBy:
 		s.freeOwnedBy(from, m.GetOwner())
+	case *messages.Unpin:
+		s.Conclude(from, s.unpin(m.GetPin()))
 	case *messages.Locate:
 		s.locate(from, m)
 	case *messages.Resize:

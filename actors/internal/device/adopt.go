@@ -79,14 +79,16 @@ func (d *Device) adopt(addr uintptr, size int, what adoption) (ref handle.Ref, e
 }
 
 // putAdopted has the memory released outside the turns. Close waits for that, and reports a panic.
-func (s *source) putAdopted(item uint32) {
+func (s *source) putAdopted(block *ledger.Block) {
+	item := block.Memory.Item
 	what := *s.adoptions.At(item)
 	s.adoptions.Remove(item)
 	if what.release == nil {
 		return
 	}
 	s.releasing++
-	s.workers.Go(workers.Party{ID: "release"}, s.place, func() error {
+	party := workers.Party{ID: fmt.Sprint("release ", block.Account)} // a slow one holds up only its own share
+	s.workers.Go(party, s.place, func() error {
 		what.release()
 		return nil
 	}, func(err error) {

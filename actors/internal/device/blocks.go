@@ -198,7 +198,7 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 
 func (s *source) Put(block *ledger.Block) error {
 	if block.Adopted {
-		s.putAdopted(block.Memory.Item)
+		s.putAdopted(block)
 		return nil
 	}
 	s.note(alloclog.Free, block.Memory.Addr, block.Size)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
@@ -93,12 +92,6 @@ func (d *Device) openClaim(most int64, defaults request.Defaults, owner request.
 // endWith closes a share or claim when an owner ends, unless that is nobody.
 func (d *Device) endWith(owner request.Owner) {
 	if owner.PID != nil {
-		d.Tie(&lending.Waiter{Request: request.Request{Owner: owner}, Reply: onAnswer(d.Begin)})
+		d.Tie(&lending.Waiter{Request: request.Request{Owner: owner}, Reply: lending.OnAnswer(d.Begin)})
 	}
 }
-
-// onAnswer is the lending.Reply of a waiter that only waits for an end.
-type onAnswer func()
-
-func (f onAnswer) Answer(ledger.Key, error) { f() }
-func (onAnswer) Abandoned() bool            { return false }

@@ -26,7 +26,7 @@ type subscription struct {
 func (d *Device) subscribe(s *subscription, owner request.Owner, ended func()) {
 	s.Budget = &d.Account.Budget
 	s.tie.Request.Owner = owner
-	s.tie.Reply = onAnswer(func() {
+	s.tie.Reply = lending.OnAnswer(func() {
 		s.Leave()
 		ended()
 	})

@@ -69,7 +69,7 @@ func (s *source) Locate(block *ledger.Block) transfer.Region {
 func (s *source) Supply() admission.Supply {
 	pending, frees := s.memory.BackgroundFrees()
 	return admission.Supply{
-		Free: s.memory.Limit() - max(s.budget.Figures().Used, s.memory.InUse()), Reserved: s.memory.Stats().Reserved,
+		Free: s.memory.Limit() - max(s.budget.Figures().Used, s.memory.InUse()), Reserved: s.memory.Stats().Reserved, Slack: s.memory.Slack(),
 		Completed: frees + s.streams.PolledTicket(), Reclaiming: pending > 0 && s.isReclaiming(time.Now()),
 	}
 }
@@ -160,7 +160,8 @@ func (*source) Label(_ ledger.Key, tag string) string { return tag }
 
 func (s *source) Site(block *ledger.Block) uintptr { return s.memory.Site(block.Memory.Block) }
 
-// MayLease keeps leases away from a device that is filling up, where placement matters.
+// MayLease keeps leases away from a device that is filling up, where placement matters; and from chunks, which a lease could
+// leave too large for good.
 func (s *source) MayLease() bool {
-	return s.memory.InUse() < s.memory.Limit()/2 && s.memory.BusyBytes() == 0
+	return s.memory.IsPaged() && s.memory.InUse() < s.memory.Limit()/2 && s.memory.BusyBytes() == 0
 }

@@ -69,7 +69,7 @@ func (g *guardedAllocator) placeReal(size, most, alignment int) (core.Block, err
 		most = g.withGuard(most)
 	}
 	block, err := place(g.real, g.withGuard(size), most, alignment)
-	if errors.Is(err, core.ErrOutOfMemory) && g.holdBackAtMost(0) == nil {
+	if errors.Is(err, core.ErrOutOfMemory) && g.Flush() == nil { // in a file, the untouched blocks take room too
 		block, err = place(g.real, g.withGuard(size), most, alignment)
 	}
 	return block, err

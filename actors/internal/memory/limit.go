@@ -17,6 +17,14 @@ func (m *Memory) Page() int64 {
 	return min(growingChunk, m.Limit())
 }
 
+// Slack is that of an admission.Supply. With chunks there is no bound.
+func (m *Memory) Slack() int64 {
+	if m.driver.paged == nil {
+		return m.Limit()
+	}
+	return m.BusyBytes()
+}
+
 // RoundLimit gives the limit that stands for one that was asked for. It is 0 for less than a page.
 func (m *Memory) RoundLimit(limit int64) int64 {
 	limit = min(limit, m.driver.info.Capacity)

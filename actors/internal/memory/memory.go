@@ -125,6 +125,9 @@ func (m *Memory) Gather(sizes []int, alignment int) (driverRefused bool, err err
 	return false, m.Free(block)
 }
 
+// IsPaged reports that holes cost no memory.
+func (m *Memory) IsPaged() bool { return m.driver.paged != nil }
+
 func (m *Memory) isChunked() bool { return m.placement != nil && m.driver.paged == nil }
 
 // Round gives the bytes that a block of some size takes.
