@@ -23,7 +23,7 @@ linters:
         linters: [revive]
       # A deferred Close of a file that was only read, or Free of a handle that is live, has nothing to report.
       - linters: [errcheck]
-        source: 'defer \w+\.(Close|Free|Release|RemoveAll)\('
+        source: 'defer [\w.]+\.(Close|Free|Release|RemoveAll)\('
 
 formatters:
   enable: [gofmt]

@@ -44,7 +44,7 @@ type Stats struct {
 type Pool struct {
 	actor    *shell.Actor
 	buffers  *buffers
-	slices   Slices
+	slices   *Slices
 	defaults *request.Defaults // those of its claim, or nil
 }
 
@@ -53,7 +53,7 @@ type Pool struct {
 // core.ErrInvalid, and a Size or Keep that could never fit, or in a claim a Max, core.ErrTooLarge.
 func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	p := &Pool{buffers: new(buffers)}
-	p.slices.pool = p
+	p.slices = &Slices{pool: p}
 	var err error
 	p.actor, err = spawn(ctx, dev, cfg, "pool", &p.buffers.freeList, p.buffers)
 	if err != nil {

@@ -13,7 +13,7 @@ type Slices struct {
 }
 
 // Slices gives the pool's buffers as plain slices, which are not checked: do not use one after Put.
-func (p *Pool) Slices() *Slices { return &p.slices }
+func (p *Pool) Slices() *Slices { return p.slices }
 
 // Get waits for a buffer, which the caller must Put. It gives nil where Request or Bytes would give an error, as after Close;
 // httputil.ReverseProxy then makes a slice of its own.

@@ -20,7 +20,7 @@ import (
 // A slowThing gets a device ready, and gives what is to be done beside other callers.
 type slowThing func(b *testing.B, scale int) (*actors.Device, func())
 
-func holdMany(b *testing.B, count int, opt func(i int) actors.AllocOption) (*actors.Device, []actors.Buffer) {
+func holdMany(b *testing.B, count int, opt func(i int) actors.AllocOption) *actors.Device {
 	dev, held := PlainDevice(b, devices.Host(), actors.WithLimit(128*MiB)), make([]actors.Buffer, count)
 	for i := range held {
 		held[i], _ = dev.TryAlloc(64, opt(i))
@@ -30,7 +30,7 @@ func holdMany(b *testing.B, count int, opt func(i int) actors.AllocOption) (*act
 			_ = buffer.Free() // an owner's end may have come first
 		}
 	})
-	return dev, held
+	return dev
 }
 
 func untagged(int) actors.AllocOption { return actors.AllocOption{} }
@@ -46,16 +46,16 @@ func touchedCache(b *testing.B, size int) *actors.Device {
 
 var slowThings = map[string]slowThing{
 	"refusal among 500,000 tags": func(b *testing.B, scale int) (*actors.Device, func()) {
-		dev, _ := holdMany(b, 500_000/scale, func(i int) actors.AllocOption { return actors.Tagged(strconv.Itoa(i)) })
+		dev := holdMany(b, 500_000/scale, func(i int) actors.AllocOption { return actors.Tagged(strconv.Itoa(i)) })
 		return dev, func() { require.Error(b, ErrorOf(dev.TryAlloc(128*MiB))) }
 	},
 	"Live of a million": func(b *testing.B, scale int) (*actors.Device, func()) {
-		dev, _ := holdMany(b, 1_000_000/scale, untagged)
+		dev := holdMany(b, 1_000_000/scale, untagged)
 		return dev, func() { Must(dev.Live(Background)).In(b) }
 	},
 	"end of an owner of a million": func(b *testing.B, scale int) (*actors.Device, func()) {
 		owner := NewProbe(SharedSystem())
-		dev, _ := holdMany(b, 1_000_000/scale, func(int) actors.AllocOption { return actors.OwnedBy(owner.Pid) })
+		dev := holdMany(b, 1_000_000/scale, func(int) actors.AllocOption { return actors.OwnedBy(owner.Pid) })
 		return dev, func() {
 			owner.Stop(b)
 			Eventually(b, "the frees", func() bool { return Stats(b, dev).Buffers < 2 })
