@@ -187,7 +187,7 @@ func (a *Paged) Free(b Block) error {
 	if hole == 0 {
 		return refuseBlock(b)
 	}
-	a.used -= a.alone(hole, a.touched(hole, b.Addr, b.Size))
+	a.used -= a.alone(hole, b.Addr, b.Size)
 	return nil
 }
 
@@ -256,10 +256,12 @@ func (a *Paged) within(hole ref) span {
 	return span{a.pageOf(in, seg.addr+uintptr(a.pageSize()-1)), a.pageOf(in, seg.end())}
 }
 
-// alone counts the pages that a block in a hole shares with no other.
-func (a *Paged) alone(hole ref, pages span) int {
-	idle := a.within(hole)
-	return span{max(idle.lo, pages.lo), min(idle.hi, pages.hi)}.len()
+// alone counts the pages that a block in a hole shares with no other. A count needs no region, since each begins with a page.
+func (a *Paged) alone(hole ref, addr uintptr, size int) int {
+	seg, bits, rest := &a.space.segments[hole], a.pageBits%64, uintptr(a.pageSize()-1)
+	first := max((seg.addr+rest)>>bits, addr>>bits)
+	end := min(seg.end()>>bits, (addr+uintptr(size)+rest)>>bits)
+	return max(int(end)-int(first), 0)
 }
 
 // trim gives back some of the cached pages. choose gets a run of them, and gives the first whole pages in it that are to go, or

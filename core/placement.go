@@ -21,10 +21,9 @@ const (
 )
 
 func (a *Paged) siteAt(hole ref, addr uintptr, size int) site {
-	pages := a.touched(hole, addr, size)
-	at := site{hole: hole, addr: addr, claimed: a.alone(hole, pages)}
-	if committed := &a.regionOf(hole).committed; pages.hi > committed.solid && at.claimed > 0 {
-		at.fresh = committed.missing(pages)
+	at := site{hole: hole, addr: addr, claimed: a.alone(hole, addr, size)}
+	if in := a.regionOf(hole); at.claimed > 0 && a.pageOf(in, addr+uintptr(size-1)) >= in.committed.solid {
+		at.fresh = in.committed.missing(a.touched(hole, addr, size))
 	}
 	return at
 }

@@ -49,7 +49,7 @@ func (a *Paged) resize(b Block, size int) (Block, error) {
 		return b, err
 	case size < b.Size:
 		hole := a.space.shrink(r, size)
-		a.used -= a.alone(hole, a.touched(hole, b.Addr+uintptr(size), b.Size-size))
+		a.used -= a.alone(hole, b.Addr+uintptr(size), b.Size-size)
 	case size > b.Size:
 		if err := a.grow(r, size-b.Size); err != nil {
 			return b, err

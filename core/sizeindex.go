@@ -47,8 +47,7 @@ func (x *sizeIndex) insert(segments []segment, r ref) {
 	bin := binOf(seg.size)
 	seg.bin = uint16(bin)
 	x.count++
-	x.used[bin/64] |= 1 << (bin % 64)
-	x.summary |= 1 << (bin / 64)
+	x.markUsed(bin)
 
 	link := &x.roots[bin]
 	for *link != 0 && link.priority() > r.priority() {
@@ -86,11 +85,34 @@ func (x *sizeIndex) remove(segments []segment, r ref) {
 	*link = left | right
 
 	if x.roots[bin] == 0 {
-		x.used[bin/64] &^= 1 << (bin % 64)
-		if x.used[bin/64] == 0 {
-			x.summary &^= 1 << (bin / 64)
-		}
+		x.markEmpty(bin)
 	}
+}
+
+func (x *sizeIndex) markUsed(bin uint) {
+	x.used[bin/64] |= 1 << (bin % 64)
+	x.summary |= 1 << (bin / 64 % 64)
+}
+
+func (x *sizeIndex) markEmpty(bin uint) {
+	x.used[bin/64] &^= 1 << (bin % 64)
+	if x.used[bin/64] == 0 {
+		x.summary &^= 1 << (bin / 64 % 64)
+	}
+}
+
+// moveIfAlone spares the treaps their work for a hole that is alone in its bin, and would be in its next. Most are.
+func (x *sizeIndex) moveIfAlone(hole *segment, r ref, to uint) bool {
+	from := uint(hole.bin)
+	if hole.left|hole.right != 0 || x.roots[from] != r || to != from && x.roots[to] != 0 {
+		return false
+	}
+	if to != from {
+		x.roots[from], x.roots[to], hole.bin = 0, r, uint16(to)
+		x.markEmpty(from)
+		x.markUsed(to)
+	}
+	return true
 }
 
 // ceiling gives the first hole at or after (size, addr), or 0.

@@ -84,10 +84,10 @@ func (s *space) file(r ref, on holeList) {
 
 func (s *space) unfile(r ref) { s.holes[s.segments[r].list].remove(s.segments, r) }
 
-// move changes the range of a hole that is filed. One that is alone in its bin, and stays in it, need not be filed again.
+// move changes the range of a hole that is filed.
 func (s *space) move(r ref, addr uintptr, size int) {
 	hole := &s.segments[r]
-	if bin := binOf(size); bin == uint(hole.bin) && hole.left|hole.right == 0 && s.holes[hole.list].roots[bin] == r {
+	if s.holes[hole.list].moveIfAlone(hole, r, binOf(size)) {
 		hole.addr, hole.size = addr, size
 		return
 	}
@@ -123,6 +123,9 @@ func (s *space) largest(on holeList) ref { return s.holes[on].last(s.segments) }
 // it tries that many of those, and then one that is large enough at any address.
 func (s *space) alignedFit(on holeList, size, alignment, tries int) (ref, uintptr) {
 	r := s.smallest(on, size)
+	if alignment == 1 && s.unplaceable == nil {
+		return r, s.segments[r].addr
+	}
 	for ; r != 0; tries-- {
 		if addr, ok := s.firstSite(r, size, alignment); ok {
 			return r, addr

@@ -118,17 +118,17 @@ func (f *freeList) TakeAll(want lending.Want, _ []int, into []ledger.Memory) (ad
 		return f.obstacle(want)
 	}
 	for i := range into {
-		into[i], _, _ = f.Take(want) // one is idle
+		into[i], _, _ = f.Take(&want) // one is idle
 	}
 	return admission.None, nil
 }
 
-func (f *freeList) Take(want lending.Want) (ledger.Memory, admission.Obstacle, error) {
+func (f *freeList) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, error) {
 	switch {
 	case want.Stream != nil && len(f.busy[want.Stream]) > 0:
 		return ledger.Memory{Item: f.busy.take(want.Stream)}, admission.None, nil
 	case len(f.idle) == 0:
-		obstacle, err := f.obstacle(want)
+		obstacle, err := f.obstacle(*want)
 		return ledger.Memory{}, obstacle, err
 	case f.checks != nil:
 		// The longest idle, so that a write after Free has time to land on poison.

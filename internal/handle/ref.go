@@ -89,10 +89,14 @@ func (r Ref) Free() error {
 	if r.key == 0 {
 		return r.keyless()
 	}
-	if s := r.from.slot(); s.id == r.from && s.Table != nil && s.Table.Free(r.key) {
+	switch s := r.from.slot(); {
+	case s.id != r.from:
+		return r.from.issuer().Free(r.key)
+	case s.Table != nil && s.Table.MayHaveLeases() && s.Table.Free(r.key):
 		return nil
+	default:
+		return s.issuer.Free(r.key)
 	}
-	return r.from.issuer().Free(r.key)
 }
 
 // Discard is Free for a turn: it does not wait.

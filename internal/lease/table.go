@@ -188,6 +188,9 @@ func (t *Table) Claim() ledger.Key {
 	return 0
 }
 
+// MayHaveLeases is false until the first is made. It spares a call of Free.
+func (t *Table) MayHaveLeases() bool { return t.leases.Load() != nil }
+
 // Free ends a handle that is on lease, and reports whether it has.
 func (t *Table) Free(key ledger.Key) bool {
 	l := t.leaseOf(key.Slot())

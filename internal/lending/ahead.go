@@ -9,7 +9,7 @@ import (
 
 // LendAhead implements lease.Books.
 func (b *Books) LendAhead(size int) (ledger.Key, uintptr) {
-	memory, _, err := b.Source.Take(Want{Size: size, Alignment: 1, Try: true})
+	memory, _, err := b.Source.Take(&Want{Size: size, Alignment: 1, Try: true})
 	if err != nil {
 		return 0, 0
 	}

@@ -39,6 +39,7 @@ type Books struct {
 	changes    uint64 // counts the other events that may leave the source more room
 	accounts   slots.Table[*Account]
 	publishing bool
+	wanted     Want
 
 	mosts      map[ledger.BlockID]int       // of the blocks that are Growable
 	priorities map[ledger.BlockID]int       // of those that are Prioritized

@@ -15,11 +15,11 @@ func (b *Books) grant(a *Account, r *request.Request, lazy ledger.BlockID, w *Wa
 		entry = &w.entry
 	}
 	if r.InPlace {
-		obstacle, err := b.grow(a, r, want, entry)
+		obstacle, err := b.grow(a, r, *want, entry)
 		return r.Resizes, obstacle, err
 	}
 	if r.All != nil {
-		obstacle, err := b.grantAll(a, r, want, w, entry)
+		obstacle, err := b.grantAll(a, r, *want, w, entry)
 		return 0, obstacle, err
 	}
 	memory, obstacle, err := b.Source.Take(want)
@@ -35,8 +35,11 @@ func (b *Books) grant(a *Account, r *request.Request, lazy ledger.BlockID, w *Wa
 	return 0, admission.None, nil
 }
 
-func (b *Books) want(r *request.Request, w *Waiter) Want {
-	want := Want{Size: r.Size, Alignment: r.Alignment, Most: r.Most, Stream: r.Stream, Zeroed: r.Zeroed, Holds: r.Resizes != 0, Try: !r.Wait, Ticket: b.Queue.NextTicket()}
+// want is good until the next call. It is filled in place, since a copy of what was just stored in pieces stalls the processor.
+func (b *Books) want(r *request.Request, w *Waiter) *Want {
+	want := &b.wanted
+	want.Size, want.Alignment, want.Most, want.Stream, want.Leave = r.Size, r.Alignment, r.Most, r.Stream, 0
+	want.Zeroed, want.Holds, want.Try, want.Ticket = r.Zeroed, r.Resizes != 0, !r.Wait, b.Queue.NextTicket()
 	if w != nil {
 		want.Ticket = w.entry.Ticket
 	}

@@ -26,11 +26,11 @@ type bytesSource struct{ room int }
 func (*bytesSource) Admit(*request.Request) error { return nil }
 
 func (s *bytesSource) TakeAll(want Want, _ []int, _ []ledger.Memory) (admission.Obstacle, error) {
-	_, obstacle, err := s.Take(want)
+	_, obstacle, err := s.Take(&want)
 	return obstacle, err
 }
 
-func (s *bytesSource) Take(want Want) (ledger.Memory, admission.Obstacle, error) {
+func (s *bytesSource) Take(want *Want) (ledger.Memory, admission.Obstacle, error) {
 	if want.Size > s.room {
 		return ledger.Memory{}, admission.AwaitsFree, core.ErrOutOfMemory
 	}
@@ -46,7 +46,7 @@ func (s *bytesSource) Put(block *ledger.Block) error {
 func (*bytesSource) Awaits(Want) admission.Obstacle { return admission.AwaitsFree }
 func (s *bytesSource) Resize(_ *ledger.Block, from int, want Want) (admission.Obstacle, error) {
 	want.Size -= from
-	_, obstacle, err := s.Take(want)
+	_, obstacle, err := s.Take(&want)
 	return obstacle, err
 }
 

@@ -102,7 +102,7 @@ func (ws *Waiters) grantIfAdmitted(a *Account, r *request.Request, lazy ledger.B
 	case r.Wait:
 		return 0, admission.AwaitsFree, core.ErrOutOfMemory
 	default:
-		return 0, b.Source.Awaits(b.want(r, w)), core.ErrOutOfMemory
+		return 0, b.Source.Awaits(*b.want(r, w)), core.ErrOutOfMemory
 	}
 	key, obstacle, err := b.grant(a, r, lazy, w)
 	if err == nil {

@@ -18,7 +18,7 @@ type Source interface {
 	// Admit completes a request, or refuses one that could never be served. For several buffers, it sets Size to their sum.
 	Admit(*request.Request) error
 	// Take gives memory. Otherwise it gives an error, and says whether the request may wait, and for what.
-	Take(Want) (ledger.Memory, admission.Obstacle, error)
+	Take(*Want) (ledger.Memory, admission.Obstacle, error)
 	// TakeAll is Take for several sizes, all or none. It leaves the memory of a size 0 alone.
 	TakeAll(want Want, sizes []int, into []ledger.Memory) (admission.Obstacle, error)
 	// Awaits says what a try may wait for, when its budget has no room for it.

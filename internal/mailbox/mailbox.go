@@ -34,9 +34,8 @@ type Handler[T any] interface {
 type Record[T any] struct {
 	Body T
 
-	node   node
-	wake   signal
-	queued bool
+	node node
+	wake signal
 }
 
 const (
@@ -66,11 +65,12 @@ type Mailbox[T any] struct {
 	outbox   outbox
 	records  sync.Pool
 	parallel bool // spinning can help
+	metered  bool // the system has metrics, which are all that the invoker adds to a typed call
 }
 
 // New makes the mailbox of an actor that is not yet spawned. It keeps in posted the number of messages whose turn has yet to end.
 func New[T any](system *actor.ActorSystem, handler Handler[T], posted *atomic.Int32) *Mailbox[T] {
-	m := &Mailbox[T]{handler: handler, posted: posted, parallel: runtime.GOMAXPROCS(0) > 1}
+	m := &Mailbox[T]{handler: handler, posted: posted, parallel: runtime.GOMAXPROCS(0) > 1, metered: system.Config.MetricsProvider != nil}
 	m.outbox.system, m.outbox.undelivered = system, handler.Undelivered
 	m.records.New = func() any { return new(Record[T]) }
 	// Both are held until Start: a named actor can be sent messages before it has an invoker.
@@ -118,17 +118,21 @@ func pause() {}
 
 // Run returns when the record's turn is over.
 func (m *Mailbox[T]) Run(r *Record[T]) {
-	if r != &m.own && !r.queued {
+	if r == &m.own {
+		m.runTurn(r, m.metered)
+	} else {
 		m.queueAndPark(r)
-		return
 	}
+}
+
+func (m *Mailbox[T]) runTurn(r *Record[T], byInvoker bool) {
 	returned := false
 	defer func() {
 		if !returned {
 			m.crashed(r, recover())
 		}
 	}()
-	if m.stopped {
+	if m.stopped || !byInvoker {
 		m.handler.Handle(&r.Body)
 	} else {
 		m.invoker.InvokeUserMessage(r)
@@ -137,7 +141,7 @@ func (m *Mailbox[T]) Run(r *Record[T]) {
 }
 
 func (m *Mailbox[T]) queueAndPark(r *Record[T]) {
-	r.queued, r.node.message = true, r
+	r.node.message = r
 	m.pushed.Add(1)
 	if m.gate.push(&r.node) {
 		m.drainAsCaller()
@@ -149,7 +153,7 @@ func (m *Mailbox[T]) queueAndPark(r *Record[T]) {
 func (m *Mailbox[T]) End(r *Record[T]) {
 	if r != &m.own {
 		var zero T
-		r.Body, r.node, r.queued = zero, node{}, false
+		r.Body, r.node = zero, node{}
 		m.records.Put(r)
 	} else if len(m.outbox.open) > 0 || !m.gate.release() {
 		m.drainAsCaller()
@@ -174,7 +178,7 @@ func (m *Mailbox[T]) Contended() (calls int) {
 
 func (m *Mailbox[T]) runPosted() {
 	defer m.posted.Add(-1) // also if the turn ends this goroutine
-	m.Run(&m.own)
+	m.runTurn(&m.own, true)
 	m.handler.Wrap(&m.own.Body, nil, nil) // lets go of the message
 }
 
@@ -252,7 +256,7 @@ func (m *Mailbox[T]) round() (released, mustFlush bool) {
 		m.backlog = n.next
 		if r, isCall := n.message.(*Record[T]); isCall {
 			m.contended++
-			m.Run(r)
+			m.runTurn(r, m.metered)
 			r.wake.set()
 		} else {
 			m.handler.Wrap(&m.own.Body, n.message, n.sender)

@@ -42,8 +42,8 @@ func (a *Actor) Table() *lease.Table { return a.table }
 // wantsLease reports whether a request's turn is worth the attempt.
 func (h *handler) wantsLease() bool {
 	ls := &h.state.leases
-	if ls.PoolSize == 0 {
-		ls.score = min(max(ls.score+contendedScore*h.box.Contended()-1, 0), 2*leastScore)
+	if contended := h.box.Contended(); contended|ls.score != 0 {
+		ls.score = min(max(ls.score+contendedScore*contended-1, 0), 2*leastScore)
 	}
 	return (ls.score >= leastScore || ls.PoolSize > 0 || ls.Any()) && ls.allowed && !ls.Rests()
 }

@@ -76,17 +76,17 @@ func (s *source) sumSizes(r *request.Request) error {
 	return nil
 }
 
-func (s *source) Take(want lending.Want) (ledger.Memory, admission.Obstacle, error) {
+func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, error) {
 	var block core.Block
 	var driverRefused bool
 	var err error
 	if want.Leave == 0 && want.Most == 0 && !want.Zeroed && (want.Stream == nil || s.memory.BusyBytes() == 0) {
 		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
 	} else {
-		block, driverRefused, err = s.placeAny(want.Size, want)
+		block, driverRefused, err = s.placeAny(want.Size, *want)
 	}
 	if err != nil {
-		obstacle, err := s.obstacle(want, driverRefused, err)
+		obstacle, err := s.obstacle(*want, driverRefused, err)
 		return ledger.Memory{}, obstacle, err
 	}
 	s.note(alloclog.Allocate, block.Addr, want.Size)
