@@ -53,6 +53,9 @@ func (g *gate) passesClaim(d demand, most int64, holds bool) bool {
 
 // choose gives the first waiter that fits and that no drain holds back. If there is none, it settles whom to drain for.
 func (q *Queue) choose(now time.Time) (*Entry, Verdict) {
+	if e, decided := q.chooseAmongEquals(); decided {
+		return e, Attempt
+	}
 	q.members = q.root.appendMembers(q.members[:0])
 	q.root.eachWaitingHost(func(b *Budget) {
 		q.judgeDrain(b, now)
@@ -79,6 +82,24 @@ func (q *Queue) choose(now time.Time) (*Entry, Verdict) {
 		return e, verdict
 	}
 	return q.chooseSpare(), Attempt
+}
+
+// chooseAmongEquals is choose for a pool whose waiters all ask for one block, in the same way. No request is smaller, so none could
+// pass, and there is no need for a drain.
+func (q *Queue) chooseAmongEquals() (_ *Entry, decided bool) {
+	host := q.root.host
+	if q.unit == 0 || len(host.order.byKey) != 1 || host.drain.head != nil || !host.drain.restEnds.IsZero() || q.retries.any() {
+		return nil, false
+	}
+	e := host.order.tree.Root().first()
+	switch {
+	case e.Size != q.unit || e.Spare:
+		return nil, false
+	case e.Size > q.root.limit-q.root.used:
+		return nil, true
+	}
+	e.passed = 0
+	return e, true
 }
 
 // eachWaitingHost visits b, and the shares inside it that have a waiter inside.

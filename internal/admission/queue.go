@@ -22,6 +22,8 @@ type Config struct {
 	Limit     int64
 	Page      int64         // the unit in which the source holds memory, or 0
 	PassAfter time.Duration // no drain holds back a request that has waited this long
+	// Unit is the size of every block of a pool, which has no shares or claims; or 0.
+	Unit int64
 }
 
 // Queue holds the entries of one actor.
@@ -32,6 +34,7 @@ type Queue struct {
 	epoch      uint32 // counts the drains that failed
 	lastTicket uint64
 	lastServed time.Time
+	unit       int64
 
 	passAfter    time.Duration
 	page, margin int64
@@ -59,7 +62,7 @@ func NewQueue(root *Budget, config Config) *Queue {
 	if config.Page == 0 {
 		margin = 0
 	}
-	return &Queue{root: root, passAfter: config.PassAfter, page: config.Page, margin: margin}
+	return &Queue{root: root, passAfter: config.PassAfter, page: config.Page, unit: config.Unit, margin: margin}
 }
 
 // Demand sums up the entries.
