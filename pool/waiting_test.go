@@ -3,6 +3,7 @@ package pool_test
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"runtime"
 	"sync"
 	"testing"
@@ -71,14 +72,16 @@ func TestSpawnThatChunksCannotHoldDoesNotWaitForItself(t *testing.T) {
 	})
 }
 
-// keepBusy has clients hold buffers of a pool for a millisecond each, until stop is called.
+// keepBusy has clients hold buffers of a pool for up to a millisecond each, until stop is called. The holds differ, so that the clock
+// orders their ends, and not Go's scheduler.
 func keepBusy(t *testing.T, p *pool.Pool, clients int) (stop func()) {
 	ctx, cancel := context.WithCancel(Background)
 	var running sync.WaitGroup
-	for range clients {
+	for client := range clients {
+		random := rand.New(rand.NewPCG(uint64(clients), uint64(client)))
 		running.Go(func() {
 			for b, err := p.Request(ctx); err == nil; b, err = p.Request(ctx) {
-				time.Sleep(time.Millisecond)
+				time.Sleep(time.Millisecond - time.Duration(random.Int64N(int64(time.Millisecond/2))))
 				Free(t, b)
 			}
 		})
@@ -182,13 +185,10 @@ func TestSharesAreFairWhenBothUsePools(t *testing.T) {
 		for i, clients := range []int{200, 20} {
 			defer keepBusy(t, SpawnPool(t, shares[i], pool.Config{Size: MiB, Max: 16}), clients)()
 		}
-		var held [2]int64
 		for range 20 {
 			Pass(time.Millisecond)
-			held[0] += Stats(t, shares[0]).Allocated
-			held[1] += Stats(t, shares[1]).Allocated
+			require.InDelta(t, Stats(t, shares[0]).Allocated, Stats(t, shares[1]).Allocated, 2*MiB)
 		}
-		require.InEpsilon(t, held[0], held[1], 0.25)
 	})
 }
 
