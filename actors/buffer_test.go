@@ -177,13 +177,13 @@ func TestGigabyteCopyHoldsUpNobodyAndPinsItsBlocks(t *testing.T) {
 
 func TestWarmCallsMakeNoHeapAllocation(t *testing.T) {
 	dev := Must(actors.SpawnDevice(nil, devices.Host())).In(t)
-	require.Zero(t, testing.AllocsPerRun(100, func() {
+	RequireNoHeapAllocation(t, func() {
 		b, _ := dev.TryAlloc(4096, actors.Tagged("warm"), actors.AlignedTo(512), actors.Zeroed())
 		_, _ = b.Bytes()
 		_ = b.Free()
 		b, _ = dev.Alloc(Background, 100)
 		_ = b.Free()
-	}))
+	})
 	require.EqualValues(t, 4096, Stats(t, dev).PeakAllocated)
 	require.NoError(t, dev.Close(Background))
 }

@@ -372,6 +372,6 @@ func TestWarmPoolAndQueueMakeNoHeapAllocation(t *testing.T) {
 	dev := PlainDevice(t, devices.Host())
 	p, q := SpawnPool(t, dev, pool.Config{Size: 64, Keep: 1}), Must(pool.SpawnQueue(Background, dev, pool.QueueConfig{})).In(t)
 	var err error
-	require.Zero(t, testing.AllocsPerRun(100, func() { err = cmp.Or(err, TryAndFree(p), PacketCycle(q)) }))
+	RequireNoHeapAllocation(t, func() { err = cmp.Or(err, TryAndFree(p), PacketCycle(q)) })
 	require.NoError(t, err)
 }

@@ -15,8 +15,6 @@ import (
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
-const raceDetector = true
-
 func TestRaceDetectorSeesHeapBuffers(t *testing.T) {
 	const inChild = "ALLOT_TEST_RACE"
 	if os.Getenv(inChild) == "" {

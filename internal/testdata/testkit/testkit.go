@@ -135,3 +135,13 @@ func (r *RecordingTest) Finish() string {
 
 // ByteAt does what C code would with an address.
 func ByteAt(addr uintptr) *byte { return *(**byte)(unsafe.Pointer(&addr)) }
+
+// RequireNoHeapAllocation runs a cycle many times. With the race detector it only runs it: sync.Pool then drops a quarter
+// of what it is given, at random, and each lost record or hint is made anew.
+func RequireNoHeapAllocation(t *testing.T, cycle func()) {
+	t.Helper()
+	allocations := testing.AllocsPerRun(100, cycle)
+	if !RaceDetector {
+		require.Zero(t, allocations)
+	}
+}
