@@ -1,8 +1,5 @@
 version: "2"
 
-run:
-  build-tags: [race] # so that the tests behind that tag are read too
-
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, revive, unconvert, unparam]

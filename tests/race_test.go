@@ -1,5 +1,3 @@
-//go:build race
-
 package tests
 
 import (
@@ -16,6 +14,9 @@ import (
 )
 
 func TestRaceDetectorSeesHeapBuffers(t *testing.T) {
+	if !RaceDetector() {
+		t.Skip("it needs -race")
+	}
 	const inChild = "ALLOT_TEST_RACE"
 	if os.Getenv(inChild) == "" {
 		child := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")

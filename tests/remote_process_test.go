@@ -123,7 +123,7 @@ func roundTripGigabyte(t *testing.T, address string) {
 }
 
 func TestGigabyteRoundTripIsExactInBoundedMemory(t *testing.T) {
-	if RaceDetector {
+	if RaceDetector() {
 		t.Skip("the race detector multiplies resident memory")
 	}
 	server := startChild(t, "server", "")

@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -136,12 +138,18 @@ func (r *RecordingTest) Finish() string {
 // ByteAt does what C code would with an address.
 func ByteAt(addr uintptr) *byte { return *(**byte)(unsafe.Pointer(&addr)) }
 
+// RaceDetector reports whether the tests were built with -race.
+func RaceDetector() bool {
+	build, _ := debug.ReadBuildInfo()
+	return slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 // RequireNoHeapAllocation runs a cycle many times. With the race detector it only runs it: sync.Pool then drops a quarter
 // of what it is given, at random, and each lost record or hint is made anew.
 func RequireNoHeapAllocation(t *testing.T, cycle func()) {
 	t.Helper()
 	allocations := testing.AllocsPerRun(100, cycle)
-	if !RaceDetector {
+	if !RaceDetector() {
 		require.Zero(t, allocations)
 	}
 }

@@ -1,6 +1,0 @@
-//go:build !race
-
-package testkit
-
-// RaceDetector says whether the tests were built with -race.
-const RaceDetector = false
