@@ -22,7 +22,8 @@ type channel struct {
 func (n *Node) bulkDialer(options []grpc.DialOption) bulk.Dialer {
 	options = append(options,
 		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow), grpc.WithReadBufferSize(ioBuffer),
-		grpc.WithDefaultCallOptions(grpc.CallContentSubtype(frameCodec{}.Name())))
+		// A pause of either node can fail a handshake. The transfer then waits for the next, until the link's own timeout.
+		grpc.WithDefaultCallOptions(grpc.CallContentSubtype(frameCodec{}.Name()), grpc.WaitForReady(true)))
 	return func(address string) (bulk.Channel, error) {
 		conn, err := grpc.NewClient("passthrough:///"+address, options...)
 		if err != nil {

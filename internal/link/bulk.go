@@ -3,6 +3,7 @@ package link
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -63,7 +64,10 @@ func (s *session) bulkError(ctx context.Context, err error) error {
 	s.mu.Lock()
 	lost := s.err
 	s.mu.Unlock()
-	return s.andFreed(cmp.Or(lost, context.Cause(ctx), err))
+	if stalled := context.Cause(ctx); stalled != nil {
+		err = fmt.Errorf("%w (%v)", stalled, err) //nolint:errorlint // it only says why, if no connection could be made
+	}
+	return s.andFreed(cmp.Or(lost, err))
 }
 
 func (b block) readBulk(caller context.Context, p []byte, addr uintptr) error {

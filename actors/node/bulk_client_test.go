@@ -1,0 +1,42 @@
+package node
+
+import (
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/allot/allot/messages"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A pause of either node during the first transfer's handshake ends that connection, but not the link.
+func TestATransferOutlastsAFailedHandshake(t *testing.T) {
+	const content = "stored"
+	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+		frame := frames.Get(len(content))
+		copy(*frame, content)
+		return stream.SendMsg(frame)
+	}))
+	defer server.Stop()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	go func() {
+		if first, err := listener.Accept(); err == nil {
+			_ = first.Close()
+		}
+		_ = server.Serve(listener) // until Stop
+	}()
+
+	dial := (&Node{closing: t.Context()}).bulkDialer(dialOptions(insecure.NewCredentials()))
+	channel, err := dial(listener.Addr().String())
+	require.NoError(t, err)
+	defer channel.Close()
+	got := make([]byte, len(content))
+	require.NoError(t, channel.Read(t.Context(), &messages.Transfer{}, got, func() {}))
+	require.Equal(t, content, string(got))
+}
