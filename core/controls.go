@@ -11,6 +11,9 @@ type controls = struct {
 	// These are nil without pages.
 	SetLimit      func(limit int64) error
 	AllocGrowable func(size, most, alignment int) (Block, error)
+
+	// This is nil for a Paged.
+	AllocInHole func(size, alignment int) (b Block, found bool)
 }
 
 type controller interface {
@@ -33,7 +36,7 @@ func (a *Paged) handOverControls() {
 
 func (a *Growing) handOverControls() {
 	if c, takes := a.under.(controller); takes {
-		c.TakeControls(controls{InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid})
+		c.TakeControls(controls{InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, AllocInHole: a.allocInHole})
 	}
 }
 

@@ -54,6 +54,15 @@ func (a *Growing) AllocAligned(size, alignment int) (Block, error) {
 	return a.grow(size, alignment)
 }
 
+// allocInHole places a block in a chunk that has a live one already, if it can. It never calls the layer below.
+func (a *Growing) allocInHole(size, alignment int) (b Block, found bool) {
+	hole, addr := a.space.alignedFit(partChunks, size, alignment, everyHole)
+	if hole == 0 {
+		return Block{}, false
+	}
+	return a.space.carve(hole, addr, size), true
+}
+
 // bytesInUse gives the bytes of the chunks that hold a live block.
 func (a *Growing) bytesInUse() int64 { return a.inUse }
 

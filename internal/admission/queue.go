@@ -226,6 +226,8 @@ func (q *Queue) age(now time.Time) {
 
 // Failed records what an entry that was attempted waits for, and the supply just after that.
 func (q *Queue) Failed(e *Entry, obstacle Obstacle, supply Supply, now time.Time) {
+	// What the attempt did to the cache, another could have done itself. If that counted, two could wake each other for ever.
+	q.retries.supply.Reserved = supply.Reserved
 	q.retries.observe(supply)
 	if e.Try {
 		e.triedAt, e.isSlow = q.retries.version+1, obstacle == AwaitsDriver

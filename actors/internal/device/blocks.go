@@ -83,7 +83,7 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 	if want.Leave == 0 && want.Most == 0 && !want.Zeroed && (want.Stream == nil || s.memory.BusyBytes() == 0) {
 		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
 	} else {
-		block, driverRefused, err = s.placeAny(want.Size, *want)
+		block, driverRefused, err = s.placeAny(specOf(*want), *want)
 	}
 	if err != nil {
 		obstacle, err := s.obstacle(*want, driverRefused, err)
@@ -94,26 +94,24 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 }
 
 func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (_ admission.Obstacle, err error) {
-	if driverRefused, err := s.memory.Gather(sizes, want.Alignment); err != nil && want.Stream == nil {
+	parts, driverRefused, err := s.memory.Plan(sizes, specOf(want))
+	if err != nil {
 		return s.obstacle(want, driverRefused, err)
 	}
 	taken := 0
 	defer func() { // after a crash too
-		for i := 0; i < taken && taken < len(sizes); i++ {
-			if sizes[i] > 0 {
-				err = cmp.Or(s.memory.Free(into[i].Block), err)
+		if taken < len(parts) {
+			for _, part := range parts[:taken] {
+				err = cmp.Or(s.memory.Free(into[part.Index].Block), err)
 			}
 		}
 	}()
-	for ; taken < len(sizes); taken++ {
-		if sizes[taken] == 0 {
-			continue
-		}
-		var driverRefused bool
-		into[taken].Block, driverRefused, err = s.placeAny(sizes[taken], want)
+	for _, part := range parts {
+		into[part.Index].Block, driverRefused, err = s.placeAny(part.Spec, want)
 		if err != nil {
 			return s.obstacle(want, driverRefused, err)
 		}
+		taken++
 	}
 	for i, size := range sizes {
 		if size > 0 {
@@ -123,8 +121,12 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 	return admission.None, nil
 }
 
-func (s *source) placeAny(size int, want lending.Want) (_ core.Block, driverRefused bool, _ error) {
-	placed, err := s.memory.Place(memory.Spec{Size: size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream})
+func specOf(want lending.Want) memory.Spec {
+	return memory.Spec{Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream}
+}
+
+func (s *source) placeAny(spec memory.Spec, want lending.Want) (_ core.Block, driverRefused bool, _ error) {
+	placed, err := s.memory.Place(spec)
 	if err == nil {
 		s.noteFresh(placed, want)
 	}

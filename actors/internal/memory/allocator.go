@@ -31,12 +31,18 @@ type controls = struct {
 	// These are nil without pages.
 	SetLimit      func(limit int64) error
 	AllocGrowable func(size, most, alignment int) (core.Block, error)
+
+	// This is nil with pages.
+	AllocInHole func(size, alignment int) (b core.Block, found bool)
 }
 
 // placement is a core.Paged or a core.Growing, with its controls.
 type placement struct {
 	allocator
-	controls controls
+	controls   controls
+	driver     *driver
+	leave      int64 // bytes of the limit that no chunk may take
+	cachedOnly bool  // no new chunk is taken
 }
 
 // A controller is a placement while it is being made.
@@ -91,7 +97,7 @@ func chooseAllocator(d *driver, build func(core.Allocator) (core.Allocator, erro
 
 // defaultAllocator gives core.Paged where the device has pages, and core.Growing elsewhere.
 func defaultAllocator(d *driver) (placer, error) {
-	p := new(placement)
+	p := &placement{driver: d}
 	pager, ok := d.device.(devices.Pager)
 	if !ok {
 		p.allocator = core.NewGrowing(controlledChunks{raw{d}, (*controller)(p)}, int(min(d.limit, growingChunk)))

@@ -52,8 +52,11 @@ type background struct {
 type fetch struct {
 	size  int
 	ended bool
-	block core.Block
-	err   error
+	// Its request has had a turn in which to take it. Before that, another that needs the room must not give it back, or each of two could
+	// undo the other's fetch for ever.
+	offered bool
+	block   core.Block
+	err     error
 }
 
 func (d *driver) ended() {
@@ -113,10 +116,10 @@ func (d *driver) freeOutside(block core.Block) {
 // returnLeftovers gives back the chunks that the allocator does not know of: those that nobody took, and failed frees.
 func (d *driver) returnLeftovers(retry bool) {
 	d.fetches = slices.DeleteFunc(d.fetches, func(f *fetch) bool {
-		if f.ended && f.err == nil {
+		if f.offered && f.err == nil {
 			d.freeOutside(f.block)
 		}
-		return f.ended
+		return f.offered
 	})
 	if retry {
 		for _, block := range d.failed {
@@ -137,7 +140,7 @@ func (d *driver) hasRoom(size int) bool {
 }
 
 func (d *driver) isFetching() bool {
-	return slices.ContainsFunc(d.fetches, func(f *fetch) bool { return !f.ended })
+	return slices.ContainsFunc(d.fetches, func(f *fetch) bool { return !f.offered })
 }
 
 // fetch gives a chunk that has come, or sees to it that one does.
@@ -178,5 +181,9 @@ func (d *driver) startFetch(f *fetch) {
 			d.blocks[f.block] = struct{}{}
 			d.took(f.block.Size)
 		}
+		d.post(func() {
+			f.offered = true
+			d.ended()
+		})
 	})
 }

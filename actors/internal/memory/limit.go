@@ -55,21 +55,16 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 
 // allocLeaving is Alloc after which so many bytes must still fit: what is set aside for shares.
 func (m *Memory) allocLeaving(size, most, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
-	chunked := m.isChunked()
-	for isLast := !chunked; ; isLast = true {
-		m.driver.mostChunk = max(m.Limit()-m.InUse()-leave, int64(m.Round(size)))
-		block, driverRefused, err = m.allocInAny(size, most, alignment)
-		m.driver.mostChunk = 0
-		if err != nil || m.leaves(leave, m.busy.bytesIn(block)) {
-			return block, driverRefused, err
-		}
-		if err := m.Free(block); err != nil || isLast {
-			return core.Block{}, false, cmp.Or(err, core.ErrOutOfMemory)
-		}
-		if err := m.counted.Flush(); err != nil { // it may have been put in an idle chunk that is too large
-			return core.Block{}, false, err
-		}
+	if m.isChunked() {
+		return m.allocChunkedLeaving(size, alignment, leave)
 	}
+	m.driver.mostChunk = max(m.Limit()-leave, int64(m.Round(size))) // for a user's allocator
+	block, driverRefused, err = m.allocInAny(size, most, alignment)
+	m.driver.mostChunk = 0
+	if err != nil || m.leaves(leave, m.busy.bytesIn(block)) {
+		return block, driverRefused, err
+	}
+	return core.Block{}, false, cmp.Or(m.Free(block), core.ErrOutOfMemory)
 }
 
 // Leaves reports whether so many bytes would fit beside the live blocks.

@@ -105,26 +105,6 @@ func (m *Memory) allocInAny(size, most, alignment int) (block core.Block, driver
 	return block, d.refused, err
 }
 
-// Gather readies the memory for several blocks. Without pages, each could take a chunk of its own and waste the rest, so
-// near the limit they get one chunk together.
-func (m *Memory) Gather(sizes []int, alignment int) (driverRefused bool, err error) {
-	if !m.isChunked() {
-		return false, nil
-	}
-	var sum int64
-	for _, size := range sizes {
-		sum += int64((m.Round(size) + alignment - 1) & -alignment)
-	}
-	if spare := m.Limit() - m.InUse() - sum; sum == 0 || spare < 0 || spare >= min(sum, int64(len(sizes))*growingChunk) {
-		return false, nil
-	}
-	block, driverRefused, err := m.allocInAny(int(sum), 0, alignment)
-	if err != nil {
-		return driverRefused, err
-	}
-	return false, m.Free(block)
-}
-
 // IsPaged reports that holes cost no memory.
 func (m *Memory) IsPaged() bool { return m.driver.paged != nil }
 

@@ -13,6 +13,7 @@ type Spec struct {
 	Most            int            // that it may grow to in place, or 0
 	Stream          request.Stream // whose busy ranges it may take, or nil
 	Leave           int64          // bytes that must still fit beside it
+	gathered        bool           // it has its place in the cache, and takes no new chunk
 }
 
 // Placed is the outcome of a Spec.
@@ -55,6 +56,10 @@ func (m *Memory) Place(spec Spec) (Placed, error) {
 	if m.busy != nil {
 		m.busy.For = spec.Stream
 		defer func() { m.busy.For = nil }()
+	}
+	if spec.gathered {
+		m.placement.cachedOnly = true
+		defer func() { m.placement.cachedOnly = false }()
 	}
 	return m.withFresh(func() (p Placed, err error) {
 		if spec.Leave > 0 {

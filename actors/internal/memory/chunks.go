@@ -1,0 +1,77 @@
+package memory
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/allot/allot/core"
+)
+
+// This file is for devices without pages. There a request can fit by its bytes and find no room, again and again while it waits. Such an
+// attempt must take no chunk and give none back: that is slow, and would undo the work of other waiters, who would then undo its own.
+
+// AllocAligned looks only in the chunks in use, if the limit has no room for another.
+func (p *placement) AllocAligned(size, alignment int) (core.Block, error) {
+	if p.controls.AllocInHole == nil {
+		return p.allocator.AllocAligned(size, alignment)
+	}
+	room := p.roomForChunks()
+	if int64(size) <= room {
+		p.driver.mostChunk = room
+		if p.cachedOnly {
+			p.driver.mostChunk = 1 // less than any
+		}
+		return p.allocator.AllocAligned(size, alignment)
+	}
+	block, found := p.controls.AllocInHole(size, alignment)
+	if !found {
+		return core.Block{}, core.ErrOutOfMemory
+	}
+	return block, nil
+}
+
+func (p *placement) roomForChunks() int64 { return p.driver.limit - p.controls.InUse() - p.leave }
+
+// allocChunkedLeaving is allocLeaving with chunks.
+func (m *Memory) allocChunkedLeaving(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
+	block, driverRefused, err = m.allocBesideRoom(size, alignment, leave)
+	if !errors.Is(err, core.ErrOutOfMemory) || int64(m.Round(size))+leave <= m.Limit()-m.InUse() {
+		return block, driverRefused, err
+	}
+	// What must be left may fit in a hole instead. A block keeps that hole meanwhile.
+	hole, found := m.placement.controls.AllocInHole(m.Round(int(leave)), 1)
+	if !found {
+		return block, driverRefused, err
+	}
+	defer func() { err = cmp.Or(m.counted.Free(hole), err) }()
+	return m.allocInAny(size, 0, alignment)
+}
+
+// allocBesideRoom leaves room under the limit for a chunk of so many bytes.
+func (m *Memory) allocBesideRoom(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
+	p := m.placement
+	p.leave = leave + m.BusyBytes()
+	defer func() { p.leave = 0 }()
+	if m.Limit()-m.InUse() < leave {
+		return core.Block{}, false, core.ErrOutOfMemory
+	}
+	for isLast := false; ; isLast = true {
+		inUse := m.InUse()
+		block, driverRefused, err = m.allocInAny(size, 0, alignment)
+		if err != nil || m.InUse() == inUse || p.roomForChunks() >= 0 || m.hasHole(leave) {
+			return block, driverRefused, err
+		}
+		// It was put in an idle chunk that is too large. That goes back, unless stream work still uses it.
+		if err := m.Free(block); err != nil || isLast {
+			return core.Block{}, false, cmp.Or(err, core.ErrOutOfMemory)
+		}
+		if err := m.counted.Flush(); err != nil {
+			return core.Block{}, false, err
+		}
+	}
+}
+
+func (m *Memory) hasHole(size int64) bool {
+	block, found := m.placement.controls.AllocInHole(m.Round(int(size)), 1)
+	return found && m.counted.Free(block) == nil
+}
