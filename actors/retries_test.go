@@ -52,18 +52,23 @@ func askForSome(ctx context.Context, dev *actors.Device, random *rand.Rand, most
 	return []actors.Buffer{b}, err
 }
 
+// cancelAtCall gives a hook that counts a driver's calls. It cancels the waiters at one of them, or a test in which they spin would never end.
+func cancelAtCall(calls *atomic.Int64, last int64, cancel context.CancelFunc) func(string) error {
+	return func(string) error {
+		if calls.Add(1) == last {
+			cancel()
+		}
+		return nil
+	}
+}
+
 // waitAmongHoles has requests wait on a fragmented device, and then lets them all through.
 func waitAmongHoles(t *testing.T, hook func(before func(string) error) devices.Device, random *rand.Rand) {
 	const limit, mostCalls = 64 * MiB, 5000
 	ctx, cancel := context.WithTimeout(Background, time.Hour)
 	defer cancel()
 	var calls atomic.Int64
-	dev := PlainDevice(t, hook(func(string) error {
-		if calls.Add(1) == mostCalls {
-			cancel() // or the test would never end
-		}
-		return nil
-	}), actors.WithLimit(limit), actors.WithIdleRelease(-1))
+	dev := PlainDevice(t, hook(cancelAtCall(&calls, mostCalls, cancel)), actors.WithLimit(limit), actors.WithIdleRelease(-1))
 	setAside := random.Int64N(4) * 3 * MiB
 	guaranteed := Share(t, dev, "", setAside, limit)
 	held := fragment(t, dev, random)
@@ -74,7 +79,8 @@ func waitAmongHoles(t *testing.T, hook func(before func(string) error) devices.D
 	for range 2 + random.IntN(20) {
 		waiters.Go(func() {
 			granted, err := askForSome(ctx, dev, random, room*9/10>>random.IntN(3))
-			if <-freeing; assert.NoError(t, err, "after %d driver calls", calls.Load()) {
+			<-freeing
+			if assert.NoError(t, err, "after %d driver calls", calls.Load()) {
 				Free(t, granted...)
 			}
 		})
@@ -141,12 +147,7 @@ func TestWaitersDoNotWakeEachOtherThroughAUsersCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(Background)
 		var calls atomic.Int64
-		d := &Hooked{Device: devices.Sim(GiB), Before: func(string) error {
-			if calls.Add(1) == 1000 {
-				cancel() // or the test would never end
-			}
-			return nil
-		}}
+		d := &Hooked{Device: devices.Sim(GiB), Before: cancelAtCall(&calls, 1000, cancel)}
 		dev := PlainDevice(t, d, actors.WithLimit(64*MiB), actors.WithAllocator(func(raw core.Allocator) (core.Allocator, error) {
 			return core.NewGrowing(raw, 32*MiB), nil
 		}))

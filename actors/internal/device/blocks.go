@@ -149,7 +149,7 @@ func (s *source) Fresh(block *ledger.Block) core.Block {
 
 func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admission.Obstacle, error) {
 	before := block.Memory.Block
-	placed, err := s.memory.Resize(before, memory.Spec{Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave}, block.IsPinned())
+	placed, err := s.memory.Resize(before, specOf(want), block.IsPinned())
 	block.Memory.Block = placed.Block
 	switch {
 	case errors.Is(err, core.ErrTooLarge):

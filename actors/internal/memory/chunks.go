@@ -19,7 +19,7 @@ func (p *placement) AllocAligned(size, alignment int) (core.Block, error) {
 	if int64(size) <= room {
 		p.driver.mostChunk = room
 		if p.cachedOnly {
-			p.driver.mostChunk = 1 // less than any
+			p.driver.mostChunk = 1 // too small for any chunk; 0 would mean no bound
 		}
 		return p.allocator.AllocAligned(size, alignment)
 	}
@@ -47,7 +47,7 @@ func (m *Memory) allocChunkedLeaving(size, alignment int, leave int64) (block co
 	return m.allocInAny(size, 0, alignment)
 }
 
-// allocBesideRoom leaves room under the limit for a chunk of so many bytes.
+// allocBesideRoom places a block only if the limit then still has room for a chunk of leave bytes. It makes at most two attempts.
 func (m *Memory) allocBesideRoom(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
 	p := m.placement
 	p.leave = leave + m.BusyBytes()

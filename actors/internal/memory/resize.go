@@ -13,7 +13,7 @@ type Spec struct {
 	Most            int            // that it may grow to in place, or 0
 	Stream          request.Stream // whose busy ranges it may take, or nil
 	Leave           int64          // bytes that must still fit beside it
-	gathered        bool           // it has its place in the cache, and takes no new chunk
+	cachedOnly      bool           // Plan has put a chunk for it in the cache, so it takes no new one
 }
 
 // Placed is the outcome of a Spec.
@@ -57,7 +57,7 @@ func (m *Memory) Place(spec Spec) (Placed, error) {
 		m.busy.For = spec.Stream
 		defer func() { m.busy.For = nil }()
 	}
-	if spec.gathered {
+	if spec.cachedOnly {
 		m.placement.cachedOnly = true
 		defer func() { m.placement.cachedOnly = false }()
 	}

@@ -65,7 +65,7 @@ func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, 
 		if block, found := m.placement.controls.AllocInHole(size, part.Alignment); found {
 			inHoles, trials = append(inHoles, part), append(trials, block)
 		} else {
-			part.gathered = true
+			part.cachedOnly = true
 			others = append(others, part)
 			like.Size = (like.Size+part.Alignment-1)&-part.Alignment + size
 		}
