@@ -130,9 +130,7 @@ func TestSetLimitWaitsUntilTheLimitHolds(t *testing.T) {
 	OnEachSpawned(t, 32*MiB, func(t *testing.T, dev *actors.Device) {
 		for _, budget := range []*actors.Device{Share(t, dev, "", 0, 0), dev} {
 			first, second := Alloc(t, budget, 8*MiB), Alloc(t, budget, 16*MiB)
-			ctx, cancel := context.WithTimeout(Background, time.Millisecond)
-			require.ErrorIs(t, budget.SetLimit(ctx, 8*MiB), context.DeadlineExceeded)
-			cancel()
+			require.ErrorIs(t, SetLimitUntilItWaits(budget, 8*MiB), context.DeadlineExceeded)
 			Free(t, Alloc(t, budget, 8*MiB))
 
 			needs := make(chan int64, 1000)

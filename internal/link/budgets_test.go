@@ -3,7 +3,6 @@ package link_test
 import (
 	"context"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -28,9 +27,7 @@ func TestBudgetsThroughAConnection(t *testing.T) {
 	require.ErrorIs(t, ErrorOf(inner.Buffer(held.Handle())), core.ErrFreed)
 	require.ErrorContains(t, claim.Close(Ended()), `tagged "job", in "tenant/claim-`)
 
-	ctx, cancel := context.WithTimeout(Background, 50*time.Millisecond)
-	defer cancel()
-	require.ErrorIs(t, tenant.SetLimit(ctx, MiB), context.DeadlineExceeded)
+	require.ErrorIs(t, SetLimitUntilItWaits(tenant, MiB), context.DeadlineExceeded)
 	Free(t, held)
 	require.NoError(t, claim.Close(Background))
 	require.Equal(t, core.Stats{PeakAllocated: 16 * MiB, PeakReserved: 16 * MiB, Limit: 16 * MiB}, Stats(t, claim))

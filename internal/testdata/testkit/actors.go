@@ -57,6 +57,15 @@ func AwaitEmpty(t testing.TB, dev *actors.Device) {
 	Eventually(t, "no buffers", func() bool { return Stats(t, dev).Buffers == 0 })
 }
 
+// SetLimitUntilItWaits gives what SetLimit returns if its deadline passes while it waits for memory.
+func SetLimitUntilItWaits(dev *actors.Device, limit int64) error {
+	ctx, expire := Expiring()
+	defer expire()
+	stop := dev.OnPressure(func(int64) { expire() })
+	defer stop()
+	return dev.SetLimit(ctx, limit)
+}
+
 func Granted(t *testing.T, f *actors.Future) actors.Buffer {
 	t.Helper()
 	require.True(t, IsDone(f.Done()), "the request still waits")

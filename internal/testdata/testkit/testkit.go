@@ -91,6 +91,21 @@ func Ended() context.Context {
 	return ctx
 }
 
+// Expiring gives a context whose deadline passes when the test says so.
+func Expiring() (ctx context.Context, expire func()) {
+	ctx, expire = context.WithCancel(Background)
+	return expiring{ctx}, expire
+}
+
+type expiring struct{ context.Context }
+
+func (e expiring) Err() error {
+	if e.Context.Err() == nil {
+		return nil
+	}
+	return context.DeadlineExceeded
+}
+
 func Pattern(seed uint64, size int) []byte {
 	p := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(p)
