@@ -25,12 +25,12 @@ type Budget struct {
 	party banker.Party        // its place in its parent's bank
 	stale line.Entry[*Budget] // while that is out of date
 
-	host  *host // nil for a claim
-	claim claim
+	interior *interior // nil for a claim
+	claim    claim
 }
 
-// A host is what only the root and shares have: waiters of their own, and budgets inside them.
-type host struct {
+// An interior is what only the root and shares have: waiters of their own, and budgets inside them.
+type interior struct {
 	order    order             // its own waiters, and those of its claims
 	arrivals line.Line[*Entry] // the same, oldest first
 	drain    drain
@@ -73,7 +73,7 @@ func (b *Budget) Figures() Figures {
 func (b *Budget) ResetPeak() { b.peak = b.used }
 
 // IsClaim reports whether it is one.
-func (b *Budget) IsClaim() bool { return b.host == nil }
+func (b *Budget) IsClaim() bool { return b.interior == nil }
 
 // IsWithin reports whether b is outer, or inside it.
 func (b *Budget) IsWithin(outer *Budget) bool {
@@ -97,7 +97,7 @@ func (b *Budget) footprint() int64 { return max(b.taken(), b.min) }
 func (b *Budget) unusedMin() int64 { return b.footprint() - b.taken() }
 
 // guarantee is the footprint of a share when nothing is lent.
-func (b *Budget) guarantee() int64 { return max(b.min, b.host.setAside) }
+func (b *Budget) guarantee() int64 { return max(b.min, b.interior.setAside) }
 
 // borrowedAt gives the part of a request in b that must come from an enclosing budget, past the unused Mins on the way.
 func (b *Budget) borrowedAt(outer *Budget, size int64) int64 {
@@ -109,7 +109,7 @@ func (b *Budget) borrowedAt(outer *Budget, size int64) int64 {
 
 // Charge counts a block that is lent. e is the entry that waited for it, or nil.
 func (q *Queue) Charge(b *Budget, size int64, e *Entry) Mark {
-	mark := Mark{epoch: q.epoch}
+	mark := Mark{epoch: q.drains.epoch}
 	if e != nil {
 		e.served, mark.passed = true, e.passed
 	}
@@ -123,15 +123,15 @@ func (q *Queue) ChargeOpen(size int64) Mark {
 	b.used += size
 	b.blocks++
 	b.peak = max(b.peak, b.used)
-	return Mark{epoch: q.epoch}
+	return Mark{epoch: q.drains.epoch}
 }
 
 // Credit undoes Charge.
 func (q *Queue) Credit(b *Budget, size int64, mark Mark) {
-	if b.parent == nil && mark.passed == 0 && len(b.host.drain.lasting) == 0 {
+	if b.parent == nil && mark.passed == 0 && len(b.interior.drain.lasting) == 0 {
 		b.used -= size
 		b.blocks--
-		b.host.freed += size
+		b.interior.freed += size
 	} else {
 		q.account(b, -size, -1, mark)
 	}
@@ -147,7 +147,7 @@ func (q *Queue) Returning(b *Budget, change int64) {
 	}
 	if b.IsClaim() {
 		q.claims.returning += change
-		q.claimChanged(b)
+		q.claims.changed(b)
 	}
 }
 
@@ -166,27 +166,27 @@ func (q *Queue) account(from *Budget, size int64, blocks int, mark Mark) {
 		if inClaim {
 			b.claimed += size
 		}
-		if b.host != nil {
+		if b.interior != nil {
 			b.account(size, taken, mark, inClaim)
 		}
 		taken = b.footprint() - before
 	}
 	if inClaim {
-		q.claimChanged(from)
+		q.claims.changed(from)
 	}
 }
 
 // account is the part of Queue.account for the root and shares. taken is the change in what is taken there.
 func (b *Budget) account(size, taken int64, mark Mark, inClaim bool) {
-	d := &b.host.drain
+	d := &b.interior.drain
 	if b.parent != nil {
-		b.parent.host.inShares += size
+		b.parent.interior.inShares += size
 	}
 	if mark.passed>>b.depth&1 != 0 && mark.epoch >= d.epoch {
 		d.passing += size
 	}
 	if size < 0 {
-		b.host.freed -= size
+		b.interior.freed -= size
 		d.lasting.credit(-taken, mark.epoch, inClaim, -size)
 	}
 }

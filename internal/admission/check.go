@@ -15,7 +15,7 @@ func (q *Queue) Check(budgets []*Budget) error {
 		for b := e.Budget; b != nil; b = b.parent {
 			bytes[b] += e.Size
 		}
-		if e.bucket != e.Budget.member().host.order.byKey[e.key()] || e.rank().before(e.bucket.rank) || e.bucket.own != e.bucket.summarizeOwn() {
+		if e.bucket != e.Budget.member().interior.order.byKey[e.key()] || e.rank().before(e.bucket.rank) || e.bucket.own != e.bucket.summarizeOwn() {
 			return fmt.Errorf("the bucket of entry %d is stale", e.Ticket)
 		}
 		if r := &e.bucket.refusal; r.stands() != (r.inLine.Line() != nil) {
@@ -36,8 +36,8 @@ func (q *Queue) Check(budgets []*Budget) error {
 		if bytes[b] != b.waitingBytes || unusedMins[b] != b.unusedMins || b.returning > b.used || b.taken()-b.returning > b.limit {
 			return fmt.Errorf("a budget has %+v, with %d bytes waited for and %d set aside", b.Figures(), bytes[b], unusedMins[b])
 		}
-		if b.host != nil {
-			if err := b.checkHost(); err != nil {
+		if b.interior != nil {
+			if err := b.checkInterior(); err != nil {
 				return err
 			}
 		}
@@ -45,13 +45,13 @@ func (q *Queue) Check(budgets []*Budget) error {
 	return nil
 }
 
-func (b *Budget) checkHost() error {
-	d := &b.host.drain
+func (b *Budget) checkInterior() error {
+	d := &b.interior.drain
 	if lasting := d.lasting.of(rank{priority: math.MinInt}).bytes; d.passing < 0 || d.passing > b.used || lasting > b.taken() {
 		return fmt.Errorf("%d lasting and %d passing bytes, of %d taken", lasting, d.passing, b.taken())
 	}
 	if d.head != nil && (!d.head.Waiting() || d.head.drainedIn != b) {
 		return errors.New("there is a drain for an entry that has left")
 	}
-	return cmp.Or(b.host.order.tree.Check(), b.host.bank.Check())
+	return cmp.Or(b.interior.order.tree.Check(), b.interior.bank.Check())
 }

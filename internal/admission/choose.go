@@ -16,7 +16,7 @@ func (b *Budget) passage(bound func(*Budget) int64) int64 {
 
 // whileLowering bounds what is lent in a budget whose limit is being lowered. Its own Min is still there.
 func (b *Budget) whileLowering() int64 {
-	if b.host.shortage.lowering {
+	if b.interior.shortage.lowering {
 		return b.unusedMin()
 	}
 	return unbounded
@@ -39,7 +39,7 @@ func (q *Queue) gate(member *Budget) gate {
 func (g *gate) passes(s *summary) bool {
 	lane := min(g.lane, g.open)
 	openers := lane
-	if g.member.host.crowd.isFull() {
+	if g.member.interior.crowd.isFull() {
 		openers = min(lane, g.unclaimed)
 	}
 	return s.ready[unclaimed].size <= min(g.unclaimed, lane) || s.ready[overdueUnclaimed].size <= min(g.unclaimed, g.open) ||
@@ -51,47 +51,55 @@ func (g *gate) passesClaim(d demand, most int64, holds bool) bool {
 	return max(d.size, d.need) <= most && g.isSafe(g.member, d, holds)
 }
 
+// A chooser names the waiter that is served next.
+type chooser struct {
+	queue   *Queue
+	members []*Budget // the budgets in whose order somebody waits, as of the last choice
+}
+
 // choose gives the first waiter that fits and that no drain holds back. If there is none, it settles whom to drain for.
-func (q *Queue) choose(now time.Time) (*Entry, Verdict) {
-	if e, decided := q.chooseAmongEquals(); decided {
+func (c *chooser) choose(now time.Time) (*Entry, Verdict) {
+	q := c.queue
+	if e, decided := c.amongEquals(); decided {
 		return e, Attempt
 	}
-	q.members = q.root.appendMembers(q.members[:0])
-	q.root.eachWaitingHost(func(b *Budget) {
-		q.judgeDrain(b, now)
-		b.host.drain.candidate = nil
+	c.members = q.root.appendMembers(c.members[:0])
+	q.root.eachWithWaiters(func(b *Budget) {
+		q.drains.judge(b, now)
+		b.interior.drain.candidate = nil
 	})
-	q.retries.retrySome(q.members, now)
-	for _, member := range q.members {
-		member.host.crowd.loosen(now)
+	q.retries.retrySome(c.members, now)
+	for _, member := range c.members {
+		member.interior.crowd.loosen(now)
 		ceiling := member.Ceiling()
-		if doomed := member.host.order.find(func(s *summary) bool { return s.largest > ceiling }); doomed != nil {
+		if doomed := member.interior.order.find(func(s *summary) bool { return s.largest > ceiling }); doomed != nil {
 			return doomed.first(), TooLarge
 		}
-		if e := q.chooseIn(member, now); e != nil {
+		if e := c.inMember(member, now); e != nil {
 			return e, Attempt
 		}
 	}
-	q.root.eachWaitingHost(func(b *Budget) { q.drainForCandidate(b, now) })
-	for _, member := range q.members {
-		member.host.crowd.tighten(now)
+	q.root.eachWithWaiters(func(b *Budget) { q.drains.followCandidate(b, now) })
+	for _, member := range c.members {
+		member.interior.crowd.tighten(now)
 	}
-	q.findShortages()
-	if e, verdict := q.unstick(now); e != nil {
+	q.Shortages.find()
+	if e, verdict := q.claims.unstick(now); e != nil {
 		e.passed = 0
 		return e, verdict
 	}
-	return q.chooseSpare(), Attempt
+	return c.amongSpare(), Attempt
 }
 
-// chooseAmongEquals is choose for a pool whose waiters all ask for one block, in the same way. No request is smaller, so none could
+// amongEquals is choose for a pool whose waiters all ask for one block, in the same way. No request is smaller, so none could
 // pass, and there is no need for a drain.
-func (q *Queue) chooseAmongEquals() (_ *Entry, decided bool) {
-	host := q.root.host
-	if q.unit == 0 || len(host.order.byKey) != 1 || host.drain.head != nil || !host.drain.restEnds.IsZero() || q.retries.any() {
+func (c *chooser) amongEquals() (_ *Entry, decided bool) {
+	q := c.queue
+	interior := q.root.interior
+	if q.unit == 0 || len(interior.order.byKey) != 1 || interior.drain.head != nil || !interior.drain.restEnds.IsZero() || q.retries.any() {
 		return nil, false
 	}
-	e := host.order.tree.Root().first()
+	e := interior.order.tree.Root().first()
 	switch {
 	case e.Size != q.unit || e.Spare:
 		return nil, false
@@ -102,20 +110,20 @@ func (q *Queue) chooseAmongEquals() (_ *Entry, decided bool) {
 	return e, true
 }
 
-// eachWaitingHost visits b, and the shares inside it that have a waiter inside.
-func (b *Budget) eachWaitingHost(visit func(*Budget)) {
+// eachWithWaiters visits b, and the shares inside it that have a waiter inside.
+func (b *Budget) eachWithWaiters(visit func(*Budget)) {
 	visit(b)
-	for _, share := range b.host.waitingShares {
-		share.eachWaitingHost(visit)
+	for _, share := range b.interior.waitingShares {
+		share.eachWithWaiters(visit)
 	}
 }
 
-func (q *Queue) chooseIn(member *Budget, now time.Time) *Entry {
-	g, order := q.gate(member), &member.host.order
-	head := q.firstHopeful(&g, now)
+func (c *chooser) inMember(member *Budget, now time.Time) *Entry {
+	g, order := c.queue.gate(member), &member.interior.order
+	head := c.firstHopeful(&g, now)
 	g.lane = member.passage((*Budget).lane)
 	next := order.find(g.passes)
-	if head != nil && (next == nil || head.Before(next)) && q.nominate(&g, head, now) {
+	if head != nil && (next == nil || head.Before(next)) && c.nominate(&g, head, now) {
 		g.lane = member.passage((*Budget).lane)
 		next = order.find(g.passes)
 	}
@@ -125,7 +133,7 @@ func (q *Queue) chooseIn(member *Budget, now time.Time) *Entry {
 	e := next.first()
 	e.passed = 0
 	for b := member; b != nil && e.class() != holding && e.drainSize() <= g.lane; b = b.parent {
-		if b.host.drain.candidate != nil && e.Budget.borrowedAt(b, e.Size) > 0 {
+		if b.interior.drain.candidate != nil && e.Budget.borrowedAt(b, e.Size) > 0 {
 			e.passed |= 1 << b.depth
 		}
 	}
@@ -133,13 +141,13 @@ func (q *Queue) chooseIn(member *Budget, now time.Time) *Entry {
 }
 
 // nominate makes a bucket the head of the drain that it needs, unless that rests or is for an earlier one.
-func (q *Queue) nominate(g *gate, head *bucket, now time.Time) bool {
+func (c *chooser) nominate(g *gate, head *bucket, now time.Time) bool {
 	e := head.first()
 	if !head.refusal.stands() && g.allows(e.Request) {
 		return false // it is only held back itself
 	}
 	e.madeWay(now)
-	d := &g.drainPlace(e).host.drain
+	d := &g.drainPlace(e).interior.drain
 	if d.candidate != nil || !d.restEnds.IsZero() {
 		return false
 	}
@@ -148,7 +156,8 @@ func (q *Queue) nominate(g *gate, head *bucket, now time.Time) bool {
 }
 
 // firstHopeful gives the first bucket for which a drain could work, or nil.
-func (q *Queue) firstHopeful(g *gate, now time.Time) *bucket {
+func (c *chooser) firstHopeful(g *gate, now time.Time) *bucket {
+	q := c.queue
 	for {
 		var head *bucket
 		for class := range holding + 1 {
@@ -168,8 +177,8 @@ func (q *Queue) firstHopeful(g *gate, now time.Time) *bucket {
 			head.retry()
 		case q.root.mayHelp(head.first(), head.refusal.obstacle, &q.retries.supply):
 			return head
-		case head.first() == q.root.host.drain.head:
-			q.failDrain(q.root, now) // nothing is left to drain, so the window need not run out
+		case head.first() == q.root.interior.drain.head:
+			q.drains.fail(q.root, now) // nothing is left to drain, so the window need not run out
 		default:
 			head.refusal.hopeless = true
 			head.refresh()
@@ -177,13 +186,13 @@ func (q *Queue) firstHopeful(g *gate, now time.Time) *bucket {
 	}
 }
 
-func (q *Queue) chooseSpare() *Entry {
-	for _, member := range q.members {
-		order := &member.host.order
+func (c *chooser) amongSpare() *Entry {
+	for _, member := range c.members {
+		order := &member.interior.order
 		if ready := &order.tree.Root().all.ready; ready[spareUnclaimed].size == nothing && ready[spareClaimed].size == nothing {
 			continue
 		}
-		g, spare := q.gate(member), q.spare(member)
+		g, spare := c.queue.gate(member), c.queue.Shortages.spare(member)
 		found := order.find(func(s *summary) bool {
 			claimed := s.ready[spareClaimed]
 			return s.ready[spareUnclaimed].size <= min(g.unclaimed, spare) || claimed.size <= spare && g.isSafe(member, claimed, false)

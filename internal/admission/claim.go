@@ -18,6 +18,7 @@ type claim struct {
 
 // claims is what a queue knows of all its claims together.
 type claims struct {
+	queue      *Queue
 	holders    int
 	blocked    line.Line[*Budget]
 	returning  int64
@@ -54,46 +55,45 @@ func (b *Budget) Left() int64 {
 	return b.limit - b.used + b.returning
 }
 
-func (q *Queue) claimChanged(b *Budget) {
-	c, all := &b.claim, &q.claims
+func (all *claims) changed(b *Budget) {
+	c := &b.claim
 	if holds := b.used > 0; holds && !c.holds {
 		all.holders++
-		b.parent.host.crowd.holders++
+		b.parent.interior.crowd.holders++
 	} else if !holds && c.holds {
 		all.holders--
-		b.parent.host.crowd.holders--
+		b.parent.interior.crowd.holders--
 	}
 	c.holds, all.stuckSince = b.used > 0, time.Time{}
-	q.noteBlocked(b)
+	all.noteBlocked(b)
 	for bucket := range c.buckets.All() {
 		bucket.refresh()
 	}
 }
 
-func (q *Queue) noteBlocked(b *Budget) {
+func (all *claims) noteBlocked(b *Budget) {
 	c := &b.claim
 	switch is, was := c.holds && c.blocked > 0, c.inLine.Line() != nil; {
 	case is && !was:
-		q.claims.blocked.Join(&c.inLine, b)
-		b.parent.host.crowd.blocked++
+		all.blocked.Join(&c.inLine, b)
+		b.parent.interior.crowd.blocked++
 	case was && !is:
 		c.inLine.Leave()
-		b.parent.host.crowd.blocked--
+		b.parent.interior.crowd.blocked--
 	}
 }
 
-func (q *Queue) countBlocked(e *Entry, change int) {
+func (all *claims) countBlocked(e *Entry, change int) {
 	if e.Budget.IsClaim() && !e.Passive && !e.Spare {
 		e.Budget.claim.blocked += change
-		q.noteBlocked(e.Budget)
+		all.noteBlocked(e.Budget)
 	}
 }
 
 // unstick acts once every claim that holds memory waits. It lets the one nearest its end use the margin, and as a last
 // resort fails the youngest.
-func (q *Queue) unstick(now time.Time) (*Entry, Verdict) {
-	all := &q.claims
-	if all.holders == 0 || all.blocked.Len() < all.holders || all.returning > 0 || q.retries.byDriver.Len() > 0 {
+func (all *claims) unstick(now time.Time) (*Entry, Verdict) {
+	if all.holders == 0 || all.blocked.Len() < all.holders || all.returning > 0 || all.queue.retries.byDriver.Len() > 0 {
 		all.stuckSince = time.Time{}
 		return nil, Attempt
 	}
@@ -112,7 +112,7 @@ func (q *Queue) unstick(now time.Time) (*Entry, Verdict) {
 				youngest = e
 			}
 			isNearer := nearest == nil || b.need() < nearest.Budget.need()
-			if isNearer && !bucket.refusal.stands() && (view{queue: q}).allows(e.Request) {
+			if isNearer && !bucket.refusal.stands() && (view{queue: all.queue}).allows(e.Request) {
 				nearest = e
 			}
 		}
@@ -123,17 +123,17 @@ func (q *Queue) unstick(now time.Time) (*Entry, Verdict) {
 	if all.stuckSince.IsZero() {
 		all.stuckSince = now
 	}
-	if now.Before(q.stuckDeadline()) {
+	if now.Before(all.stuckDeadline()) {
 		return nil, Attempt
 	}
 	return youngest, Deadlocked
 }
 
-func (q *Queue) stuckDeadline() time.Time {
-	switch since := q.claims.stuckSince; {
+func (all *claims) stuckDeadline() time.Time {
+	switch since := all.stuckSince; {
 	case since.IsZero():
 		return since
-	case q.root.used > q.root.claimed:
+	case all.queue.root.used > all.queue.root.claimed:
 		return since.Add(stuckBesideOthers)
 	default:
 		return since.Add(stuckAlone)

@@ -42,6 +42,12 @@ type drain struct {
 	wasted             time.Duration // on heads that gave up, since the last that was served
 }
 
+// drains starts, judges and ends the drains of all budgets.
+type drains struct {
+	queue *Queue
+	epoch uint32 // counts the drains that failed
+}
+
 // drainHistory is what a waiter has learnt from the drains for it that failed.
 type drainHistory struct {
 	failures int
@@ -54,8 +60,8 @@ type drainHistory struct {
 
 // lastingFor gives what a drain for e cannot hope to get, in b itself.
 func (b *Budget) lastingFor(e *Entry) int64 {
-	c := b.host.drain.lasting.of(e.rankIn(b))
-	lasting := max(c.bytes, b.host.setAside)
+	c := b.interior.drain.lasting.of(e.rankIn(b))
+	lasting := max(c.bytes, b.interior.setAside)
 	if c.inClaims > 0 && e.class() == unclaimed {
 		lasting += c.required
 	}
@@ -74,7 +80,7 @@ func (b *Budget) reach(e *Entry) int64 {
 // withinReach gives the first bucket of a class that would fit if only lasting blocks remained, or nil.
 func (b *Budget) withinReach(of class) *bucket {
 	for reach := b.limit; ; {
-		found := b.host.order.find(func(s *summary) bool { return s.drainable[of] <= reach })
+		found := b.interior.order.find(func(s *summary) bool { return s.drainable[of] <= reach })
 		if found == nil {
 			return nil
 		}
@@ -100,24 +106,26 @@ func (v view) drainPlace(e *Entry) *Budget {
 
 // lane is the largest size that may pass b's drain.
 func (b *Budget) lane() int64 {
-	head := b.host.drain.candidate
+	head := b.interior.drain.candidate
 	if head == nil {
 		return unbounded
 	}
 	spared := b.limit - b.lastingFor(head) - head.Budget.borrowedAt(b, head.drainSize())
-	return min(head.drainSize()/smallFactor, spared/smallFactor-b.host.drain.passing)
+	return min(head.drainSize()/smallFactor, spared/smallFactor-b.interior.drain.passing)
 }
 
 // drainable is what a drain for e can hope to get back.
-func (b *Budget) drainable(e *Entry) int64 { return b.taken() - b.lastingFor(e) - b.host.drain.passing }
+func (b *Budget) drainable(e *Entry) int64 {
+	return b.taken() - b.lastingFor(e) - b.interior.drain.passing
+}
 
 // mayHelp reports whether a drain of the root could help a request that fits by its bytes, and that the source has refused.
 func (b *Budget) mayHelp(e *Entry, obstacle Obstacle, supply *Supply) bool {
-	lasting := b.host.drain.lasting.of(e.rankIn(b))
+	lasting := b.interior.drain.lasting.of(e.rankIn(b))
 	if b.drainable(e) <= 0 && obstacle != AwaitsReclaim && obstacle != AwaitsWork || obstacle == AwaitsDriver {
 		return false
 	}
-	if e == b.host.drain.head || e.Ticket > lasting.lastTicket {
+	if e == b.interior.drain.head || e.Ticket > lasting.lastTicket {
 		return true
 	}
 	// It has already waited among the blocks that are lasting, so some of those must go first.
@@ -133,7 +141,7 @@ func (e *Entry) madeWay(now time.Time) {
 	took := float64(now.Sub(h.gaveWay))
 	// One block that was held for an hour must not stall for an hour holders that come and go in milliseconds. Little's law
 	// gives the mean hold. Quick holders can hide slow ones, so this bound loosens with each failure.
-	meanHold := took * float64(h.in.used) / float64(max(h.in.host.freed-h.freed, 1))
+	meanHold := took * float64(h.in.used) / float64(max(h.in.interior.freed-h.freed, 1))
 	took = min(took, max(meanHold, float64(firstWindow))*math.Pow(mostStretch, float64(h.failures)))
 	random := float64(treap.Scramble(e.Ticket+uint64(h.failures)<<32)) / math.MaxUint64
 	window := time.Duration(max(took, float64(firstWindow)) * (1 + random*(mostStretch-1)))
@@ -143,10 +151,10 @@ func (e *Entry) madeWay(now time.Time) {
 	h.window, h.gaveWay = window, time.Time{}
 }
 
-// drainForCandidate starts b's drain, goes on with it, or ends it. A head that takes another's place takes over its window
+// followCandidate starts b's drain, goes on with it, or ends it. A head that takes another's place takes over its window
 // too, or two that take turns could hold everybody back for ever.
-func (q *Queue) drainForCandidate(b *Budget, now time.Time) {
-	d := &b.host.drain
+func (ds *drains) followCandidate(b *Budget, now time.Time) {
+	d := &b.interior.drain
 	if d.candidate == d.head {
 		return
 	}
@@ -160,85 +168,85 @@ func (q *Queue) drainForCandidate(b *Budget, now time.Time) {
 	}
 	d.head, d.candidate.drainedIn, d.began = d.candidate, b, now
 	if !wasOn {
-		q.openWindow(b, now)
+		ds.openWindow(b, now)
 	}
 }
 
 func (b *Budget) endDrain() {
-	if d := &b.host.drain; d.head != nil {
+	if d := &b.interior.drain; d.head != nil {
 		d.head.drainedIn, d.head = nil, nil
 	}
 }
 
-func (q *Queue) openWindow(b *Budget, now time.Time) {
-	d := &b.host.drain
-	shortfall := q.view().shortfall(b, d.head.Request)
+func (ds *drains) openWindow(b *Budget, now time.Time) {
+	d := &b.interior.drain
+	shortfall := ds.queue.view().shortfall(b, d.head.Request)
 	if shortfall == 0 {
 		shortfall = max(min(d.head.Size, b.drainable(d.head)), 1)
 	}
 	d.windowBegan, d.goal = now, b.taken()-(shortfall+3)/4
 }
 
-// judgeDrain ends a window that is over.
-func (q *Queue) judgeDrain(b *Budget, now time.Time) {
-	d := &b.host.drain
+// judge ends a window that is over.
+func (ds *drains) judge(b *Budget, now time.Time) {
+	d := &b.interior.drain
 	if !now.Before(d.restEnds) {
 		d.restEnds = time.Time{}
 	}
 	switch {
 	case d.head == nil || now.Before(d.deadline()):
 	case b.taken() <= d.goal:
-		q.openWindow(b, now)
+		ds.openWindow(b, now)
 	default:
-		q.failDrain(b, now)
+		ds.fail(b, now)
 	}
 }
 
-func (q *Queue) failDrain(b *Budget, now time.Time) {
-	d, h := &b.host.drain, &b.host.drain.head.history
+func (ds *drains) fail(b *Budget, now time.Time) {
+	d, h := &b.interior.drain, &b.interior.drain.head.history
 	h.failures++
 	h.window = max(h.window, firstWindow)
-	h.gaveWay, h.in, h.freed, h.misfit = now, b, b.host.freed, d.head.drainSize() <= q.view().unclaimed(d.head.Budget.member())
-	q.makeLasting(b, d.head.rankIn(b))
+	h.gaveWay, h.in, h.freed, h.misfit = now, b, b.interior.freed, d.head.drainSize() <= ds.queue.view().unclaimed(d.head.Budget.member())
+	ds.makeLasting(b, d.head.rankIn(b))
 	d.restEnds = now.Add(h.window * time.Duration(h.failures))
 	b.endDrain()
 }
 
 // headLeft ends a drain. Waiters that give up before a window can fail would teach nothing, and each would hold everybody
 // up anew. So once they have wasted a window together, the live blocks are lasting for newcomers.
-func (q *Queue) headLeft(b *Budget, now time.Time) {
-	d := &b.host.drain
+func (ds *drains) headLeft(b *Budget, now time.Time) {
+	d := &b.interior.drain
 	d.wasted += now.Sub(d.began)
 	if d.head.served {
 		d.wasted = 0
 	} else if d.wasted >= firstWindow {
-		q.makeLasting(b, rank{d.head.rankIn(b).priority, q.NextTicket(), 0})
+		ds.makeLasting(b, rank{d.head.rankIn(b).priority, ds.queue.NextTicket(), 0})
 	}
 	b.endDrain()
 }
 
-func (q *Queue) makeLasting(b *Budget, from rank) {
-	d := &b.host.drain
-	q.epoch++
-	d.epoch, d.passing, d.wasted = q.epoch, 0, 0
+func (ds *drains) makeLasting(b *Budget, from rank) {
+	d := &b.interior.drain
+	ds.epoch++
+	d.epoch, d.passing, d.wasted = ds.epoch, 0, 0
 	d.lasting.add(cohort{
-		from: from, epoch: q.epoch, bytes: b.taken(), inClaims: b.claimed,
-		lastTicket: q.lastTicket, firstBytes: b.taken(), required: q.view().required(b),
+		from: from, epoch: ds.epoch, bytes: b.taken(), inClaims: b.claimed,
+		lastTicket: ds.queue.lastTicket, firstBytes: b.taken(), required: ds.queue.view().required(b),
 	}, b.anyWaiterBetween)
 }
 
 // anyWaiterBetween looks in each share at the priority of its first waiter only.
 func (b *Budget) anyWaiterBetween(from, until rank) bool {
-	return b.host.order.hasBetween(from, until) || slices.ContainsFunc(b.appendMembers(nil), func(member *Budget) bool {
-		return member != b && member.host.order.hasAgeBetween(from, until)
+	return b.interior.order.hasBetween(from, until) || slices.ContainsFunc(b.appendMembers(nil), func(member *Budget) bool {
+		return member != b && member.interior.order.hasAgeBetween(from, until)
 	})
 }
 
 // forgetLasting is for a change of what is set aside, after which the cohorts' sums are wrong.
-func (q *Queue) forgetLasting(b *Budget) {
-	d := &b.host.drain
-	q.epoch++
-	d.lasting, d.epoch, d.passing = d.lasting[:0], q.epoch, 0
+func (ds *drains) forgetLasting(b *Budget) {
+	d := &b.interior.drain
+	ds.epoch++
+	d.lasting, d.epoch, d.passing = d.lasting[:0], ds.epoch, 0
 }
 
 func (d *drain) deadline() time.Time {

@@ -28,16 +28,19 @@ type Config struct {
 
 // Queue holds the entries of one actor.
 type Queue struct {
+	Shortages Shortages
+
 	root *Budget
 	// exceptions counts what keeps a newcomer from going by the root's room alone: waiters, shares, claims and shortages.
 	exceptions int
-	epoch      uint32 // counts the drains that failed
 	lastTicket uint64
 	lastServed time.Time
 	unit       int64
 
 	passAfter    time.Duration
 	page, margin int64
+	chooser      chooser
+	drains       drains
 	retries      retries
 	claims       claims
 	isolated     *Budget // see isolate
@@ -45,24 +48,21 @@ type Queue struct {
 	waiters, tries line.Line[*Entry]   // in the order of their arrival
 	young          *line.Entry[*Entry] // the oldest waiter that is not overdue
 	spareEntries   int
-	serving        bool      // Next has named a waiter, and has yet to say that there is no other
-	members        []*Budget // as of the last Next
-
-	short       []Shortage // without their needs
-	tracked     line.Line[*Budget]
-	refusalEnds time.Time
+	serving        bool // Next has named a waiter, and has yet to say that there is no other
 }
 
 // NewQueue makes an empty queue around a root, whose memory the caller owns.
 func NewQueue(root *Budget, config Config) *Queue {
-	*root = Budget{limit: config.Limit, host: new(host)}
+	*root = Budget{limit: config.Limit, interior: new(interior)}
 	// What a claim frees may share its pages with others, and what it asks for may begin in the middle of one. Hundreds of
 	// jobs in 256 MiB need about 1 MiB for that with pages of 4 KiB, and 16 MiB with pages of 2 MiB.
 	margin := min(config.Limit/16, max(8*config.Page, config.Limit/256))
 	if config.Page == 0 {
 		margin = 0
 	}
-	return &Queue{root: root, passAfter: config.PassAfter, page: config.Page, unit: config.Unit, margin: margin}
+	q := &Queue{root: root, passAfter: config.PassAfter, page: config.Page, unit: config.Unit, margin: margin}
+	q.Shortages.queue, q.chooser.queue, q.drains.queue, q.claims.queue = q, q, q, q
+	return q
 }
 
 // Demand sums up the entries.
@@ -84,7 +84,7 @@ func (q *Queue) Demand() Demand {
 	if d.Waiters > 0 {
 		d.Oldest = q.waiters.Oldest().Value.Since
 	}
-	if order := &q.root.host.order; order.tree.Root() != nil {
+	if order := &q.root.interior.order; order.tree.Root() != nil {
 		d.Smallest, d.Priority = order.tree.Root().all.any, order.first().rank.priority
 	}
 	return d
@@ -94,7 +94,7 @@ func (q *Queue) Demand() Demand {
 func (q *Queue) Len() int { return q.waiters.Len() + q.tries.Len() }
 
 // IsQuiet reports that Next would do nothing.
-func (q *Queue) IsQuiet() bool { return q.Len()|q.tracked.Len() == 0 }
+func (q *Queue) IsQuiet() bool { return q.Len()|q.Shortages.tracked.Len() == 0 }
 
 // NextTicket gives the ticket that a newcomer would get.
 func (q *Queue) NextTicket() uint64 { return q.lastTicket + 1 }
@@ -110,10 +110,10 @@ func (q *Queue) IsOpen(size int64) bool { return q.exceptions == 0 && size <= q.
 func (q *Queue) MayAttempt(r Request, supply Supply) bool {
 	q.retries.observe(supply)
 	member := r.Budget.member()
-	if q.waiters.Len() > 0 && !r.Try && q.isBehindOthers(r) || r.Spare && (q.serving || r.Size > q.spare(member)) {
+	if q.waiters.Len() > 0 && !r.Try && q.isBehindOthers(r) || r.Spare && (q.serving || r.Size > q.Shortages.spare(member)) {
 		return false
 	}
-	if q.tracked.Len() > 0 && r.class() != holding && r.drainSize() > member.passage((*Budget).whileLowering) {
+	if q.Shortages.tracked.Len() > 0 && r.class() != holding && r.drainSize() > member.passage((*Budget).whileLowering) {
 		return false
 	}
 	return q.view().allows(r)
@@ -121,16 +121,16 @@ func (q *Queue) MayAttempt(r Request, supply Supply) bool {
 
 func (q *Queue) isBehindOthers(r Request) bool {
 	member := r.Budget.member()
-	if member.host.crowd.isFull() && r.class() == opening {
+	if member.interior.crowd.isFull() && r.class() == opening {
 		return true
 	}
 	for b := member; b != nil; b = b.parent {
-		if b.host.drain.head != nil && r.class() != holding {
+		if b.interior.drain.head != nil && r.class() != holding {
 			return true
 		}
 	}
 	mayEqual := r.Budget.waiters > 0 && (q.retries.any() || r.Budget.IsClaim())
-	return q.serving || mayEqual && member.host.order.byKey[r.key()] != nil
+	return q.serving || mayEqual && member.interior.order.byKey[r.key()] != nil
 }
 
 // Add parks an entry that has its Request, ID and Since.
@@ -146,7 +146,7 @@ func (q *Queue) Add(e *Entry) {
 	if q.young == nil {
 		q.young = &e.arrival
 	}
-	member := e.Budget.member().host
+	member := e.Budget.member().interior
 	member.arrivals.Join(&e.inMember, e)
 	member.order.add(e)
 }
@@ -158,7 +158,7 @@ func (q *Queue) count(e *Entry, change int) {
 	if !e.Try {
 		q.exceptions += change
 		e.Budget.countWaiter(e.Size, change)
-		q.countBlocked(e, change)
+		q.claims.countBlocked(e, change)
 	}
 }
 
@@ -176,16 +176,16 @@ func (q *Queue) Remove(e *Entry, now time.Time) {
 		q.lastServed = e.Since
 	}
 	e.inMember.Leave()
-	member := e.Budget.member().host
+	member := e.Budget.member().interior
 	member.order.remove(e)
 	q.count(e, -1)
 	if member.arrivals.Len() == 0 {
 		member.crowd.most, member.crowd.growsAt = 0, time.Time{}
 	}
 	if e.drainedIn != nil {
-		q.headLeft(e.drainedIn, now)
+		q.drains.headLeft(e.drainedIn, now)
 	}
-	q.forgetShortages()
+	q.Shortages.forget()
 	if q.waiters.Len() == 0 {
 		q.serving, q.claims.stuckSince = false, time.Time{}
 	}
@@ -195,10 +195,10 @@ func (q *Queue) Remove(e *Entry, now time.Time) {
 // gives nil after every change to the queue or the supply, and at the Deadline.
 func (q *Queue) Next(supply Supply, now time.Time) (*Entry, Verdict) {
 	q.retries.observe(supply)
-	q.refusalEnds = q.ageRefusals(now)
+	q.Shortages.refusalEnds = q.Shortages.ageRefusals(now)
 	if q.waiters.Len() > 0 {
 		q.age(now)
-		next, verdict := q.choose(now)
+		next, verdict := q.chooser.choose(now)
 		q.serving = next != nil
 		if next != nil {
 			return next, verdict
@@ -239,14 +239,14 @@ func (q *Queue) Failed(e *Entry, obstacle Obstacle, supply Supply, now time.Time
 
 // Deadline gives the time at which Next may have an entry though nothing else has changed, or the zero time.
 func (q *Queue) Deadline() time.Time {
-	at := q.refusalEnds
+	at := q.Shortages.refusalEnds
 	if q.waiters.Len() == 0 {
 		return at
 	}
-	at = Earliest(Earliest(at, q.retries.deadline()), q.stuckDeadline())
-	q.root.eachWaitingHost(func(b *Budget) {
-		at = Earliest(Earliest(at, b.host.drain.deadline()), b.host.crowd.growsAt)
-		if (b.host.drain.head != nil || b.host.crowd.isFull()) && q.young != nil && q.passAfter != Never {
+	at = Earliest(Earliest(at, q.retries.deadline()), q.claims.stuckDeadline())
+	q.root.eachWithWaiters(func(b *Budget) {
+		at = Earliest(Earliest(at, b.interior.drain.deadline()), b.interior.crowd.growsAt)
+		if (b.interior.drain.head != nil || b.interior.crowd.isFull()) && q.young != nil && q.passAfter != Never {
 			at = Earliest(at, q.young.Value.Since.Add(q.passAfter))
 		}
 	})

@@ -79,7 +79,7 @@ func (r *retries) retrySome(members []*Budget, now time.Time) {
 	r.lastVersion, r.pauseEnds = r.version, now.Add(retryPause)
 	for range retriesAtOnce {
 		for _, member := range members[:min(len(members), retriesAtOnce)] {
-			if b := member.host.order.find(func(s *summary) bool { return s.refused != nothing }); b != nil && r.isDue(b, now) {
+			if b := member.interior.order.find(func(s *summary) bool { return s.refused != nothing }); b != nil && r.isDue(b, now) {
 				b.retry()
 			}
 		}

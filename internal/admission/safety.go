@@ -9,22 +9,22 @@ package admission
 func (q *Queue) markStale(b *Budget) {
 	q.isolated = nil
 	for ; b.parent != nil && b.stale.Line() == nil; b = b.parent {
-		b.parent.host.stale.Join(&b.stale, b)
+		b.parent.interior.stale.Join(&b.stale, b)
 	}
 }
 
 func (b *Budget) updateBank() {
-	for inner := range b.host.stale.All() {
+	for inner := range b.interior.stale.All() {
 		inner.stale.Leave()
 		var need, held int64
 		if !inner.IsClaim() {
 			inner.updateBank()
-			need = max(inner.host.bank.Required(0)-inner.unusedMin(), 0)
-			held = inner.footprint() - max(inner.taken()-inner.host.bank.Held(), inner.min)
+			need = max(inner.interior.bank.Required(0)-inner.unusedMin(), 0)
+			held = inner.footprint() - max(inner.taken()-inner.interior.bank.Held(), inner.min)
 		} else if inner.used > 0 {
 			need, held = inner.need(), inner.used
 		}
-		b.host.bank.Set(&inner.party, need, held)
+		b.interior.bank.Set(&inner.party, need, held)
 	}
 }
 
@@ -33,11 +33,11 @@ func (v view) required(b *Budget) int64 {
 	if b.claimed == 0 {
 		return 0
 	}
-	if v.queue.root.host.stale.Len() > 0 {
+	if v.queue.root.interior.stale.Len() > 0 {
 		v.queue.isolated = nil
 		v.queue.root.updateBank()
 	}
-	return b.host.bank.Required(v.marginAt(b))
+	return b.interior.bank.Required(v.marginAt(b))
 }
 
 // isolate takes a share, and those around it, out of their parents' banks until the next update.
@@ -47,7 +47,7 @@ func (q *Queue) isolate(share *Budget) {
 	}
 	q.root.updateBank()
 	for b := share; b.parent != nil; b = b.parent {
-		b.parent.host.bank.Set(&b.party, 0, 0)
+		b.parent.interior.bank.Set(&b.party, 0, 0)
 	}
 	q.markStale(share)
 	q.isolated = share
@@ -117,7 +117,7 @@ func (v view) eventually(b *Budget, size int64) (room int64, others int) {
 		outer, outerOthers := v.eventually(b.parent, max(size-b.unusedMin(), 0))
 		room, others = min(room, b.unusedMin()+max(outer, 0)), 2*outerOthers
 	}
-	returned, unfinished := b.host.bank.Finishing(room - size)
+	returned, unfinished := b.interior.bank.Finishing(room - size)
 	return room + returned, others + unfinished
 }
 

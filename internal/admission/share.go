@@ -11,19 +11,19 @@ func (b *Budget) Ceiling() int64 {
 	if b.IsClaim() {
 		return min(b.limit, b.parent.Ceiling())
 	}
-	ceiling, aside := int64(nothing), b.host.setAside
+	ceiling, aside := int64(nothing), b.interior.setAside
 	for ; b.parent != nil; b = b.parent {
 		ceiling = min(ceiling, b.limit-aside)
-		aside += b.parent.host.setAside - b.guarantee()
+		aside += b.parent.interior.setAside - b.guarantee()
 	}
 	return min(ceiling, b.limit-aside)
 }
 
 // LeastLimit gives the lowest limit of a share or the root that leaves each Min, and room for size in inner.
 func (b *Budget) LeastLimit(inner *Budget, size int64) int64 {
-	least := size + inner.host.setAside
+	least := size + inner.interior.setAside
 	for ; inner != b; inner = inner.parent {
-		least = max(least, inner.min) + inner.parent.host.setAside - inner.guarantee()
+		least = max(least, inner.min) + inner.parent.interior.setAside - inner.guarantee()
 	}
 	return max(least, b.min)
 }
@@ -33,7 +33,7 @@ func (b *Budget) MayNest() bool { return !b.IsClaim() && b.depth < MostDepth }
 
 // OpenShare makes b a share of parent. Its Min must be allowed as a request is.
 func (q *Queue) OpenShare(b, parent *Budget, least, limit int64) {
-	*b = Budget{parent: parent, depth: parent.depth + 1, limit: limit, host: new(host)}
+	*b = Budget{parent: parent, depth: parent.depth + 1, limit: limit, interior: new(interior)}
 	q.exceptions++
 	q.setMin(b, least)
 }
@@ -49,9 +49,9 @@ func (q *Queue) setMin(b *Budget, least int64) {
 		outer := b.parent
 		footprint, guarantee = outer.footprint(), outer.guarantee()
 		outer.unusedMins += taken
-		outer.host.setAside += aside
+		outer.interior.setAside += aside
 		q.markStale(b)
-		q.forgetLasting(outer)
+		q.drains.forgetLasting(outer)
 	}
 }
 
@@ -69,7 +69,7 @@ func (q *Queue) Close(b *Budget) {
 func (q *Queue) Drop(b *Budget) {
 	q.exceptions--
 	b.stale.Leave()
-	b.parent.host.bank.Set(&b.party, 0, 0)
+	b.parent.interior.bank.Set(&b.party, 0, 0)
 }
 
 // SetLimit changes a limit. A lower one must hold already; see Lower. A claim's may only be lowered.
@@ -77,7 +77,7 @@ func (q *Queue) SetLimit(b *Budget, limit int64) {
 	b.limit = limit
 	if b.IsClaim() {
 		q.markStale(b)
-		q.claimChanged(b)
+		q.claims.changed(b)
 	}
 }
 
@@ -87,7 +87,7 @@ func (b *Budget) heldAboveMin() int64 { return b.used - b.min }
 // appendMembers adds b and the shares inside it that have waiters of their own, in the order of service: whoever holds
 // least above its Min goes first, and b's own requests count as one more share.
 func (b *Budget) appendMembers(members []*Budget) []*Budget {
-	h := b.host
+	h := b.interior
 	slices.SortStableFunc(h.waitingShares, func(x, y *Budget) int { return cmp.Compare(x.heldAboveMin(), y.heldAboveMin()) })
 	ownWait := h.arrivals.Len() > 0
 	for _, share := range h.waitingShares {
@@ -110,7 +110,7 @@ func (b *Budget) countWaiter(size int64, change int) {
 		if b.IsClaim() || b.parent == nil {
 			continue
 		}
-		shares := &b.parent.host.waitingShares
+		shares := &b.parent.interior.waitingShares
 		if b.waiters == 0 {
 			at := slices.Index(*shares, b)
 			*shares = slices.Delete(*shares, at, at+1)

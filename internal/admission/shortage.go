@@ -11,6 +11,14 @@ import (
 // How long a try that was refused counts as a need, so that a cache can give way before it comes again.
 const refusalMemory = 250 * time.Millisecond
 
+// Shortages knows who lacks memory, and where, so that caches can be asked for it.
+type Shortages struct {
+	queue       *Queue
+	found       []Shortage         // those of the waiters, without their needs
+	tracked     line.Line[*Budget] // the budgets that are lowering their limit, or have refused a try
+	refusalEnds time.Time          // when the next refused try is forgotten
+}
+
 // shortage is who lacks memory in one budget.
 type shortage struct {
 	waiter *Entry // the first for which it has no room, as of the last Next
@@ -28,7 +36,7 @@ type Shortage struct {
 	In, Asker *Budget
 	Need      int64
 	Ticket    uint64 // of the waiter, or 0
-	waiter    *Entry // in Queue.short
+	waiter    *Entry // in Shortages.found
 }
 
 // NeedFrom gives what a holder in b could usefully free. It is 0 unless that would reach the asker.
@@ -43,46 +51,46 @@ func (s Shortage) NeedFrom(b *Budget) int64 {
 	return max(need, 0)
 }
 
-// findShortages notes in which budgets the waiters lack room. In each member it looks at the first, the smallest, and the first that
+// find notes in which budgets the waiters lack room. In each member it looks at the first, the smallest, and the first that
 // each share around them has room for.
-func (q *Queue) findShortages() {
-	q.forgetShortages()
-	for _, member := range q.members {
-		order := &member.host.order
+func (ss *Shortages) find() {
+	ss.forget()
+	for _, member := range ss.queue.chooser.members {
+		order := &member.interior.order
 		least := order.tree.Root().all.needy
 		if least == nothing {
 			continue
 		}
-		q.noteShortage(order.find(func(s *summary) bool { return s.needy != nothing }))
-		q.noteShortage(order.find(func(s *summary) bool { return s.needy <= least }))
-		v := q.view()
+		ss.note(order.find(func(s *summary) bool { return s.needy != nothing }))
+		ss.note(order.find(func(s *summary) bool { return s.needy <= least }))
+		v := ss.queue.view()
 		for v.top = member; v.top.parent != nil; v.top = v.top.parent {
 			g := gate{v, member, v.unclaimed(member), unbounded, unbounded}
-			q.noteShortage(order.find(func(s *summary) bool { return s.needy != nothing && (s.refused != nothing || g.passes(s)) }))
+			ss.note(order.find(func(s *summary) bool { return s.needy != nothing && (s.refused != nothing || g.passes(s)) }))
 		}
 	}
 }
 
-func (q *Queue) noteShortage(waiter *bucket) {
+func (ss *Shortages) note(waiter *bucket) {
 	if waiter == nil {
 		return
 	}
 	e := waiter.first()
-	in, asker := q.view().obstruction(e.Request), e.Budget.member()
+	in, asker := ss.queue.view().obstruction(e.Request), e.Budget.member()
 	if in == nil && waiter.refusal.stands() {
-		in = q.root
+		in = ss.queue.root
 	}
 	if in == nil {
 		return
 	}
-	for i := len(q.short) - 1; i >= 0 && q.short[i].Asker == asker; i-- {
-		if q.short[i].In == in {
+	for i := len(ss.found) - 1; i >= 0 && ss.found[i].Asker == asker; i-- {
+		if ss.found[i].In == in {
 			return
 		}
 	}
-	q.short = append(q.short, Shortage{In: in, Asker: asker, waiter: e})
-	if in.host.shortage.waiter == nil {
-		in.host.shortage.waiter = e
+	ss.found = append(ss.found, Shortage{In: in, Asker: asker, waiter: e})
+	if in.interior.shortage.waiter == nil {
+		in.interior.shortage.waiter = e
 	}
 }
 
@@ -94,18 +102,18 @@ func (b *Budget) hasMinInside(outer *Budget) bool {
 	return b != outer
 }
 
-func (q *Queue) forgetShortages() {
-	for _, s := range q.short {
-		s.In.host.shortage.waiter = nil
+func (ss *Shortages) forget() {
+	for _, s := range ss.found {
+		s.In.interior.shortage.waiter = nil
 	}
-	q.short = q.short[:0]
+	ss.found = ss.found[:0]
 }
 
 // Lacking yields each budget that a waiter lacks room in, with that waiter and all who share its order, oldest first.
-func (q *Queue) Lacking() iter.Seq2[*Budget, iter.Seq[*Entry]] {
+func (ss *Shortages) Lacking() iter.Seq2[*Budget, iter.Seq[*Entry]] {
 	return func(yield func(*Budget, iter.Seq[*Entry]) bool) {
-		for _, s := range q.short {
-			if !yield(s.In, s.Asker.host.arrivals.All()) {
+		for _, s := range ss.found {
+			if !yield(s.In, s.Asker.interior.arrivals.All()) {
 				return
 			}
 		}
@@ -113,10 +121,11 @@ func (q *Queue) Lacking() iter.Seq2[*Budget, iter.Seq[*Entry]] {
 }
 
 // spare gives what may be lent in b without taking anything that somebody needs.
-func (q *Queue) spare(b *Budget) int64 {
+func (ss *Shortages) spare(b *Budget) int64 {
+	q := ss.queue
 	return b.passage(func(b *Budget) int64 {
-		switch s := &b.host.shortage; {
-		case s.waiter != nil || s.lowering || b.host.drain.head != nil:
+		switch s := &b.interior.shortage; {
+		case s.waiter != nil || s.lowering || b.interior.drain.head != nil:
 			return 0
 		case s.refused.Size == 0:
 			return unbounded
@@ -129,33 +138,34 @@ func (q *Queue) spare(b *Budget) int64 {
 }
 
 // Refused remembers a try for a while, as a need.
-func (q *Queue) Refused(r Request, supply Supply) {
+func (ss *Shortages) Refused(r Request, supply Supply) {
+	q := ss.queue
 	q.retries.observe(supply)
 	if r.Spare || r.Budget.IsClaim() && r.Size > r.Budget.need() {
 		return
 	}
 	in := cmp.Or(q.view().obstruction(r), q.root)
-	if s := &in.host.shortage; r.Size >= s.refused.Size {
+	if s := &in.interior.shortage; r.Size >= s.refused.Size {
 		s.refused, s.refusedEnds = r, time.Time{}
-		q.track(in)
+		ss.track(in)
 	}
 }
 
 // Served forgets a refused try that this request may have repeated.
-func (q *Queue) Served(r Request) {
-	for b := r.Budget.member(); b != nil && q.tracked.Len() > 0 && !r.Spare; b = b.parent {
-		if s := &b.host.shortage; s.refused.Budget == r.Budget && r.Size >= s.refused.Size {
+func (ss *Shortages) Served(r Request) {
+	for b := r.Budget.member(); b != nil && ss.tracked.Len() > 0 && !r.Spare; b = b.parent {
+		if s := &b.interior.shortage; s.refused.Budget == r.Budget && r.Size >= s.refused.Size {
 			s.refused = Request{}
-			q.track(b)
+			ss.track(b)
 		}
 	}
 }
 
 // Lower stops lending in b, so that what it holds can fall to a lower limit. Claims that hold memory go on, or they could
 // never give it back. A negative target ends that.
-func (q *Queue) Lower(b *Budget, target int64) {
-	b.host.shortage.lowering, b.host.shortage.target = target >= 0, target
-	q.track(b)
+func (ss *Shortages) Lower(b *Budget, target int64) {
+	b.interior.shortage.lowering, b.interior.shortage.target = target >= 0, target
+	ss.track(b)
 }
 
 // Excess gives how much must come back in b before a limit holds, and its claims can finish under it.
@@ -165,29 +175,29 @@ func (q *Queue) Excess(b *Budget, limit int64) int64 { return b.taken() + q.Requ
 func (b *Budget) Planned() int64 {
 	ceiling := b.Ceiling()
 	for outer := b; outer != nil; outer = outer.parent {
-		if s := &outer.host.shortage; s.lowering {
+		if s := &outer.interior.shortage; s.lowering {
 			ceiling = min(ceiling, ceiling-(outer.LeastLimit(b, ceiling)-s.target))
 		}
 	}
 	return ceiling
 }
 
-func (q *Queue) track(b *Budget) {
-	s := &b.host.shortage
+func (ss *Shortages) track(b *Budget) {
+	s := &b.interior.shortage
 	wanted, tracked := s.lowering || s.refused.Size > 0, s.inLine.Line() != nil
 	if wanted && !tracked {
-		q.tracked.Join(&s.inLine, b)
-		q.exceptions++
+		ss.tracked.Join(&s.inLine, b)
+		ss.queue.exceptions++
 	} else if tracked && !wanted {
 		s.inLine.Leave()
-		q.exceptions--
+		ss.queue.exceptions--
 	}
 }
 
 // ageRefusals forgets the refused tries that are old, and gives the time at which the next will be.
-func (q *Queue) ageRefusals(now time.Time) (deadline time.Time) {
-	for b := range q.tracked.All() {
-		s := &b.host.shortage
+func (ss *Shortages) ageRefusals(now time.Time) (deadline time.Time) {
+	for b := range ss.tracked.All() {
+		s := &b.interior.shortage
 		if s.refused.Size == 0 {
 			continue
 		}
@@ -198,23 +208,24 @@ func (q *Queue) ageRefusals(now time.Time) (deadline time.Time) {
 			deadline = Earliest(deadline, s.refusedEnds)
 		} else {
 			s.refused = Request{}
-			q.track(b)
+			ss.track(b)
 		}
 	}
 	return deadline
 }
 
-// AppendShortages adds what is missing now. Call it once Next has given nil.
-func (q *Queue) AppendShortages(all []Shortage) []Shortage {
+// Append adds what is missing now. Call it once Next has given nil.
+func (ss *Shortages) Append(all []Shortage) []Shortage {
+	q := ss.queue
 	add := func(in, asker *Budget, need int64, ticket uint64) {
 		if need > in.returning {
 			all = append(all, Shortage{In: in, Asker: asker, Need: need - in.returning, Ticket: ticket})
 		}
 	}
-	for _, s := range q.short {
+	for _, s := range ss.found {
 		// The first waiter of a budget speaks for the rest, but caches within a Min give way only to their own share.
 		e := s.waiter
-		if !e.Waiting() || e != s.In.host.shortage.waiter && !s.Asker.hasMinInside(s.In) {
+		if !e.Waiting() || e != s.In.interior.shortage.waiter && !s.Asker.hasMinInside(s.In) {
 			continue
 		}
 		switch need, obstacle := q.view().shortfall(s.In, e.Request), e.bucket.refusal.obstacle; {
@@ -227,8 +238,8 @@ func (q *Queue) AppendShortages(all []Shortage) []Shortage {
 			add(s.In, e.Budget, need, e.Ticket)
 		}
 	}
-	for b := range q.tracked.All() {
-		s := &b.host.shortage
+	for b := range ss.tracked.All() {
+		s := &b.interior.shortage
 		if s.refused.Size > 0 {
 			add(b, s.refused.Budget, q.view().shortfall(b, s.refused), 0)
 		}
@@ -241,5 +252,5 @@ func (q *Queue) AppendShortages(all []Shortage) []Shortage {
 	return all
 }
 
-// MayLack reports whether AppendShortages could add any.
-func (q *Queue) MayLack() bool { return len(q.short)+q.tracked.Len() > 0 }
+// MayLack reports whether Append could add any.
+func (ss *Shortages) MayLack() bool { return len(ss.found)+ss.tracked.Len() > 0 }

@@ -15,7 +15,7 @@ func (ws *Waiters) refuse(a *Account, r *request.Request, cause error) error {
 		return cause
 	}
 	if ws.Pressure.Any() {
-		ws.queue.Refused(toAdmit(a, r), ws.books.supply())
+		ws.queue.Shortages.Refused(toAdmit(a, r), ws.books.supply())
 	}
 	err := ws.shortage(a, r.Size, cause)
 	if r.Spare {

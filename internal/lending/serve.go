@@ -106,7 +106,7 @@ func (ws *Waiters) grantIfAdmitted(a *Account, r *request.Request, lazy ledger.B
 	}
 	key, obstacle, err := b.grant(a, r, lazy, w)
 	if err == nil {
-		ws.queue.Served(admitted)
+		ws.queue.Shortages.Served(admitted)
 	}
 	return key, obstacle, err
 }
@@ -154,7 +154,7 @@ func (ws *Waiters) Serve(now time.Time) (deadline time.Time) {
 		e, verdict := ws.queue.Next(ws.books.supply(), now)
 		switch {
 		case e == nil:
-			return admission.Earliest(ws.queue.Deadline(), ws.Pressure.Notify(ws.queue, now))
+			return admission.Earliest(ws.queue.Deadline(), ws.Pressure.Notify(&ws.queue.Shortages, now))
 		case answers == mostGrantsInATurn || failures == mostFailuresInATurn:
 			return now
 		case ws.attempt(ws.waiterOf(e), verdict, now):

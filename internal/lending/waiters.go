@@ -88,7 +88,7 @@ func (ws *Waiters) Page(from, to int) (page []*Waiter, more bool) {
 // not of the same pool. An account may come several times.
 func (ws *Waiters) Lacking() iter.Seq2[*Account, *Waiter] {
 	return func(yield func(*Account, *Waiter) bool) {
-		for budget, entries := range ws.queue.Lacking() {
+		for budget, entries := range ws.queue.Shortages.Lacking() {
 			var pool uint64
 			for e := range entries { // a pool has only a few waiting, so this soon ends
 				w := ws.waiterOf(e)

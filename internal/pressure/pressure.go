@@ -56,14 +56,14 @@ func (b *Board) Any() bool { return b.subscribers.Len() > 0 }
 func (b *Board) IsQuiet() bool { return len(b.shortages) == 0 }
 
 // Notify starts the calls that are due. It gives the time by which it must be called again, or the zero time.
-func (b *Board) Notify(q *admission.Queue, now time.Time) (deadline time.Time) {
-	if resumes := b.allRest(now); !resumes.IsZero() && q.MayLack() {
+func (b *Board) Notify(lacking *admission.Shortages, now time.Time) (deadline time.Time) {
+	if resumes := b.allRest(now); !resumes.IsZero() && lacking.MayLack() {
 		return resumes // to measure a shortage takes a while, and nobody would be told
 	}
 	wasQuiet := b.IsQuiet()
 	b.shortages = b.shortages[:0]
 	if b.Any() {
-		b.shortages = q.AppendShortages(b.shortages)
+		b.shortages = lacking.Append(b.shortages)
 	}
 	if wasQuiet && b.IsQuiet() {
 		return deadline

@@ -27,7 +27,7 @@ func TestCachesAreAskedInTurnAndAnIdleOneEverLessOften(t *testing.T) {
 	}
 	notify := func() time.Time {
 		q.Next(admission.Supply{}, now)
-		return board.Notify(q, now)
+		return board.Notify(&q.Shortages, now)
 	}
 	notify()
 	now = notify()

@@ -56,7 +56,7 @@ func (ls *limits) set(scope *shell.Scope, target int64, w *lending.Waiter) {
 	}
 	change := &limitChange{Reply: w.Reply, limits: ls, scope: scope, waiter: w, target: target}
 	w.Reply, ls.pending = change, append(ls.pending, change)
-	ls.state.Books.Queue.Lower(&scope.Account.Budget, target)
+	ls.state.Books.Queue.Shortages.Lower(&scope.Account.Budget, target)
 	scope.SetLowering(true)
 	scope.Tie(w)
 	change.finishIfReady()
@@ -128,7 +128,7 @@ func (c *limitChange) finishIfReady() {
 
 func (c *limitChange) Answer(_ ledger.Key, err error) {
 	books, f := &c.limits.state.Books, c.scope.Account.Figures()
-	books.Queue.Lower(&c.scope.Account.Budget, -1)
+	books.Queue.Shortages.Lower(&c.scope.Account.Budget, -1)
 	c.scope.SetLowering(false)
 	c.limits.pending = slices.DeleteFunc(c.limits.pending, func(other *limitChange) bool { return other == c })
 	if request.IsWithdrawn(err) {
