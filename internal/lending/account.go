@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/slots"
 )
 
 // Account is the part of the books that is about one budget: the actor's own, a share or a claim. Its holder owns the memory.
@@ -66,22 +67,29 @@ func (a *Account) OldestWait(now time.Time) (longest time.Duration) {
 	return longest
 }
 
-// AccountOf gives the account that a block is in.
-func (b *Books) AccountOf(block *ledger.Block) *Account {
+// Accounts opens and closes the shares and claims of one actor.
+type Accounts struct {
+	books *Books
+	byID  slots.Table[*Account]
+}
+
+// Of gives the account that a block is in.
+func (as *Accounts) Of(block *ledger.Block) *Account {
 	if block.Account == 0 {
-		return b.Root
+		return as.books.Root
 	}
-	return *b.accounts.At(block.Account)
+	return *as.byID.At(block.Account)
 }
 
 // CheckNesting refuses a parent in which no share or claim can be opened.
-func (b *Books) CheckNesting(parent *Account) error {
+func (as *Accounts) CheckNesting(parent *Account) error {
+	b := as.books
 	switch {
 	case parent.refusal != nil:
 		return parent.refusal
 	case parent.IsClaim():
 		return fmt.Errorf("%w: %v: %s is a claim, and can have no share or claim inside", core.ErrInvalid, b.Place, parent.Keeper.Name())
-	case b.accounts.Len() == mostAccounts:
+	case as.byID.Len() == mostAccounts:
 		return fmt.Errorf("%w: %v: %d shares and claims are open, the most allowed", core.ErrOutOfMemory, b.Place, mostAccounts)
 	case !parent.MayNest():
 		return fmt.Errorf("%w: %v: shares and claims nest at most %d deep", core.ErrInvalid, b.Place, admission.MostDepth)
@@ -90,54 +98,55 @@ func (b *Books) CheckNesting(parent *Account) error {
 }
 
 // CheckMin refuses a Min that cannot be set aside in parent now.
-func (b *Books) CheckMin(parent *Account, least int64) error {
+func (as *Accounts) CheckMin(parent *Account, least int64) error {
+	b := as.books
 	if most := parent.Planned(); least > most {
 		return fmt.Errorf("%w: %v: a Min of %d, and the limits and the other shares' Min leave %d in %s",
 			core.ErrTooLarge, b.Place, least, most, parent.Keeper.Name())
 	}
 	if least > 0 && !b.Queue.MayAttempt(admission.Request{Budget: &parent.Budget, Size: least, Try: true}, b.supply()) {
-		return fmt.Errorf("%w: %v: a Min of %d is not free%s", core.ErrOutOfMemory, b.Place, least, b.describe(parent))
+		return fmt.Errorf("%w: %v: a Min of %d is not free%s", core.ErrOutOfMemory, b.Place, least, as.describe(parent))
 	}
 	return nil
 }
 
 // OpenShare makes a a share of parent, after CheckNesting and CheckMin.
-func (b *Books) OpenShare(a, parent *Account, least, limit int64) {
-	b.Queue.OpenShare(&a.Budget, &parent.Budget, least, limit)
-	b.open(a, parent)
+func (as *Accounts) OpenShare(a, parent *Account, least, limit int64) {
+	as.books.Queue.OpenShare(&a.Budget, &parent.Budget, least, limit)
+	as.open(a, parent)
 }
 
 // OpenClaim makes a a claim in parent, after CheckNesting.
-func (b *Books) OpenClaim(a, parent *Account, most int64) error {
+func (as *Accounts) OpenClaim(a, parent *Account, most int64) error {
 	if ceiling := parent.Planned(); most > ceiling {
 		return fmt.Errorf("%w: %v: a claim of %d, and the limits and the shares' Min leave %d in %s",
-			core.ErrTooLarge, b.Place, most, ceiling, parent.Keeper.Name())
+			core.ErrTooLarge, as.books.Place, most, ceiling, parent.Keeper.Name())
 	}
-	b.Queue.OpenClaim(&a.Budget, &parent.Budget, most)
-	b.open(a, parent)
+	as.books.Queue.OpenClaim(&a.Budget, &parent.Budget, most)
+	as.open(a, parent)
 	return nil
 }
 
-func (b *Books) open(a, parent *Account) {
-	a.id, a.parent = b.accounts.Add(a), parent
+func (as *Accounts) open(a, parent *Account) {
+	a.id, a.parent = as.byID.Add(a), parent
 	parent.inner.Join(&a.inParent, a)
 }
 
 // Close drops what a share or claim has set aside or may yet need, after Refuse.
-func (b *Books) Close(a *Account) {
-	b.Queue.Close(&a.Budget)
-	b.changes++
+func (as *Accounts) Close(a *Account) {
+	as.books.Queue.Close(&a.Budget)
+	as.books.changes++
 }
 
 // Forget drops a share or claim that is closed and empty.
-func (b *Books) Forget(a *Account) {
-	b.Queue.Drop(&a.Budget)
-	b.accounts.Remove(a.id)
+func (as *Accounts) Forget(a *Account) {
+	as.books.Queue.Drop(&a.Budget)
+	as.byID.Remove(a.id)
 	a.inParent.Leave()
 }
 
 // describe gives the figures of the budgets from a outwards that the source does not know, for the text of a shortage.
-func (b *Books) describe(a *Account) (text string) {
+func (as *Accounts) describe(a *Account) (text string) {
 	for ; a != nil; a = a.parent {
 		f := a.Figures()
 		if a.parent != nil {
@@ -146,7 +155,7 @@ func (b *Books) describe(a *Account) (text string) {
 		if f.SetAside > 0 {
 			text += fmt.Sprintf("; %s keeps %d for the Min of its shares", a.Keeper.Name(), f.SetAside)
 		}
-		if required := b.Queue.Required(&a.Budget); required > 0 && !a.IsClaim() {
+		if required := as.books.Queue.Required(&a.Budget); required > 0 && !a.IsClaim() {
 			text += fmt.Sprintf("; %s keeps %d so that its claims can finish", a.Keeper.Name(), required)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
-	"github.com/allot/allot/internal/slots"
 )
 
 // Config describes the actor that lends.
@@ -32,19 +31,18 @@ type Config struct {
 // Books keeps a ledger, the source, the owners and the checks in step.
 type Books struct {
 	Config
-	Ledger ledger.Ledger
+	Ledger   ledger.Ledger
+	Accounts Accounts
+	Resizes  Resizes
 
 	spent      []spentBlock // not yet back at the source; kept here so that a crash in one Put loses no other
 	returned   uint64
 	changes    uint64 // counts the other events that may leave the source more room
-	accounts   slots.Table[*Account]
 	publishing bool
 	wanted     Want
 
-	mosts      map[ledger.BlockID]int       // of the blocks that are Growable
-	priorities map[ledger.BlockID]int       // of those that are Prioritized
-	watches    map[ledger.BlockID]*pinWatch // of those that are Watched
-	unpinned   []ledger.BlockID             // those of them that have lost their last pin in this turn
+	mosts      map[ledger.BlockID]int // of the blocks that are Growable
+	priorities map[ledger.BlockID]int // of those that are Prioritized
 }
 
 type spentBlock struct {
@@ -52,12 +50,12 @@ type spentBlock struct {
 	uncounted bool // it was on lease
 }
 
-// NewBooks makes books in which nothing is lent.
-func NewBooks(config Config) Books {
-	return Books{
-		Config: config, Ledger: ledger.New(),
-		mosts: map[ledger.BlockID]int{}, priorities: map[ledger.BlockID]int{}, watches: map[ledger.BlockID]*pinWatch{},
-	}
+// Init makes b books in which nothing is lent. They must not be copied afterwards.
+func (b *Books) Init(config Config) {
+	b.Config, b.Ledger = config, ledger.New()
+	b.mosts, b.priorities = map[ledger.BlockID]int{}, map[ledger.BlockID]int{}
+	b.Accounts = Accounts{books: b}
+	b.Resizes = Resizes{books: b, watches: map[ledger.BlockID]*pinWatch{}}
 }
 
 // Stale is the error for a handle that is not live.
@@ -67,7 +65,7 @@ func (b *Books) Stale() error {
 
 // IsEmpty reports whether the source has all its memory back.
 func (b *Books) IsEmpty() bool {
-	return b.Ledger.Held() == 0 && len(b.spent) == 0 && b.accounts.Len() == 0
+	return b.Ledger.Held() == 0 && len(b.spent) == 0 && b.Accounts.byID.Len() == 0
 }
 
 func (b *Books) supply() admission.Supply {
@@ -179,7 +177,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 		b.Owners.Release(owner)
 	}
 	if block.Watched {
-		b.rejoinTail(id)
+		b.Resizes.rejoinTail(id)
 	}
 	if !spent {
 		b.noteReturning(id)
@@ -191,7 +189,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 func (b *Books) noteReturning(id ledger.BlockID) {
 	if block := b.Ledger.Block(id); block.IsFreed() && block.IsCounted() {
 		block.Returning = true
-		b.Queue.Returning(&b.AccountOf(block).Budget, int64(block.Size))
+		b.Queue.Returning(&b.Accounts.Of(block).Budget, int64(block.Size))
 		if b.Works != nil {
 			b.Works.Freed(id)
 		}
@@ -216,7 +214,7 @@ func (b *Books) put(block *ledger.Block) error {
 }
 
 func (b *Books) discharge(block *ledger.Block) {
-	a := b.AccountOf(block)
+	a := b.Accounts.Of(block)
 	if block.Returning {
 		b.Queue.Returning(&a.Budget, -int64(block.Size))
 	}
@@ -247,7 +245,7 @@ func (b *Books) Drop(key ledger.Key) {
 		b.Owners.Release(owner)
 	}
 	if b.Ledger.Block(id).Watched {
-		b.rejoinTail(id)
+		b.Resizes.rejoinTail(id)
 	}
 	if spent {
 		b.putLater(id)
@@ -263,7 +261,7 @@ func (b *Books) Unpin(id ledger.BlockID) {
 		b.putLater(id)
 	}
 	if block.Watched && !block.IsPinned() {
-		b.unpinned = append(b.unpinned, id)
+		b.Resizes.unpinned = append(b.Resizes.unpinned, id)
 	}
 }
 
@@ -336,7 +334,7 @@ func (b *Books) heldBytes() (sum int64) {
 			sum += int64(block.Size)
 		}
 	}
-	for _, watch := range b.watches {
+	for _, watch := range b.Resizes.watches {
 		sum += int64(watch.tail)
 	}
 	for _, block := range b.spent {

@@ -87,7 +87,7 @@ func (ws *Waiters) FreeOwned(owner ledger.Owner, name string, within *Account, n
 		if len(keys) == 0 {
 			return false
 		}
-		if id := b.Ledger.Find(keys[0]); id != 0 && b.Ledger.OwnerOf(keys[0]) == owner && b.AccountOf(b.Ledger.Block(id)).IsWithin(&within.Budget) {
+		if id := b.Ledger.Find(keys[0]); id != 0 && b.Ledger.OwnerOf(keys[0]) == owner && b.Accounts.Of(b.Ledger.Block(id)).IsWithin(&within.Budget) {
 			b.Drop(keys[0])
 		}
 		keys = keys[1:]

@@ -15,7 +15,7 @@ func (b *Books) grant(a *Account, r *request.Request, lazy ledger.BlockID, w *Wa
 		entry = &w.entry
 	}
 	if r.InPlace {
-		obstacle, err := b.grow(a, r, *want, entry)
+		obstacle, err := b.Resizes.grow(a, r, *want, entry)
 		return r.Resizes, obstacle, err
 	}
 	if r.All != nil {

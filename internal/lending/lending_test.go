@@ -104,7 +104,8 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 		source, uses, now := &bytesSource{limit}, countedOwners{}, time.Unix(1, 0)
 		root := &Account{Keeper: quietKeeper{}}
 		queue := admission.NewQueue(&root.Budget, admission.Config{Limit: limit, PassAfter: admission.Never})
-		books := NewBooks(Config{Source: source, Owners: uses, Root: root, Queue: queue})
+		var books Books
+		books.Init(Config{Source: source, Owners: uses, Root: root, Queue: queue})
 		accounts := []*Account{root}
 		anyAccount := func(t *rapid.T) *Account { return accounts[rapid.IntRange(0, len(accounts)-1).Draw(t, "account")] }
 		ws := NewWaiters(&books, 8)
@@ -146,11 +147,11 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 				most := rapid.Int64Range(1, limit).Draw(t, "most")
 				least := rapid.Int64Range(0, most/2).Draw(t, "min")
 				switch isClaim := rapid.Bool().Draw(t, "claim"); {
-				case books.CheckNesting(parent) != nil:
-				case isClaim && books.OpenClaim(a, parent, most) == nil:
+				case books.Accounts.CheckNesting(parent) != nil:
+				case isClaim && books.Accounts.OpenClaim(a, parent, most) == nil:
 					accounts = append(accounts, a)
-				case !isClaim && books.CheckMin(parent, least) == nil:
-					books.OpenShare(a, parent, least, most)
+				case !isClaim && books.Accounts.CheckMin(parent, least) == nil:
+					books.Accounts.OpenShare(a, parent, least, most)
 					accounts = append(accounts, a)
 				}
 			},
@@ -185,13 +186,13 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 			},
 			"resize": func(t *rapid.T) {
 				key, size := anyKey(t), rapid.IntRange(1, limit).Draw(t, "size")
-				switch block, err := books.Resizable(key); {
+				switch block, err := books.Resizes.Resizable(key); {
 				case err != nil:
 				case size <= block.Size:
-					require.NoError(t, books.Shrink(key, size))
+					require.NoError(t, books.Resizes.Shrink(key, size))
 					keys = append(keys, books.Rekey(key))
 				default:
-					_, _, _ = ws.Request(books.AccountOf(block), &request.Request{Size: size - block.Size, Alignment: 1, Resizes: key, InPlace: true})
+					_, _, _ = ws.Request(books.Accounts.Of(block), &request.Request{Size: size - block.Size, Alignment: 1, Resizes: key, InPlace: true})
 				}
 			},
 			"end an owner": func(t *rapid.T) {
@@ -221,8 +222,8 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 		require.Zero(t, queue.Len())
 		for _, a := range slices.Backward(accounts[1:]) {
 			require.True(t, a.IsEmpty())
-			books.Close(a)
-			books.Forget(a)
+			books.Accounts.Close(a)
+			books.Accounts.Forget(a)
 		}
 		require.True(t, queue.IsOpen(limit))
 		require.True(t, books.IsEmpty())

@@ -32,7 +32,7 @@ func (ws *Waiters) shortage(a *Account, size int, cause error) error {
 		outer.Refusals++
 	}
 	err := ws.books.Source.Shortage(size, cause, &ws.books.Ledger)
-	if budgets := ws.books.describe(a); budgets != "" {
+	if budgets := ws.books.Accounts.describe(a); budgets != "" {
 		return fmt.Errorf("%w%s", err, budgets)
 	}
 	return err

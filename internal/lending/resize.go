@@ -10,17 +10,24 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
+// Resizes changes the sizes of live blocks, without taking memory from under a pin.
+type Resizes struct {
+	books    *Books
+	watches  map[ledger.BlockID]*pinWatch // of the blocks that are Watched
+	unpinned []ledger.BlockID             // those of them that have lost their last pin in this turn
+}
+
 // A pinWatch is what is to happen when a block's last pin goes.
 type pinWatch struct {
 	tail    int // bytes past its size, which it had when the pins began. They count as freed and still pinned
 	waiters line.Line[*Waiter]
 }
 
-func (b *Books) watch(id ledger.BlockID) *pinWatch {
-	if b.watches[id] == nil {
-		b.watches[id], b.Ledger.Block(id).Watched = new(pinWatch), true
+func (rs *Resizes) watch(id ledger.BlockID) *pinWatch {
+	if rs.watches[id] == nil {
+		rs.watches[id], rs.books.Ledger.Block(id).Watched = new(pinWatch), true
 	}
-	return b.watches[id]
+	return rs.watches[id]
 }
 
 // Like gives a request for a block like that of a live handle.
@@ -45,7 +52,8 @@ func (b *Books) most(id ledger.BlockID) int {
 }
 
 // Resizable gives the block of a handle that is its only one.
-func (b *Books) Resizable(key ledger.Key) (*ledger.Block, error) {
+func (rs *Resizes) Resizable(key ledger.Key) (*ledger.Block, error) {
+	b := rs.books
 	id := b.Ledger.Find(key)
 	switch block := b.Ledger.Block(id); {
 	case id == 0:
@@ -67,17 +75,18 @@ func (b *Books) Rekey(key ledger.Key) ledger.Key {
 }
 
 // Shrink makes a Resizable block smaller. Its tail goes back once the block has no pin.
-func (b *Books) Shrink(key ledger.Key, size int) error {
+func (rs *Resizes) Shrink(key ledger.Key, size int) error {
+	b := rs.books
 	id := b.Ledger.Find(key)
 	block := b.Ledger.Block(id)
 	tail := block.Size - size
 	switch {
 	case block.Lazy || tail == 0:
 	case block.IsPinned():
-		b.watch(id).tail += tail
-		b.Queue.Returning(&b.AccountOf(block).Budget, int64(tail))
+		rs.watch(id).tail += tail
+		b.Queue.Returning(&b.Accounts.Of(block).Budget, int64(tail))
 	default:
-		if err := b.cutTail(id, block.Size, size); err != nil {
+		if err := rs.cutTail(id, block.Size, size); err != nil {
 			return err
 		}
 	}
@@ -86,31 +95,34 @@ func (b *Books) Shrink(key ledger.Key, size int) error {
 }
 
 // HasTail reports whether a live handle's block has shrunk, and has yet to give its tail back.
-func (b *Books) HasTail(key ledger.Key) bool {
-	watch := b.watches[b.Ledger.Find(key)]
+func (rs *Resizes) HasTail(key ledger.Key) bool {
+	watch := rs.watches[rs.books.Ledger.Find(key)]
 	return watch != nil && watch.tail > 0
 }
 
-func (b *Books) cutTail(id ledger.BlockID, from, to int) error {
-	if _, err := b.resizeMemory(id, from, Want{Size: to}); err != nil {
+func (rs *Resizes) cutTail(id ledger.BlockID, from, to int) error {
+	b := rs.books
+	if _, err := rs.resizeMemory(id, from, Want{Size: to}); err != nil {
 		return err
 	}
 	block := b.Ledger.Block(id)
-	b.Queue.Shrink(&b.AccountOf(block).Budget, int64(from-to), block.Mark)
+	b.Queue.Shrink(&b.Accounts.Of(block).Budget, int64(from-to), block.Mark)
 	b.returned++
 	return nil
 }
 
 // rejoinTail makes a block that has lost its last handle whole again, since all of it will go back together.
-func (b *Books) rejoinTail(id ledger.BlockID) {
-	if block, watch := b.Ledger.Block(id), b.watches[id]; block.IsFreed() && watch.tail > 0 {
-		b.Queue.Returning(&b.AccountOf(block).Budget, -int64(watch.tail))
+func (rs *Resizes) rejoinTail(id ledger.BlockID) {
+	b := rs.books
+	if block, watch := b.Ledger.Block(id), rs.watches[id]; block.IsFreed() && watch.tail > 0 {
+		b.Queue.Returning(&b.Accounts.Of(block).Budget, -int64(watch.tail))
 		block.Size += watch.tail
 		watch.tail = 0
 	}
 }
 
-func (b *Books) resizeMemory(id ledger.BlockID, from int, want Want) (admission.Obstacle, error) {
+func (rs *Resizes) resizeMemory(id ledger.BlockID, from int, want Want) (admission.Obstacle, error) {
+	b := rs.books
 	block := b.Ledger.Block(id)
 	want.Alignment, want.Most = block.Alignment(), b.most(id)
 	if b.Checks == nil {
@@ -129,16 +141,17 @@ func (b *Books) resizeMemory(id ledger.BlockID, from int, want Want) (admission.
 }
 
 // grow serves a request that is InPlace. Its handle stays.
-func (b *Books) grow(a *Account, r *request.Request, want Want, e *admission.Entry) (admission.Obstacle, error) {
-	block, err := b.Resizable(r.Resizes)
+func (rs *Resizes) grow(a *Account, r *request.Request, want Want, e *admission.Entry) (admission.Obstacle, error) {
+	b := rs.books
+	block, err := rs.Resizable(r.Resizes)
 	if err != nil {
 		return admission.None, err
 	}
-	if b.HasTail(r.Resizes) || block.Lazy {
+	if rs.HasTail(r.Resizes) || block.Lazy {
 		return admission.None, b.Stale() // the same handle was resized meanwhile
 	}
 	want.Size += block.Size
-	if obstacle, err := b.resizeMemory(b.Ledger.Find(r.Resizes), block.Size, want); err != nil {
+	if obstacle, err := rs.resizeMemory(b.Ledger.Find(r.Resizes), block.Size, want); err != nil {
 		return obstacle, err
 	}
 	b.Queue.Credit(&a.Budget, int64(block.Size), block.Mark)
@@ -151,25 +164,25 @@ func (b *Books) grow(a *Account, r *request.Request, want Want, e *admission.Ent
 func (ws *Waiters) AwaitUnpinned(key ledger.Key, w *Waiter) {
 	b := ws.books
 	if id := b.Ledger.Find(key); id != 0 && b.Ledger.Block(id).IsPinned() {
-		ws.ParkIn(&b.watch(id).waiters, w)
+		ws.ParkIn(&b.Resizes.watch(id).waiters, w)
 	} else {
 		w.Reply.Answer(0, nil)
 	}
 }
 
 // HasUnpinned reports whether ServeUnpinned has work.
-func (ws *Waiters) HasUnpinned() bool { return len(ws.books.unpinned) > 0 }
+func (ws *Waiters) HasUnpinned() bool { return len(ws.books.Resizes.unpinned) > 0 }
 
 // ServeUnpinned does what waited for the last pin of one block. Call it before anything more is lent.
 func (ws *Waiters) ServeUnpinned() error {
 	b := ws.books
-	id := b.unpinned[len(b.unpinned)-1]
-	b.unpinned = b.unpinned[:len(b.unpinned)-1]
-	block, watch := b.Ledger.Block(id), b.watches[id]
+	id := b.Resizes.unpinned[len(b.Resizes.unpinned)-1]
+	b.Resizes.unpinned = b.Resizes.unpinned[:len(b.Resizes.unpinned)-1]
+	block, watch := b.Ledger.Block(id), b.Resizes.watches[id]
 	if watch == nil || block.IsPinned() {
 		return nil
 	}
-	delete(b.watches, id)
+	delete(b.Resizes.watches, id)
 	block.Watched = false
 	for w := range watch.waiters.All() {
 		ws.AnswerIn(w, 0, nil)
@@ -177,6 +190,6 @@ func (ws *Waiters) ServeUnpinned() error {
 	if watch.tail == 0 {
 		return nil
 	}
-	b.Queue.Returning(&b.AccountOf(block).Budget, -int64(watch.tail))
-	return b.cutTail(id, block.Size+watch.tail, block.Size)
+	b.Queue.Returning(&b.Accounts.Of(block).Budget, -int64(watch.tail))
+	return b.Resizes.cutTail(id, block.Size+watch.tail, block.Size)
 }

@@ -69,7 +69,7 @@ func (ws *Waiters) Fill(key ledger.Key, w *Waiter) (mustPark bool, err error) {
 	books := &ws.books.Ledger
 	w.Lazy = books.Find(key)
 	block := books.Block(w.Lazy)
-	w.Account = ws.books.AccountOf(block)
+	w.Account = ws.books.Accounts.Of(block)
 	if w.Account.refusal != nil {
 		return false, w.Account.refusal
 	}

@@ -77,18 +77,18 @@ func (j *job) fromEmpty() (handle.Ref, error) {
 // begin does all that needs no more memory.
 func (j *job) begin(state *shell.State) (handle.Ref, step, error) {
 	books, key, size := &state.Books, j.old.Key(), j.terms.Size
-	block, err := books.Resizable(key)
+	block, err := books.Resizes.Resizable(key)
 	if err != nil {
 		return handle.Ref{}, done, err
 	}
-	account := books.AccountOf(block)
+	account := books.Accounts.Of(block)
 	j.scope, j.like, j.ceiling = shell.ScopeOf(account), books.Like(key), account.Ceiling()
 	switch grows := size > block.Size; {
 	case j.old.Offset() != 0 || j.old.Size() != block.Size:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes of a block of %d cannot be resized", core.ErrInvalid, books.Place, j.old.Size(), block.Size)
 	case grows && int64(size) > j.ceiling:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes asked, and %s may have %d", core.ErrTooLarge, books.Place, size, j.scope.Name(), j.ceiling)
-	case block.IsPinned() && (block.Lazy || block.Dirty || grows && books.HasTail(key)):
+	case block.IsPinned() && (block.Lazy || block.Dirty || grows && books.Resizes.HasTail(key)):
 		return handle.Ref{}, awaitPins, nil
 	case block.Dirty && !block.Lazy:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: the buffer could not be zeroed", core.ErrDevice, books.Place)
@@ -98,7 +98,7 @@ func (j *job) begin(state *shell.State) (handle.Ref, step, error) {
 		j.scope.Publish()
 		return j.scope.Granted(0, 0), done, books.Free(key, callstack.Stack{})
 	}
-	if err := books.Shrink(key, size); err != nil { // a lazy block has only a size, either way
+	if err := books.Resizes.Shrink(key, size); err != nil { // a lazy block has only a size, either way
 		return handle.Ref{}, done, err
 	}
 	return state.Ref(books.Rekey(key), size), done, nil
@@ -129,14 +129,14 @@ func (j *job) grow() (resized handle.Ref, err error) {
 	}
 	zeroErr := j.zeroTheRest(j.scope.Granted(j.old.Key(), j.terms.Size))
 	err = j.actor.Do(func(state *shell.State) error {
-		block, err := state.Books.Resizable(j.old.Key())
+		block, err := state.Books.Resizes.Resizable(j.old.Key())
 		switch {
 		case err != nil:
 			return err
 		case block.Size != j.terms.Size:
 			return fmt.Errorf("%w: %v: two calls have resized one handle at once", core.ErrInvalid, j.old.Place())
 		case zeroErr != nil:
-			return errors.Join(zeroErr, state.Books.Shrink(j.old.Key(), j.old.Size()))
+			return errors.Join(zeroErr, state.Books.Resizes.Shrink(j.old.Key(), j.old.Size()))
 		}
 		resized = state.Ref(state.Books.Rekey(j.old.Key()), j.terms.Size)
 		return nil
@@ -179,7 +179,7 @@ func (j *job) move() (moved handle.Ref, err error) {
 		return moved, err
 	}
 	return moved, j.actor.Do(func(state *shell.State) error {
-		_, err := state.Books.Resizable(j.old.Key())
+		_, err := state.Books.Resizes.Resizable(j.old.Key())
 		if err == nil {
 			state.Books.Drop(j.old.Key())
 			replaced = true

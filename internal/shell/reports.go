@@ -41,7 +41,7 @@ func (s *Scope) eachHandle(ctx context.Context, use func([]report.Handle)) error
 				continue
 			}
 			if _, known := names[block.Account]; !known {
-				names[block.Account] = state.Books.AccountOf(block).Keeper.Name()
+				names[block.Account] = state.Books.Accounts.Of(block).Keeper.Name()
 			}
 			note := books.Note(key)
 			note.Tag = state.Source.Label(key, note.Tag)

@@ -134,7 +134,7 @@ func (s *Scope) Ceiling(context.Context) (ceiling int64, err error) {
 }
 
 func (s *Scope) covers(block *ledger.Block) bool {
-	return s.IsRoot() || s.actor.state.Books.AccountOf(block).IsWithin(&s.Account.Budget)
+	return s.IsRoot() || s.actor.state.Books.Accounts.Of(block).IsWithin(&s.Account.Budget)
 }
 
 // Flush gives back the actor's idle memory.

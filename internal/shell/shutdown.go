@@ -72,7 +72,7 @@ func (s *Scope) Begin() {
 		ScopeOf(inner).Begin()
 	}
 	if !s.IsRoot() {
-		s.actor.state.Books.Close(&s.Account)
+		s.actor.state.Books.Accounts.Close(&s.Account)
 		s.finishIfIdle()
 	}
 }
@@ -108,7 +108,7 @@ func (s *Scope) finishIfIdle() {
 	}
 	s.finished = true
 	if !s.IsRoot() {
-		a.state.Books.Forget(&s.Account)
+		a.state.Books.Accounts.Forget(&s.Account)
 		delete(a.state.published, s.serial)
 		s.unregister()
 		(*keeper)(s.parent).Emptied()

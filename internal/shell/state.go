@@ -68,7 +68,7 @@ func (s *State) init(a *Actor) {
 		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause) },
 	})
 	queue := admission.NewQueue(&a.Account.Budget, admission.Config{Limit: config.Capacity, Page: config.Page, Unit: int64(config.PoolSize), PassAfter: config.PassAfter})
-	s.Books = lending.NewBooks(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Root: &a.Account, Queue: queue, Table: a.table})
+	s.Books.Init(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Root: &a.Account, Queue: queue, Table: a.table})
 	if misuse := config.Checks; misuse != nil {
 		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { runReport(misuse, err) }) })
 	}

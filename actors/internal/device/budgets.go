@@ -54,10 +54,10 @@ func (d *Device) openShare(config backend.ShareConfig) (*Device, error) {
 	if !utf8.ValidString(config.Name) {
 		return nil, fmt.Errorf("%w: %v: the name %q is not UTF-8, as that of a PID must be", core.ErrInvalid, books.Place, config.Name)
 	}
-	if err := books.CheckNesting(&d.Account); err != nil {
+	if err := books.Accounts.CheckNesting(&d.Account); err != nil {
 		return nil, err
 	}
-	if err := books.CheckMin(&d.Account, config.Min); err != nil {
+	if err := books.Accounts.CheckMin(&d.Account, config.Min); err != nil {
 		return nil, err
 	}
 	if config.Min > 0 && !d.source.memory.Leaves(config.Min+books.Queue.MustLeave(&d.Account.Budget, config.Min)) {
@@ -68,7 +68,7 @@ func (d *Device) openShare(config backend.ShareConfig) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	books.OpenShare(&share.Account, &d.Account, config.Min, limit)
+	books.Accounts.OpenShare(&share.Account, &d.Account, config.Min, limit)
 	return share, nil
 }
 
@@ -77,11 +77,11 @@ func (d *Device) openClaim(most int64, defaults request.Defaults, owner request.
 	if most < 0 {
 		return nil, fmt.Errorf("%w: %v: the most of a claim is negative: %d", core.ErrInvalid, books.Place, most)
 	}
-	if err := cmp.Or(books.CheckNesting(&d.Account), request.CheckAlignment(books.Place, defaults.Alignment), books.CheckOwner(owner)); err != nil {
+	if err := cmp.Or(books.Accounts.CheckNesting(&d.Account), request.CheckAlignment(books.Place, defaults.Alignment), books.CheckOwner(owner)); err != nil {
 		return nil, err
 	}
 	claim, _ := d.prepare("", true, most) // only a name can fail
-	if err := books.OpenClaim(&claim.Account, &d.Account, most); err != nil {
+	if err := books.Accounts.OpenClaim(&claim.Account, &d.Account, most); err != nil {
 		return nil, err
 	}
 	claim.Defaults = defaults

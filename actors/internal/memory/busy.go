@@ -162,7 +162,7 @@ func (b *Busy) Ended(w *handle.Work) bool {
 	delete(b.byWork, w)
 	for r := range ranges.All() {
 		b.remove(r)
-		b.memory.noteFreed(r.Block)
+		b.memory.idle.noteFreed(r.Block)
 	}
 	return true
 }

@@ -22,6 +22,7 @@ const (
 
 // idleness knows which addresses were freed lately. Addresses that are far apart may share a mark, which only keeps a page longer.
 type idleness struct {
+	memory   *Memory
 	tick     time.Duration // 0 if idle memory stays
 	markBits uint
 	words    uintptr // in each set; a power of two
@@ -40,6 +41,7 @@ type idleness struct {
 // ReleaseIdle has cached memory go back once it has been idle for some time.
 func (m *Memory) ReleaseIdle(after time.Duration) {
 	id := &m.idle
+	id.memory = m
 	id.tick, id.markBits = max(after/ticksInIdleTime+1, time.Millisecond), max(leastMarkBits, uint(bits.Len64(uint64(m.driver.limitUnit-1))))
 	id.words = 1 << bits.Len64(uint64(min(4*m.Limit()>>id.markBits, mostMarks-1)/64))
 	id.owner = new(atomic.Pointer[Memory])
@@ -47,18 +49,17 @@ func (m *Memory) ReleaseIdle(after time.Duration) {
 }
 
 // noteFreed follows any change that may have left memory cached.
-func (m *Memory) noteFreed(block core.Block) {
-	id := &m.idle
+func (id *idleness) noteFreed(block core.Block) {
 	switch {
 	case id.tick == 0:
 		return
-	case m.isChunked():
+	case id.memory.isChunked():
 		id.noteInChunk(block.Addr)
 	default:
 		id.mark(block)
 	}
 	if !id.ticking {
-		m.tickIfCached()
+		id.tickIfCached()
 	}
 }
 
@@ -109,8 +110,8 @@ func (id *idleness) mark(block core.Block) {
 	set[last/64&(id.words-1)] |= mask & (^uint64(0) >> (63 - last%64))
 }
 
-func (m *Memory) tickIfCached() {
-	id := &m.idle
+func (id *idleness) tickIfCached() {
+	m := id.memory
 	id.ticking = m.allocator != nil && m.driver.reserved > m.InUse()
 	if !id.ticking {
 		return
@@ -118,13 +119,13 @@ func (m *Memory) tickIfCached() {
 	owner := id.owner
 	time.AfterFunc(id.tick, func() {
 		if m := owner.Load(); m != nil {
-			m.driver.post(m.onTick)
+			m.driver.post(m.idle.onTick)
 		}
 	})
 }
 
-func (m *Memory) onTick() {
-	id := &m.idle
+func (id *idleness) onTick() {
+	m := id.memory
 	copy(id.sets[1:], id.sets[:])
 	copy(id.inChunks[1:], id.inChunks[:])
 	id.sets[0], id.inChunks[0] = nil, nil
@@ -134,31 +135,32 @@ func (m *Memory) onTick() {
 		if m.driver.paged == nil {
 			id.choose = id.idleChunks()
 		}
-		m.continueSweep()
+		id.continueSweep()
 	case !slices.ContainsFunc(id.sets[:], func(set []uint64) bool { return set != nil }):
 		m.Flush(func(error) {}) // all that a user's allocator offers; the next Flush or Close would meet its error again
 		id.ticking = false
 		return
 	}
-	m.tickIfCached()
+	id.tickIfCached()
 }
 
 // continueSweep gives back a turn's worth of the idle pages. What the driver fails to take is tried again at the next tick.
-func (m *Memory) continueSweep() {
-	if !m.idle.sweeping || m.allocator == nil {
+func (id *idleness) continueSweep() {
+	m := id.memory
+	if !id.sweeping || m.allocator == nil {
 		return
 	}
 	var done bool
 	err := fault.Shield(m.driver.info.Place, func() (err error) {
-		done, err = m.placement.controls.Trim(m.idle.choose)
+		done, err = m.placement.controls.Trim(id.choose)
 		return err
 	})
 	switch {
 	case errors.Is(err, ErrLater):
 	case err != nil || done:
-		m.idle.sweeping = false
+		id.sweeping = false
 	default:
-		m.driver.post(m.continueSweep)
+		m.driver.post(id.continueSweep)
 	}
 }
 

@@ -81,6 +81,6 @@ func (m *Memory) leaves(size, reused int64) bool {
 	if err != nil || m.counted.Free(block) != nil {
 		return false
 	}
-	m.noteFreed(block)
+	m.idle.noteFreed(block)
 	return true
 }

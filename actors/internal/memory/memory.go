@@ -54,7 +54,7 @@ func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
 	}
 	d.onEnd = func() {
 		m.continueFlushes()
-		m.continueSweep()
+		m.idle.continueSweep()
 	}
 	m.counted, err = chooseAllocator(d, m.build)
 	if err != nil {
@@ -133,7 +133,7 @@ func (m *Memory) Free(block core.Block) error {
 	if err != nil {
 		return fault.Classify(m.driver.info.Place, err)
 	}
-	m.noteFreed(counted)
+	m.idle.noteFreed(counted)
 	return nil
 }
 

@@ -86,7 +86,7 @@ func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (Placed, error
 			err = cmp.Or(err, core.ErrOutOfMemory)
 		}
 		if err != nil || size < before.Size {
-			m.noteFreed(core.Block{Addr: before.Addr + uintptr(min(size, before.Size)), Size: max(size-before.Size, before.Size-size, 1)})
+			m.idle.noteFreed(core.Block{Addr: before.Addr + uintptr(min(size, before.Size)), Size: max(size-before.Size, before.Size-size, 1)})
 		}
 		return p, err
 	})
