@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 )
 
 // ShareConfig describes a share.
@@ -30,7 +30,7 @@ func (d *Device) Share(cfg ShareConfig) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(front.New(share, request.Defaults{})), nil
+	return (*Device)(shell.NewFront(share, request.Defaults{})), nil
 }
 
 // Claim makes a budget for a job that allocates as it goes, and will never hold more than most at once. The caller must Close
@@ -50,7 +50,7 @@ func (d *Device) Claim(most int64, opts ...AllocOption) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(front.New(claim, defaults)), nil
+	return (*Device)(shell.NewFront(claim, defaults)), nil
 }
 
 // SetLimit lowers the limit of a device or share, or raises it up to the one that it was made with; more is core.ErrTooLarge.

@@ -8,11 +8,11 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/actors/internal/link"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/front"
-	"github.com/allot/allot/internal/link"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 )
 
 // ConnectOption configures Connect.
@@ -66,5 +66,5 @@ func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opt
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(front.New(l, request.Defaults{})), nil
+	return (*Device)(shell.NewFront(l, request.Defaults{})), nil
 }

@@ -13,25 +13,25 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
 )
 
 // Device is a running device actor, or a share or claim in one. Its methods are safe for any number of goroutines.
-type Device front.Device
+type Device shell.Front
 
-func (d *Device) backend() backend.Backend { return (*front.Device)(d).Backend() }
+func (d *Device) backend() backend.Backend { return (*shell.Front)(d).Backend() }
 
 func (d *Device) apply(r *request.Request, opts []AllocOption) {
-	(*front.Device)(d).Defaults().Begin(r)
+	(*shell.Front)(d).Defaults().Begin(r)
 	request.Apply(r, opts)
 }
 
 func (d *Device) request(ctx context.Context, r *request.Request, opts []AllocOption) (Buffer, error) {
 	d.apply(r, opts)
-	ref, err := (*front.Device)(d).Request(ctx, r)
+	ref, err := (*shell.Front)(d).Request(ctx, r)
 	return Buffer(ref), err
 }
 

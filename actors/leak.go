@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
-	"github.com/allot/allot/internal/report"
 )
 
 // Leak is a handle that is out.
@@ -30,11 +30,11 @@ type LeakError struct {
 	cause error
 }
 
-func newLeakError(out []report.Holding, cause error) error {
+func newLeakError(out []backend.Holding, cause error) error {
 	return &LeakError{Leaks: leaksOf(out), cause: cause}
 }
 
-func leaksOf(out []report.Holding) []Leak {
+func leaksOf(out []backend.Holding) []Leak {
 	leaks := slices.Grow([]Leak(nil), len(out))
 	var texts callstack.Texts
 	for _, h := range out {

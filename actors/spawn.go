@@ -11,7 +11,6 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/admission"
-	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
@@ -37,5 +36,5 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(front.New(dev, request.Defaults{})), nil
+	return (*Device)(shell.NewFront(dev, request.Defaults{})), nil
 }

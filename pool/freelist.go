@@ -12,7 +12,6 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/slots"
 	"github.com/allot/allot/internal/transfer"
@@ -249,9 +248,9 @@ func (f *freeList) Finish() (bool, error) { return len(f.growth.requests) == 0, 
 
 func (f *freeList) inUse() int { return f.items.Len() - len(f.idle) }
 
-func (f *freeList) Describe(r *report.Report, _ bool) {
+func (f *freeList) Describe(r *backend.Report, _ bool) {
 	size := int64(f.cfg.Size)
-	r.Usage = report.Usage{Allocated: size * int64(f.inUse()), Reserved: size * int64(f.items.Len()), Limit: size * int64(f.cfg.Max)}
+	r.Usage = backend.Usage{Allocated: size * int64(f.inUse()), Reserved: size * int64(f.items.Len()), Limit: size * int64(f.cfg.Max)}
 }
 
 func (*freeList) Label(_ ledger.Key, tag string) string { return tag }

@@ -10,7 +10,6 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/actors"
-	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
@@ -59,7 +58,7 @@ func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	if (*front.Device)(dev).Defaults() != nil {
+	if (*shell.Front)(dev).Defaults() != nil {
 		p.defaults = &p.actor.Defaults
 	}
 	return p, nil

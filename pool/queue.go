@@ -11,7 +11,6 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
@@ -48,7 +47,7 @@ type Queue struct {
 func SpawnQueue(ctx context.Context, dev *actors.Device, cfg QueueConfig) (*Queue, error) {
 	const defaultSize, defaultKeep, surge = 4096, 5, 3
 	if dev != nil {
-		if device := (*front.Device)(dev).Backend().Config(); !device.Host {
+		if device := (*shell.Front)(dev).Backend().Config(); !device.Host {
 			return nil, fmt.Errorf("%w: %v: a queue needs memory that the CPU can address", core.ErrNotHost, device.Place)
 		}
 	}

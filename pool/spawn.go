@@ -11,7 +11,6 @@ import (
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
@@ -33,11 +32,11 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 		return nil, fmt.Errorf("%w: the device of a %s is nil", core.ErrInvalid, kindName)
 	}
 	cfg.Max = cmp.Or(cfg.Max, cfg.Keep)
-	defaults := *cmp.Or((*front.Device)(dev).Defaults(), new(request.Defaults))
+	defaults := *cmp.Or((*shell.Front)(dev).Defaults(), new(request.Defaults))
 	cfg.Alignment = cmp.Or(cfg.Alignment, defaults.Alignment, 1)
 	defaults.Alignment, defaults.Most = 0, 0
 	cfg.MaxWaiters = cmp.Or(cfg.MaxWaiters, shell.DefaultMaxWaiters)
-	f.cfg, f.device, f.title = cfg, (*front.Device)(dev).Backend(), kindName
+	f.cfg, f.device, f.title = cfg, (*shell.Front)(dev).Backend(), kindName
 	if cfg.Name != "" {
 		f.title += " " + cfg.Name
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
-	"github.com/allot/allot/internal/cudatest"
+	"github.com/allot/allot/internal/testdata/cudatest"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/internal/trace"
 )

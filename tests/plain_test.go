@@ -13,7 +13,7 @@ import (
 )
 
 // These packages are plain state machines, so that tests can run them through any order of events.
-var plainPackages = []string{"core", "internal/admission", "internal/banker", "internal/pressure", "internal/ledger", "internal/lending", "internal/line", "internal/slots", "internal/treap"}
+var plainPackages = []string{"core", "internal/admission", "internal/ledger", "internal/lending", "internal/line", "internal/slots", "internal/treap"}
 
 var (
 	impureImport = regexp.MustCompile(`^"(sync|os|syscall|runtime|math/rand)|protoactor|x/sys|internal/(mailbox|fault|owners|shell)`)

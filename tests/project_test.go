@@ -54,7 +54,7 @@ func TestImportsFollowTheLayout(t *testing.T) {
 
 func TestHeavyDependenciesAreLinkedOnlyOnRequest(t *testing.T) {
 	for pkg, deps := range goList(t, `{{join .Deps " "}}`) {
-		if strings.HasPrefix(pkg, "examples/") || pkg == "internal/cudatest" {
+		if strings.HasPrefix(pkg, "examples/") {
 			continue
 		}
 		require.Equal(t, pkg == "devices/cuda", slices.Contains(deps, "github.com/ebitengine/purego"), pkg)

@@ -13,8 +13,8 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/front"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/shell"
 )
 
 const arrowAlignment = 64
@@ -36,7 +36,7 @@ func New(dev *actors.Device) (*Allocator, error) {
 	if dev == nil {
 		return nil, fmt.Errorf("%w: the device is nil", core.ErrInvalid)
 	}
-	if config := (*front.Device)(dev).Backend().Config(); !config.Host {
+	if config := (*shell.Front)(dev).Backend().Config(); !config.Host {
 		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, config.Place)
 	}
 	return &Allocator{dev: dev, ctx: context.Background()}, nil

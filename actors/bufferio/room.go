@@ -6,7 +6,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/front"
+	"github.com/allot/allot/internal/shell"
 )
 
 // This file is how a Spool gets its segments. All of it runs in the cursor's turn.
@@ -23,7 +23,7 @@ func (s *Spool) ceiling() (int64, error) {
 	if s.dev == nil {
 		return 0, fmt.Errorf("%w: the device of a spool is nil", core.ErrInvalid)
 	}
-	return (*front.Device)(s.dev).Backend().Ceiling(s.ctx)
+	return (*shell.Front)(s.dev).Backend().Ceiling(s.ctx)
 }
 
 func outgrown(budget int64) error {
@@ -84,7 +84,7 @@ func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
 	switch {
 	case mayWait:
 		return s.dev.Alloc(s.ctx, int(size), s.opts...)
-	case (*front.Device)(s.dev).Backend().Config().Place.Node != "": // on another node, no answer comes at once
+	case (*shell.Front)(s.dev).Backend().Config().Place.Node != "": // on another node, no answer comes at once
 		return actors.Buffer{}, core.ErrOutOfMemory
 	}
 	f := s.dev.AllocFuture(s.ctx, int(size), s.opts...)

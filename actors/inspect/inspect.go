@@ -9,12 +9,12 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/front"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/shell"
 )
 
 type deviceReport struct {
-	report.Report
+	backend.Report
 	place core.Place
 }
 
@@ -34,7 +34,7 @@ func reportsOf(ctx context.Context, devs []*actors.Device, detailed bool) ([]dev
 	}
 	reports, taken := make([]deviceReport, len(devs)), map[string]bool{}
 	for i, dev := range devs {
-		device := (*front.Device)(dev).Backend()
+		device := (*shell.Front)(dev).Backend()
 		r, err := device.Report(ctx, detailed)
 		if err != nil {
 			return nil, err

@@ -11,7 +11,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/backend"
 )
 
 // RegisterMetrics has meter observe the devices, and whichever pools, queues, shares and claims they have at each collection,
@@ -72,7 +72,7 @@ func (in instruments) all() []metric.Observable {
 	return []metric.Observable{in.allocated, in.reserved, in.limit, in.waiters, in.waiting, in.oldestWait, in.waited, in.refusals}
 }
 
-func (in instruments) observe(o metric.Observer, r report.Report, attributes metric.ObserveOption) {
+func (in instruments) observe(o metric.Observer, r backend.Report, attributes metric.ObserveOption) {
 	o.ObserveInt64(in.allocated, r.Allocated, attributes)
 	o.ObserveInt64(in.reserved, r.Reserved, attributes)
 	o.ObserveInt64(in.limit, r.Limit, attributes)
@@ -113,7 +113,7 @@ func (in budgetInstruments) all() []metric.Observable {
 	return append(in.shares.all(), in.min, in.open, in.allocated, in.most, in.waiters)
 }
 
-func (in budgetInstruments) observe(o metric.Observer, r report.Report, place, device attribute.KeyValue) {
+func (in budgetInstruments) observe(o metric.Observer, r backend.Report, place, device attribute.KeyValue) {
 	for _, share := range r.Shares {
 		attributes := metric.WithAttributes(place, device, attribute.String("share", text(share.Name)))
 		in.shares.observe(o, share, attributes)

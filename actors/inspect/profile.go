@@ -9,8 +9,8 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/allot/allot/actors"
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
-	"github.com/allot/allot/internal/report"
 )
 
 // WriteProfile writes the live buffers of a device and its pools as a profile for go tool pprof: inuse_space and
@@ -49,7 +49,7 @@ func profileOf(reports []deviceReport) *profile.Profile {
 	return &b.Profile
 }
 
-func (b *profileBuilder) add(holders []report.Holder, place, pool string) {
+func (b *profileBuilder) add(holders []backend.Holder, place, pool string) {
 	for _, h := range holders {
 		labels := map[string][]string{}
 		for key, value := range map[string]string{"tag": h.Tag, "place": place, "pool": pool} {

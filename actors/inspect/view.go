@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/report"
 )
 
 // These bound the page and the JSON, whatever the program holds. The profile has everything.
@@ -61,18 +61,18 @@ type waiterView struct {
 
 type deviceView struct {
 	usageView
-	Place       string            `json:"place"`
-	Buffers     int               `json:"buffers"`
-	Pools       []usageView       `json:"pools"`
-	MorePools   int               `json:"morePools"`
-	Shares      []shareView       `json:"shares"`
-	MoreShares  int               `json:"moreShares"`
-	Claims      claimsView        `json:"claims"`
-	Waiting     []waiterView      `json:"waiting"`
-	MoreWaiting int               `json:"moreWaiting"`
-	Tags        []holderView      `json:"tags"`
-	Stacks      []holderView      `json:"stacks"`
-	AddressMap  report.AddressMap `json:"-"`
+	Place       string             `json:"place"`
+	Buffers     int                `json:"buffers"`
+	Pools       []usageView        `json:"pools"`
+	MorePools   int                `json:"morePools"`
+	Shares      []shareView        `json:"shares"`
+	MoreShares  int                `json:"moreShares"`
+	Claims      claimsView         `json:"claims"`
+	Waiting     []waiterView       `json:"waiting"`
+	MoreWaiting int                `json:"moreWaiting"`
+	Tags        []holderView       `json:"tags"`
+	Stacks      []holderView       `json:"stacks"`
+	AddressMap  backend.AddressMap `json:"-"`
 }
 
 func clip(s string) string {
@@ -82,7 +82,7 @@ func clip(s string) string {
 	return text(s)
 }
 
-func usageOf(r report.Report) usageView {
+func usageOf(r backend.Report) usageView {
 	return usageView{clip(r.Name), r.Kind, r.Allocated, r.Reserved, r.Limit, r.Waiters,
 		r.WaitingBytes, r.OldestWait.Seconds(), r.Waited.Seconds(), r.Refusals}
 }
@@ -93,7 +93,7 @@ func viewOf(r deviceReport) deviceView {
 	v.Shares, v.Claims = sharesOf(r.Shares), claimsView(r.Claims)
 	v.MoreShares = len(r.Shares) - len(v.Shares)
 	holders := r.Holders
-	slices.SortStableFunc(r.Pools, func(a, b report.Report) int { return cmp.Compare(b.Reserved, a.Reserved) })
+	slices.SortStableFunc(r.Pools, func(a, b backend.Report) int { return cmp.Compare(b.Reserved, a.Reserved) })
 	for _, pool := range r.Pools {
 		holders = append(holders, pool.Holders...)
 		if len(v.Pools) < mostPools {
@@ -112,8 +112,8 @@ func viewOf(r deviceReport) deviceView {
 }
 
 // sharesOf gives the shares that hold the most.
-func sharesOf(shares []report.Report) []shareView {
-	slices.SortStableFunc(shares, func(a, b report.Report) int { return cmp.Compare(b.Allocated, a.Allocated) })
+func sharesOf(shares []backend.Report) []shareView {
+	slices.SortStableFunc(shares, func(a, b backend.Report) int { return cmp.Compare(b.Allocated, a.Allocated) })
 	views := make([]shareView, min(len(shares), mostShares))
 	for i := range views {
 		views[i] = shareView{usageOf(shares[i]), shares[i].Min}
@@ -122,14 +122,14 @@ func sharesOf(shares []report.Report) []shareView {
 }
 
 // waitersOf gives the oldest waiters of a device and its pools, and counts the others.
-func waitersOf(r report.Report) (views []waiterView, more int) {
+func waitersOf(r backend.Report) (views []waiterView, more int) {
 	oldest, count := slices.Clone(r.Oldest), r.Waiters
 	for _, pool := range r.Pools {
 		oldest, count = append(oldest, pool.Oldest...), count+pool.Waiters
 	}
-	report.SortWaiters(oldest)
+	backend.SortWaiters(oldest)
 	views = []waiterView{}
-	for _, w := range oldest[:min(len(oldest), report.MostWaiters)] {
+	for _, w := range oldest[:min(len(oldest), backend.MostWaiters)] {
 		stack := stackView(w.Stack)
 		views = append(views, waiterView{w.Size, clip(w.Tag), stack.Stack, clip(w.Budget), w.Priority, time.Since(w.Since).Seconds(), stack.Caller})
 	}
@@ -144,7 +144,7 @@ func stackView(stack callstack.Stack) (h holderView) {
 }
 
 // largest sums the holders that have the same key, and gives those with the most bytes.
-func largest[K comparable](holders []report.Holder, keyOf func(ledger.Note) K, viewOf func(K) holderView) []holderView {
+func largest[K comparable](holders []backend.Holder, keyOf func(ledger.Note) K, viewOf func(K) holderView) []holderView {
 	type total struct {
 		key     K
 		buffers int

@@ -8,23 +8,23 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
 
-	"github.com/allot/allot/internal/bulk"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
-// A channel is a bulk.Channel on a connection of its own.
+// A channel is a wire.Channel on a connection of its own.
 type channel struct {
 	conn   *grpc.ClientConn
 	unhook func() bool
 	window chan struct{} // a place for each frame that the server has yet to store
 }
 
-func (n *Node) bulkDialer(options []grpc.DialOption) bulk.Dialer {
+func (n *Node) bulkDialer(options []grpc.DialOption) wire.Dialer {
 	options = append(options,
 		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow), grpc.WithReadBufferSize(ioBuffer),
 		// A pause of either node can fail a handshake. The transfer then waits for the next, until the link's own timeout.
 		grpc.WithDefaultCallOptions(grpc.CallContentSubtype(frameCodec{}.Name()), grpc.WaitForReady(true)))
-	return func(address string) (bulk.Channel, error) {
+	return func(address string) (wire.Channel, error) {
 		conn, err := grpc.NewClient("passthrough:///"+address, options...)
 		if err != nil {
 			return nil, err

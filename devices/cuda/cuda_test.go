@@ -17,7 +17,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/devices/cuda"
-	"github.com/allot/allot/internal/cudatest"
+	"github.com/allot/allot/internal/testdata/cudatest"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors/leaktest"
-	"github.com/allot/allot/internal/cudatest"
+	"github.com/allot/allot/internal/testdata/cudatest"
 )
 
 func TestMain(m *testing.M) { leaktest.Main(m) }

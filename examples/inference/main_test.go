@@ -8,7 +8,7 @@ import (
 
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/devices"
-	"github.com/allot/allot/internal/cudatest"
+	"github.com/allot/allot/internal/testdata/cudatest"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"github.com/allot/allot/internal/banker"
 	"github.com/allot/allot/internal/line"
 )
 
@@ -22,7 +21,7 @@ type Budget struct {
 	waiters      int
 	waitingBytes int64
 
-	party banker.Party        // its place in its parent's bank
+	party Party               // its place in its parent's bank
 	stale line.Entry[*Budget] // while that is out of date
 
 	interior *interior // nil for a claim
@@ -37,7 +36,7 @@ type interior struct {
 	crowd    crowd
 	freed    int64 // all that was ever credited
 
-	bank  banker.Bank
+	bank  Bank
 	stale line.Line[*Budget]
 
 	setAside      int64     // for the shares inside it

@@ -14,7 +14,6 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/handle"
-	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/messages"
@@ -34,7 +33,7 @@ type DeviceConfig struct {
 	PassAfter time.Duration // see actors.WithPassAfter
 	Checks    func(error)   // reports a misuse; nil while checks are off
 	// LeakError makes the error that users know, whose type lives above this package.
-	LeakError func(out []report.Holding, cause error) error
+	LeakError func(out []Holding, cause error) error
 }
 
 // Lineage says where a backend is among the budgets of its device.
@@ -73,9 +72,9 @@ type Backend interface {
 	RequestFuture(context.Context, request.Request) *handle.Future
 	Resolve(*messages.Handle) (handle.Ref, error)
 	Stats(context.Context) (core.Stats, error)
-	Live(context.Context) ([]report.Holding, error)
-	Waiting(context.Context) ([]report.Waiter, error)
-	Report(ctx context.Context, detailed bool) (report.Report, error)
+	Live(context.Context) ([]Holding, error)
+	Waiting(context.Context) ([]Waiter, error)
+	Report(ctx context.Context, detailed bool) (Report, error)
 	FreeOwnedBy(*actor.PID) error
 	ResetPeak(context.Context) error
 	Flush(context.Context) error
@@ -93,9 +92,9 @@ type Backend interface {
 
 // Child is a pool or a queue as its device sees it.
 type Child interface {
-	Live(context.Context) ([]report.Holding, error)
-	Waiting(context.Context) ([]report.Waiter, error)
-	Report(ctx context.Context, detailed bool) (report.Report, error)
+	Live(context.Context) ([]Holding, error)
+	Waiting(context.Context) ([]Waiter, error)
+	Report(ctx context.Context, detailed bool) (Report, error)
 	FreeOwnedBy(*actor.PID) error
 	Close(context.Context) error
 	// BeginClose and Fail do not wait.
@@ -133,7 +132,7 @@ func (c *Children) List() []Child {
 }
 
 // AppendLive adds the handles that children have out. Their keys are dropped, as the device does not know them.
-func AppendLive(ctx context.Context, out []report.Holding, children []Child) (_ []report.Holding, err error) {
+func AppendLive(ctx context.Context, out []Holding, children []Child) (_ []Holding, err error) {
 	for _, child := range children {
 		lent, childErr := child.Live(ctx)
 		for i := range lent {
@@ -145,17 +144,17 @@ func AppendLive(ctx context.Context, out []report.Holding, children []Child) (_ 
 }
 
 // AppendWaiting adds the requests that wait at children, and sorts them all by age.
-func AppendWaiting(ctx context.Context, waiters []report.Waiter, children []Child) (_ []report.Waiter, err error) {
+func AppendWaiting(ctx context.Context, waiters []Waiter, children []Child) (_ []Waiter, err error) {
 	for _, child := range children {
 		theirs, childErr := child.Waiting(ctx)
 		waiters, err = append(waiters, theirs...), errors.Join(err, childErr)
 	}
-	report.SortWaiters(waiters)
+	SortWaiters(waiters)
 	return waiters, err
 }
 
 // Reports gives the report of each child.
-func Reports(ctx context.Context, children []Child, detailed bool) (all []report.Report, err error) {
+func Reports(ctx context.Context, children []Child, detailed bool) (all []Report, err error) {
 	for _, child := range children {
 		one, childErr := child.Report(ctx, detailed)
 		all, err = append(all, one), errors.Join(err, childErr)

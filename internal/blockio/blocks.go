@@ -8,7 +8,6 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/transfer"
-	"github.com/allot/allot/internal/workers"
 )
 
 // Blocks is one actor's part of that. It is used only in its turns.
@@ -18,7 +17,7 @@ type Blocks struct {
 	unpinner handle.Unpinner
 	post     func(func())
 	// Workers runs the steps, and whatever else the actor does for messages outside its turns.
-	Workers *workers.Pool
+	Workers *Workers
 
 	behind  map[stepOnBlock]*Job            // the job that is next
 	steps   []steps                         // by block, as far as any has had one
@@ -53,7 +52,7 @@ type stepOnBlock struct {
 // New makes the Blocks of an actor, whose turns post queues.
 func New(books *lending.Books, waiters *lending.Waiters, unpinner handle.Unpinner, post func(func())) Blocks {
 	return Blocks{
-		books: books, waiters: waiters, unpinner: unpinner, post: post, Workers: new(workers.Pool),
+		books: books, waiters: waiters, unpinner: unpinner, post: post, Workers: new(Workers),
 		behind: map[stepOnBlock]*Job{}, filling: map[ledger.BlockID]*handle.Step{},
 	}
 }
@@ -82,7 +81,7 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 	if access == handle.ToZero {
 		block.Dirty, pin.Fresh = false, bs.books.Source.Fresh(block)
 	} else if block.Dirty && bs.stepsOn(id).last == nil {
-		bs.ZeroAll(workers.Party{}, []ledger.Key{key}, func(error) {})
+		bs.ZeroAll(Party{}, []ledger.Key{key}, func(error) {})
 	}
 	if access.Pins() || block.Dirty {
 		pin.After = bs.stepsOn(id).last
@@ -126,7 +125,7 @@ func (bs *Blocks) beginStep(id ledger.BlockID, step *handle.Step) {
 }
 
 // ZeroAll clears the dirty blocks of live handles, as their first step and on one goroutine. It calls done in a later turn.
-func (bs *Blocks) ZeroAll(party workers.Party, keys []ledger.Key, done func(error)) {
+func (bs *Blocks) ZeroAll(party Party, keys []ledger.Key, done func(error)) {
 	step, ids := newStep(), make([]ledger.BlockID, len(keys))
 	for i, key := range keys {
 		ids[i] = bs.books.Ledger.Find(key)
@@ -136,7 +135,7 @@ func (bs *Blocks) ZeroAll(party workers.Party, keys []ledger.Key, done func(erro
 }
 
 // zero is the work of a step that has begun on each block.
-func (bs *Blocks) zero(party workers.Party, step *handle.Step, ids []ledger.BlockID, done func(error)) {
+func (bs *Blocks) zero(party Party, step *handle.Step, ids []ledger.BlockID, done func(error)) {
 	books, regions, fresh := &bs.books.Ledger, make([]transfer.Region, len(ids)), make([]core.Block, len(ids))
 	for i, id := range ids {
 		regions[i], fresh[i] = bs.books.Source.Locate(books.Block(id)), bs.books.Source.Fresh(books.Block(id))

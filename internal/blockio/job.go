@@ -9,7 +9,6 @@ import (
 
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/transfer"
-	"github.com/allot/allot/internal/workers"
 )
 
 // Job is one read, write or copy. Each actor involved pins its block and queues the job on it, in a turn. Once the steps
@@ -20,7 +19,7 @@ type Job struct {
 	src, dst *side  // nil where data stands in
 	data     []byte // to write, or that was read
 	done     func(data []byte, err error)
-	party    workers.Party
+	party    Party
 	heldErr  error
 	awaited  atomic.Int32 // actors that have yet to Join, steps before it, and holds
 }
@@ -39,7 +38,7 @@ type side struct {
 
 // NewJob makes a job that copies src to dst. With no dst it reads, and with no src it writes data. The actor of each side
 // must Join it. done is called in a turn of dst's actor, or else of src's.
-func NewJob(party workers.Party, dst, src *Range, data []byte, done func(read []byte, err error)) *Job {
+func NewJob(party Party, dst, src *Range, data []byte, done func(read []byte, err error)) *Job {
 	j := &Job{step: handle.Step{Done: make(chan struct{})}, home: cmp.Or(dst, src).Blocks, data: data, done: done, party: party}
 	j.awaited.Store(1)
 	if dst != nil {

@@ -9,7 +9,6 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/transfer"
-	"github.com/allot/allot/internal/workers"
 )
 
 // A fill is a lazy block's request for memory. If that has to wait for a reclaim, it is the block's first step.
@@ -59,7 +58,7 @@ func (f *fill) Answer(_ ledger.Key, err error) {
 		block := bs.books.Ledger.Block(id)
 		f.step.Region = bs.books.Source.Locate(block)
 		if block.Dirty {
-			bs.zero(workers.Party{}, f.step, []ledger.BlockID{id}, func(error) {})
+			bs.zero(Party{}, f.step, []ledger.BlockID{id}, func(error) {})
 			return
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/line"
-	"github.com/allot/allot/internal/pressure"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/slots"
 )
@@ -53,7 +52,7 @@ func (w *Waiter) Arrival() (since time.Time, ticket uint64) { return w.entry.Sin
 
 // Waiters serves an actor's requests, at once or after a wait.
 type Waiters struct {
-	Pressure pressure.Board
+	Pressure admission.Board
 
 	books *Books
 	most  int

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/admission"
-	"github.com/allot/allot/internal/bubble"
 )
 
 // An alarm causes a turn at a deadline. It is never put off: a turn too many does no harm.
@@ -16,8 +15,8 @@ type alarm struct {
 }
 
 func (al *alarm) ringBy(deadline, now time.Time) {
-	inBubble := bubble.Has(now)
-	if inBubble != bubble.Has(al.setAt) || inBubble && (deadline.IsZero() || now.Before(al.setAt)) {
+	bubbled := inBubble(now)
+	if bubbled != inBubble(al.setAt) || bubbled && (deadline.IsZero() || now.Before(al.setAt)) {
 		al.at = time.Time{} // it may have been set in a bubble that has ended
 	}
 	if admission.Earliest(al.at, deadline).Equal(al.at) {
@@ -27,7 +26,7 @@ func (al *alarm) ringBy(deadline, now time.Time) {
 	switch wait := deadline.Sub(now); {
 	case wait <= 0:
 		al.ring()
-	case inBubble:
+	case bubbled:
 		time.AfterFunc(wait, al.ring)
 	case al.timer == nil:
 		al.timer = time.AfterFunc(wait, al.ring)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/report"
 )
 
 // A turn reads this many handles or waiters. So a listing has all that stays while it is made, and may have what comes or goes.
@@ -30,10 +29,10 @@ func inPages[T any](ctx context.Context, a *Actor, fill func(page []T, from int)
 	return nil
 }
 
-func (s *Scope) eachHandle(ctx context.Context, use func([]report.Handle)) error {
+func (s *Scope) eachHandle(ctx context.Context, use func([]backend.ListedHandle)) error {
 	state := &s.actor.state
 	books, place := &state.Books.Ledger, s.Config().Place
-	return inPages(ctx, s.actor, func(page []report.Handle, from int) ([]report.Handle, bool) {
+	return inPages(ctx, s.actor, func(page []backend.ListedHandle, from int) ([]backend.ListedHandle, bool) {
 		names := map[uint32]string{0: s.actor.BudgetName()}
 		for key, id := range books.HandlesIn(from, from+listedInATurn) {
 			block := books.Block(id)
@@ -45,8 +44,8 @@ func (s *Scope) eachHandle(ctx context.Context, use func([]report.Handle)) error
 			}
 			note := books.Note(key)
 			note.Tag = state.Source.Label(key, note.Tag)
-			page = append(page, report.Handle{
-				Holding: report.Holding{Place: place, Size: block.Size, Note: note, Budget: names[block.Account], Key: key},
+			page = append(page, backend.ListedHandle{
+				Holding: backend.Holding{Place: place, Size: block.Size, Note: note, Budget: names[block.Account], Key: key},
 				Block:   id, Handles: block.Handles(), NoteNumber: books.NoteNumber(key), Site: state.Source.Site(block), Lazy: block.Lazy, ForPool: block.ForPool,
 			})
 		}
@@ -60,10 +59,10 @@ func (s *Scope) listChildren(ctx context.Context) ([]backend.Child, error) {
 }
 
 // Live lists the handles that are out, here and in the pools.
-func (s *Scope) Live(ctx context.Context) ([]report.Holding, error) {
-	var pages [][]report.Holding
-	err := s.eachHandle(ctx, func(handles []report.Handle) {
-		page := make([]report.Holding, 0, len(handles))
+func (s *Scope) Live(ctx context.Context) ([]backend.Holding, error) {
+	var pages [][]backend.Holding
+	err := s.eachHandle(ctx, func(handles []backend.ListedHandle) {
+		page := make([]backend.Holding, 0, len(handles))
 		for i := range handles {
 			if !handles[i].ForPool {
 				page = append(page, handles[i].Holding)
@@ -79,7 +78,7 @@ func (s *Scope) Live(ctx context.Context) ([]report.Holding, error) {
 }
 
 // Waiting lists the requests that wait for room, here and in the pools, oldest first.
-func (s *Scope) Waiting(ctx context.Context) ([]report.Waiter, error) {
+func (s *Scope) Waiting(ctx context.Context) ([]backend.Waiter, error) {
 	own, err := s.ownWaiters(ctx)
 	children, childrenErr := s.listChildren(ctx)
 	if err := cmp.Or(err, childrenErr); err != nil {
@@ -88,27 +87,27 @@ func (s *Scope) Waiting(ctx context.Context) ([]report.Waiter, error) {
 	return backend.AppendWaiting(ctx, own, children)
 }
 
-func (s *Scope) ownWaiters(ctx context.Context) ([]report.Waiter, error) {
-	var pages [][]report.Waiter
+func (s *Scope) ownWaiters(ctx context.Context) ([]backend.Waiter, error) {
+	var pages [][]backend.Waiter
 	waiters := &s.actor.state.Waiters
-	err := inPages(ctx, s.actor, func(page []report.Waiter, from int) ([]report.Waiter, bool) {
+	err := inPages(ctx, s.actor, func(page []backend.Waiter, from int) ([]backend.Waiter, bool) {
 		found, more := waiters.Page(from, from+listedInATurn)
 		for _, w := range found {
 			if r := &w.Request; w.Account.IsWithin(&s.Account.Budget) {
 				since, ticket := w.Arrival()
-				page = append(page, report.Waiter{Size: int64(r.Size), Note: r.Note, Budget: w.Account.Keeper.Name(), Priority: r.Priority, Since: since, Ticket: ticket})
+				page = append(page, backend.Waiter{Size: int64(r.Size), Note: r.Note, Budget: w.Account.Keeper.Name(), Priority: r.Priority, Since: since, Ticket: ticket})
 			}
 		}
 		return page, more && s.Account.Figures().Waiters > 0
-	}, func(page []report.Waiter) { pages = append(pages, slices.Clone(page)) })
+	}, func(page []backend.Waiter) { pages = append(pages, slices.Clone(page)) })
 	all := slices.Concat(pages...)
-	report.SortWaiters(all)
+	backend.SortWaiters(all)
 	return all, err
 }
 
 // Report describes the scope, and then each pool. A detailed report reads every handle and waiter.
-func (s *Scope) Report(ctx context.Context, detailed bool) (report.Report, error) {
-	r, err := Ask(ctx, s.actor, func(state *State) report.Report {
+func (s *Scope) Report(ctx context.Context, detailed bool) (backend.Report, error) {
+	r, err := Ask(ctx, s.actor, func(state *State) backend.Report {
 		r := s.summary(time.Now())
 		if s.IsRoot() {
 			state.Source.Describe(&r, detailed)
@@ -127,27 +126,27 @@ func (s *Scope) Report(ctx context.Context, detailed bool) (report.Report, error
 	return r, err
 }
 
-func (s *Scope) addDetails(ctx context.Context, r *report.Report) error {
+func (s *Scope) addDetails(ctx context.Context, r *backend.Report) error {
 	waiters, err := s.ownWaiters(ctx)
-	r.Oldest = slices.Clone(waiters[:min(len(waiters), report.MostWaiters)])
-	tally := report.NewTally(r)
-	return cmp.Or(err, s.eachHandle(ctx, func(handles []report.Handle) {
+	r.Oldest = slices.Clone(waiters[:min(len(waiters), backend.MostWaiters)])
+	tally := backend.NewTally(r)
+	return cmp.Or(err, s.eachHandle(ctx, func(handles []backend.ListedHandle) {
 		for i := range handles {
 			tally.Add(&handles[i])
 		}
 	}))
 }
 
-func (s *Scope) summary(now time.Time) report.Report {
+func (s *Scope) summary(now time.Time) backend.Report {
 	f := s.Account.Figures()
-	return report.Report{
-		Name: s.Name(), Kind: s.Kind(), Usage: report.Usage{Allocated: f.Used, Reserved: f.Used, Limit: f.Limit}, Min: f.Min,
+	return backend.Report{
+		Name: s.Name(), Kind: s.Kind(), Usage: backend.Usage{Allocated: f.Used, Reserved: f.Used, Limit: f.Limit}, Min: f.Min,
 		Waiters: f.Waiters, WaitingBytes: f.WaitingBytes, OldestWait: s.Account.OldestWait(now),
 		Waited: s.Account.Waited, Refusals: s.Account.Refusals,
 	}
 }
 
-func (s *Scope) describeInner(r *report.Report, now time.Time) {
+func (s *Scope) describeInner(r *backend.Report, now time.Time) {
 	for account := range s.Account.Inner() {
 		inner := ScopeOf(account)
 		if f := account.Figures(); account.IsClaim() {

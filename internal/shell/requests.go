@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/allot/allot/internal/bubble"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -129,12 +128,12 @@ type blockedCall struct {
 }
 
 func (a *Actor) newBlockedCall(account *lending.Account, r *request.Request, now time.Time) *blockedCall {
-	b, inBubble := (*blockedCall)(nil), bubble.Has(now)
-	if !inBubble {
+	b, bubbled := (*blockedCall)(nil), inBubble(now)
+	if !bubbled {
 		b, _ = a.calls.Get().(*blockedCall)
 	}
 	if b == nil {
-		b = &blockedCall{answered: make(chan struct{}, 1), inBubble: inBubble}
+		b = &blockedCall{answered: make(chan struct{}, 1), inBubble: bubbled}
 	}
 	b.waiter.Account, b.waiter.Request, b.waiter.Reply = account, *r, b
 	return b

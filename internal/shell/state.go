@@ -8,13 +8,13 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/checks"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/owners"
-	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/messages"
 )
 
@@ -33,7 +33,7 @@ type Source interface {
 	// Finish gives back everything, once nothing is lent. Until it is done, each turn calls it again.
 	Finish() (done bool, err error)
 	// Describe fills in the source's part of a report.
-	Describe(r *report.Report, detailed bool)
+	Describe(r *backend.Report, detailed bool)
 	// Site gives the address at which a report draws a block.
 	Site(*ledger.Block) uintptr
 	// Label gives the tag under which a live handle is reported.

@@ -6,10 +6,10 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
-	"github.com/allot/allot/internal/workers"
 	"github.com/allot/allot/messages"
 )
 
@@ -20,8 +20,8 @@ type Asker struct {
 	Scope *shell.Scope
 }
 
-func (a Asker) party() workers.Party {
-	return workers.Party{Address: a.PID.GetAddress(), ID: a.PID.GetId()}
+func (a Asker) party() blockio.Party {
+	return blockio.Party{Address: a.PID.GetAddress(), ID: a.PID.GetId()}
 }
 
 func askerOf(to *shell.Scope, message any, sender *actor.PID) Asker {
@@ -35,7 +35,7 @@ func askerOf(to *shell.Scope, message any, sender *actor.PID) Asker {
 // Answers sends an actor's answers.
 type Answers struct {
 	state      *shell.State
-	heldGrants map[workers.Party][]*heldGrant
+	heldGrants map[blockio.Party][]*heldGrant
 	dones      slab[messages.Done]
 	allocateds slab[allocated]
 }
@@ -119,7 +119,7 @@ func (a *Answers) grant(to Asker, r *request.Request, key ledger.Key) {
 	})
 }
 
-func (a *Answers) sendReady(to workers.Party) {
+func (a *Answers) sendReady(to blockio.Party) {
 	held := a.heldGrants[to]
 	for ; len(held) > 0 && held[0].ready; held = held[1:] {
 		a.Reply(held[0].to, held[0].answer)

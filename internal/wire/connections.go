@@ -10,7 +10,6 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/bulk"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/sharedfile"
@@ -77,8 +76,8 @@ func (s *Server) attach(from Asker) {
 		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: from.Scope.Lineage().Limit, Unit: int64(config.Unit),
 		Features: slices.Clone(features),
 	}
-	if bulk.DialerOf(config.System) != nil {
-		attached.Features = append(attached.Features, bulk.Feature)
+	if DialerOf(config.System) != nil {
+		attached.Features = append(attached.Features, FeatureBulk)
 	}
 	if config.File != nil {
 		attached.File, attached.FileIdentity = tagText(config.File.OSFile().Name()), sharedfile.Identity(config.File.OSFile())

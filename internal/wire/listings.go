@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
-	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/messages"
 )
 
@@ -59,7 +59,7 @@ func (s *Server) getLive(from Asker, start int64) {
 	s.replyLater(from, page, func() error {
 		out, err := s.lives.from(from, start, from.Scope.Live)
 		var texts callstack.Texts
-		page.Entries, page.More = pageOf(out, func(h report.Holding) *messages.Live_Entry {
+		page.Entries, page.More = pageOf(out, func(h backend.Holding) *messages.Live_Entry {
 			return &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget)}
 		})
 		s.lives.keep(from, start, out, len(page.Entries))
@@ -72,7 +72,7 @@ func (s *Server) getWaiting(from Asker, start int64) {
 	s.replyLater(from, page, func() error {
 		waiters, err := s.waitings.from(from, start, from.Scope.Waiting)
 		var texts callstack.Texts
-		page.Entries, page.More = pageOf(waiters, func(w report.Waiter) *messages.Waiting_Entry {
+		page.Entries, page.More = pageOf(waiters, func(w backend.Waiter) *messages.Waiting_Entry {
 			return &messages.Waiting_Entry{
 				Size: w.Size, Tag: tagText(w.Tag), Stack: texts.Of(w.Stack), Budget: tagText(w.Budget),
 				Priority: int64(w.Priority), Since: timestamppb.New(w.Since),

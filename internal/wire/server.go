@@ -16,10 +16,8 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
-	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
-	"github.com/allot/allot/internal/workers"
 	"github.com/allot/allot/messages"
 )
 
@@ -43,8 +41,8 @@ type Server struct {
 	resizing    int
 	transfers   transfers
 	pins        pins
-	lives       snapshots[report.Holding]
-	waitings    snapshots[report.Waiter]
+	lives       snapshots[backend.Holding]
+	waitings    snapshots[backend.Waiter]
 	parkedTags  int             // the bytes of the tags of parked requests
 	request     request.Request // the one being served, which would otherwise cost a heap allocation
 }
@@ -52,7 +50,7 @@ type Server struct {
 // NewServer makes the protocol of an actor.
 func NewServer(a *shell.Actor, kind Kind) *Server {
 	return &Server{
-		Answers: Answers{state: a.State(), heldGrants: map[workers.Party][]*heldGrant{}}, actor: a, state: a.State(), kind: kind,
+		Answers: Answers{state: a.State(), heldGrants: map[blockio.Party][]*heldGrant{}}, actor: a, state: a.State(), kind: kind,
 		pins:        pins{byToken: map[uint64]*lending.Waiter{}},
 		connections: connections{}, parked: map[AskerKey]*line.Line[*parkedRequest]{}, resizes: map[AskerKey]*line.Line[context.CancelFunc]{},
 	}

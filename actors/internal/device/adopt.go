@@ -6,13 +6,13 @@ import (
 	"unsafe"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/transfer"
-	"github.com/allot/allot/internal/workers"
 )
 
 // An adoption is somebody else's memory, while a block stands for it.
@@ -87,7 +87,7 @@ func (s *source) putAdopted(block *ledger.Block) {
 		return
 	}
 	s.releasing++
-	party := workers.Party{ID: fmt.Sprint("release ", block.Account)} // a slow one holds up only its own share
+	party := blockio.Party{ID: fmt.Sprint("release ", block.Account)} // a slow one holds up only its own share
 	s.workers.Go(party, s.place, func() error {
 		what.release()
 		return nil

@@ -10,7 +10,6 @@ import (
 	"github.com/allot/allot/actors/internal/memory"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
-	"github.com/allot/allot/internal/alloclog"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -89,7 +88,7 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 		obstacle, err := s.obstacle(*want, driverRefused, err)
 		return ledger.Memory{}, obstacle, err
 	}
-	s.note(alloclog.Allocate, block.Addr, want.Size)
+	s.note(logAllocate, block.Addr, want.Size)
 	return ledger.Memory{Block: block}, admission.None, nil
 }
 
@@ -115,7 +114,7 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 	}
 	for i, size := range sizes {
 		if size > 0 {
-			s.note(alloclog.Allocate, into[i].Addr, size)
+			s.note(logAllocate, into[i].Addr, size)
 		}
 	}
 	return admission.None, nil
@@ -158,8 +157,8 @@ func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admis
 		return s.obstacle(want, placed.DriverRefused, err)
 	}
 	s.noteFresh(placed, want)
-	s.note(alloclog.Free, before.Addr, from)
-	s.note(alloclog.Allocate, placed.Addr, want.Size)
+	s.note(logFree, before.Addr, from)
+	s.note(logAllocate, placed.Addr, want.Size)
 	return admission.None, nil
 }
 
@@ -203,7 +202,7 @@ func (s *source) Put(block *ledger.Block) error {
 		s.putAdopted(block)
 		return nil
 	}
-	s.note(alloclog.Free, block.Memory.Addr, block.Size)
+	s.note(logFree, block.Memory.Addr, block.Size)
 	if block.Dirty {
 		delete(s.fresh, block.Memory.Addr)
 	}
@@ -221,7 +220,7 @@ func (s *source) Reuser() lending.Reuser {
 type reuser source
 
 func (r *reuser) PutBusy(block *ledger.Block, w *handle.Work) error {
-	(*source)(r).note(alloclog.Free, block.Memory.Addr, block.Size)
+	(*source)(r).note(logFree, block.Memory.Addr, block.Size)
 	if block.Dirty {
 		delete(r.fresh, block.Memory.Addr)
 	}

@@ -14,11 +14,8 @@ import (
 	"github.com/allot/allot/actors/internal/stream"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
-	"github.com/allot/allot/internal/alloclog"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/fault"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resize"
 	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/wire"
@@ -35,7 +32,7 @@ type Settings struct {
 	Checks     func(error)
 	Log        io.Writer
 	Build      memory.Build
-	LeakError  func(out []report.Holding, cause error) error
+	LeakError  func(out []backend.Holding, cause error) error
 }
 
 // Device is the backend.Backend of a device in this process, or of a share or claim in it.
@@ -77,7 +74,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		config.File = file
 	}
 	a := shell.New(shell.Config{
-		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Resize: resize.Run,
+		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Resize: shell.Resize,
 		Leases: settings.Log == nil && settings.Build == nil,
 	})
 	d.Scope, s.limits.state, s.limits.memory = &a.Scope, a.State(), s.memory
@@ -95,7 +92,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		s.memory.ReleaseIdle(after)
 	}
 	if settings.Log != nil {
-		s.log = alloclog.New(settings.Log)
+		s.log = newLog(settings.Log)
 	}
 	own := &ownMessages{source: s, subscriptions: map[wire.AskerKey]*subscription{}}
 	own.server = wire.NewServer(a, own)

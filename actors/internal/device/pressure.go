@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/pressure"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/wire"
@@ -18,7 +18,7 @@ import (
 
 // A subscription is a cache that is asked for memory, until it leaves, or its owner or its budget ends.
 type subscription struct {
-	pressure.Subscriber
+	admission.Subscriber
 	tie lending.Waiter
 }
 

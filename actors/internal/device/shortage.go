@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/alloclog"
 	"github.com/allot/allot/internal/ledger"
 )
 
@@ -18,7 +17,7 @@ type shortage struct {
 }
 
 func (s *source) Shortage(size int, cause error, books *ledger.Ledger) error {
-	s.note(alloclog.Failure, 0, size)
+	s.note(logFailure, 0, size)
 	return &shortage{s.place, size, s.stats(), books.LargestTags(), cause}
 }
 

@@ -9,13 +9,12 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/admission"
-	"github.com/allot/allot/internal/alloclog"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/slots"
 	"github.com/allot/allot/internal/transfer"
-	"github.com/allot/allot/internal/workers"
 )
 
 // How long TryAlloc stays for cache that is on its way back to the driver. That takes milliseconds, unless the GPU is
@@ -28,10 +27,10 @@ type source struct {
 	device       devices.Device
 	memory       *memory.Memory
 	streams      *stream.Set
-	log          *alloclog.Log // or nil
+	log          *allocLog // or nil
 	post         func(func())
 	firstLimit   int64
-	workers      *workers.Pool
+	workers      *blockio.Workers
 	adoptions    slots.Table[adoption]
 	releasing    int
 	peakWithBusy int64
@@ -47,7 +46,7 @@ type source struct {
 	finishErr           error
 }
 
-func (s *source) note(action alloclog.Action, addr uintptr, size int) {
+func (s *source) note(action logAction, addr uintptr, size int) {
 	if s.log != nil {
 		s.log.Add(action, addr, size)
 	}
@@ -148,9 +147,9 @@ func (s *source) stats() core.Stats {
 	return stats
 }
 
-func (s *source) Describe(r *report.Report, detailed bool) {
+func (s *source) Describe(r *backend.Report, detailed bool) {
 	stats := s.stats()
-	r.Usage = report.Usage{Allocated: stats.Allocated, Reserved: stats.Reserved, Limit: stats.Limit}
+	r.Usage = backend.Usage{Allocated: stats.Allocated, Reserved: stats.Reserved, Limit: stats.Limit}
 	if detailed {
 		r.Layout = s.memory.Layout()
 	}

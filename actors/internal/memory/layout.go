@@ -6,18 +6,18 @@ import (
 	"slices"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/backend"
 )
 
 // Layout says where the memory that is held lies.
-func (m *Memory) Layout() report.Layout {
+func (m *Memory) Layout() backend.Layout {
 	d := &m.driver
 	if d.paged == nil {
 		chunks := slices.SortedFunc(maps.Keys(d.blocks), func(x, y core.Block) int { return cmp.Compare(x.Addr, y.Addr) })
-		return report.Layout{Ranges: chunks, Held: chunks}
+		return backend.Layout{Ranges: chunks, Held: chunks}
 	}
 	committed := slices.Collect(d.paged.Committed())
-	return report.Layout{Ranges: usedParts(d.regions, committed), Held: committed}
+	return backend.Layout{Ranges: usedParts(d.regions, committed), Held: committed}
 }
 
 // Site gives a block's address in the Layout.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/allot/allot/devices"
-	"github.com/allot/allot/internal/cudatest"
+	"github.com/allot/allot/internal/testdata/cudatest"
 )
 
 type DeviceMaker struct {

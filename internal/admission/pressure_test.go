@@ -1,19 +1,17 @@
-package pressure
+package admission
 
 import (
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/allot/allot/internal/admission"
 )
 
 func TestCachesAreAskedInTurnAndAnIdleOneEverLessOften(t *testing.T) {
-	var root admission.Budget
-	q, now := admission.NewQueue(&root, admission.Config{Limit: 100, PassAfter: admission.Never}), time.Unix(1, 0)
+	var root Budget
+	q, now := NewQueue(&root, Config{Limit: 100, PassAfter: Never}), time.Unix(1, 0)
 	q.Charge(&root, 100, nil)
-	q.Add(&admission.Entry{Request: admission.Request{Budget: &root, Size: 30}, Since: now})
+	q.Add(&Entry{Request: Request{Budget: &root, Size: 30}, Since: now})
 
 	var board Board
 	var asked []int
@@ -26,7 +24,7 @@ func TestCachesAreAskedInTurnAndAnIdleOneEverLessOften(t *testing.T) {
 		board.Add(&caches[i])
 	}
 	notify := func() time.Time {
-		q.Next(admission.Supply{}, now)
+		q.Next(Supply{}, now)
 		return board.Notify(&q.Shortages, now)
 	}
 	notify()

@@ -1,13 +1,12 @@
-// Package pressure decides which cache is asked to give memory back, and when. It is a plain state machine.
+// This file decides which cache is asked to give memory back, and when. It is a plain state machine.
 //
 // For each shortage one subscriber is asked at a time, or each would evict the whole need. They take turns.
-package pressure
+package admission
 
 import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/line"
 )
 
@@ -20,7 +19,7 @@ const (
 
 // Subscriber is a cache in a budget. Its holder owns the memory.
 type Subscriber struct {
-	Budget *admission.Budget
+	Budget *Budget
 	// Call starts a reclaim, which must lead to Returned. It does not wait.
 	Call func(need int64)
 	// Patience, unless it is 0, is the time after which a call that has not returned counts as if it had.
@@ -29,7 +28,7 @@ type Subscriber struct {
 	inLine   line.Entry[*Subscriber]
 	calling  bool
 	calledAt time.Time
-	last     admission.Shortage // of the last call, until its outcome is known
+	last     Shortage // of the last call, until its outcome is known
 	pause    time.Duration
 	resumes  time.Time
 }
@@ -43,7 +42,7 @@ func (s *Subscriber) Leave() { s.inLine.Leave() }
 // Board has the subscribers of one actor. The zero Board is empty.
 type Board struct {
 	subscribers line.Line[*Subscriber] // the one asked longest ago is first
-	shortages   []admission.Shortage
+	shortages   []Shortage
 }
 
 // Add subscribes.
@@ -56,7 +55,7 @@ func (b *Board) Any() bool { return b.subscribers.Len() > 0 }
 func (b *Board) IsQuiet() bool { return len(b.shortages) == 0 }
 
 // Notify starts the calls that are due. It gives the time by which it must be called again, or the zero time.
-func (b *Board) Notify(lacking *admission.Shortages, now time.Time) (deadline time.Time) {
+func (b *Board) Notify(lacking *Shortages, now time.Time) (deadline time.Time) {
 	if resumes := b.allRest(now); !resumes.IsZero() && lacking.MayLack() {
 		return resumes // to measure a shortage takes a while, and nobody would be told
 	}
@@ -72,7 +71,7 @@ func (b *Board) Notify(lacking *admission.Shortages, now time.Time) (deadline ti
 		s.judge(b.shortages, now)
 	}
 	for _, shortage := range b.shortages {
-		deadline = admission.Earliest(deadline, b.ask(shortage, now))
+		deadline = Earliest(deadline, b.ask(shortage, now))
 	}
 	return deadline
 }
@@ -83,20 +82,20 @@ func (b *Board) allRest(now time.Time) (resumes time.Time) {
 		if s.calling || !now.Before(s.resumes) {
 			return time.Time{}
 		}
-		resumes = admission.Earliest(resumes, s.resumes)
+		resumes = Earliest(resumes, s.resumes)
 	}
 	return resumes
 }
 
 // judge sets the pause after a call that has ended.
-func (s *Subscriber) judge(shortages []admission.Shortage, now time.Time) {
+func (s *Subscriber) judge(shortages []Shortage, now time.Time) {
 	if s.calling && s.Patience > 0 && now.Sub(s.calledAt) >= s.Patience {
 		s.Returned()
 	}
 	switch {
 	case s.calling:
 		return
-	case !slices.ContainsFunc(shortages, func(now admission.Shortage) bool { return now.NeedFrom(s.Budget) > 0 }):
+	case !slices.ContainsFunc(shortages, func(now Shortage) bool { return now.NeedFrom(s.Budget) > 0 }):
 		s.pause, s.resumes = 0, time.Time{}
 	case s.last.In == nil:
 	case slices.ContainsFunc(shortages, s.wasNotEased):
@@ -105,14 +104,14 @@ func (s *Subscriber) judge(shortages []admission.Shortage, now time.Time) {
 	default:
 		s.pause = 0
 	}
-	s.last = admission.Shortage{}
+	s.last = Shortage{}
 }
 
-func (s *Subscriber) wasNotEased(now admission.Shortage) bool {
+func (s *Subscriber) wasNotEased(now Shortage) bool {
 	return now.In == s.last.In && now.Ticket == s.last.Ticket && now.Need >= s.last.Need
 }
 
-func (b *Board) ask(shortage admission.Shortage, now time.Time) (deadline time.Time) {
+func (b *Board) ask(shortage Shortage, now time.Time) (deadline time.Time) {
 	var next *Subscriber
 	for s := range b.subscribers.All() {
 		switch slowAt := s.calledAt.Add(slowCall); {
@@ -120,9 +119,9 @@ func (b *Board) ask(shortage admission.Shortage, now time.Time) (deadline time.T
 			return slowAt
 		case shortage.NeedFrom(s.Budget) == 0 || s.calling && s.Patience == 0:
 		case s.calling:
-			deadline = admission.Earliest(deadline, s.calledAt.Add(s.Patience))
+			deadline = Earliest(deadline, s.calledAt.Add(s.Patience))
 		case now.Before(s.resumes):
-			deadline = admission.Earliest(deadline, s.resumes)
+			deadline = Earliest(deadline, s.resumes)
 		case next == nil:
 			next = s
 		}

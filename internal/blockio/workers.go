@@ -1,5 +1,5 @@
-// Package workers bounds the goroutines that an actor starts for messages, and shares them fairly among their senders.
-package workers
+// This file bounds the goroutines that an actor starts for messages, and shares them fairly among their senders.
+package blockio
 
 import (
 	"sync"
@@ -27,8 +27,8 @@ type task struct {
 	done  func(error)
 }
 
-// Pool starts tasks. The zero Pool is ready, and holds no goroutine while it is idle.
-type Pool struct {
+// Workers starts tasks. The zero Workers is ready, and holds no goroutine while it is idle.
+type Workers struct {
 	mu       sync.Mutex // guards no allocator state
 	backlogs map[Party]*backlog
 	turns    line.Line[*backlog]
@@ -36,7 +36,7 @@ type Pool struct {
 }
 
 // Go is fault.Go, now or once a goroutine is free. It does not wait.
-func (p *Pool) Go(party Party, place core.Place, work func() error, done func(error)) {
+func (p *Workers) Go(party Party, place core.Place, work func() error, done func(error)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.backlogs == nil {
@@ -51,7 +51,7 @@ func (p *Pool) Go(party Party, place core.Place, work func() error, done func(er
 	p.startSome()
 }
 
-func (p *Pool) review(b *backlog) {
+func (p *Workers) review(b *backlog) {
 	switch {
 	case len(b.tasks) == 0 && b.running == 0:
 		delete(p.backlogs, b.party)
@@ -60,7 +60,7 @@ func (p *Pool) review(b *backlog) {
 	}
 }
 
-func (p *Pool) startSome() {
+func (p *Workers) startSome() {
 	for p.running < mostInAll && p.turns.Len() > 0 {
 		b := p.turns.Oldest().Value
 		b.inTurn.Leave()
@@ -76,7 +76,7 @@ func (p *Pool) startSome() {
 	}
 }
 
-func (p *Pool) ended(b *backlog) {
+func (p *Workers) ended(b *backlog) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b.running--

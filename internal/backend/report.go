@@ -1,5 +1,5 @@
-// Package report has the snapshots that an actor gives of itself, for leak errors, the page and the metrics.
-package report
+// This file has the snapshots that an actor gives of itself, for leak errors, the page and the metrics.
+package backend
 
 import (
 	"cmp"

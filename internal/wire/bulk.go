@@ -1,5 +1,5 @@
-// Package bulk is where a link finds the faster way for its bytes that package node has set up. So only node imports gRPC.
-package bulk
+// This file is where a link finds the faster way for its bytes that package node has set up. So only node imports gRPC.
+package wire
 
 import (
 	"context"
@@ -10,8 +10,8 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Feature is listed in Attached by a device whose system is such a node.
-const Feature = "Transfer"
+// FeatureBulk is listed in Attached by a device whose system is such a node.
+const FeatureBulk = "Transfer"
 
 // Channel moves bytes to and from one node. Both calls end when ctx does.
 type Channel interface {

@@ -1,5 +1,5 @@
-// Package alloclog writes the allocation log, which package trace reads.
-package alloclog
+// This file writes the allocation log, which package trace reads.
+package device
 
 import (
 	"bytes"
@@ -20,43 +20,43 @@ const (
 	logPatience = 2 * time.Second
 )
 
-// Action is what a row records.
-type Action uint8
+// logAction is what a row records.
+type logAction uint8
 
 // The actions.
 const (
-	Allocate Action = iota
-	Free
-	Failure
+	logAllocate logAction = iota
+	logFree
+	logFailure
 	gap // rows that were lost
 )
 
-var actionNames = [...]string{Allocate: "allocate", Free: "free", Failure: "allocate failure", gap: "gap"}
+var actionNames = [...]string{logAllocate: "allocate", logFree: "free", logFailure: "allocate failure", gap: "gap"}
 
 type row struct {
 	micros  int64
-	action  Action
+	action  logAction
 	pointer uintptr
 	size    int
 }
 
-// Log writes an allocation log on a goroutine of its own. Add and Close are for one goroutine at a time.
-type Log struct {
+// allocLog writes an allocation log on a goroutine of its own. Add and Close are for one goroutine at a time.
+type allocLog struct {
 	rows      chan row
 	lost      int // since the last row that was queued
 	abandoned atomic.Bool
 	done      chan struct{}
 }
 
-// New starts a log, which the caller must Close.
-func New(w io.Writer) *Log {
-	l := &Log{rows: make(chan row, logBacklog), done: make(chan struct{})}
+// newLog starts a log, which the caller must Close.
+func newLog(w io.Writer) *allocLog {
+	l := &allocLog{rows: make(chan row, logBacklog), done: make(chan struct{})}
 	go l.write(&sink{w: w, torn: []byte(logHeader)})
 	return l
 }
 
 // Add queues a row, or counts it as lost. It never waits.
-func (l *Log) Add(action Action, pointer uintptr, size int) {
+func (l *allocLog) Add(action logAction, pointer uintptr, size int) {
 	// One place is kept for the gap that Close may have to add.
 	if cap(l.rows)-len(l.rows) < 3 {
 		l.lost++
@@ -66,7 +66,7 @@ func (l *Log) Add(action Action, pointer uintptr, size int) {
 	l.rows <- row{time.Now().UnixMicro(), action, pointer, size}
 }
 
-func (l *Log) addGap() {
+func (l *allocLog) addGap() {
 	if l.lost > 0 {
 		l.rows <- row{time.Now().UnixMicro(), gap, 0, l.lost}
 		l.lost = 0
@@ -74,7 +74,7 @@ func (l *Log) addGap() {
 }
 
 // Close waits for the queued rows to be written. If that takes too long, they become one last gap.
-func (l *Log) Close() {
+func (l *allocLog) Close() {
 	l.addGap()
 	close(l.rows)
 	select {
@@ -84,7 +84,7 @@ func (l *Log) Close() {
 	}
 }
 
-func (l *Log) write(s *sink) {
+func (l *allocLog) write(s *sink) {
 	defer close(l.done)
 	for r := range l.rows {
 		if l.abandoned.Load() {

@@ -1,4 +1,4 @@
-package workers
+package blockio
 
 import (
 	"strconv"
@@ -13,7 +13,7 @@ import (
 
 func TestAStuckPartyHoldsFewGoroutinesAndNobodyUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pool Pool
+		var pool Workers
 		var started, ended atomic.Int64
 		open := make(chan struct{})
 		stuck := func(id string) {

@@ -1,9 +1,9 @@
-package report
+package backend
 
 import "github.com/allot/allot/internal/ledger"
 
-// Handle is a live handle, as an actor lists them a page at a time.
-type Handle struct {
+// ListedHandle is a live handle, as an actor lists them a page at a time.
+type ListedHandle struct {
 	Holding
 	Block      ledger.BlockID
 	Handles    int // that its block has
@@ -40,7 +40,7 @@ func at[T any](list *[]T, i int) *T {
 }
 
 // Add counts a handle.
-func (t *Tally) Add(h *Handle) {
+func (t *Tally) Add(h *ListedHandle) {
 	var bytes int
 	if seen := at(&t.seen, int(h.Block)); !h.Lazy {
 		bytes = h.Size / h.Handles

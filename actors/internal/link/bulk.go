@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/bulk"
 	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -18,8 +18,8 @@ const leastBulk = 64 << 10
 
 // dialBulk leaves the session without a channel if either node lacks them, or the device is in this system.
 func (s *session) dialBulk() {
-	dial := bulk.DialerOf(s.config.System)
-	if dial != nil && s.knows(bulk.Feature) && !owners.IsLocal(s.config.System, s.device) {
+	dial := wire.DialerOf(s.config.System)
+	if dial != nil && s.knows(wire.FeatureBulk) && !owners.IsLocal(s.config.System, s.device) {
 		s.channel, _ = dial(s.device.Address) // messages will do
 	}
 }

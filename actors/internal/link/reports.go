@@ -10,7 +10,6 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
@@ -55,13 +54,13 @@ func (l *Link) Ceiling(ctx context.Context) (int64, error) {
 }
 
 // Live implements backend.Backend.
-func (l *Link) Live(ctx context.Context) ([]report.Holding, error) {
+func (l *Link) Live(ctx context.Context) ([]backend.Holding, error) {
 	out, err := l.deviceLive(ctx)
 	out, poolErr := backend.AppendLive(ctx, out, l.listChildren())
 	return out, errors.Join(err, poolErr)
 }
 
-func (l *Link) deviceLive(ctx context.Context) (out []report.Holding, _ error) {
+func (l *Link) deviceLive(ctx context.Context) (out []backend.Holding, _ error) {
 	poolKeys := l.pools.held()
 	for start, more := 0, true; more; {
 		page, err := ask[*messages.Live](ctx, l.session, untimed, func(id uint64) answer { return &messages.GetLive{Id: id, Start: int64(start), Budget: l.budget} })
@@ -73,7 +72,7 @@ func (l *Link) deviceLive(ctx context.Context) (out []report.Holding, _ error) {
 		}
 		for _, e := range page.Entries {
 			if _, ours := poolKeys[ledger.Key(e.Key)]; !ours {
-				out = append(out, report.Holding{Place: l.place(), Size: int(e.Size), Note: ledger.Note{Tag: e.Tag}, RemoteStack: e.Stack, Budget: e.Budget})
+				out = append(out, backend.Holding{Place: l.place(), Size: int(e.Size), Note: ledger.Note{Tag: e.Tag}, RemoteStack: e.Stack, Budget: e.Budget})
 			}
 		}
 		start, more = start+len(page.Entries), page.More
@@ -82,7 +81,7 @@ func (l *Link) deviceLive(ctx context.Context) (out []report.Holding, _ error) {
 }
 
 // Waiting implements backend.Backend.
-func (l *Link) Waiting(ctx context.Context) ([]report.Waiter, error) {
+func (l *Link) Waiting(ctx context.Context) ([]backend.Waiter, error) {
 	waiters, err := l.deviceWaiting(ctx, math.MaxInt)
 	if err != nil {
 		return nil, err
@@ -90,7 +89,7 @@ func (l *Link) Waiting(ctx context.Context) ([]report.Waiter, error) {
 	return backend.AppendWaiting(ctx, waiters, l.listChildren())
 }
 
-func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []report.Waiter, _ error) {
+func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []backend.Waiter, _ error) {
 	if err := l.require(wire.FeatureGetWaiting); err != nil {
 		return nil, err
 	}
@@ -105,7 +104,7 @@ func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []report.Wa
 			return nil, err
 		}
 		for _, e := range page.Entries {
-			waiters = append(waiters, report.Waiter{
+			waiters = append(waiters, backend.Waiter{
 				Size: e.Size, Note: ledger.Note{Tag: e.Tag}, RemoteStack: e.Stack, Budget: e.Budget, Priority: int(e.Priority), Since: e.Since.AsTime(),
 			})
 		}
@@ -116,21 +115,21 @@ func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []report.Wa
 
 // Report implements backend.Backend. Stacks, the address map, the sums of shares and claims, and
 // the device's waits and refusals stay on its own node.
-func (l *Link) Report(ctx context.Context, detailed bool) (report.Report, error) {
+func (l *Link) Report(ctx context.Context, detailed bool) (backend.Report, error) {
 	stats, err := l.deviceStats(ctx)
-	r := report.Report{
+	r := backend.Report{
 		Name: l.pid.Id, Kind: l.kind,
-		Usage:   report.Usage{Allocated: stats.GetAllocated(), Reserved: stats.GetReserved(), Limit: stats.GetLimit()},
+		Usage:   backend.Usage{Allocated: stats.GetAllocated(), Reserved: stats.GetReserved(), Limit: stats.GetLimit()},
 		Waiters: int(stats.GetWaiters()), WaitingBytes: stats.GetWaitingBytes(), OldestWait: stats.GetOldestWait().AsDuration(),
 	}
 	if detailed && err == nil && l.knows(wire.FeatureGetWaiting) {
-		r.Oldest, err = l.deviceWaiting(ctx, report.MostWaiters)
+		r.Oldest, err = l.deviceWaiting(ctx, backend.MostWaiters)
 	}
 	if detailed && err == nil {
-		var out []report.Holding
+		var out []backend.Holding
 		out, err = l.deviceLive(ctx)
 		for _, h := range out {
-			r.Holders = append(r.Holders, report.Holder{Note: h.Note, Buffers: 1, Bytes: int64(h.Size)})
+			r.Holders = append(r.Holders, backend.Holder{Note: h.Note, Buffers: 1, Bytes: int64(h.Size)})
 		}
 	}
 	pools, poolErr := backend.Reports(ctx, l.listChildren(), detailed)

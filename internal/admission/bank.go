@@ -1,7 +1,7 @@
-// Package banker is the banker's algorithm for one resource. Each party holds some of it and may need more, and gives all back
+// This file is the banker's algorithm for one resource. Each party holds some of it and may need more, and gives all back
 // once it has had what it needs. If any order lets every party finish, that of their needs does, so they are kept in that
 // order, and each question takes logarithmic time.
-package banker
+package admission
 
 import (
 	"math"

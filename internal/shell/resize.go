@@ -1,6 +1,6 @@
-// Package resize changes the size of a buffer, in several turns of its device's actor. It runs on its caller's goroutine, since
+// This file changes the size of a buffer, in several turns of its device's actor. It runs on its caller's goroutine, since
 // it may wait and copy. Until its last turn, the old handle is good and has its bytes.
-package resize
+package shell
 
 import (
 	"context"
@@ -12,38 +12,37 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
-	"github.com/allot/allot/internal/shell"
 )
 
-type job struct {
+type resizing struct {
 	ctx   context.Context
-	actor *shell.Actor
+	actor *Actor
 	old   handle.Ref
 	terms handle.Resizing
 
 	// The first turn sets these.
-	scope   *shell.Scope
+	scope   *Scope
 	like    request.Request // asks for what the old block has
 	ceiling int64
 }
 
-// What a job must do after its first turn.
-type step uint8
+// What a resizing must do after its first turn.
+type resizeStep uint8
 
 const (
-	done step = iota
+	done resizeStep = iota
 	awaitPins
 	grow
 )
 
-// Run is handle.Issuer's Resize for a device.
-func Run(ctx context.Context, a *shell.Actor, old handle.Ref, terms handle.Resizing) (resized handle.Ref, err error) {
-	j := &job{ctx: ctx, actor: a, old: old, terms: terms}
+// Resize is handle.Issuer's Resize for a device.
+func Resize(ctx context.Context, a *Actor, old handle.Ref, terms handle.Resizing) (resized handle.Ref, err error) {
+	j := &resizing{ctx: ctx, actor: a, old: old, terms: terms}
 	if old.Key() == 0 {
 		return j.fromEmpty()
 	}
 	for next := awaitPins; err == nil && next != done; {
-		err = a.Do(func(state *shell.State) (err error) {
+		err = a.Do(func(state *State) (err error) {
 			resized, next, err = j.begin(state)
 			return err
 		})
@@ -58,9 +57,9 @@ func Run(ctx context.Context, a *shell.Actor, old handle.Ref, terms handle.Resiz
 }
 
 // fromEmpty allocates. The options of an empty buffer are not kept, so the bytes are zeroed in case that was one.
-func (j *job) fromEmpty() (handle.Ref, error) {
+func (j *resizing) fromEmpty() (handle.Ref, error) {
 	r := request.Request{Size: j.terms.Size, Alignment: 1, Owner: j.terms.Owner, Zeroed: true, Wait: j.terms.Wait}
-	err := j.actor.Do(func(state *shell.State) error {
+	err := j.actor.Do(func(state *State) error {
 		j.scope = state.Find(j.old.Budget())
 		if j.scope == nil {
 			return fmt.Errorf("%w: %v: the buffer's share or claim has closed", core.ErrClosed, j.old.Place())
@@ -75,14 +74,14 @@ func (j *job) fromEmpty() (handle.Ref, error) {
 }
 
 // begin does all that needs no more memory.
-func (j *job) begin(state *shell.State) (handle.Ref, step, error) {
+func (j *resizing) begin(state *State) (handle.Ref, resizeStep, error) {
 	books, key, size := &state.Books, j.old.Key(), j.terms.Size
 	block, err := books.Resizes.Resizable(key)
 	if err != nil {
 		return handle.Ref{}, done, err
 	}
 	account := books.Accounts.Of(block)
-	j.scope, j.like, j.ceiling = shell.ScopeOf(account), books.Like(key), account.Ceiling()
+	j.scope, j.like, j.ceiling = ScopeOf(account), books.Like(key), account.Ceiling()
 	switch grows := size > block.Size; {
 	case j.old.Offset() != 0 || j.old.Size() != block.Size:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes of a block of %d cannot be resized", core.ErrInvalid, books.Place, j.old.Size(), block.Size)
@@ -104,7 +103,7 @@ func (j *job) begin(state *shell.State) (handle.Ref, step, error) {
 	return state.Ref(books.Rekey(key), size), done, nil
 }
 
-func (j *job) awaitPins() error {
+func (j *resizing) awaitPins() error {
 	err := j.actor.Await(j.ctx, func(w *lending.Waiter) { j.actor.State().Waiters.AwaitUnpinned(j.old.Key(), w) })
 	if err != nil && j.ctx.Err() != nil {
 		return fmt.Errorf("%w: %v: a copy or stream work still uses the buffer%s%w", core.ErrOutOfMemory, j.old.Place(), request.WaitEnded, j.ctx.Err())
@@ -112,14 +111,14 @@ func (j *job) awaitPins() error {
 	return err
 }
 
-func (j *job) request(size int, inPlace bool) (handle.Ref, error) {
+func (j *resizing) request(size int, inPlace bool) (handle.Ref, error) {
 	r := j.like
 	r.Size, r.Most, r.Resizes, r.InPlace = size, 0, j.old.Key(), inPlace
 	r.Wait, r.Zeroed = j.terms.Wait, r.Zeroed || j.terms.Zeroed
 	return j.scope.Request(j.ctx, &r)
 }
 
-func (j *job) grow() (resized handle.Ref, err error) {
+func (j *resizing) grow() (resized handle.Ref, err error) {
 	_, err = j.request(j.terms.Size-j.old.Size(), true)
 	if errors.Is(err, lending.ErrMustMove) {
 		return j.move()
@@ -128,7 +127,7 @@ func (j *job) grow() (resized handle.Ref, err error) {
 		return handle.Ref{}, err
 	}
 	zeroErr := j.zeroTheRest(j.scope.Granted(j.old.Key(), j.terms.Size))
-	err = j.actor.Do(func(state *shell.State) error {
+	err = j.actor.Do(func(state *State) error {
 		block, err := state.Books.Resizes.Resizable(j.old.Key())
 		switch {
 		case err != nil:
@@ -144,7 +143,7 @@ func (j *job) grow() (resized handle.Ref, err error) {
 	return resized, err
 }
 
-func (j *job) zeroTheRest(grown handle.Ref) error {
+func (j *resizing) zeroTheRest(grown handle.Ref) error {
 	if !j.like.Zeroed && !j.terms.Zeroed {
 		return nil
 	}
@@ -152,7 +151,7 @@ func (j *job) zeroTheRest(grown handle.Ref) error {
 	return handle.Zero(rest)
 }
 
-func (j *job) move() (moved handle.Ref, err error) {
+func (j *resizing) move() (moved handle.Ref, err error) {
 	if j.terms.Wait && int64(j.old.Size()+j.terms.Size) > j.ceiling { // it would wait for itself
 		return handle.Ref{}, fmt.Errorf("%w: %v: to grow, the buffer must move, which takes %d and %d bytes together, and %s may have %d; make it Growable",
 			core.ErrTooLarge, j.old.Place(), j.old.Size(), j.terms.Size, j.scope.Name(), j.ceiling)
@@ -178,7 +177,7 @@ func (j *job) move() (moved handle.Ref, err error) {
 	} else if err != nil {
 		return moved, err
 	}
-	return moved, j.actor.Do(func(state *shell.State) error {
+	return moved, j.actor.Do(func(state *State) error {
 		_, err := state.Books.Resizes.Resizable(j.old.Key())
 		if err == nil {
 			state.Books.Drop(j.old.Key())

@@ -1,4 +1,4 @@
-package alloclog_test
+package device_test
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package resize_test
+package shell_test
 
 import (
 	"bytes"

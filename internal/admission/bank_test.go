@@ -1,4 +1,4 @@
-package banker
+package admission
 
 import (
 	"flag"
@@ -11,10 +11,10 @@ import (
 
 type job struct{ need, held int64 }
 
-// canFinish tries every order.
-func canFinish(jobs []job, free int64) bool {
+// jobsCanFinish tries every order.
+func jobsCanFinish(jobs []job, free int64) bool {
 	for i, j := range jobs {
-		if j.need <= free && canFinish(slices.Delete(slices.Clone(jobs), i, i+1), free+j.held) {
+		if j.need <= free && jobsCanFinish(slices.Delete(slices.Clone(jobs), i, i+1), free+j.held) {
 			return true
 		}
 	}
@@ -33,11 +33,11 @@ func TestBankAgreesWithASearchOfAllOrders(t *testing.T) {
 			require.NoError(t, bank.Check())
 
 			required := bank.Required(0)
-			require.True(t, canFinish(jobs, required))
-			require.False(t, required > 0 && canFinish(jobs, required-1))
+			require.True(t, jobsCanFinish(jobs, required))
+			require.False(t, required > 0 && jobsCanFinish(jobs, required-1))
 			free := rapid.Int64Range(0, 30).Draw(t, "free")
 			returned, others := bank.Finishing(free)
-			require.Equal(t, canFinish(jobs, free), others == 0)
+			require.Equal(t, jobsCanFinish(jobs, free), others == 0)
 			require.True(t, others > 0 || returned == bank.Held())
 		}})
 	})

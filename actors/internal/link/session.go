@@ -15,11 +15,11 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/bulk"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/owners"
 	"github.com/allot/allot/internal/sharedfile"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -39,7 +39,7 @@ type session struct {
 	lost         chan struct{}
 	pools        poolBooks
 	mapping      *sharedfile.Mapping // or nil
-	channel      bulk.Channel        // nil if all bytes go as messages
+	channel      wire.Channel        // nil if all bytes go as messages
 
 	mu          sync.Mutex // guards what follows it, and the same in each Link
 	lastID      uint64

@@ -1,4 +1,4 @@
-package report
+package backend
 
 import (
 	"testing"
@@ -12,7 +12,7 @@ func TestTallyDividesABlockAmongItsHandlesAndLeavesOutThoseOfPools(t *testing.T)
 	var r Report
 	tally := NewTally(&r)
 	first, leaked := ledger.Note{Tag: "first"}, ledger.Note{Tag: "leaked"}
-	for _, h := range []Handle{
+	for _, h := range []ListedHandle{
 		{Holding: Holding{Size: 11, Note: first}, Block: 1, Handles: 2, NoteNumber: 1},
 		{Holding: Holding{Size: 11, Note: leaked}, Block: 1, Handles: 2, NoteNumber: 2},
 		{Holding: Holding{Size: 100, Note: first}, Block: 2, Handles: 1, NoteNumber: 1, Lazy: true},
