@@ -26,13 +26,6 @@ func WithLimit(bytes int64) Option { return Option{func(s *device.Settings) { s.
 // WithMaxWaiters sets how many requests may wait. Further ones get core.ErrOutOfMemory at once. The default is 1<<20.
 func WithMaxWaiters(n int) Option { return Option{func(s *device.Settings) { s.MaxWaiters = n }} }
 
-// WithPassAfter bounds how long the order of waiters, of the device and its pools, can hold back a request that fits. The
-// price is that a stream of small requests can starve a large one. By default there is no bound; a negative d is
-// core.ErrInvalid.
-func WithPassAfter(d time.Duration) Option {
-	return Option{func(s *device.Settings) { s.PassAfter = d }}
-}
-
 // WithIdleRelease has cached memory go back once it has been idle for that long, and at most a quarter longer. The default is
 // 10 s on Host and File, and never, as with any negative value, elsewhere. An allocator from WithAllocator is flushed once nothing
 // was freed for that long.

@@ -10,7 +10,6 @@ import (
 	"github.com/allot/allot/actors/internal/device"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
-	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
@@ -21,7 +20,7 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 	if d == nil {
 		return nil, fmt.Errorf("%w: the device is nil", core.ErrInvalid)
 	}
-	settings := device.Settings{Limit: math.MaxInt64, MaxWaiters: shell.DefaultMaxWaiters, PassAfter: admission.Never, LeakError: newLeakError}
+	settings := device.Settings{Limit: math.MaxInt64, MaxWaiters: shell.DefaultMaxWaiters, LeakError: newLeakError}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(&settings)

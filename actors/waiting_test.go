@@ -44,26 +44,6 @@ func TestCancellingTheOldestServesTheNext(t *testing.T) {
 	})
 }
 
-func TestWithPassAfterBoundsHowLongADrainHoldsARequest(t *testing.T) {
-	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
-		held := Alloc(t, dev, 4*MiB)
-		large := dev.AllocFuture(Background, 8*MiB)
-		first := dev.AllocFuture(Background, 2*MiB)
-		Pass(10 * time.Millisecond)
-		second := dev.AllocFuture(Background, MiB)
-		Free(t, Alloc(t, dev, MiB))
-
-		Pass(9 * time.Millisecond)
-		require.Equal(t, 3, Stats(t, dev).Waiters)
-		Pass(time.Millisecond)
-		b := Granted(t, first)
-		require.False(t, IsDone(second.Done()))
-		Pass(10 * time.Millisecond)
-		Free(t, Granted(t, second), b, held)
-		Free(t, Granted(t, large))
-	}, actors.WithPassAfter(20*time.Millisecond))
-}
-
 func TestWaitEndsWithItsContext(t *testing.T) {
 	OnFakeClock(t, 2*MiB, func(t *testing.T, dev *actors.Device) {
 		require.ErrorIs(t, ErrorOf(dev.Alloc(Ended(), 1)), context.Canceled)

@@ -1,8 +1,9 @@
 package core
 
-// controls are the calls of Paged and Growing that only a device actor needs. They change with that actor, so they are not exported:
-// the constructors hand them to a Pager or Allocator that is a controller. Package memory declares the same struct.
-type controls = struct {
+// Controls are the calls of Paged and Growing that only a device actor needs. A program has no use for them, and they change with
+// that actor. So they are no methods: the constructors hand them to a Pager or Allocator that has a method TakeControls.
+type Controls struct {
+	_      struct{}
 	InUse  func() int64
 	Resize func(b Block, size int) (Block, error)
 	Trim   func(choose func(cached Block) Block) (done bool, err error)
@@ -17,7 +18,7 @@ type controls = struct {
 }
 
 type controller interface {
-	TakeControls(controls)
+	TakeControls(Controls)
 }
 
 // An addressSource is a Pager that has another region when no hole is large enough.
@@ -27,7 +28,7 @@ type addressSource interface {
 
 func (a *Paged) handOverControls() {
 	if c, takes := a.pager.(controller); takes {
-		c.TakeControls(controls{
+		c.TakeControls(Controls{
 			InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid,
 			SetLimit: a.setLimit, AllocGrowable: a.allocGrowable,
 		})
@@ -36,7 +37,7 @@ func (a *Paged) handOverControls() {
 
 func (a *Growing) handOverControls() {
 	if c, takes := a.under.(controller); takes {
-		c.TakeControls(controls{InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, AllocInHole: a.allocInHole})
+		c.TakeControls(Controls{InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, AllocInHole: a.allocInHole})
 	}
 }
 

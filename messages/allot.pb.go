@@ -203,7 +203,13 @@ type Alloc struct {
 	// From Opened, or 0: the message is for that share or claim, which must be inside the one that it is sent to.
 	Budget uint64 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	// The size up to which Resize never moves it, or 0.
-	Growable      int64 `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
+	Growable int64 `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
+	// In a share or claim, the buffer may show what others have left in its memory. It is ignored for another node.
+	Uninitialized bool `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
+	// A claim's default stands for each option that is 0 or empty here, unless this names that option's field, as "priority".
+	Overrides []string `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	// The buffer is for a pool, which applies the defaults of its claim itself.
+	ForPool       bool `protobuf:"varint,17,opt,name=for_pool,json=forPool,proto3" json:"for_pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -336,6 +342,27 @@ func (x *Alloc) GetGrowable() int64 {
 	return 0
 }
 
+func (x *Alloc) GetUninitialized() bool {
+	if x != nil {
+		return x.Uninitialized
+	}
+	return false
+}
+
+func (x *Alloc) GetOverrides() []string {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
+}
+
+func (x *Alloc) GetForPool() bool {
+	if x != nil {
+		return x.ForPool
+	}
+	return false
+}
+
 // AllocAll asks a device for several buffers, all or none, and is answered by AllocatedAll. It holds nothing while it
 // waits. Its other fields are those of Alloc.
 type AllocAll struct {
@@ -353,6 +380,9 @@ type AllocAll struct {
 	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
 	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
+	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
+	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	ForPool       bool                   `protobuf:"varint,17,opt,name=for_pool,json=forPool,proto3" json:"for_pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -478,6 +508,27 @@ func (x *AllocAll) GetGrowable() int64 {
 	return 0
 }
 
+func (x *AllocAll) GetUninitialized() bool {
+	if x != nil {
+		return x.Uninitialized
+	}
+	return false
+}
+
+func (x *AllocAll) GetOverrides() []string {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
+}
+
+func (x *AllocAll) GetForPool() bool {
+	if x != nil {
+		return x.ForPool
+	}
+	return false
+}
+
 // Request asks a pool for a buffer. Its fields and its answer are those of Alloc.
 type Request struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -488,6 +539,10 @@ type Request struct {
 	Owner         *actor.PID             `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
 	Priority      int64                  `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
 	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
+	Alignment     int64                  `protobuf:"varint,8,opt,name=alignment,proto3" json:"alignment,omitempty"`
+	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
+	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
+	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -571,6 +626,34 @@ func (x *Request) GetIfSpare() bool {
 	return false
 }
 
+func (x *Request) GetAlignment() int64 {
+	if x != nil {
+		return x.Alignment
+	}
+	return 0
+}
+
+func (x *Request) GetGrowable() int64 {
+	if x != nil {
+		return x.Growable
+	}
+	return 0
+}
+
+func (x *Request) GetUninitialized() bool {
+	if x != nil {
+		return x.Uninitialized
+	}
+	return false
+}
+
+func (x *Request) GetOverrides() []string {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
+}
+
 // RequestAll asks a pool for several buffers, all or none, and is answered by AllocatedAll. Its other fields are those of
 // Request.
 type RequestAll struct {
@@ -583,6 +666,10 @@ type RequestAll struct {
 	Priority      int64                  `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
 	Count         int64                  `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
 	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
+	Alignment     int64                  `protobuf:"varint,8,opt,name=alignment,proto3" json:"alignment,omitempty"`
+	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
+	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
+	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -671,6 +758,34 @@ func (x *RequestAll) GetIfSpare() bool {
 		return x.IfSpare
 	}
 	return false
+}
+
+func (x *RequestAll) GetAlignment() int64 {
+	if x != nil {
+		return x.Alignment
+	}
+	return 0
+}
+
+func (x *RequestAll) GetGrowable() int64 {
+	if x != nil {
+		return x.Growable
+	}
+	return 0
+}
+
+func (x *RequestAll) GetUninitialized() bool {
+	if x != nil {
+		return x.Uninitialized
+	}
+	return false
+}
+
+func (x *RequestAll) GetOverrides() []string {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
 }
 
 // Allocated grants a buffer, which the receiver must free.
@@ -946,6 +1061,14 @@ type Reserve struct {
 	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Wait          *durationpb.Duration   `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
 	Owner         *actor.PID             `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
+	Zeroed        bool                   `protobuf:"varint,3,opt,name=zeroed,proto3" json:"zeroed,omitempty"`
+	Tag           string                 `protobuf:"bytes,4,opt,name=tag,proto3" json:"tag,omitempty"`
+	Priority      int64                  `protobuf:"varint,6,opt,name=priority,proto3" json:"priority,omitempty"`
+	Alignment     int64                  `protobuf:"varint,8,opt,name=alignment,proto3" json:"alignment,omitempty"`
+	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
+	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
+	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
+	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -997,6 +1120,62 @@ func (x *Reserve) GetWait() *durationpb.Duration {
 func (x *Reserve) GetOwner() *actor.PID {
 	if x != nil {
 		return x.Owner
+	}
+	return nil
+}
+
+func (x *Reserve) GetZeroed() bool {
+	if x != nil {
+		return x.Zeroed
+	}
+	return false
+}
+
+func (x *Reserve) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+func (x *Reserve) GetPriority() int64 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Reserve) GetAlignment() int64 {
+	if x != nil {
+		return x.Alignment
+	}
+	return 0
+}
+
+func (x *Reserve) GetIfSpare() bool {
+	if x != nil {
+		return x.IfSpare
+	}
+	return false
+}
+
+func (x *Reserve) GetGrowable() int64 {
+	if x != nil {
+		return x.Growable
+	}
+	return 0
+}
+
+func (x *Reserve) GetUninitialized() bool {
+	if x != nil {
+		return x.Uninitialized
+	}
+	return false
+}
+
+func (x *Reserve) GetOverrides() []string {
+	if x != nil {
+		return x.Overrides
 	}
 	return nil
 }
@@ -1369,7 +1548,7 @@ func (x *Data) GetData() []byte {
 }
 
 // Transfer is sent to no actor. It is the first frame of the gRPC streams /allot.v1.Bulk/Read and /allot.v1.Bulk/Write, on the port of
-// a node that lists "Transfer" in Attached. The bytes of the handle's range follow, in raw frames of up to 256 KiB, with the content
+// a node. The bytes of the handle's range follow, in raw frames of up to 256 KiB, with the content
 // subtype allot-bulk. A failure is the stream's status, with a Failed in its details.
 type Transfer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1645,7 +1824,7 @@ func (*Stats_Pool) isStats_Figures() {}
 
 func (*Stats_Queue) isStats_Figures() {}
 
-// DeviceStats has the fields of core.Stats, and two more.
+// DeviceStats has the fields of core.Stats, and three more.
 type DeviceStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Allocated     int64                  `protobuf:"varint,1,opt,name=allocated,proto3" json:"allocated,omitempty"`
@@ -1657,8 +1836,10 @@ type DeviceStats struct {
 	Waiters       int64                  `protobuf:"varint,7,opt,name=waiters,proto3" json:"waiters,omitempty"`
 	DriverCalls   int64                  `protobuf:"varint,8,opt,name=driver_calls,json=driverCalls,proto3" json:"driver_calls,omitempty"`
 	// What the waiters ask for, and for how long the oldest has.
-	WaitingBytes  int64                `protobuf:"varint,9,opt,name=waiting_bytes,json=waitingBytes,proto3" json:"waiting_bytes,omitempty"`
-	OldestWait    *durationpb.Duration `protobuf:"bytes,10,opt,name=oldest_wait,json=oldestWait,proto3" json:"oldest_wait,omitempty"`
+	WaitingBytes int64                `protobuf:"varint,9,opt,name=waiting_bytes,json=waitingBytes,proto3" json:"waiting_bytes,omitempty"`
+	OldestWait   *durationpb.Duration `protobuf:"bytes,10,opt,name=oldest_wait,json=oldestWait,proto3" json:"oldest_wait,omitempty"`
+	// The most that could be lent at once: what the limits leave beside the Min of other shares.
+	Ceiling       int64 `protobuf:"varint,11,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1761,6 +1942,13 @@ func (x *DeviceStats) GetOldestWait() *durationpb.Duration {
 		return x.OldestWait
 	}
 	return nil
+}
+
+func (x *DeviceStats) GetCeiling() int64 {
+	if x != nil {
+		return x.Ceiling
+	}
+	return 0
 }
 
 // PoolStats has the fields of pool.Stats.
@@ -2916,6 +3104,8 @@ type Claim struct {
 	IfSpare       bool                   `protobuf:"varint,12,opt,name=if_spare,json=ifSpare,proto3" json:"if_spare,omitempty"`
 	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
+	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
+	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3025,6 +3215,20 @@ func (x *Claim) GetGrowable() int64 {
 		return x.Growable
 	}
 	return 0
+}
+
+func (x *Claim) GetUninitialized() bool {
+	if x != nil {
+		return x.Uninitialized
+	}
+	return false
+}
+
+func (x *Claim) GetOverrides() []string {
+	if x != nil {
+		return x.Overrides
+	}
+	return nil
 }
 
 // Opened grants a share or claim, which the receiver must Close.
@@ -3376,8 +3580,11 @@ func (x *StopPressure) GetId() uint64 {
 // Attach opens a connection to a device, and is answered by Attached. The connection ends with Detach, with its sender,
 // or when no Renew has come for ten seconds. Then its buffers are freed and its waiters are cancelled.
 type Attach struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The version of the protocol that the sender speaks; docs/protocol.md has the present one. A sender on another node that
+	// speaks another is refused. Absent, it is 1.
+	Version       uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3419,6 +3626,13 @@ func (x *Attach) GetId() uint64 {
 	return 0
 }
 
+func (x *Attach) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 // Attached answers Attach.
 type Attached struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -3435,14 +3649,15 @@ type Attached struct {
 	Limit int64  `protobuf:"varint,8,opt,name=limit,proto3" json:"limit,omitempty"`
 	// Every size is rounded up to this, and every address is a multiple of it.
 	Unit int64 `protobuf:"varint,9,opt,name=unit,proto3" json:"unit,omitempty"`
-	// The messages, as "AllocAll", and fields, as "priority", that the device knows beyond those of the first release. Send
-	// no other: an older node ends the link on an unknown message, and drops an unknown field in silence.
-	Features []string `protobuf:"bytes,10,rep,name=features,proto3" json:"features,omitempty"`
 	// What was attached to: "share" or "claim", and empty for the device itself. limit is then its own.
 	BudgetKind string `protobuf:"bytes,11,opt,name=budget_kind,json=budgetKind,proto3" json:"budget_kind,omitempty"`
 	// Of a device in a file: its path, and what tells it from every other file on any machine.
-	File          string `protobuf:"bytes,12,opt,name=file,proto3" json:"file,omitempty"`
-	FileIdentity  string `protobuf:"bytes,13,opt,name=file_identity,json=fileIdentity,proto3" json:"file_identity,omitempty"`
+	File         string `protobuf:"bytes,12,opt,name=file,proto3" json:"file,omitempty"`
+	FileIdentity string `protobuf:"bytes,13,opt,name=file_identity,json=fileIdentity,proto3" json:"file_identity,omitempty"`
+	// As in Attach.
+	Version uint32 `protobuf:"varint,14,opt,name=version,proto3" json:"version,omitempty"`
+	// Of a claim: the defaults of its buffers, in the fields for options.
+	Defaults      *Alloc `protobuf:"bytes,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3540,13 +3755,6 @@ func (x *Attached) GetUnit() int64 {
 	return 0
 }
 
-func (x *Attached) GetFeatures() []string {
-	if x != nil {
-		return x.Features
-	}
-	return nil
-}
-
 func (x *Attached) GetBudgetKind() string {
 	if x != nil {
 		return x.BudgetKind
@@ -3566,6 +3774,20 @@ func (x *Attached) GetFileIdentity() string {
 		return x.FileIdentity
 	}
 	return ""
+}
+
+func (x *Attached) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Attached) GetDefaults() *Alloc {
+	if x != nil {
+		return x.Defaults
+	}
+	return nil
 }
 
 // Renew keeps a connection open, and is answered by Done.
@@ -3954,7 +4176,7 @@ const file_allot_proto_rawDesc = "" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\x06R\x03key\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\x03R\x04size\"\xfd\x02\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\"\xdc\x03\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12-\n" +
@@ -3973,7 +4195,10 @@ const file_allot_proto_rawDesc = "" +
 	"\apassive\x18\v \x01(\bR\apassive\x12\x19\n" +
 	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
-	"\bgrowable\x18\r \x01(\x03R\bgrowable\"\xee\x02\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
+	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x19\n" +
+	"\bfor_pool\x18\x11 \x01(\bR\aforPool\"\xcd\x03\n" +
 	"\bAllocAll\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12-\n" +
@@ -3991,7 +4216,10 @@ const file_allot_proto_rawDesc = "" +
 	"\apassive\x18\v \x01(\bR\apassive\x12\x19\n" +
 	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
-	"\bgrowable\x18\r \x01(\x03R\bgrowable\"\xcb\x01\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
+	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x19\n" +
+	"\bfor_pool\x18\x11 \x01(\bR\aforPool\"\xc9\x02\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
@@ -4000,7 +4228,11 @@ const file_allot_proto_rawDesc = "" +
 	"\x05owner\x18\x05 \x01(\v2\n" +
 	".actor.PIDR\x05owner\x12\x1a\n" +
 	"\bpriority\x18\x06 \x01(\x03R\bpriority\x12\x19\n" +
-	"\bif_spare\x18\f \x01(\bR\aifSpare\"\xe4\x01\n" +
+	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x1c\n" +
+	"\talignment\x18\b \x01(\x03R\talignment\x12\x1a\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
+	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\"\xe2\x02\n" +
 	"\n" +
 	"RequestAll\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
@@ -4011,7 +4243,11 @@ const file_allot_proto_rawDesc = "" +
 	".actor.PIDR\x05owner\x12\x1a\n" +
 	"\bpriority\x18\x06 \x01(\x03R\bpriority\x12\x14\n" +
 	"\x05count\x18\a \x01(\x03R\x05count\x12\x19\n" +
-	"\bif_spare\x18\f \x01(\bR\aifSpare\"E\n" +
+	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x1c\n" +
+	"\talignment\x18\b \x01(\x03R\talignment\x12\x1a\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
+	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\"E\n" +
 	"\tAllocated\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"J\n" +
@@ -4027,12 +4263,20 @@ const file_allot_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12 \n" +
 	"\x05owner\x18\x02 \x01(\v2\n" +
 	".actor.PIDR\x05owner\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"j\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xc9\x02\n" +
 	"\aReserve\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12 \n" +
 	"\x05owner\x18\x05 \x01(\v2\n" +
-	".actor.PIDR\x05owner\"V\n" +
+	".actor.PIDR\x05owner\x12\x16\n" +
+	"\x06zeroed\x18\x03 \x01(\bR\x06zeroed\x12\x10\n" +
+	"\x03tag\x18\x04 \x01(\tR\x03tag\x12\x1a\n" +
+	"\bpriority\x18\x06 \x01(\x03R\bpriority\x12\x1c\n" +
+	"\talignment\x18\b \x01(\x03R\talignment\x12\x19\n" +
+	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x1a\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
+	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\"V\n" +
 	"\x06Commit\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x12\n" +
@@ -4075,7 +4319,7 @@ const file_allot_proto_rawDesc = "" +
 	"\x06device\x18\x02 \x01(\v2\x15.allot.v1.DeviceStatsH\x00R\x06device\x12)\n" +
 	"\x04pool\x18\x03 \x01(\v2\x13.allot.v1.PoolStatsH\x00R\x04pool\x12,\n" +
 	"\x05queue\x18\x04 \x01(\v2\x14.allot.v1.QueueStatsH\x00R\x05queueB\t\n" +
-	"\afigures\"\xe1\x02\n" +
+	"\afigures\"\xfb\x02\n" +
 	"\vDeviceStats\x12\x1c\n" +
 	"\tallocated\x18\x01 \x01(\x03R\tallocated\x12%\n" +
 	"\x0epeak_allocated\x18\x02 \x01(\x03R\rpeakAllocated\x12\x1a\n" +
@@ -4088,7 +4332,8 @@ const file_allot_proto_rawDesc = "" +
 	"\rwaiting_bytes\x18\t \x01(\x03R\fwaitingBytes\x12:\n" +
 	"\voldest_wait\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"oldestWait\"P\n" +
+	"oldestWait\x12\x18\n" +
+	"\aceiling\x18\v \x01(\x03R\aceiling\"P\n" +
 	"\tPoolStats\x12\x15\n" +
 	"\x06in_use\x18\x01 \x01(\x03R\x05inUse\x12\x12\n" +
 	"\x04idle\x18\x02 \x01(\x03R\x04idle\x12\x18\n" +
@@ -4192,7 +4437,7 @@ const file_allot_proto_rawDesc = "" +
 	"\n" +
 	"connection\x18\t \x01(\x06R\n" +
 	"connection\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xa0\x02\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xe4\x02\n" +
 	"\x05Claim\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04most\x18\x02 \x01(\x03R\x04most\x12\x1c\n" +
@@ -4208,7 +4453,9 @@ const file_allot_proto_rawDesc = "" +
 	" \x01(\x03R\bpriority\x12\x19\n" +
 	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
-	"\bgrowable\x18\r \x01(\x03R\bgrowable\"d\n" +
+	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
+	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\"d\n" +
 	"\x06Opened\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\x03pid\x18\x02 \x01(\v2\n" +
@@ -4233,9 +4480,10 @@ const file_allot_proto_rawDesc = "" +
 	"\tReclaimed\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"\x1e\n" +
 	"\fStopPressure\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\x18\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"2\n" +
 	"\x06Attach\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"\xd6\x02\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\"\x87\x03\n" +
 	"\bAttached\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -4247,13 +4495,14 @@ const file_allot_proto_rawDesc = "" +
 	"\x04kind\x18\x06 \x01(\tR\x04kind\x12\x14\n" +
 	"\x05index\x18\a \x01(\x03R\x05index\x12\x14\n" +
 	"\x05limit\x18\b \x01(\x03R\x05limit\x12\x12\n" +
-	"\x04unit\x18\t \x01(\x03R\x04unit\x12\x1a\n" +
-	"\bfeatures\x18\n" +
-	" \x03(\tR\bfeatures\x12\x1f\n" +
+	"\x04unit\x18\t \x01(\x03R\x04unit\x12\x1f\n" +
 	"\vbudget_kind\x18\v \x01(\tR\n" +
 	"budgetKind\x12\x12\n" +
 	"\x04file\x18\f \x01(\tR\x04file\x12#\n" +
-	"\rfile_identity\x18\r \x01(\tR\ffileIdentity\"7\n" +
+	"\rfile_identity\x18\r \x01(\tR\ffileIdentity\x12\x18\n" +
+	"\aversion\x18\x0e \x01(\rR\aversion\x12+\n" +
+	"\bdefaults\x18\x0f \x01(\v2\x0f.allot.v1.AllocR\bdefaultsJ\x04\b\n" +
+	"\x10\v\"7\n" +
 	"\x05Renew\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -4398,13 +4647,14 @@ var file_allot_proto_depIdxs = []int32{
 	57, // 36: allot.v1.Claim.owner:type_name -> actor.PID
 	57, // 37: allot.v1.Opened.pid:type_name -> actor.PID
 	56, // 38: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
-	0,  // 39: allot.v1.Failed.code:type_name -> allot.v1.Code
-	58, // 40: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	2,  // 39: allot.v1.Attached.defaults:type_name -> allot.v1.Alloc
+	0,  // 40: allot.v1.Failed.code:type_name -> allot.v1.Code
+	58, // 41: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }

@@ -1,12 +1,13 @@
 package admission
 
 import (
-	"flag"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/allot/allot/internal/testdata/seeded"
 )
 
 type job struct{ need, held int64 }
@@ -22,7 +23,6 @@ func jobsCanFinish(jobs []job, free int64) bool {
 }
 
 func TestBankAgreesWithASearchOfAllOrders(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		var bank Bank
 		parties, jobs := make([]Party, 6), make([]job, 6)

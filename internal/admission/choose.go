@@ -42,9 +42,9 @@ func (g *gate) passes(s *summary) bool {
 	if g.member.interior.crowd.isFull() {
 		openers = min(lane, g.unclaimed)
 	}
-	return s.ready[unclaimed].size <= min(g.unclaimed, lane) || s.ready[overdueUnclaimed].size <= min(g.unclaimed, g.open) ||
+	return s.ready[unclaimed].size <= min(g.unclaimed, lane) ||
 		g.passesClaim(s.ready[holding], unbounded, true) ||
-		g.passesClaim(s.ready[opening], openers, false) || g.passesClaim(s.ready[overdueOpening], g.open, false)
+		g.passesClaim(s.ready[opening], openers, false)
 }
 
 func (g *gate) passesClaim(d demand, most int64, holds bool) bool {

@@ -34,7 +34,6 @@ type Entry struct {
 	inMember  line.Entry[*Entry]
 	inBucket  line.Entry[*Entry]
 	bucket    *bucket // nil for a try
-	overdue   bool    // it has waited so long that no drain may hold it back
 	passed    uint16  // a bit for each depth at which Next named it during a drain for another
 	drainedIn *Budget // while it is the head of a drain
 	served    bool    // a block was charged for it

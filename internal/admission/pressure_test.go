@@ -9,7 +9,7 @@ import (
 
 func TestCachesAreAskedInTurnAndAnIdleOneEverLessOften(t *testing.T) {
 	var root Budget
-	q, now := NewQueue(&root, Config{Limit: 100, PassAfter: Never}), time.Unix(1, 0)
+	q, now := NewQueue(&root, Config{Limit: 100}), time.Unix(1, 0)
 	q.Charge(&root, 100, nil)
 	q.Add(&Entry{Request: Request{Budget: &root, Size: 30}, Since: now})
 

@@ -8,20 +8,15 @@ package admission
 
 import (
 	"iter"
-	"math"
 	"time"
 
 	"github.com/allot/allot/internal/line"
 )
 
-// Never is the PassAfter that leaves it to the drains.
-const Never time.Duration = math.MaxInt64
-
 // Config describes a queue.
 type Config struct {
-	Limit     int64
-	Page      int64         // the unit in which the source holds memory, or 0
-	PassAfter time.Duration // no drain holds back a request that has waited this long
+	Limit int64
+	Page  int64 // the unit in which the source holds memory, or 0
 	// Unit is the size of every block of a pool, which has no shares or claims; or 0.
 	Unit int64
 }
@@ -37,7 +32,6 @@ type Queue struct {
 	lastServed time.Time
 	unit       int64
 
-	passAfter    time.Duration
 	page, margin int64
 	chooser      chooser
 	drains       drains
@@ -45,8 +39,7 @@ type Queue struct {
 	claims       claims
 	isolated     *Budget // see isolate
 
-	waiters, tries line.Line[*Entry]   // in the order of their arrival
-	young          *line.Entry[*Entry] // the oldest waiter that is not overdue
+	waiters, tries line.Line[*Entry] // in the order of their arrival
 	spareEntries   int
 	serving        bool // Next has named a waiter, and has yet to say that there is no other
 }
@@ -60,7 +53,7 @@ func NewQueue(root *Budget, config Config) *Queue {
 	if config.Page == 0 {
 		margin = 0
 	}
-	q := &Queue{root: root, passAfter: config.PassAfter, page: config.Page, unit: config.Unit, margin: margin}
+	q := &Queue{root: root, page: config.Page, unit: config.Unit, margin: margin}
 	q.Shortages.queue, q.chooser.queue, q.drains.queue, q.claims.queue = q, q, q, q
 	return q
 }
@@ -143,9 +136,6 @@ func (q *Queue) Add(e *Entry) {
 		return
 	}
 	q.waiters.Join(&e.arrival, e)
-	if q.young == nil {
-		q.young = &e.arrival
-	}
 	member := e.Budget.member().interior
 	member.arrivals.Join(&e.inMember, e)
 	member.order.add(e)
@@ -164,9 +154,6 @@ func (q *Queue) count(e *Entry, change int) {
 
 // Remove takes out an entry that was answered.
 func (q *Queue) Remove(e *Entry, now time.Time) {
-	if q.young == &e.arrival {
-		q.young = e.arrival.Next()
-	}
 	e.arrival.Leave()
 	if e.Try {
 		q.count(e, -1)
@@ -197,7 +184,6 @@ func (q *Queue) Next(supply Supply, now time.Time) (*Entry, Verdict) {
 	q.retries.observe(supply)
 	q.Shortages.refusalEnds = q.Shortages.ageRefusals(now)
 	if q.waiters.Len() > 0 {
-		q.age(now)
 		next, verdict := q.chooser.choose(now)
 		q.serving = next != nil
 		if next != nil {
@@ -213,15 +199,6 @@ func (q *Queue) Next(supply Supply, now time.Time) (*Entry, Verdict) {
 		}
 	}
 	return nil, Attempt
-}
-
-func (q *Queue) age(now time.Time) {
-	for q.young != nil && now.Sub(q.young.Value.Since) >= q.passAfter {
-		e := q.young.Value
-		e.overdue = true
-		e.bucket.refresh()
-		q.young = q.young.Next()
-	}
 }
 
 // Failed records what an entry that was attempted waits for, and the supply just after that.
@@ -246,9 +223,6 @@ func (q *Queue) Deadline() time.Time {
 	at = Earliest(Earliest(at, q.retries.deadline()), q.claims.stuckDeadline())
 	q.root.eachWithWaiters(func(b *Budget) {
 		at = Earliest(Earliest(at, b.interior.drain.deadline()), b.interior.crowd.growsAt)
-		if (b.interior.drain.head != nil || b.interior.crowd.isFull()) && q.young != nil && q.passAfter != Never {
-			at = Earliest(at, q.young.Value.Since.Add(q.passAfter))
-		}
 	})
 	return at
 }

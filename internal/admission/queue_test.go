@@ -1,13 +1,14 @@
 package admission
 
 import (
-	"flag"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/allot/allot/internal/testdata/seeded"
 )
 
 // A model drives a Queue as an actor does, over a source that rounds sizes up to a page and so refuses some that fit by bytes.
@@ -94,11 +95,9 @@ func (m *model) runOut() {
 }
 
 func TestWhoeverFitsIsServedAndEqualsKeepTheirOrder(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
-		passAfter := rapid.SampledFrom([]time.Duration{Never, 0, 30 * time.Millisecond}).Draw(t, "passAfter")
 		m := &model{T: t, limit: 256, page: rapid.SampledFrom([]int64{1, 16}).Draw(t, "page"), now: time.Unix(1, 0)}
-		m.queue = NewQueue(&m.root, Config{Limit: m.limit, PassAfter: passAfter})
+		m.queue = NewQueue(&m.root, Config{Limit: m.limit})
 		ask := func(t *rapid.T) {
 			m.ask(Request{
 				Budget: &m.root, Size: rapid.SampledFrom([]int64{1, 3, 17, 60, 100, 130, 250}).Draw(t, "size"), Priority: rapid.IntRange(0, 1).Draw(t, "priority"),
@@ -123,10 +122,6 @@ func TestWhoeverFitsIsServedAndEqualsKeepTheirOrder(t *testing.T) {
 			"run out": func(*rapid.T) { m.runOut() },
 			"": func(t *rapid.T) {
 				m.settle()
-				for _, e := range m.waiting {
-					overdue := m.now.Sub(e.Since) >= passAfter && m.page == 1
-					require.False(t, overdue && m.fits(e.Size), "order holds a request that is overdue")
-				}
 			},
 		})
 		for len(m.held) > 0 {

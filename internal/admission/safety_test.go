@@ -1,12 +1,13 @@
 package admission
 
 import (
-	"flag"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/allot/allot/internal/testdata/seeded"
 )
 
 // canFinish tries every order in which claims could take all that they may need, and give everything back.
@@ -20,11 +21,10 @@ func canFinish(claims []*Budget, free int64) bool {
 }
 
 func TestAGrantIsAllowedExactlyIfEveryClaimCanStillFinish(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		const limit = 40
 		var root Budget
-		q, claims := NewQueue(&root, Config{Limit: limit, PassAfter: Never}), make([]*Budget, 5)
+		q, claims := NewQueue(&root, Config{Limit: limit}), make([]*Budget, 5)
 		for i := range claims {
 			claims[i] = new(Budget)
 			q.OpenClaim(claims[i], &root, rapid.Int64Range(1, limit).Draw(t, "most"))

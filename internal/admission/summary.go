@@ -6,12 +6,10 @@ import "math"
 type class uint8
 
 const (
-	unclaimed        class = iota // it is outside any claim
-	opening                       // its claim holds nothing yet
-	holding                       // its claim holds memory, so it passes any drain
-	overdueUnclaimed              // no drain may hold it back
-	overdueOpening
-	spareUnclaimed // it takes only what nobody needs
+	unclaimed      class = iota // it is outside any claim
+	opening                     // its claim holds nothing yet
+	holding                     // its claim holds memory, so it passes any drain
+	spareUnclaimed              // it takes only what nobody needs
 	spareClaimed
 	classes
 )
@@ -90,9 +88,6 @@ func (b *bucket) summarizeOwn() summary {
 		return s
 	}
 	s.needy = e.Size
-	if e.overdue && class != holding {
-		s.ready[overdueUnclaimed+class] = s.ready[class]
-	}
 	if !e.Passive && !b.refusal.hopeless {
 		s.drainable[class] = e.drainSize()
 	}

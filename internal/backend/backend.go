@@ -21,17 +21,16 @@ import (
 
 // DeviceConfig is what is fixed when a device is spawned. Its pools have the same.
 type DeviceConfig struct {
-	System    *actor.ActorSystem
-	Place     core.Place
-	Limit     int64
-	Unit      int                // every size is rounded up to this, and every address is a multiple of it
-	Page      int64              // the unit in which memory is reserved, or 0 if that is not known
-	Memory    devices.HostMemory // nil unless it is Host
-	File      sharedfile.Memory  // nil unless the memory is in a file
-	Host      bool               // the CPU can address the memory
-	Stacks    bool
-	PassAfter time.Duration // see actors.WithPassAfter
-	Checks    func(error)   // reports a misuse; nil while checks are off
+	System *actor.ActorSystem
+	Place  core.Place
+	Limit  int64
+	Unit   int                // every size is rounded up to this, and every address is a multiple of it
+	Page   int64              // the unit in which memory is reserved, or 0 if that is not known
+	Memory devices.HostMemory // nil unless it is Host
+	File   sharedfile.Memory  // nil unless the memory is in a file
+	Host   bool               // the CPU can address the memory
+	Stacks bool
+	Checks func(error) // reports a misuse; nil while checks are off
 	// LeakError makes the error that users know, whose type lives above this package.
 	LeakError func(out []Holding, cause error) error
 }

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"flag"
 	"maps"
 	"math"
 	"slices"
@@ -9,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/allot/allot/internal/testdata/seeded"
 )
 
 func TestStaleKeyNeverComesBackToLife(t *testing.T) {
@@ -45,7 +46,6 @@ func TestNotesGoWithTheirLastHandle(t *testing.T) {
 }
 
 func TestLedgerAgreesWithAMap(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		type issued struct {
 			block BlockID

@@ -2,7 +2,6 @@ package lending
 
 import (
 	"errors"
-	"flag"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +10,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/allot/allot/internal/testdata/seeded"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
@@ -98,12 +99,11 @@ func (c *caller) Answer(key ledger.Key, err error) {
 }
 
 func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		const limit = 32
 		source, uses, now := &bytesSource{limit}, countedOwners{}, time.Unix(1, 0)
 		root := &Account{Keeper: quietKeeper{}}
-		queue := admission.NewQueue(&root.Budget, admission.Config{Limit: limit, PassAfter: admission.Never})
+		queue := admission.NewQueue(&root.Budget, admission.Config{Limit: limit})
 		var books Books
 		books.Init(Config{Source: source, Owners: uses, Root: root, Queue: queue})
 		accounts := []*Account{root}

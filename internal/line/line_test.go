@@ -1,16 +1,16 @@
 package line
 
 import (
-	"flag"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/allot/allot/internal/testdata/seeded"
 )
 
 func TestLineAgreesWithASlice(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		var l Line[int]
 		var entries [8]Entry[int]

@@ -67,7 +67,7 @@ func (s *State) init(a *Actor) {
 		Post: a.Post, Later: a.box.LaterFor,
 		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause) },
 	})
-	queue := admission.NewQueue(&a.Account.Budget, admission.Config{Limit: config.Capacity, Page: config.Page, Unit: int64(config.PoolSize), PassAfter: config.PassAfter})
+	queue := admission.NewQueue(&a.Account.Budget, admission.Config{Limit: config.Capacity, Page: config.Page, Unit: int64(config.PoolSize)})
 	s.Books.Init(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Root: &a.Account, Queue: queue, Table: a.table})
 	if misuse := config.Checks; misuse != nil {
 		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { runReport(misuse, err) }) })

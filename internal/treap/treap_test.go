@@ -1,11 +1,12 @@
 package treap
 
 import (
-	"flag"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	_ "github.com/allot/allot/internal/testdata/seeded"
 )
 
 type number struct {
@@ -38,7 +39,6 @@ func (n *number) height() int {
 }
 
 func TestSummariesFollowEveryChange(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		var tree Tree[*number]
 		var numbers [24]number

@@ -10,9 +10,6 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// FeatureBulk is listed in Attached by a device whose system is such a node.
-const FeatureBulk = "Transfer"
-
 // Channel moves bytes to and from one node. Both calls end when ctx does.
 type Channel interface {
 	// Read calls progress as bytes come.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -39,7 +38,7 @@ type connections map[uint64]*connection
 func (s *Server) ReceiveConnection(from Asker, message any) bool {
 	switch m := message.(type) {
 	case *messages.Attach:
-		s.attach(from)
+		s.attach(from, m.GetVersion())
 	case *messages.Renew:
 		s.Conclude(from, s.renew(m.GetConnection()))
 	case *messages.Detach:
@@ -51,7 +50,26 @@ func (s *Server) ReceiveConnection(from Asker, message any) bool {
 	return true
 }
 
-func (s *Server) attach(from Asker) {
+// Version numbers the protocol. It rises with each change that a node of the version before would misread: such a node ends
+// the link on a message that it does not know, and drops an unknown field in silence.
+const Version = 2
+
+// CheckVersion refuses the version that a peer gave in Attach or Attached, unless it is ours. Version 1 had no such field.
+func CheckVersion(system *actor.ActorSystem, peer *actor.PID, version uint32) error {
+	if version == Version {
+		return nil
+	}
+	return fmt.Errorf("%w: %s speaks version %d of the protocol, and %s version %d; build both with the same release of allot",
+		core.ErrInvalid, peer.Address, max(version, 1), system.Address(), Version)
+}
+
+func (s *Server) attach(from Asker, version uint32) {
+	if s.isRemote(from) {
+		if err := CheckVersion(s.actor.Config().System, from.PID, version); err != nil {
+			s.Conclude(from, err)
+			return
+		}
+	}
 	token := rand.Uint64() | 1
 	client := request.Owner{PID: from.PID, Group: token}
 	if err := cmp.Or(from.Scope.Account.Refusal(), s.state.Books.CheckOwner(client)); err != nil || from.PID == nil {
@@ -74,10 +92,7 @@ func (s *Server) attach(from Asker) {
 	attached := &messages.Attached{
 		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
 		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: from.Scope.Lineage().Limit, Unit: int64(config.Unit),
-		Features: slices.Clone(features),
-	}
-	if DialerOf(config.System) != nil {
-		attached.Features = append(attached.Features, FeatureBulk)
+		Version: Version,
 	}
 	if config.File != nil {
 		attached.File, attached.FileIdentity = tagText(config.File.OSFile().Name()), sharedfile.Identity(config.File.OSFile())

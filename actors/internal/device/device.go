@@ -26,7 +26,6 @@ type Settings struct {
 	Name       string
 	Limit      int64
 	MaxWaiters int
-	PassAfter  time.Duration
 	IdleAfter  *time.Duration // nil for the default
 	Stacks     bool
 	Checks     func(error)
@@ -60,11 +59,8 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	if settings.MaxWaiters < 0 {
 		return fmt.Errorf("%w: %v: the most waiters cannot be %d", core.ErrInvalid, s.place, settings.MaxWaiters)
 	}
-	if settings.PassAfter < 0 {
-		return fmt.Errorf("%w: %v: the time after which a request passes cannot be %v", core.ErrInvalid, s.place, settings.PassAfter)
-	}
 	config := backend.DeviceConfig{
-		System: system, Place: s.place, Limit: s.memory.Limit(), Unit: s.memory.Unit(), Page: s.memory.Page(), PassAfter: settings.PassAfter,
+		System: system, Place: s.place, Limit: s.memory.Limit(), Unit: s.memory.Unit(), Page: s.memory.Page(),
 		Stacks: settings.Stacks || settings.Checks != nil, LeakError: settings.LeakError,
 	}
 	if memory, host := s.device.(devices.HostMemory); host {

@@ -17,7 +17,6 @@ import (
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
-	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -26,7 +25,7 @@ func (l *Link) Share(config backend.ShareConfig) (backend.Backend, error) {
 	if !utf8.ValidString(config.Name) || len(config.Name) > maxTag {
 		return nil, fmt.Errorf("%w: %v: the name of a share must be UTF-8, of at most %d bytes", core.ErrInvalid, l.place(), maxTag)
 	}
-	return l.open("share", wire.FeatureShare, func(id uint64) answer {
+	return l.open("share", func(id uint64) answer {
 		return &messages.Share{Id: id, Name: config.Name, Min: config.Min, Max: config.Max, Connection: l.attached.Connection, Budget: l.budget}
 	})
 }
@@ -37,7 +36,7 @@ func (l *Link) Claim(most int64, defaults request.Defaults) (backend.Backend, er
 	if err := l.checkRequest(context.Background(), &r); err != nil {
 		return nil, err
 	}
-	return l.open("claim", wire.FeatureClaim, func(id uint64) answer {
+	return l.open("claim", func(id uint64) answer {
 		return &messages.Claim{
 			Id: id, Most: most, Alignment: int64(defaults.Alignment), Zeroed: defaults.Zeroed, Tag: strings.ToValidUTF8(defaults.Tag, "\uFFFD"),
 			Owner: l.remotePID(defaults.Owner), Priority: int64(defaults.Priority), IfSpare: defaults.Spare, Growable: int64(defaults.Most),
@@ -46,8 +45,8 @@ func (l *Link) Claim(most int64, defaults request.Defaults) (backend.Backend, er
 	})
 }
 
-func (l *Link) open(kind, feature string, request func(id uint64) answer) (backend.Backend, error) {
-	if err := cmp.Or(l.refusal(), l.require(feature)); err != nil {
+func (l *Link) open(kind string, request func(id uint64) answer) (backend.Backend, error) {
+	if err := l.refusal(); err != nil {
 		return nil, err
 	}
 	opened, err := ask[*messages.Opened](context.Background(), l.session, timed, request)
@@ -62,7 +61,7 @@ func (l *Link) open(kind, feature string, request func(id uint64) answer) (backe
 
 // SetLimit implements backend.Backend.
 func (l *Link) SetLimit(ctx context.Context, bytes int64) error {
-	if err := cmp.Or(l.refusal(), l.require(wire.FeatureSetLimit), ctx.Err()); err != nil {
+	if err := cmp.Or(l.refusal(), ctx.Err()); err != nil {
 		return err
 	}
 	result := make(chan error, 1)
@@ -77,11 +76,8 @@ func (l *Link) SetLimit(ctx context.Context, bytes int64) error {
 	return err
 }
 
-// OnPressure implements backend.Backend. A device of an older release never calls.
+// OnPressure implements backend.Backend.
 func (l *Link) OnPressure(reclaim func(need int64)) (stop func()) {
-	if !l.knows(wire.FeatureOnPressure) {
-		return func() {}
-	}
 	var calling atomic.Bool
 	id := l.post(func(id uint64) answer {
 		l.setSubscriber(id, func(need int64) {

@@ -13,7 +13,6 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
-	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -74,9 +73,6 @@ func (s issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 
 // Resize implements handle.Issuer. Even after ctx has ended it waits for the answer, which alone says which handle is live.
 func (s issuer) Resize(ctx context.Context, ref handle.Ref, terms handle.Resizing) (handle.Ref, error) {
-	if err := s.require(wire.FeatureResize); err != nil {
-		return handle.Ref{}, err
-	}
 	result := make(chan outcome, 1)
 	id := s.post(func(id uint64) answer {
 		m := &messages.Resize{Id: id, Handle: ref.Handle(), Size: int64(terms.Size), Connection: s.attached.Connection}

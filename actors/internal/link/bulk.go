@@ -16,10 +16,10 @@ import (
 // A smaller transfer goes as a message, for which no stream has to be opened.
 const leastBulk = 64 << 10
 
-// dialBulk leaves the session without a channel if either node lacks them, or the device is in this system.
+// dialBulk opens the channel for large transfers. A device in this very actor system needs none.
 func (s *session) dialBulk() {
 	dial := wire.DialerOf(s.config.System)
-	if dial != nil && s.knows(wire.FeatureBulk) && !owners.IsLocal(s.config.System, s.device) {
+	if dial != nil && !owners.IsLocal(s.config.System, s.device) {
 		s.channel, _ = dial(s.device.Address) // messages will do
 	}
 }

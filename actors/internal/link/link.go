@@ -11,7 +11,6 @@ import (
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/shell"
-	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -115,7 +114,7 @@ func (l *Link) RemoveChild(pool backend.Child) {
 
 // FreeOwnedBy implements backend.Backend.
 func (l *Link) FreeOwnedBy(owner *actor.PID) error {
-	if err := cmp.Or(l.require(wire.FeatureFreeOwnedBy), l.checkOwner(owner)); err != nil {
+	if err := l.checkOwner(owner); err != nil {
 		return err
 	}
 	_, err := ask[*messages.Done](context.Background(), l.session, timed, func(id uint64) answer {

@@ -2,13 +2,11 @@ package link_test
 
 import (
 	"context"
-	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
@@ -17,7 +15,6 @@ import (
 	"github.com/allot/allot/devices"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
-	"github.com/allot/allot/pool"
 )
 
 // A link works within one actor system too, which these tests use. Those between nodes are in tests/.
@@ -27,36 +24,23 @@ func connect(t *testing.T, dev *actors.Device, pid *actor.PID) *actors.Device {
 	return near
 }
 
-// asFirstRelease stands before a device, hides its features, and fails the test on a message that it would not have known.
-func asFirstRelease(t *testing.T, dev *actors.Device) *actor.PID {
-	var client *actor.PID
-	return dev.System().Root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
-		switch m := ctx.Message().(type) {
-		case *messages.Attach:
-			client = ctx.Sender()
-			ctx.Request(dev.PID(), m)
-		case *messages.Attached:
-			m.Features = nil
-			ctx.Send(client, m)
-		case *messages.Alloc:
-			assert.False(t, m.Priority != 0 || m.Passive, "a field that would be dropped")
-			ctx.Forward(dev.PID())
-		case *messages.Free, *messages.Renew, *messages.Detach, *messages.GetStats, *messages.GetLive, *messages.Cancel:
-			ctx.Forward(dev.PID())
-		case Answer:
-			t.Errorf("a %T would end the link", m)
-		}
-	}))
-}
-
-func TestAnOlderDeviceIsSentNothingAboutBudgets(t *testing.T) {
-	dev := leaktest.Device(t, devices.Sim(4*MiB))
-	old := connect(t, dev, asFirstRelease(t, dev))
-	old.OnPressure(func(int64) {})()
-	for _, err := range []error{
-		ErrorOf(old.Share(actors.ShareConfig{})), ErrorOf(old.Claim(1)), old.SetLimit(Background, 2*MiB), ErrorOf(old.TryAlloc(1, actors.IfSpare())),
-	} {
-		require.ErrorIs(t, err, errors.ErrUnsupported)
+// A device of version 1 sends no version.
+func TestConnectNamesBothVersionsOfAProtocolThatDiffers(t *testing.T) {
+	for sent, named := range map[uint32]string{0: "version 1 ", 7: "version 7 "} {
+		system, detached := QuietSystem(), make(chan uint64, 1)
+		other := system.Root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
+			switch m := ctx.Message().(type) {
+			case *messages.Attach:
+				ctx.Respond(&messages.Attached{Id: m.Id, Connection: 5, Version: sent})
+			case *messages.Detach:
+				detached <- m.Connection
+			}
+		}))
+		_, err := actors.Connect(Background, system, other)
+		require.ErrorIs(t, err, core.ErrInvalid)
+		require.ErrorContains(t, err, named)
+		require.ErrorContains(t, err, "version 2;")
+		require.EqualValues(t, 5, Receive(t, detached))
 	}
 }
 
@@ -70,17 +54,6 @@ func TestSeveralBuffersPrioritiesAndWaitingCrossALink(t *testing.T) {
 		Free(t, all...)
 		Free(t, Must(high.Result()).In(t))
 		Free(t, Must(low.Result()).In(t))
-	})
-}
-
-func TestOlderDeviceIsSentNothingThatItDoesNotKnow(t *testing.T) {
-	OnFakeClock(t, 4*MiB, func(t *testing.T, dev *actors.Device) {
-		near := connect(t, dev, asFirstRelease(t, dev))
-		require.ErrorIs(t, ErrorOf(near.AllocAll(Background, []int{1})), errors.ErrUnsupported)
-		require.ErrorIs(t, ErrorOf(near.Alloc(Background, 1, actors.Priority(1))), errors.ErrUnsupported)
-		require.ErrorIs(t, ErrorOf(near.Waiting(Background)), errors.ErrUnsupported)
-		p := SpawnPool(t, near, pool.Config{Size: KiB, Keep: 2, Max: 4})
-		Free(t, Must(p.RequestAll(Background, 4, actors.Priority(1))).In(t)...)
 	})
 }
 

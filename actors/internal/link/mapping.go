@@ -9,15 +9,11 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/transfer"
-	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
 // openMapping has the session reach the device's bytes through its file.
 func (s *session) openMapping() error {
-	if err := s.require(wire.FeatureLocate); err != nil {
-		return err
-	}
 	if s.attached.File == "" {
 		return fmt.Errorf("%w: only a devices.File can be mapped, and %s/%s is of the kind %q", core.ErrInvalid, s.device.Address, s.device.Id, s.attached.Kind)
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -90,9 +89,6 @@ func (l *Link) Waiting(ctx context.Context) ([]backend.Waiter, error) {
 }
 
 func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []backend.Waiter, _ error) {
-	if err := l.require(wire.FeatureGetWaiting); err != nil {
-		return nil, err
-	}
 	for more := true; more && len(waiters) < most; {
 		page, err := ask[*messages.Waiting](ctx, l.session, untimed, func(id uint64) answer {
 			return &messages.GetWaiting{Id: id, Start: int64(len(waiters)), Budget: l.budget}
@@ -122,7 +118,7 @@ func (l *Link) Report(ctx context.Context, detailed bool) (backend.Report, error
 		Usage:   backend.Usage{Allocated: stats.GetAllocated(), Reserved: stats.GetReserved(), Limit: stats.GetLimit()},
 		Waiters: int(stats.GetWaiters()), WaitingBytes: stats.GetWaitingBytes(), OldestWait: stats.GetOldestWait().AsDuration(),
 	}
-	if detailed && err == nil && l.knows(wire.FeatureGetWaiting) {
+	if detailed && err == nil {
 		r.Oldest, err = l.deviceWaiting(ctx, backend.MostWaiters)
 	}
 	if detailed && err == nil {

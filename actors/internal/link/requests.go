@@ -36,29 +36,13 @@ func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
 	case len(r.Note.Tag) > maxTag:
 		return fmt.Errorf("%w: %v: a tag of %d bytes, and the most is %d", core.ErrInvalid, l.place(), len(r.Note.Tag), maxTag)
 	}
-	err := cmp.Or(l.refusal(), request.CheckAlignment(l.place(), r.Alignment), l.checkOwner(r.Owner.PID))
-	if r.All != nil {
-		err = cmp.Or(err, l.require(wire.FeatureAllocAll))
-	}
-	if r.Most != 0 {
-		err = cmp.Or(err, l.require(wire.FeatureGrowable))
-	}
-	if r.Spare {
-		err = cmp.Or(err, l.require(wire.FeatureIfSpare))
-	}
-	if r.Priority != 0 && r.Pool == 0 { // a pool orders its own waiters, so it can do without
-		err = cmp.Or(err, l.require(wire.FeaturePriority))
-	}
-	return err
+	return cmp.Or(l.refusal(), request.CheckAlignment(l.place(), r.Alignment), l.checkOwner(r.Owner.PID))
 }
 
 func (l *Link) message(id uint64, r *request.Request) answer {
 	m := &messages.Alloc{
 		Id: id, Size: int64(r.Size), Alignment: int64(r.Alignment), Lazy: r.Lazy, Connection: l.attached.Connection, Budget: l.budget, IfSpare: r.Spare, Growable: int64(r.Most),
-		Tag: strings.ToValidUTF8(r.Note.Tag, "\uFFFD"), Owner: l.remotePID(r.Owner.PID), Passive: r.Passive && l.knows(wire.FeaturePassive),
-	}
-	if l.knows(wire.FeaturePriority) {
-		m.Priority = int64(r.Priority)
+		Tag: strings.ToValidUTF8(r.Note.Tag, "\uFFFD"), Owner: l.remotePID(r.Owner.PID), Passive: r.Passive, Priority: int64(r.Priority),
 	}
 	if r.Wait {
 		m.Wait = durationpb.New(-1)

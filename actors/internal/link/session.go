@@ -5,9 +5,7 @@ package link
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -60,7 +58,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	// A PID remembers the process that it first reached, which may be in another system. So this is a copy.
 	s := &session{
 		config: config, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
-		window: make(chan struct{}, windowChunks), lost: make(chan struct{}),
+		window: make(chan struct{}, mostChunksInFlight), lost: make(chan struct{}),
 		pending: map[uint64]func(answer, error){}, subscribers: map[uint64]func(int64){},
 		pools: poolBooks{keys: map[ledger.Key]struct{}{}, open: map[uint64]int{}},
 	}
@@ -74,7 +72,10 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.process.SendSystemMessage(s.device, &actor.Watch{Watcher: s.self})
 
 	var err error
-	s.attached, err = ask[*messages.Attached](ctx, s, timed, func(id uint64) answer { return &messages.Attach{Id: id} })
+	s.attached, err = ask[*messages.Attached](ctx, s, timed, func(id uint64) answer { return &messages.Attach{Id: id, Version: wire.Version} })
+	if err == nil {
+		err = wire.CheckVersion(config.System, device, s.attached.Version)
+	}
 	if err == nil && mapped {
 		err = s.openMapping()
 	}
@@ -190,16 +191,6 @@ func (s *session) remotePID(pid *actor.PID) *actor.PID {
 		return s.config.System.NewLocalPID(pid.Id)
 	}
 	return pid
-}
-
-func (s *session) knows(feature string) bool { return slices.Contains(s.attached.Features, feature) }
-
-// require refuses what an older device does not know.
-func (s *session) require(feature string) error {
-	if s.knows(feature) {
-		return nil
-	}
-	return fmt.Errorf("%w: %v: the device is of an older release, without %s: %w", core.ErrInvalid, s.place(), feature, errors.ErrUnsupported)
 }
 
 func (s *session) place() core.Place { return s.config.Place }

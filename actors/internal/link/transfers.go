@@ -1,19 +1,18 @@
 package link
 
 import (
+	"bytes"
 	"context"
-	"sync"
+	"slices"
 
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
-// A transfer goes in chunks that fit a core's cache. All of a link's transfers share one window, which bounds the memory
-// on both sides.
-const chunkSize, windowChunks = 256 << 10, 32
-
-var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+// A small transfer, and any within one actor system, goes as messages of up to chunkSize bytes, one after the other. A link has
+// few of those in flight at once, which bounds the Go heap that they take on both sides.
+const chunkSize, mostChunksInFlight = 256 << 10, 32
 
 // A block is a transfer.Far.
 type block struct {
@@ -25,92 +24,56 @@ func (b block) ReadAt(p []byte, addr uintptr) error  { return b.Read(context.Bac
 func (b block) WriteAt(p []byte, addr uintptr) error { return b.Write(context.Background(), p, addr) }
 
 func (b block) Read(ctx context.Context, p []byte, addr uintptr) error {
-	if err := b.session.awaitAbandoned(ctx); err != nil {
+	s := b.session
+	if err := s.awaitAbandoned(ctx); err != nil {
 		return err
 	}
-	if b.session.channel != nil && len(p) >= leastBulk {
+	if s.channel != nil && len(p) >= leastBulk {
 		return b.readBulk(ctx, p, addr)
 	}
-	return b.inChunks(ctx, len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
-		request := func(id uint64) answer {
-			return &messages.Read{Id: id, Handle: b.session.handleOf(b.key, addr+uintptr(offset), size), Size: int64(size)}
+	return s.inChunks(ctx, p, addr, func(chunk []byte, addr uintptr) error {
+		data, err := ask[*messages.Data](ctx, s, timed, func(id uint64) answer {
+			return &messages.Read{Id: id, Handle: s.handleOf(b.key, addr, len(chunk)), Size: int64(len(chunk))}
+		})
+		if err == nil && copy(chunk, data.Data) != len(chunk) {
+			return s.failure("%d bytes came for %d", len(data.Data), len(chunk))
 		}
-		return request, func(o outcome) error {
-			data, err := as[*messages.Data](b.session, o)
-			if err == nil && copy(p[offset:][:size], data.Data) != size {
-				return b.session.failure("%d bytes came for %d", len(data.Data), size)
-			}
-			return err
-		}
+		return err
 	})
 }
 
 func (b block) Write(ctx context.Context, p []byte, addr uintptr) error {
-	if err := b.session.awaitAbandoned(ctx); err != nil {
+	s := b.session
+	if err := s.awaitAbandoned(ctx); err != nil {
 		return err
 	}
-	if b.session.channel != nil && len(p) >= leastBulk {
+	if s.channel != nil && len(p) >= leastBulk {
 		return b.writeBulk(ctx, p, addr)
 	}
-	return b.inChunks(ctx, len(p), func(offset, size int) (func(uint64) answer, func(outcome) error) {
-		// A message may still be queued after its call has failed, when p is no longer ours to read.
-		chunk := chunks.Get().(*[chunkSize]byte)
-		copy(chunk[:size], p[offset:])
-		request := func(id uint64) answer {
-			return &messages.Write{Id: id, Handle: b.session.handleOf(b.key, addr+uintptr(offset), size), Data: chunk[:size]}
-		}
-		return request, func(o outcome) error {
-			if o.err == nil {
-				chunks.Put(chunk)
-			}
-			return o.err
-		}
+	return s.inChunks(ctx, p, addr, func(chunk []byte, addr uintptr) error {
+		_, err := ask[*messages.Done](ctx, s, timed, func(id uint64) answer {
+			// The message may still be queued after this call has failed, when the chunk is no longer ours to read.
+			return &messages.Write{Id: id, Handle: s.handleOf(b.key, addr, len(chunk)), Data: bytes.Clone(chunk)}
+		})
+		return err
 	})
 }
 
-// inChunks sends a request for each chunk as the window allows, and returns when every one that it sent has ended, or was
-// given up with ctx.
-func (b block) inChunks(ctx context.Context, size int, chunk func(offset, size int) (request func(uint64) answer, use func(outcome) error)) error {
-	s := b.session
-	var inFlight sync.WaitGroup
-	failed := make(chan error, 1)
-	var ids []uint64
-	for offset := 0; offset < size && len(failed) == 0 && s.takePlace(ctx); offset += chunkSize {
-		request, use := chunk(offset, min(chunkSize, size-offset))
-		inFlight.Add(1)
-		id := s.postTimed(request, func(a answer, err error) {
-			if err := use(outcome{a, err}); err != nil {
-				select {
-				case failed <- err:
-				default:
-				}
-			}
-			<-s.window
-			inFlight.Done()
-		})
-		ids = append(ids, id)
-	}
-	defer context.AfterFunc(ctx, func() {
-		for _, id := range ids {
-			s.giveUp(id, ctx.Err())
-		}
-	})()
-	inFlight.Wait()
-	close(failed)
-	if err := <-failed; err != nil || len(ids)*chunkSize >= size {
-		return s.andFreed(err)
-	}
-	return ctx.Err()
-}
-
-// takePlace waits for one in the window, and reports false if ctx ends first.
-func (s *session) takePlace(ctx context.Context) bool {
+// inChunks calls move with each chunk of p and its address, once the link has room for another chunk in flight.
+func (s *session) inChunks(ctx context.Context, p []byte, addr uintptr, move func(chunk []byte, addr uintptr) error) error {
 	select {
 	case s.window <- struct{}{}:
-		return true
+		defer func() { <-s.window }()
 	case <-ctx.Done():
-		return false
+		return ctx.Err()
 	}
+	for chunk := range slices.Chunk(p, chunkSize) {
+		if err := move(chunk, addr); err != nil {
+			return s.andFreed(err)
+		}
+		addr += uintptr(len(chunk))
+	}
+	return nil
 }
 
 func (b block) Beside(other transfer.Medium) bool {

@@ -21,25 +21,10 @@ type placer interface {
 	Resize(b core.Block, size int) (core.Block, error)
 }
 
-// controls is the struct that core hands to TakeControls.
-type controls = struct {
-	InUse  func() int64
-	Resize func(b core.Block, size int) (core.Block, error)
-	Trim   func(choose func(cached core.Block) core.Block) (done bool, err error)
-	Avoid  func(placing, returning func(core.Block) core.Block)
-
-	// These are nil without pages.
-	SetLimit      func(limit int64) error
-	AllocGrowable func(size, most, alignment int) (core.Block, error)
-
-	// This is nil with pages.
-	AllocInHole func(size, alignment int) (b core.Block, found bool)
-}
-
 // placement is a core.Paged or a core.Growing, with its controls.
 type placement struct {
 	allocator
-	controls   controls
+	controls   core.Controls
 	driver     *driver
 	leave      int64 // bytes of the limit that no chunk may take
 	cachedOnly bool  // no new chunk is taken
@@ -49,7 +34,7 @@ type placement struct {
 type controller placement
 
 // TakeControls is called by the allocator's constructor.
-func (p *controller) TakeControls(c controls) { p.controls = c }
+func (p *controller) TakeControls(c core.Controls) { p.controls = c }
 
 func (p *placement) Resize(b core.Block, size int) (core.Block, error) {
 	return p.controls.Resize(b, size)

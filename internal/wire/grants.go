@@ -6,29 +6,6 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// What a device of this release knows beyond the first release's protocol. Attached lists them.
-const (
-	FeatureAllocAll    = "AllocAll"
-	FeatureGetWaiting  = "GetWaiting"
-	FeaturePriority    = "priority"
-	FeaturePassive     = "passive"
-	FeatureIfSpare     = "if_spare"
-	FeatureGrowable    = "growable"
-	FeatureResize      = "Resize"
-	FeatureFreeOwnedBy = "FreeOwnedBy"
-	FeatureLocate      = "Locate"
-	FeatureShare       = "Share"
-	FeatureClaim       = "Claim"
-	FeatureSetLimit    = "SetLimit"
-	FeatureOnPressure  = "OnPressure"
-)
-
-var features = []string{
-	FeatureAllocAll, FeatureGetWaiting, FeaturePriority, FeaturePassive,
-	FeatureIfSpare, FeatureShare, FeatureClaim, FeatureSetLimit, FeatureOnPressure,
-	FeatureGrowable, FeatureResize, FeatureFreeOwnedBy, FeatureLocate,
-}
-
 // Grants gives the handles in an answer, which its receiver must free.
 func Grants(answer any) []*messages.Handle {
 	switch m := answer.(type) {
