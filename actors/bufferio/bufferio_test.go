@@ -2,6 +2,7 @@ package bufferio_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"flag"
 	"io"
@@ -115,12 +116,12 @@ func TestASpoolBehavesAsAFile(t *testing.T) {
 }
 
 func TestASpoolFillsItsBudgetToTheLastByte(t *testing.T) {
-	const size = 3*MiB + 4*KiB
+	size := int64(3*MiB + os.Getpagesize()) // a limit is rounded down to whole pages
 	dev := leaktest.Device(t, devices.Host(), actors.WithLimit(size))
 	claim := Claim(t, dev, size)
 	other := Alloc(t, claim, 1000)
 	for _, in := range []*actors.Device{claim, dev} {
-		room := size - int(Stats(t, in).Allocated)
+		room := size - Stats(t, in).Allocated
 		spool := bufferio.NewSpool(Background, in)
 		if in == claim {
 			room -= 24 // the other buffer is rounded up
@@ -182,4 +183,77 @@ func TestASpoolStopsAtWhatItsBudgetCanHaveNow(t *testing.T) {
 			require.NoError(t, spool.Close())
 		}
 	})
+}
+
+func TestNoCountIsTrusted(t *testing.T) {
+	OnEach(t, []DeviceMaker{OnHost, OnSim}, func(t *testing.T, d devices.Device) {
+		dev := leaktest.Device(t, d)
+		for _, wrong := range []struct {
+			call             ioFunc
+			reading, writing error
+		}{
+			{func([]byte) (int, error) { return -1, nil }, core.ErrInvalid, core.ErrInvalid},
+			{func([]byte) (int, error) { return -1, io.EOF }, core.ErrInvalid, core.ErrInvalid},
+			{func(p []byte) (int, error) { return len(p) + 1, nil }, core.ErrInvalid, core.ErrInvalid},
+			{func(p []byte) (int, error) { return len(p) + 1, io.EOF }, core.ErrInvalid, core.ErrInvalid},
+			{func([]byte) (int, error) { return 0, nil }, io.ErrNoProgress, io.ErrShortWrite},
+		} {
+			spool := bufferio.NewSpool(Background, dev)
+			Must(io.WriteString(spool, "hello")).In(t)
+			for _, offset := range []int64{2, 5, 9} { // over old bytes, at the end, and past it
+				Must(spool.Seek(offset, io.SeekStart)).In(t)
+				n, err := spool.ReadFrom(wrong.call)
+				require.ErrorIs(t, err, wrong.reading)
+				require.Zero(t, n)
+				require.EqualValues(t, 5, spool.Size())
+			}
+			Must(spool.Seek(0, io.SeekStart)).In(t)
+			for _, each := range []readable{Must(spool.NewReader()).In(t), spool} {
+				n, err := each.WriteTo(wrong.call)
+				require.ErrorIs(t, err, wrong.writing)
+				require.Zero(t, n)
+				require.Equal(t, "hello", string(Must(io.ReadAll(each)).In(t)))
+				require.NoError(t, each.Close())
+			}
+		}
+	})
+}
+
+func TestEmptyReadsBetweenBytesAreNoError(t *testing.T) {
+	spool := bufferio.NewSpool(Background, leaktest.Device(t, devices.Host()))
+	defer spool.Close()
+	calls := 0
+	hesitant := ioFunc(func([]byte) (int, error) {
+		calls++
+		return calls % 50 / 49, nil // one byte in 50 calls
+	})
+	require.EqualValues(t, 10, Must(spool.ReadFrom(io.LimitReader(hesitant, 10))).In(t))
+}
+
+type readable interface {
+	io.ReadSeekCloser
+	io.ReaderAt
+	io.WriterTo
+	Size() int64
+}
+
+func TestZeroValuesAndNilArgumentsAreInvalid(t *testing.T) {
+	dev, p := leaktest.Device(t, devices.Host()), make([]byte, 1)
+	var noContext context.Context
+	good := bufferio.NewSpool(Background, dev)
+	defer good.Close()
+	errs := []error{ErrorOf(good.ReadFrom(nil)), ErrorOf(good.WriteTo(nil)), ErrorOf(bufferio.NewReader(actors.Buffer{}))}
+	zeros := []readable{new(bufferio.Reader), (*bufferio.Reader)(nil)}
+	for _, s := range []*bufferio.Spool{nil, {}, bufferio.NewSpool(Background, nil), bufferio.NewSpool(noContext, dev)} {
+		errs = append(errs, ErrorOf(s.Write(p)), ErrorOf(s.ReadFrom(strings.NewReader(""))), ErrorOf(s.NewReader()))
+		zeros = append(zeros, s)
+	}
+	for _, z := range zeros {
+		errs = append(errs, ErrorOf(z.Read(p)), ErrorOf(z.ReadAt(p, 0)), ErrorOf(z.Seek(0, io.SeekEnd)), ErrorOf(z.WriteTo(io.Discard)))
+		require.Zero(t, z.Size())
+		require.NoError(t, z.Close())
+	}
+	for i, err := range errs {
+		require.ErrorIs(t, err, core.ErrInvalid, "call %d", i)
+	}
 }

@@ -1,5 +1,16 @@
 package bufferio
 
+// This file finds the memory for a Spool's next write. Every function here runs with the cursor's turn held.
+//
+// The first problem: the final size is unknown, and a spool that asked for more than its budget has left beside the spool's own
+// segments would wait for itself. The rule: grow by one segment at a time, and cut the last request down to what is left. In a
+// claim of 100K, the first segment has 64K, the second 36K, and a further byte is core.ErrTooLarge.
+//
+// The second problem: a Reader shares the spool's segments, and must see no later write. The rule is copy on write: while any
+// Reader is open, a write below Spool.shared first replaces its segment by a copy. Say that a spool of 10K, in one segment of
+// 64K, gives out a Reader, so shared is 10K. A write at 10K goes in place, since the Reader ends there. A write at 5K copies
+// the segment, and leaves the old one to the Reader. A second write at 5K finds the segment in Spool.copied, and goes in place.
+
 import (
 	"errors"
 	"fmt"
@@ -9,8 +20,7 @@ import (
 	"github.com/allot/allot/internal/shell"
 )
 
-// This file is how a Spool gets its segments. All of it runs in the cursor's turn.
-
+// advance moves the offset past n bytes that were just written, and the size with it.
 func (s *Spool) advance(n int) {
 	c := &s.cursor
 	c.mu.Lock()
@@ -19,10 +29,8 @@ func (s *Spool) advance(n int) {
 	c.size = max(c.size, c.offset)
 }
 
+// ceiling returns the most that the spool's budget could lend at once, under its present limits.
 func (s *Spool) ceiling() (int64, error) {
-	if s.dev == nil {
-		return 0, fmt.Errorf("%w: the device of a spool is nil", core.ErrInvalid)
-	}
 	return (*shell.Front)(s.dev).Backend().Ceiling(s.ctx)
 }
 
@@ -30,7 +38,8 @@ func outgrown(budget int64) error {
 	return fmt.Errorf("%w: a spool cannot outgrow its budget of %d bytes", core.ErrTooLarge, budget)
 }
 
-// room gives the bytes from the offset, which is not past the end, to the end of a segment that may be written.
+// room returns memory that may be written, from the offset to the end of its segment. It adds a segment if none holds the offset,
+// and copies a segment that a Reader shares. The offset must not be past the size.
 func (s *Spool) room(mayWait bool) (part, error) {
 	c := &s.cursor
 	c.mu.Lock()
@@ -59,7 +68,8 @@ func (s *Spool) room(mayWait bool) (part, error) {
 	return part{own, c.offset - at.start, at.start + int64(own.Size()) - c.offset}, err
 }
 
-// install makes a segment the i-th, and frees the one that was.
+// install makes next the i-th segment, and frees the segment that it replaces, if any. If the spool was closed while next was
+// being allocated, it frees next instead.
 func (s *Spool) install(i int, next segment) error {
 	c := &s.cursor
 	c.mu.Lock()
@@ -76,10 +86,11 @@ func (s *Spool) install(i int, next segment) error {
 	if spent.Size() == 0 {
 		return nil
 	}
-	return s.cause(spent.Free())
+	return s.cursor.cause(spent.Free())
 }
 
-// alloc keeps its place in the order of waiters even if it may not wait, which TryAlloc would not.
+// alloc asks the device for a segment. If it may not wait, it makes an ordinary request and cancels that unless it is granted at
+// once. TryAlloc would be simpler, but takes memory ahead of the requests that are waiting.
 func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
 	switch {
 	case mayWait:
@@ -96,13 +107,15 @@ func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
 	return f.Result()
 }
 
+// nextSegment allocates the segment that follows the last one.
 func (s *Spool) nextSegment(mayWait bool) (actors.Buffer, error) {
 	ceiling, err := s.ceiling()
 	if err != nil {
 		return actors.Buffer{}, err
 	}
 	held := s.cursor.offset
-	size := min(max(held/4&^(leastSegment-1), leastSegment), mostSegment, ceiling-held) // for more it would wait on itself
+	quarter := held / 4 &^ (leastSegment - 1) // rounded down to a multiple of leastSegment
+	size := min(max(quarter, leastSegment), mostSegment, ceiling-held)
 	if size <= 0 {
 		return actors.Buffer{}, outgrown(ceiling)
 	}
@@ -110,12 +123,14 @@ func (s *Spool) nextSegment(mayWait bool) (actors.Buffer, error) {
 	if !errors.Is(err, core.ErrTooLarge) {
 		return b, err
 	}
+	// A claim refuses what would take it above its most, and it may hold other buffers too. Ask for just what it has left.
 	if stats, statsErr := s.dev.Stats(s.ctx); statsErr == nil && stats.Allocated < stats.Limit {
 		return s.alloc(min(size, stats.Limit-stats.Allocated), mayWait)
 	}
 	return b, err
 }
 
+// copyOf allocates a copy of a segment that a Reader shares, and notes that the copy may be written in place.
 func (s *Spool) copyOf(shared actors.Buffer, mayWait bool) (actors.Buffer, error) {
 	own, err := s.alloc(int64(shared.Size()), mayWait)
 	if err != nil {
@@ -131,11 +146,11 @@ func (s *Spool) copyOf(shared actors.Buffer, mayWait bool) (actors.Buffer, error
 	return own, nil
 }
 
-// trim gives back the unused end of the last segment, if that is much or all of it.
+// trim gives the unused end of the last segment back to the device, if that end is at least leastSegment or the whole segment.
 func (s *Spool) trim() {
 	c := &s.cursor
 	c.mu.Lock()
-	defer c.mu.Unlock() // to shrink waits for nothing
+	defer c.mu.Unlock() // mu may stay held, because a Resize that shrinks never waits for room
 	if len(c.segments) == 0 {
 		return
 	}
@@ -143,7 +158,7 @@ func (s *Spool) trim() {
 	if last.end()-c.size < leastSegment && last.start < c.size {
 		return
 	}
-	last.Buffer, _ = last.Resize(s.ctx, int(c.size-last.start)) // it stays as it was if a reader shares it
+	last.Buffer, _ = last.Resize(s.ctx, int(c.size-last.start)) // if a Reader shares the buffer, this fails and returns it unchanged
 	if last.Size() == 0 {
 		c.segments = c.segments[:len(c.segments)-1]
 	}

@@ -1,6 +1,20 @@
 // Package bufferio gives buffers the interfaces of package io: a Reader for bytes that are in a buffer, and a Spool for bytes
-// whose length is not known ahead.
+// whose length is not known ahead. NewRequest sends a Reader with net/http.
+//
+// A nil argument, and a Reader or Spool that is nil or zero, give core.ErrInvalid.
 package bufferio
+
+// This file has what a Reader and a Spool share: a row of buffers, the segments, that reads as one run of bytes.
+//
+// The problem: Close may come at any time from another goroutine, as it does from net/http. It must not wait for a slow
+// io.Writer or for memory, and it must not take memory from under a read.
+//
+// The rule: contents.mu guards only the list of segments, and is never held while bytes move or a request waits for room. A read
+// looks up one segment under the lock, and then pins that segment's buffer. The device reuses a freed buffer only after its
+// last pin is released.
+//
+// Example: with segments [0, 64K) and [64K, 128K), a WriteTo from offset 60K pins the first and hands 4K to its writer. Close
+// now frees both segments and returns. The writer's 4K stay valid until it returns, and the next look-up gives errClosed.
 
 import (
 	"cmp"
@@ -20,7 +34,10 @@ import (
 	"github.com/allot/allot/internal/transfer"
 )
 
-var errClosed = fmt.Errorf("%w: %w", core.ErrClosed, fs.ErrClosed)
+var (
+	errClosed = fmt.Errorf("%w: %w", core.ErrClosed, fs.ErrClosed)
+	errZero   = fmt.Errorf("%w: the Reader or Spool is nil or zero, or the spool's context or device is", core.ErrInvalid)
+)
 
 // For a device that the CPU cannot address, bytes pass through the Go heap in parts of this size.
 const bounceSize = 1 << 20
@@ -33,25 +50,43 @@ type segment struct {
 
 func (s segment) end() int64 { return s.start + int64(s.Size()) }
 
-// contents is bytes in a row of segments. Its lock is never held while bytes move or memory is waited for, so close does not wait:
-// a buffer that is freed under a copy stays until that has ended.
+// contents is a run of bytes that is stored in a row of segments.
 type contents struct {
 	mu       sync.Mutex
 	segments []segment
-	size     int64
+	size     int64 // the bytes in use, which may end before the last segment does; close leaves it as it is
+	made     bool  // by a constructor, so false in a zero Reader or Spool; it never changes
 	closed   bool
 }
 
-func (c *contents) length() (size int64, err error) {
+func (c *contents) length() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed {
-		err = errClosed
-	}
-	return c.size, err
+	return c.size
 }
 
-// index finds the segment that has an offset. It is len(c.segments) if there is none.
+// check returns the reason why the contents cannot be used, or nil.
+func (c *contents) check() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.checkLocked()
+}
+
+func (c *contents) checkLocked() error {
+	switch {
+	case !c.made:
+		return errZero
+	case c.closed:
+		return errClosed
+	}
+	return nil
+}
+
+// cause returns errClosed if the contents have been closed, and otherwise err. A Close during a call makes that call fail with
+// core.ErrFreed or context.Canceled, neither of which would tell the user why.
+func (c *contents) cause(err error) error { return cmp.Or(c.check(), err) }
+
+// index returns the number of the segment that holds offset, or len(c.segments) if none does. The caller holds mu.
 func (c *contents) index(offset int64) int {
 	return sort.Search(len(c.segments), func(i int) bool { return c.segments[i].end() > offset })
 }
@@ -62,13 +97,13 @@ type part struct {
 	offset, size int64
 }
 
-// partAt gives the bytes from an offset to the end of its segment, or io.EOF.
+// partAt returns the bytes in use from offset to the end of its segment, or io.EOF if offset is at or past the size.
 func (c *contents) partAt(offset int64) (part, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case c.closed:
-		return part{}, errClosed
+	switch err := c.checkLocked(); {
+	case err != nil:
+		return part{}, err
 	case offset < 0:
 		return part{}, fmt.Errorf("%w: offset %d is negative", core.ErrInvalid, offset)
 	case offset >= c.size:
@@ -78,8 +113,9 @@ func (c *contents) partAt(offset int64) (part, error) {
 	return part{s.Buffer, offset - s.start, min(s.end(), c.size) - offset}, nil
 }
 
-// readFrom calls read with each part from an offset on, until that has taken limit bytes or gives an error.
-func (c *contents) readFrom(offset, limit int64, read func(p part, done int64) (int, error)) (done int64, err error) {
+// eachPart calls read with each part from offset on, and with the count of bytes before that part. It stops when read has taken
+// limit bytes or fails, or with io.EOF at the end of the contents.
+func (c *contents) eachPart(offset, limit int64, read func(p part, done int64) (int, error)) (done int64, err error) {
 	for done < limit && err == nil {
 		var p part
 		p, err = c.partAt(offset + done)
@@ -90,8 +126,10 @@ func (c *contents) readFrom(offset, limit int64, read func(p part, done int64) (
 		var n int
 		n, err = read(p, done)
 		done += int64(n)
+		// The segment may have been freed between the look-up and the pin. If Close did that, nowErr says so. If a write
+		// replaced the segment by a copy, nowErr is nil and the loop goes on in the copy.
 		if now, nowErr := c.partAt(offset + done); errors.Is(err, core.ErrFreed) && now.buffer != p.buffer {
-			err = nowErr // it was closed, or a write has replaced the segment
+			err = nowErr
 		}
 	}
 	return done, err
@@ -101,33 +139,15 @@ func (c *contents) readAt(into []byte, offset int64) (int, error) {
 	if _, err := c.partAt(offset); len(into) == 0 && !errors.Is(err, io.EOF) {
 		return 0, err
 	}
-	n, err := c.readFrom(offset, int64(len(into)), func(p part, done int64) (int, error) {
+	n, err := c.eachPart(offset, int64(len(into)), func(p part, done int64) (int, error) {
 		return p.buffer.ReadAt(into[done:][:p.size], p.offset)
 	})
 	return int(n), err
 }
 
-func (c *contents) writeTo(w io.Writer, offset int64) (int64, error) {
-	var bounce []byte
-	atEnd := true
-	n, err := c.readFrom(offset, math.MaxInt64, func(p part, _ int64) (int, error) {
-		n, err := p.withBytes(handle.ToRead, &bounce, func(bytes []byte) (int, error) {
-			n, err := w.Write(bytes)
-			if n < len(bytes) {
-				err = cmp.Or(err, io.ErrShortWrite)
-			}
-			return n, err
-		})
-		atEnd = !errors.Is(err, io.EOF) // that would be the writer's own
-		return n, err
-	})
-	if atEnd && errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return n, err
-}
-
-// withBytes has use read or fill the start of a part: its very memory, pinned meanwhile, if the CPU can address that.
+// withBytes pins the part, and calls use with a slice to read (ToRead) or to fill (ToWrite). If the CPU can address the part, the
+// slice is the part's own memory. Otherwise it is *bounce, which stands in for the part's first bounceSize bytes at most.
+// The count that use returns must lie within the slice.
 func (p part) withBytes(access handle.Access, bounce *[]byte, use func([]byte) (int, error)) (int, error) {
 	pin, err := handle.PinPart(handle.Ref(p.buffer), p.offset, int(p.size), access)
 	if err != nil {
@@ -155,10 +175,10 @@ func (p part) withBytes(access handle.Access, bounce *[]byte, use func([]byte) (
 	return n, err
 }
 
-// close reports whether it was the first.
+// close frees the segments, and reports whether this call is the one that closed the contents.
 func (c *contents) close() (first bool, err error) {
 	c.mu.Lock()
-	segments, first := c.segments, !c.closed
+	segments, first := c.segments, c.checkLocked() == nil
 	c.segments, c.closed = nil, true
 	c.mu.Unlock()
 	for _, s := range segments {
@@ -167,7 +187,8 @@ func (c *contents) close() (first bool, err error) {
 	return first, err
 }
 
-// A cursor is contents with an offset. Calls that use the offset take turns.
+// A cursor is contents with an offset, as an open file has. A call that uses the offset holds turn from its start to its end,
+// also while it waits. Close and ReadAt need no offset, so such a call never holds them up. Lock turn before mu.
 type cursor struct {
 	contents
 	turn   sync.Mutex
@@ -185,25 +206,35 @@ func (c *cursor) read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *cursor) writeRestTo(w io.Writer) (int64, error) {
+func (c *cursor) writeTo(w io.Writer) (int64, error) {
+	if w == nil {
+		return 0, fmt.Errorf("%w: the io.Writer is nil", core.ErrInvalid)
+	}
 	c.turn.Lock()
 	defer c.turn.Unlock()
-	n, err := c.writeTo(w, c.offset)
+	var bounce []byte
+	var writeErr error
+	n, err := c.eachPart(c.offset, math.MaxInt64, func(p part, _ int64) (n int, _ error) {
+		n, writeErr = p.withBytes(handle.ToRead, &bounce, checkedWriter{w}.Write)
+		return n, writeErr
+	})
 	c.offset += n
+	if errors.Is(err, io.EOF) && !errors.Is(writeErr, io.EOF) { // the end of the contents is no failure, but an io.EOF from w is
+		return n, nil
+	}
 	return n, err
 }
 
 func (c *cursor) seek(offset int64, whence int) (int64, error) {
 	c.turn.Lock()
 	defer c.turn.Unlock()
-	size, err := c.length()
-	switch {
+	switch err := c.check(); {
 	case err != nil:
 		return 0, err
 	case whence == io.SeekCurrent:
 		offset += c.offset
 	case whence == io.SeekEnd:
-		offset += size
+		offset += c.length()
 	case whence != io.SeekStart:
 		return 0, fmt.Errorf("%w: whence is %d", core.ErrInvalid, whence)
 	}
