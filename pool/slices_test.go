@@ -8,10 +8,12 @@ import (
 	"net/url"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/devices"
 	. "github.com/allot/allot/internal/testdata/testkit"
@@ -41,5 +43,37 @@ func TestAReverseProxyRunsOnSlices(t *testing.T) {
 	require.Equal(t, 1, Must(p.Stats(Background)).In(t).InUse)
 	p.Slices().Put(slice[:0])
 	require.NoError(t, p.Close(Background))
-	require.Nil(t, p.Slices().Get())
+	require.Len(t, p.Slices().Get(), 32*KiB)
+}
+
+func TestSlicesComeFromTheGoHeapWhenThePoolHasNone(t *testing.T) {
+	for name, c := range map[string]struct {
+		device DeviceMaker
+		max    int
+		pooled int
+	}{
+		"the pool is at its Max": {OnHost, 1, 1},
+		"the device is full":     {OnHost, 8, 2},
+		"not host memory":        {OnSim, 1, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { // a wait would be a deadlock, which synctest reports
+				p := SpawnPool(t, leaktest.Device(t, c.device.Open(t), actors.WithLimit(2*MiB)), pool.Config{Size: MiB, Keep: 1, Max: c.max})
+				held := [][]byte{p.Slices().Get(), p.Slices().Get(), p.Slices().Get()}
+				require.Equal(t, c.pooled, Must(p.Stats(Background)).In(t).InUse)
+				for _, slice := range held {
+					require.Len(t, slice, MiB)
+					p.Slices().Put(slice)
+				}
+				require.Zero(t, Must(p.Stats(Background)).In(t).InUse)
+			})
+		})
+	}
+}
+
+func TestZeroSlicesGiveNothing(t *testing.T) {
+	for _, s := range []*pool.Slices{nil, {}, new(pool.Pool).Slices(), (*pool.Pool)(nil).Slices()} {
+		require.Nil(t, s.Get())
+		s.Put(make([]byte, 1))
+	}
 }
