@@ -2,14 +2,16 @@
 // memory.Allocator, without importing Arrow.
 //
 // Pass it to the builders and readers whose results you Release. Never install it as memory.DefaultAllocator: parts of
-// Arrow leave what they get from that to the garbage collector, and those buffers would leak.
+// Arrow leave the default allocator's buffers to the garbage collector, and those buffers would leak.
 //
 // A string or []byte read from an array points into the array's memory, and dies with it. Clone what you keep.
 package arrowmem
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
@@ -17,39 +19,46 @@ import (
 	"github.com/allot/allot/internal/shell"
 )
 
-const arrowAlignment = 64
+const (
+	arrowAlignment = 64
+	patience       = 10 * time.Second // how long each request of New's allocator waits for room
+)
 
 // Allocator gives Arrow zeroed, 64-byte aligned memory, tagged "arrow". It is safe for any number of goroutines.
 //
 // Arrow's interface has no error, so when a request fails it panics with that error. Arrow allocates on goroutines of its own
-// too, where no caller can recover: give each job a claim, and use NewWaiting.
+// too, where no caller can recover: give each job a claim, and use NewWaiting. A nil or zero Allocator panics with core.ErrInvalid.
 type Allocator struct {
 	dev  *actors.Device
-	ctx  context.Context // ends a wait
-	wait bool
-
-	lent handle.BySlice
+	ctx  context.Context // ends the waits of NewWaiting's allocator; nil in New's
+	lent handle.BySlice  // Arrow gives back only a slice, so this finds the slice's handle
 }
 
-// New makes an allocator that never waits for room, and needs no closing. It gives core.ErrNotHost for memory that the CPU cannot address.
+// New makes an allocator, which needs no closing. A request waits up to 10 s for room and then panics with core.ErrOutOfMemory;
+// one that can never fit panics at once, with core.ErrTooLarge.
+//
+// New gives core.ErrNotHost for memory that the CPU cannot address, and core.ErrInvalid for a nil or zero device.
 func New(dev *actors.Device) (*Allocator, error) {
-	if dev == nil {
-		return nil, fmt.Errorf("%w: the device is nil", core.ErrInvalid)
+	if dev == nil || dev.System() == nil {
+		return nil, fmt.Errorf("%w: the device is nil or zero", core.ErrInvalid)
 	}
 	if config := (*shell.Front)(dev).Backend().Config(); !config.Host {
 		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, config.Place)
 	}
-	return &Allocator{dev: dev, ctx: context.Background()}, nil
+	return &Allocator{dev: dev}, nil
 }
 
-// NewWaiting is New for an allocator that waits for room until ctx ends. Arrow holds buffers while it asks for more, so dev
-// should be a claim.
+// NewWaiting is New for an allocator that waits for room until ctx ends. Arrow holds buffers while it asks for more, so jobs
+// that share a budget could deadlock: dev should be a claim.
 func NewWaiting(ctx context.Context, dev *actors.Device) (*Allocator, error) {
+	if ctx == nil {
+		return nil, fmt.Errorf("%w: the context is nil", core.ErrInvalid)
+	}
 	a, err := New(dev)
 	if err != nil {
 		return nil, err
 	}
-	a.ctx, a.wait = ctx, true
+	a.ctx = ctx
 	return a, nil
 }
 
@@ -60,34 +69,68 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func (a *Allocator) mustBeMade() {
+	if a == nil || a.dev == nil {
+		panic(fmt.Errorf("%w: the Allocator is nil or zero; use New", core.ErrInvalid))
+	}
+}
+
+// ask makes a request for memory, and lets it wait as long as this allocator may. New's allocator first tries without waiting,
+// so that only a request that finds no room pays for a timer.
+func (a *Allocator) ask(request func(ctx context.Context, wait bool) (actors.Buffer, error)) (actors.Buffer, error) {
+	if a.ctx != nil {
+		return request(a.ctx, true)
+	}
+	buffer, err := request(context.Background(), false)
+	if !errors.Is(err, core.ErrOutOfMemory) {
+		return buffer, err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return request(ctx, true)
+}
+
 // Allocate returns size bytes, for the caller to Free.
 func (a *Allocator) Allocate(size int) []byte {
+	a.mustBeMade()
 	opts := []actors.AllocOption{actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow")}
-	var buffer actors.Buffer
-	if a.wait {
-		buffer = must(a.dev.Alloc(a.ctx, size, opts...))
-	} else {
-		buffer = must(a.dev.TryAlloc(size, opts...))
-	}
+	buffer := must(a.ask(func(ctx context.Context, wait bool) (actors.Buffer, error) {
+		if wait {
+			return a.dev.Alloc(ctx, size, opts...)
+		}
+		return a.dev.TryAlloc(size, opts...)
+	}))
 	return must(a.lent.Keep(handle.Ref(buffer)))
 }
 
 // Reallocate returns size bytes that begin as p does and are zero after it, and takes p back. It stays in place where it can, as
 // actors.Buffer.Resize does. If it panics, p is still the caller's. Shrinking never panics.
 func (a *Allocator) Reallocate(size int, p []byte) []byte {
+	a.mustBeMade()
 	buffer, ours := a.lent.Take(p)
 	if !ours {
 		moved := a.Allocate(size)
 		copy(moved, p)
 		return moved
 	}
-	resized, err := buffer.Resize(a.ctx, handle.Resizing{Size: size, Wait: a.wait})
-	p, kept := must(a.lent.Keep(resized)), len(p)
-	must(p, err)
-	clear(p[min(kept, size):min(buffer.Size(), size)])
-	return p
+	resized, err := a.ask(func(ctx context.Context, wait bool) (actors.Buffer, error) {
+		ref, err := buffer.Resize(ctx, handle.Resizing{Size: size, Wait: wait})
+		return actors.Buffer(ref), err
+	})
+	// A Resize that fails returns the old handle. Keep it before the panic, so that the caller can still Free p.
+	bytes := must(a.lent.Keep(handle.Ref(resized)))
+	if err != nil {
+		panic(err)
+	}
+	// Resize has zeroed what it added. But the caller may have shortened p, and the old bytes after p's end must be zero too.
+	clear(bytes[min(len(p), size):min(buffer.Size(), size)])
+	return bytes
 }
 
 // Free takes back a slice from Allocate or Reallocate, however much it was shortened, and ignores any other. It works in a
 // finalizer, and after the device's Close has given up.
-func (a *Allocator) Free(p []byte) { a.lent.Free(p) }
+func (a *Allocator) Free(p []byte) {
+	if a != nil {
+		a.lent.Free(p)
+	}
+}
