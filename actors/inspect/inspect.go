@@ -20,8 +20,8 @@ type deviceReport struct {
 
 func checkDevices(devs []*actors.Device) error {
 	for i, dev := range devs {
-		if dev == nil {
-			return fmt.Errorf("%w: device %d is nil", core.ErrInvalid, i)
+		if dev == nil || dev.System() == nil {
+			return fmt.Errorf("%w: device %d is nil or zero", core.ErrInvalid, i)
 		}
 	}
 	return nil

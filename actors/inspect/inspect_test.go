@@ -1,8 +1,10 @@
 package inspect_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -11,10 +13,12 @@ import (
 
 	"github.com/google/pprof/profile"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/inspect"
 	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
@@ -54,7 +58,6 @@ func TestPageJSONAndProfileAgreeAndKeepTagsAsText(t *testing.T) {
 	}
 	require.Equal(t, [2]int64{4, 1050}, [2]int64{count, bytes})
 	require.Equal(t, http.StatusBadRequest, get(handler, "?format=xml").Code)
-	require.Equal(t, http.StatusServiceUnavailable, get(inspect.Handler(nil), "").Code)
 }
 
 func TestPictureShowsLiveCachedAndGivenBack(t *testing.T) {
@@ -117,4 +120,16 @@ func TestPageShowsNamedSharesAndSumsClaims(t *testing.T) {
 	require.Contains(t, get(handler, "?format=json").Body.String(),
 		`"min":2097152}],"moreShares":0,"claims":{"open":2,"waiters":0,"allocated":3145728,"most":16777216}`)
 	require.Contains(t, get(inspect.Handler(share), "?format=json").Body.String(), `"kind":"share","allocated":1048576`)
+}
+
+func TestNilArgumentsAreInvalid(t *testing.T) {
+	dev := leaktest.Device(t, devices.Host())
+	var noContext context.Context
+	for i, err := range []error{
+		inspect.WriteProfile(noContext, io.Discard, dev), inspect.WriteProfile(Background, nil, dev), inspect.WriteProfile(Background, io.Discard, nil),
+		ErrorOf(inspect.RegisterMetrics(nil, dev)), ErrorOf(inspect.RegisterMetrics(noop.Meter{}, dev, nil)),
+	} {
+		require.ErrorIs(t, err, core.ErrInvalid, "call %d", i)
+	}
+	require.Equal(t, http.StatusServiceUnavailable, get(inspect.Handler(nil), "").Code)
 }

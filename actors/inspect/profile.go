@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"runtime"
 	"time"
@@ -9,13 +10,18 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/allot/allot/actors"
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
 )
 
 // WriteProfile writes the live buffers of a device and its pools as a profile for go tool pprof: inuse_space and
-// inuse_objects by stack, with the labels tag, place and pool. It gives the error of ctx or of w.
+// inuse_objects by stack, with the labels tag, place and pool. It gives the error of ctx or of w, or core.ErrInvalid for a nil
+// argument.
 func WriteProfile(ctx context.Context, w io.Writer, dev *actors.Device) error {
+	if ctx == nil || w == nil {
+		return fmt.Errorf("%w: the context or the io.Writer is nil", core.ErrInvalid)
+	}
 	reports, err := reportsOf(ctx, []*actors.Device{dev}, true)
 	if err != nil {
 		return err

@@ -1,12 +1,15 @@
 package leaktest_test
 
 import (
+	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
@@ -22,4 +25,25 @@ func TestLeaktestGroupsLeaksByTheUsersLine(t *testing.T) {
 	}
 	require.Regexp(t, `3 x 100 bytes on host:0, tagged "lost"\n  allocated at\n.*TestLeaktestGroups.*\n\s+\Q`+where+`\E`, test.Finish())
 	Free(t, lost...)
+}
+
+func TestWithNoTestTheDeviceIsZero(t *testing.T) {
+	require.Equal(t, new(actors.Device), leaktest.Device(nil, devices.Host()))
+	require.Equal(t, new(actors.Device), leaktest.Device(nil, nil))
+}
+
+func TestMainExitsWithAnErrorForANilArgument(t *testing.T) {
+	switch os.Getenv("LEAKTEST_NIL") {
+	case "m":
+		leaktest.Main(nil)
+	case "option":
+		leaktest.Main(new(testing.M), nil)
+	}
+	for _, argument := range []string{"m", "option"} {
+		child := exec.Command(os.Args[0], "-test.run="+t.Name())
+		child.Env = append(os.Environ(), "LEAKTEST_NIL="+argument)
+		out, err := child.CombinedOutput()
+		require.Error(t, err)
+		require.Contains(t, string(out), core.ErrInvalid.Error())
+	}
 }

@@ -75,8 +75,8 @@ type Node struct {
 // a system can have only one in its life. It gives an error for a busy port, and core.ErrInvalid for a bad
 // Config. As a side effect, Proto.Actor silences gRPC's global logger.
 func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
-	if system == nil {
-		return nil, fmt.Errorf("%w: the actor system is nil", core.ErrInvalid)
+	if system == nil || system.ProcessRegistry == nil {
+		return nil, fmt.Errorf("%w: the actor system is nil or zero", core.ErrInvalid)
 	}
 	if len(system.ProcessRegistry.RemoteHandlers) > 0 {
 		return nil, fmt.Errorf("%w: the actor system has been a node before, at %s", core.ErrInvalid, system.Address())
@@ -171,8 +171,11 @@ func dialOptions(security credentials.TransportCredentials) []grpc.DialOption {
 }
 
 // Close stops listening and cuts every link, so close the connected devices first. It blocks until the node's goroutines
-// have ended, or gives ctx's error. Close can be called again.
+// have ended, or gives ctx's error. Close can be called again. A nil ctx, or a Node that Start did not make, is core.ErrInvalid.
 func (n *Node) Close(ctx context.Context) error {
+	if n == nil || n.system == nil || ctx == nil {
+		return fmt.Errorf("%w: Close needs a node from Start, and a context", core.ErrInvalid)
+	}
 	n.once.Do(func() { go n.shutDown() })
 	select {
 	case <-n.closed:
