@@ -27,7 +27,7 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 // with ?format=pprof the profile of WriteProfile for all of them. The page needs no script and no other asset.
 //
 // It shows tags and stacks to whoever asks, so mount it where you would mount net/http/pprof. Each request reads all of a
-// device's handles, a few thousand in each turn.
+// device's handles, a few thousand at a time, so that the device serves others in between. A nil or zero device gives status 503.
 func Handler(devs ...*actors.Device) http.Handler {
 	devs = slices.Clone(devs)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -49,10 +49,11 @@ func Handler(devs ...*actors.Device) http.Handler {
 			return
 		}
 		w.Header().Set("Content-Type", format.contentType)
-		_, _ = body.WriteTo(w) // the client has gone
+		_, _ = body.WriteTo(w) // fails only if the client has gone
 	})
 }
 
+// formats has the answer for each value of the query parameter format.
 var formats = map[string]struct {
 	contentType string
 	write       func(*bytes.Buffer, []deviceReport) error

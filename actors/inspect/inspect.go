@@ -27,7 +27,8 @@ func checkDevices(devs []*actors.Device) error {
 	return nil
 }
 
-// reportsOf gives the devices names that differ, even if they are on different actor systems.
+// reportsOf asks each device for its report. Devices on different actor systems may have the same name, so a name that is taken
+// gets "#" and the device's index added.
 func reportsOf(ctx context.Context, devs []*actors.Device, detailed bool) ([]deviceReport, error) {
 	if err := checkDevices(devs); err != nil {
 		return nil, err
@@ -47,5 +48,5 @@ func reportsOf(ctx context.Context, devs []*actors.Device, detailed bool) ([]dev
 	return reports, nil
 }
 
-// text makes a user's string fit for formats that insist on UTF-8.
+// text replaces the invalid UTF-8 in a user's string, such as a tag, because some of the formats refuse it.
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }

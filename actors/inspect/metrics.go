@@ -15,10 +15,12 @@ import (
 )
 
 // RegisterMetrics has meter observe the devices, and whichever pools, queues, shares and claims they have at each collection,
-// until the caller unregisters the result. Under allot.device, allot.pool and allot.share the instruments are allocated,
-// reserved, limit, waiters, waiting, oldest_wait, waited and refusals, with the attributes place, device, and pool or share.
-// Only shares with a name are there, and they have min too. Under allot.claims are the sums open, allocated, most and waiters.
-// It does not block, and gives the meter's errors, or core.ErrInvalid for a nil argument.
+// until the caller unregisters the result. The instruments are:
+//   - under allot.device, allot.pool and allot.share: allocated, reserved, limit, waiters, waiting, oldest_wait, waited and
+//     refusals, with the attributes place, device, and pool or share. Only shares with a name are observed, and they have min too.
+//   - under allot.claims: open, allocated, most and waiters, each summed over a device's claims.
+//
+// RegisterMetrics does not block, and gives the meter's errors, or core.ErrInvalid for a nil argument.
 func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registration, error) {
 	if meter == nil {
 		return nil, fmt.Errorf("%w: the meter is nil", core.ErrInvalid)
@@ -44,6 +46,7 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 	}, slices.Concat(forDevices.all(), forPools.all(), forBudgets.all())...)
 }
 
+// instruments are the figures that a device, a pool and a share all have.
 type instruments struct {
 	allocated, reserved, limit, waiters, waiting metric.Int64ObservableUpDownCounter
 	oldestWait                                   metric.Float64ObservableGauge
@@ -83,7 +86,8 @@ func (in instruments) observe(o metric.Observer, r backend.Report, attributes me
 	o.ObserveInt64(in.refusals, r.Refusals, attributes)
 }
 
-// levels gives a function that makes an instrument, and adds its error to err.
+// levels returns a function that makes an up-down counter whose name starts with prefix. That function joins any error to *err,
+// so that its caller can make many counters and check once.
 func levels(meter metric.Meter, prefix string, err *error) func(name, unit, description string) metric.Int64ObservableUpDownCounter {
 	return func(name, unit, description string) metric.Int64ObservableUpDownCounter {
 		made, madeErr := meter.Int64ObservableUpDownCounter(prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
@@ -92,7 +96,7 @@ func levels(meter metric.Meter, prefix string, err *error) func(name, unit, desc
 	}
 }
 
-// budgetInstruments are those of shares and claims.
+// budgetInstruments are the figures of each named share, and the sums over all claims.
 type budgetInstruments struct {
 	shares                              instruments
 	min, open, allocated, most, waiters metric.Int64ObservableUpDownCounter

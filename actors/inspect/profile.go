@@ -29,6 +29,7 @@ func WriteProfile(ctx context.Context, w io.Writer, dev *actors.Device) error {
 	return profileOf(reports).Write(w)
 }
 
+// A profileBuilder makes a profile in which each function and location appears once, as pprof refers to them by ID.
 type profileBuilder struct {
 	profile.Profile
 	stacks    map[callstack.Stack][]*profile.Location
@@ -44,7 +45,7 @@ func profileOf(reports []deviceReport) *profile.Profile {
 	}
 	b.SampleType = []*profile.ValueType{{Type: "inuse_objects", Unit: "count"}, {Type: "inuse_space", Unit: "bytes"}}
 	b.PeriodType, b.Period, b.TimeNanos = &profile.ValueType{Type: "space", Unit: "bytes"}, 1, time.Now().UnixNano()
-	// With this, pprof does not look for a binary to name the frames.
+	// The mapping says that the frames are named already, so pprof does not look for a binary to name them.
 	b.Mapping = []*profile.Mapping{{ID: 1, HasFunctions: true, HasFilenames: true, HasLineNumbers: true}}
 	for _, device := range reports {
 		b.add(device.Holders, device.place.String(), "")
@@ -81,7 +82,7 @@ func (b *profileBuilder) stack(stack callstack.Stack) []*profile.Location {
 }
 
 func (b *profileBuilder) location(frame runtime.Frame) *profile.Location {
-	frame = runtime.Frame{Function: frame.Function, File: frame.File, Line: frame.Line}
+	frame = runtime.Frame{Function: frame.Function, File: frame.File, Line: frame.Line} // without the PC, one line is one key
 	if b.functions[frame.Function] == nil {
 		b.functions[frame.Function] = &profile.Function{ID: uint64(len(b.Function) + 1), Name: frame.Function, Filename: frame.File}
 		b.Function = append(b.Function, b.functions[frame.Function])

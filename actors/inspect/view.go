@@ -12,7 +12,8 @@ import (
 	"github.com/allot/allot/internal/ledger"
 )
 
-// These bound the page and the JSON, whatever the program holds. The profile has everything.
+// The page and the JSON stay small whatever the program holds: they show at most this many rows of each kind, and this many
+// characters of a name or tag. The profile leaves nothing out.
 const mostHolders, mostPools, mostShares, mostRunes = 15, 50, 200, 200
 
 // The JSON names are API: add to them, and never rename one.
@@ -75,6 +76,7 @@ type deviceView struct {
 	AddressMap  backend.AddressMap `json:"-"`
 }
 
+// clip makes a name or tag fit to show: valid UTF-8, and cut off after mostRunes.
 func clip(s string) string {
 	if short := fmt.Sprintf("%.*s", mostRunes, s); short != s {
 		return text(short) + "…"
@@ -111,7 +113,7 @@ func viewOf(r deviceReport) deviceView {
 	return v
 }
 
-// sharesOf gives the shares that hold the most.
+// sharesOf returns the views of the shares with the most allocated bytes, largest first.
 func sharesOf(shares []backend.Report) []shareView {
 	slices.SortStableFunc(shares, func(a, b backend.Report) int { return cmp.Compare(b.Allocated, a.Allocated) })
 	views := make([]shareView, min(len(shares), mostShares))
@@ -121,7 +123,7 @@ func sharesOf(shares []backend.Report) []shareView {
 	return views
 }
 
-// waitersOf gives the oldest waiters of a device and its pools, and counts the others.
+// waitersOf returns the oldest waiters of a device and its pools, and the number of waiters that it leaves out.
 func waitersOf(r backend.Report) (views []waiterView, more int) {
 	oldest, count := slices.Clone(r.Oldest), r.Waiters
 	for _, pool := range r.Pools {
@@ -143,7 +145,7 @@ func stackView(stack callstack.Stack) (h holderView) {
 	return h
 }
 
-// largest sums the holders that have the same key, and gives those with the most bytes.
+// largest groups the holders by keyOf, a tag or a stack, and returns the mostHolders groups with the most bytes, largest first.
 func largest[K comparable](holders []backend.Holder, keyOf func(ledger.Note) K, viewOf func(K) holderView) []holderView {
 	type total struct {
 		key     K
@@ -160,7 +162,8 @@ func largest[K comparable](holders []backend.Holder, keyOf func(ledger.Note) K, 
 		sums[i].buffers += h.Buffers
 		sums[i].bytes += h.Bytes
 	}
-	// A million tags need not be sorted to find a few.
+	// There may be a million groups, so keep a short sorted list of the largest instead of sorting them all. The search is for
+	// bytes-1, which puts a group after the earlier ones of the same size.
 	var top []total
 	for _, sum := range sums {
 		at, _ := slices.BinarySearchFunc(top, sum.bytes-1, func(t total, bytes int64) int { return cmp.Compare(bytes, t.bytes) })

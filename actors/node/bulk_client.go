@@ -1,5 +1,7 @@
 package node
 
+// This file is the client's side of a transfer. frames.go describes the protocol.
+
 import (
 	"context"
 	"errors"
@@ -12,39 +14,41 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// A channel is a wire.Channel on a connection of its own.
+// A channel is a wire.Channel: it carries the transfers of one link, on a gRPC connection of its own.
 type channel struct {
 	conn   *grpc.ClientConn
-	unhook func() bool
-	window chan struct{} // a place for each frame that the server has yet to store
+	unhook func() bool   // cancels the hook that closes conn when the node closes
+	window chan struct{} // holds a token for each frame that the server has yet to store
 }
 
 func (n *Node) bulkDialer(options []grpc.DialOption) wire.Dialer {
 	options = append(options,
 		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow), grpc.WithReadBufferSize(ioBuffer),
-		// A pause of either node can fail a handshake. The transfer then waits for the next, until the link's own timeout.
+		// A pause of either node can fail a handshake. With WaitForReady the transfer then waits for the next handshake, until
+		// the link's own timeout, instead of failing.
 		grpc.WithDefaultCallOptions(grpc.CallContentSubtype(frameCodec{}.Name()), grpc.WaitForReady(true)))
 	return func(address string) (wire.Channel, error) {
 		conn, err := grpc.NewClient("passthrough:///"+address, options...)
 		if err != nil {
 			return nil, err
 		}
-		unhook := context.AfterFunc(n.closing, func() { _ = conn.Close() }) // it fails only if it is closed
+		unhook := context.AfterFunc(n.closing, func() { _ = conn.Close() }) // fails only if conn is closed already
 		return &channel{conn, unhook, make(chan struct{}, windowFrames)}, nil
 	}
 }
 
 func (c *channel) Close() {
 	c.unhook()
-	_ = c.conn.Close() // as above
+	_ = c.conn.Close() // fails only if conn is closed already
 }
 
+// open starts the stream of a transfer, and sends its header.
 func (c *channel) open(ctx context.Context, method string, t *messages.Transfer) (grpc.ClientStream, error) {
 	stream, err := c.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
 	if err != nil {
 		return nil, fromStatus(err)
 	}
-	_ = stream.SendMsg(t) // a receive has the error
+	_ = stream.SendMsg(t) // if this fails, the next RecvMsg returns the real error
 	return stream, nil
 }
 
@@ -69,6 +73,7 @@ func (c *channel) Read(ctx context.Context, t *messages.Transfer, p []byte, prog
 	}
 }
 
+// Write sends the frames on a second goroutine, while this one takes the receipts.
 func (c *channel) Write(ctx context.Context, t *messages.Transfer, progress func(), next func([]byte) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -89,6 +94,7 @@ func (c *channel) Write(ctx context.Context, t *messages.Transfer, progress func
 		progress()
 	}
 	cancel()
+	// After a failure, some frames never get a receipt. Free their places, since other writes share the window.
 	for range <-places - stored {
 		<-c.window
 	}
@@ -98,7 +104,7 @@ func (c *channel) Write(ctx context.Context, t *messages.Transfer, progress func
 	return nil
 }
 
-// sendFrames gives the number of places that it took in the window.
+// sendFrames sends size bytes, and has next fill each frame. It returns the number of places that it took in the window.
 func (c *channel) sendFrames(ctx context.Context, stream grpc.ClientStream, size int, next func([]byte) bool) (places int) {
 	for left := size; left > 0; left -= frameSize {
 		select {
@@ -108,7 +114,7 @@ func (c *channel) sendFrames(ctx context.Context, stream grpc.ClientStream, size
 			return places
 		}
 		frame := frames.Get(min(frameSize, left))
-		if !next(*frame) || stream.SendMsg(frame) != nil { // a receive has the error
+		if !next(*frame) || stream.SendMsg(frame) != nil { // Write's RecvMsg returns the real error of a send
 			break
 		}
 	}

@@ -1,5 +1,7 @@
 package node
 
+// This file is the server's side of a transfer. frames.go describes the protocol.
+
 import (
 	"context"
 	"errors"
@@ -19,6 +21,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
+// serveBulk handles every gRPC stream that is not remoting's, and refuses those that are not transfers.
 func (n *Node) serveBulk(_ any, stream grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(stream)
 	subtypes := metadata.ValueFromIncomingContext(stream.Context(), "content-type")
@@ -35,7 +38,9 @@ func (n *Node) serveBulk(_ any, stream grpc.ServerStream) error {
 	return toStatus(n.serveWrite(stream, t))
 }
 
-// withPart checks the handle and the connection for each frame, as for each message. No pin is held while the peer is waited for.
+// withPart pins the bytes of one frame, and calls move with them. It checks the handle and the connection anew for each frame, as
+// the device does for each message, since either may end during a transfer. The pin lasts only for move and not while the
+// server waits for the client, so a stalled client cannot keep freed memory from being reused.
 func (n *Node) withPart(t *messages.Transfer, offset, size int, access handle.Access, move func(transfer.Region) error) error {
 	ref, err := shell.ResolveTransfer(n.system, t)
 	if err != nil {
@@ -87,6 +92,7 @@ func (n *Node) serveWrite(stream grpc.ServerStream, t *messages.Transfer) error 
 	}
 }
 
+// store writes a received frame, which gRPC may hold in several pieces. Memory that the CPU cannot address needs it in one.
 func store(ctx context.Context, to transfer.Region, frame mem.BufferSlice) error {
 	if p, host := to.Bytes(); host {
 		frame.CopyTo(p)

@@ -1,5 +1,17 @@
 package node
 
+// This file, with bulk_client.go and bulk_server.go, moves the bytes of buffers between nodes.
+//
+// The problem: if the bytes went as actor messages, remoting would marshal each chunk twice, and the messages that renew a
+// connection's lease would queue behind them.
+//
+// The rule: each transfer is a gRPC stream of its own, on a connection apart from remoting's. The client sends one
+// messages.Transfer, which names the bytes. They then go as raw frames. In a read the server sends the frames. In a write the
+// client sends them, and the server answers each with a receipt once it is stored.
+//
+// Example: a write of 600 KiB is a Transfer and frames of 256, 256 and 88 KiB. Each frame takes one of the connection's
+// windowFrames places before it is sent, and its receipt frees that place.
+
 import (
 	"fmt"
 	"sync"
@@ -14,25 +26,25 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Bulk bytes have gRPC streams of their own. Remoting would marshal each chunk twice, and renewals would queue behind them.
 const (
 	readMethod, writeMethod = "/allot.v1.Bulk/Read", "/allot.v1.Bulk/Write"
 	frameSize               = 256 << 10
-	// A connection's further transfers wait for a place.
+	// A connection runs at most this many transfers at once. Further ones wait until one ends.
 	mostStreams = 16
-	// Its writes together have at most this many frames that are not yet stored, which bounds the server's memory.
+	// All of a connection's writes together have at most this many frames sent and not yet stored. That bounds the server's memory.
 	windowFrames = 32
 )
 
 // A receipt says that a frame is stored. It has no bytes.
 type receipt struct{}
 
-// frameCodec passes bytes through: it sends a *[]byte from frames, and receives a *mem.BufferSlice for the caller to Free.
+// frameCodec is the gRPC codec of a transfer. It encodes the opening messages.Transfer as protobuf, and leaves frames as they are.
+// To send a frame, pass a *[]byte from frames, which gRPC puts back. To receive one, pass a *mem.BufferSlice, and Free it.
 type frameCodec struct{}
 
 func init() { encoding.RegisterCodecV2(frameCodec{}) } // a server finds a codec only by its name
 
-// framePool does not clear what will be overwritten, as gRPC's own does.
+// framePool is a mem.BufferPool of frames. gRPC's own pool clears each buffer, which is wasted on bytes that will be overwritten.
 type framePool struct{ sync.Pool }
 
 var frames = &framePool{sync.Pool{New: func() any { return new(make([]byte, frameSize)) }}}
@@ -55,7 +67,7 @@ func (frameCodec) Marshal(v any) (mem.BufferSlice, error) {
 	case *[]byte:
 		return mem.BufferSlice{mem.NewBuffer(v, frames)}, nil
 	}
-	return nil, nil
+	return nil, nil // a receipt
 }
 
 func (frameCodec) Unmarshal(data mem.BufferSlice, v any) error {
@@ -67,7 +79,7 @@ func (frameCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	return nil
 }
 
-// toStatus and fromStatus carry an error's kind across.
+// toStatus puts an error into a gRPC status as a messages.Failed, so that errors.Is still matches it on the client.
 func toStatus(err error) error {
 	if _, isStatus := status.FromError(err); isStatus {
 		return err
@@ -76,11 +88,12 @@ func toStatus(err error) error {
 	return detailed.Err()
 }
 
+// fromStatus undoes toStatus. Any other error is a failure of the link, and becomes core.ErrDevice.
 func fromStatus(err error) error {
 	for _, detail := range status.Convert(err).Details() {
 		if failed, ok := detail.(*messages.Failed); ok {
 			return failed
 		}
 	}
-	return fmt.Errorf("%w: the transfer broke off: %v", core.ErrDevice, err) //nolint:errorlint // it must match nothing else
+	return fmt.Errorf("%w: the transfer broke off: %v", core.ErrDevice, err) //nolint:errorlint // the result must match ErrDevice only, and not the cause too
 }

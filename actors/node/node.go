@@ -44,16 +44,18 @@ type Config struct {
 }
 
 const (
-	// Remoting packs messages into one gRPC message, and loses them all if that is too large. So the limit holds a whole
-	// batch even of Writes that are far too long, which can then be refused one by one.
+	// Remoting packs up to batchSize messages into one gRPC message, and loses them all if that is above maxMessage. So
+	// maxMessage is large enough even for a batch of Write messages that are far too long: the device then refuses each of
+	// them with an answer.
 	batchSize, maxMessage = 8, 1 << 30
-	// Remoting's queues grow as needed, and would otherwise start at 16 MiB for each peer.
+	// The first size of remoting's queue for a peer, which grows as needed. The default would take 16 MiB for each peer.
 	queueSize = 1024
-	// More than a connection has in flight, so that gRPC's flow control does not stall it.
+	// gRPC's flow-control window. It is more than a connection ever has in flight, so flow control never stalls a transfer.
 	flowWindow = 16 << 20
 	ioBuffer   = 256 << 10
-	// The shortest interval that gRPC allows. Devices notice a silent peer by their own leases; this closes its sockets.
-	// The timeout is TCP's too, so it must be longer than a lease, or a pause during a transfer would end the link.
+	// gRPC's keepalive pings only close the sockets of a silent peer: a device notices the silence by itself, when the
+	// connection's lease runs out. pingAfter is the shortest interval that gRPC allows. gRPC also uses pingTimeout as TCP's
+	// timeout, so it must be longer than the lease, or a pause during a transfer would end the link.
 	pingAfter, pingTimeout, dialTimeout = 10 * time.Second, time.Minute, 5 * time.Second
 )
 
@@ -61,12 +63,13 @@ const (
 type Node struct {
 	system  *actor.ActorSystem
 	remote  *remote.Remote
-	closing context.Context
+	closing context.Context // ends when the shutdown begins
 	close   context.CancelFunc
 	once    sync.Once
-	closed  chan struct{}
+	closed  chan struct{} // closes when the shutdown has finished
 
-	streams        atomic.Int64 // open, in either direction
+	// shutDown waits on these for the last goroutines to end.
+	streams        atomic.Int64 // the open gRPC streams, in either direction
 	deadLetters    *eventstream.Subscription
 	lastDeadLetter atomic.Pointer[time.Time]
 }
@@ -97,7 +100,7 @@ func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
 	n.remote = remote.NewRemote(system, config)
 	system.Extensions.Register(n.bulkDialer(dialOptions(accepting)))
 	defer func() {
-		if recovered := recover(); recovered != nil { // remoting's way to say that it cannot listen
+		if recovered := recover(); recovered != nil { // remoting panics if it cannot listen
 			n, err = nil, fmt.Errorf("allot: cannot start a node on %s: %v", config.Address(), recovered)
 		}
 	}()
@@ -111,6 +114,7 @@ func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
 	return n, nil
 }
 
+// endpoint parses the address, and refuses one that other machines could reach without mutual TLS.
 func (cfg Config) endpoint() (host string, port int, err error) {
 	host, portText, err := net.SplitHostPort(cmp.Or(cfg.Address, "127.0.0.1:0"))
 	number, portErr := strconv.ParseUint(portText, 10, 16)
@@ -128,7 +132,8 @@ func (cfg Config) endpoint() (host string, port int, err error) {
 	return host, int(number), nil
 }
 
-// withClientCertificate has a node that gets its certificate from a function show the same one when it dials.
+// withClientCertificate completes a TLS config whose only certificate comes from GetCertificate. Package tls calls that function
+// only for a server, so the node would otherwise have no certificate to show when it dials.
 func withClientCertificate(c *tls.Config) *tls.Config {
 	if len(c.Certificates) > 0 || c.GetClientCertificate != nil || c.GetCertificate == nil {
 		return c
@@ -185,20 +190,21 @@ func (n *Node) Close(ctx context.Context) error {
 	}
 }
 
-// shutDown avoids remoting's graceful shutdown, which races with its own streams and can panic. Its idle actors stay, and
-// hold no goroutine.
+// shutDown stops remoting, and waits until its goroutines have ended. It avoids remoting's graceful shutdown, which races with
+// remoting's own streams and can panic. Remoting's actors therefore stay, but they are idle and hold no goroutine.
 func (n *Node) shutDown() {
 	const poll, quietPolls = 5 * time.Millisecond, 4
 	defer close(n.closed)
 	n.close()
 	n.remote.Shutdown(false)
-	// The end of a link makes actors send a little more, and each such send opens a stream that fails.
+	// The end of a link makes actors send a little more, and each such send opens a stream that fails. So wait until
+	// several polls in a row have found no stream open.
 	for quiet := 0; quiet < quietPolls; quiet++ {
 		if time.Sleep(poll); n.streams.Load() > 0 {
 			quiet = -1
 		}
 	}
-	// A dead letter starts a goroutine that lives for the log's throttling interval.
+	// To log a dead letter, Proto.Actor starts a goroutine that lives for the log's throttling interval. Wait out the last one.
 	n.system.EventStream.Unsubscribe(n.deadLetters)
 	if last := n.lastDeadLetter.Load(); last != nil {
 		time.Sleep(min(time.Until(last.Add(n.system.Config.DeadLetterThrottleInterval)), time.Second))

@@ -1,5 +1,18 @@
 package node
 
+// This file has gRPC interceptors that work around faults of Proto.Actor's remoting.
+//
+// The problem: remoting panics on some input from a peer, and recovers well from only one kind of broken link. After a failed dial
+// it sleeps for two seconds, and after a failed send or a clean end of the stream it never reaches that node again. Only after a
+// failed receive does it tell the watchers, and dial anew for the next message.
+//
+// The rule: a panic ends one incoming stream and not the process, and every failure of an outgoing stream is shown to remoting
+// as a failed receive.
+//
+// Example: the peer is down. dial hides the error, and returns an outgoing with no stream inside. Remoting sends its greeting,
+// which is dropped, and receives a made-up answer. It sends its first batch, which is dropped too. Its next receive then fails
+// with the dial's error, so the watchers learn that the peer is gone.
+
 import (
 	"context"
 	"errors"
@@ -14,16 +27,15 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// This file guards remoting's gRPC streams against its own faults.
-
 var errNodeClosed = errors.New("the node is closed")
 
-// refuseUnary stands in front of two calls that remoting implements by a panic.
+// refuseUnary refuses every unary call. Remoting's service has two, and both only panic.
 func refuseUnary(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) {
 	return nil, status.Error(codes.Unimplemented, "this node has no unary calls")
 }
 
-// accept ends a stream on which remoting panics, as it does for a message of an unknown type, and not the process.
+// accept runs the handler of an incoming stream. If remoting panics, as it does for a message of an unknown type, only that
+// stream ends.
 func (n *Node) accept(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
 	n.streams.Add(1)
 	defer n.streams.Add(-1)
@@ -40,8 +52,8 @@ type incoming struct {
 	node *Node
 }
 
-// RecvMsg takes every message as meant for this node. Remoting would send one that has another name for it (localhost, or
-// a proxy's address) round and round.
+// RecvMsg readdresses every message to this node's own address. A peer may know the node by another name, such as localhost or
+// a proxy's address. Remoting would take that name for another node, and forward the message to itself for ever.
 func (in incoming) RecvMsg(m any) error {
 	err := in.ServerStream.RecvMsg(m)
 	if message, ok := m.(*remote.RemoteMessage); ok && err == nil {
@@ -52,22 +64,22 @@ func (in incoming) RecvMsg(m any) error {
 	return err
 }
 
-// An outgoing stream turns every failure into a failed receive, the only one that remoting handles well: it tells the
-// watchers, and dials anew for the next message. After a failed dial it would sleep for two seconds, and after a failed send
-// or a clean end it would never reach that node again.
+// An outgoing is a stream from remoting to a peer, which turns every failure into a failed receive.
 type outgoing struct {
 	grpc.ClientStream // nil if the dial failed
 	node              *Node
 	address           string
 	cancel            context.CancelFunc
-	greeted           bool
+	greeted           bool  // remoting has received the answer to its greeting
 	err               error // of the dial or the greeting
 
-	sends       int
-	used, ended chan struct{}
-	end         func()
+	sends int
+	used  chan struct{} // closes at the first send after the greeting
+	ended chan struct{} // closes when remoting ends the stream itself
+	end   func()
 }
 
+// dial opens an outgoing stream. It never fails: the error is kept for a receive.
 func (n *Node) dial(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	n.streams.Add(1)
 	out := &outgoing{node: n, address: conn.Target(), used: make(chan struct{}), ended: make(chan struct{}), err: errNodeClosed}
@@ -85,9 +97,10 @@ func (n *Node) dial(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.Clien
 	return out, nil
 }
 
+// SendMsg never fails. A send that goes wrong cancels the stream, which makes the receive fail.
 func (out *outgoing) SendMsg(m any) error {
 	if out.err == nil {
-		// On io.EOF the receive has the real error.
+		// io.EOF means that the stream is broken already. A cancel would then hide the real error from the receive.
 		if err := out.ClientStream.SendMsg(m); err != nil && !errors.Is(err, io.EOF) {
 			out.cancel()
 		}
@@ -98,6 +111,7 @@ func (out *outgoing) SendMsg(m any) error {
 	return nil
 }
 
+// RecvMsg always lets the greeting succeed, and reports any failure in a later call.
 func (out *outgoing) RecvMsg(m any) error {
 	if !out.greeted {
 		out.greeted = true
@@ -113,7 +127,8 @@ func (out *outgoing) RecvMsg(m any) error {
 			return nil
 		}
 	}
-	// Remoting announces the link after the greeting. If the failure overtook that, it would dial again at once.
+	// Remoting announces the link as connected after the greeting. If this failure came before that announcement, remoting would
+	// dial again at once. So hold the failure until remoting has sent a batch, which it does only afterwards.
 	select {
 	case <-out.used:
 	case <-out.ended:
@@ -127,11 +142,11 @@ func (out *outgoing) RecvMsg(m any) error {
 	}
 	select {
 	case <-out.node.closing.Done():
-		// This is all that remoting would do, but for logging an error.
+		// The node is closing, so the failure is expected. Publish the event that remoting would, without its log of an error.
 		out.node.system.EventStream.Publish(&remote.EndpointTerminatedEvent{Address: out.address})
 		return io.EOF
 	default:
-		return fmt.Errorf("the link ended: %v", err) //nolint:errorlint // io.EOF would be taken for our own doing
+		return fmt.Errorf("the link ended: %v", err) //nolint:errorlint // remoting takes io.EOF to mean that it closed the stream itself
 	}
 }
 

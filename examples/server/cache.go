@@ -12,7 +12,7 @@ import (
 	"github.com/allot/allot/core"
 )
 
-// This bounds the cache's index, which is on the Go heap.
+// The cache's index is on the Go heap, outside the budget, so the number of entries has a bound of its own.
 const mostEntries = 1 << 16
 
 type cacheKey struct {
@@ -20,7 +20,7 @@ type cacheKey struct {
 	digest [sha256.Size]byte
 }
 
-// A cache keeps results in the memory that no request needs, and gives up the oldest when one does.
+// A cache keeps results in the memory that no request needs, and frees the oldest results when a request needs their room.
 type cache struct {
 	dev     *actors.Device
 	entries sync.Map      // of actors.Buffer, by cacheKey
@@ -34,7 +34,7 @@ func newCache(dev *actors.Device) *cache {
 	return c
 }
 
-// get gives a reader that stays good if the entry is evicted meanwhile, or nil.
+// get returns a reader of the entry, or nil if there is none. The reader has its own handle, so an eviction does not disturb it.
 func (c *cache) get(key cacheKey) *bufferio.Reader {
 	entry, found := c.entries.Load(key)
 	if !found {
@@ -44,17 +44,18 @@ func (c *cache) get(key cacheKey) *bufferio.Reader {
 	return reader
 }
 
-// put keeps a copy, if there is spare memory: a buffer never leaves its claim.
+// put stores a copy of result, if there is spare memory. It must copy, because result's buffers belong to the request's claim,
+// which closes when the request ends.
 func (c *cache) put(key cacheKey, result *bufferio.Spool) {
 	entry, err := c.dev.TryAlloc(int(result.Size()), actors.IfSpare(), actors.Tagged("cache"))
-	if errors.Is(err, core.ErrOutOfMemory) && c.evictOldest() > 0 { // a full cache still takes in what is recent
+	if errors.Is(err, core.ErrOutOfMemory) && c.evictOldest() > 0 { // in a full cache, the newest result replaces the oldest
 		entry, err = c.dev.TryAlloc(int(result.Size()), actors.IfSpare(), actors.Tagged("cache"))
 	}
 	if err != nil {
 		return
 	}
 	if !fill(entry, result) || !c.add(key, entry) {
-		_ = entry.Free() // it is live
+		_ = entry.Free() // cannot fail: nobody else has this handle
 	}
 }
 
@@ -85,7 +86,7 @@ func (c *cache) evictOldest() (freed int64) {
 	case key := <-c.order:
 		found, _ := c.entries.LoadAndDelete(key)
 		entry := found.(actors.Buffer)
-		_ = entry.Free() // it is live
+		_ = entry.Free() // cannot fail: only the goroutine that took the key frees its entry
 		return int64(entry.Size())
 	default:
 		return 0

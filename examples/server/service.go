@@ -35,7 +35,8 @@ type service struct {
 	cache  *cache
 }
 
-// newService sets aside an eighth of the memory, in equal parts, so that small requests go on beside a greedy tenant.
+// newService gives each tenant a share. It sets aside an eighth of the memory, in equal parts, as the shares' Min, so that each
+// tenant's small requests are served even while a greedy tenant holds all the rest.
 func newService(dev *actors.Device, config settings) (*service, error) {
 	stats, err := dev.Stats(context.Background())
 	if err != nil {
@@ -69,16 +70,18 @@ func (s *service) routes() http.Handler {
 	return routes
 }
 
-// needs gives the most that a request holds: its body and the result, which for random bytes is a little larger.
+// needs returns the most memory that a request holds at once: its body, and the gzipped result, which for random bytes is a little
+// larger than the body.
 func needs(body int64) int64 { return 2*body + body/1000 + 256<<10 }
 
 func (s *service) upload(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), s.patience)
 	defer cancel()
-	// A client that falls silent must not keep its memory.
+	// A client that falls silent must not keep its memory. The end of ctx does not interrupt a read or a write of the
+	// connection, so set deadlines that do.
 	connection := http.NewResponseController(w)
 	defer context.AfterFunc(ctx, func() {
-		_ = errors.Join(connection.SetReadDeadline(time.Now()), connection.SetWriteDeadline(time.Now().Add(time.Second))) // it may be gone
+		_ = errors.Join(connection.SetReadDeadline(time.Now()), connection.SetWriteDeadline(time.Now().Add(time.Second))) // the connection may be gone
 	})()
 
 	share := s.shares[r.PathValue("tenant")]
@@ -94,7 +97,7 @@ func (s *service) upload(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// refuse does not repeat the error, whose text has other tenants' figures.
+// refuse answers with the status for err. It does not send err's text, which has other tenants' figures.
 func refuse(w http.ResponseWriter, err error) {
 	code := http.StatusBadRequest // the body broke off
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
@@ -133,7 +136,7 @@ func (s *service) answer(ctx context.Context, w http.ResponseWriter, r *http.Req
 		}
 		return err
 	}
-	if err := claim.SetLimit(ctx, needs(body.Size())); err != nil { // now that the size is known, others need leave less room
+	if err := claim.SetLimit(ctx, needs(body.Size())); err != nil { // a smaller claim lets more other requests run
 		return err
 	}
 
@@ -186,5 +189,5 @@ func send(w http.ResponseWriter, result sizedBytes, cache string) {
 	w.Header().Set("Content-Type", "application/gzip")
 	w.Header().Set("Content-Length", strconv.FormatInt(result.Size(), 10))
 	w.Header().Set("X-Cache", cache)
-	_, _ = result.WriteTo(w) // the client has gone
+	_, _ = result.WriteTo(w) // fails only if the client has gone
 }
