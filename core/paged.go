@@ -222,7 +222,7 @@ func (a *Paged) Committed() iter.Seq[Block] {
 	return func(yield func(Block) bool) {
 		for i := range a.regions {
 			in := &a.regions[i]
-			end := len(in.committed.words) * 64
+			const end = math.MaxInt
 			for run := in.committed.firstRun(span{0, end}, true); run.len() > 0; run = in.committed.firstRun(span{run.hi, end}, true) {
 				if !yield(a.block(in, run)) {
 					return

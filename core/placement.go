@@ -75,7 +75,7 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 			seg := &a.space.segments[hole]
 			if low, ok := a.space.firstSite(hole, size, alignment); ok {
 				consider(hole, low)
-				// The last hole is filled from below only, which keeps the page bitmap short.
+				// The last hole is filled from below only, which keeps the committed pages together at the start of the region.
 				if seg.next != 0 {
 					consider(hole, (seg.end()-uintptr(size))&^uintptr(alignment-1))
 				}
