@@ -230,6 +230,9 @@ func (r result) print(out io.Writer, c config) {
 	if r.gaps > 0 {
 		row("gaps", "%d, in which the log lost %d events: the figures below may be too low or too high", r.gaps, r.lost)
 	}
+	if r.cards.Warning != "" {
+		row("warning", "%s", r.cards.Warning)
+	}
 	row("peak live", "%s", size(r.peakLive))
 	row("peak reserved", "%s", size(r.stats.PeakReserved))
 	row("ratio", "%.4f reserved over live", overLive(r.stats.PeakReserved))

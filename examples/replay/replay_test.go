@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	pickle "github.com/kisielk/og-rek"
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors/leaktest"
@@ -56,6 +57,21 @@ func TestVerifyNoticesAnOverwrite(t *testing.T) {
 		_, err := r.live[0].WriteAt([]byte{0xff}, offset)
 		require.NoError(t, err)
 		require.ErrorContains(t, r.free(0), "line 7 was overwritten")
+	}
+}
+
+func TestASnapshotWithAPartOfItsTraceIsReplayedWithAWarning(t *testing.T) {
+	type dict = map[string]any
+	events := []dict{{"action": "segment_alloc", "addr": 512, "size": 512}, {"action": "alloc", "addr": 512, "size": 100}}
+	segment := dict{"address": 512, "total_size": 512, "blocks": []dict{{"state": "active_allocated", "size": 512}}}
+	for dropped := range 2 {
+		var file strings.Builder
+		encoder := pickle.NewEncoderWithConfig(&file, &pickle.EncoderConfig{Protocol: 4})
+		require.NoError(t, encoder.Encode(dict{"device_traces": [][]dict{events[dropped:]}, "segments": []dict{segment}}))
+		out, err := output("-min-limit", traceFile(t, file.String()))
+		require.NoError(t, err)
+		require.Regexp(t, `peak live +100 bytes`, out)
+		require.Equal(t, dropped > 0, strings.Contains(out, "max_entries"), out)
 	}
 }
 
