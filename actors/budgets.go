@@ -26,11 +26,16 @@ type ShareConfig struct {
 // Share does not block. A Min above what the other shares' Min leave is core.ErrTooLarge, and one that is not free now
 // core.ErrOutOfMemory. A bad ShareConfig, a name in use, and a share inside a claim are core.ErrInvalid.
 func (d *Device) Share(cfg ShareConfig) (*Device, error) {
-	share, err := d.backend().Share(backend.ShareConfig{Name: cfg.Name, Min: cfg.Min, Max: cfg.Max})
+	return deviceOf(ask(d, func(b backend.Backend) (backend.Backend, error) {
+		return b.Share(backend.ShareConfig{Name: cfg.Name, Min: cfg.Min, Max: cfg.Max})
+	}))
+}
+
+func deviceOf(b backend.Backend, err error) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(shell.NewFront(share, request.Defaults{})), nil
+	return (*Device)(shell.NewFront(b)), nil
 }
 
 // Claim makes a budget for a job that allocates as it goes, and will never hold more than most at once. The caller must Close
@@ -43,14 +48,9 @@ func (d *Device) Share(cfg ShareConfig) (*Device, error) {
 // Claim does not block. A most that could never fit is core.ErrTooLarge. A negative one, a bad option, and a claim inside a
 // claim are core.ErrInvalid.
 func (d *Device) Claim(most int64, opts ...AllocOption) (*Device, error) {
-	r := request.Request{Alignment: 1}
-	request.Apply(&r, opts)
-	defaults := request.DefaultsOf(&r)
-	claim, err := d.backend().Claim(most, defaults)
-	if err != nil {
-		return nil, err
-	}
-	return (*Device)(shell.NewFront(claim, defaults)), nil
+	var defaults request.Options
+	request.Apply(&defaults, opts)
+	return deviceOf(ask(d, func(b backend.Backend) (backend.Backend, error) { return b.Claim(most, defaults) }))
 }
 
 // SetLimit lowers the limit of a device or share, or raises it up to the one that it was made with; more is core.ErrTooLarge.
@@ -60,7 +60,7 @@ func (d *Device) Claim(most int64, opts ...AllocOption) (*Device, error) {
 //
 // On a claim it lowers most, at once. To raise that, or to go below what the claim holds, is core.ErrInvalid.
 func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
-	return d.backend().SetLimit(ctx, bytes)
+	return d.tell(func(b backend.Backend) error { return b.SetLimit(ctx, bytes) })
 }
 
 // OnPressure has reclaim called when a request on this budget waits or a TryAlloc is refused, with the bytes that are missing,
@@ -70,8 +70,9 @@ func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
 // reclaim runs on a goroutine of its own, one call at a time. It may call any method, and a panic costs only that call. Calls
 // end with stop or Close, neither of which waits for one that is running.
 func (d *Device) OnPressure(reclaim func(need int64)) (stop func()) {
-	if reclaim == nil {
+	b, err := d.front().Backend()
+	if err != nil || reclaim == nil {
 		return func() {}
 	}
-	return d.backend().OnPressure(reclaim)
+	return b.OnPressure(reclaim)
 }

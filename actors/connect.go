@@ -11,7 +11,6 @@ import (
 	"github.com/allot/allot/actors/internal/link"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
 
@@ -66,5 +65,5 @@ func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opt
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(shell.NewFront(l, request.Defaults{})), nil
+	return (*Device)(shell.NewFront(l)), nil
 }

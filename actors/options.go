@@ -4,11 +4,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
-
 	"github.com/allot/allot/actors/internal/device"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/request"
 )
 
 // Option configures SpawnDevice.
@@ -58,34 +55,3 @@ func WithLog(w io.Writer) Option { return Option{func(s *device.Settings) { s.Lo
 func WithAllocator(build func(raw core.Allocator) (core.Allocator, error)) Option {
 	return Option{func(s *device.Settings) { s.Build = build }}
 }
-
-// AllocOption configures one request for a buffer. It costs no heap allocation.
-type AllocOption request.Option
-
-// Zeroed clears the buffer. Otherwise its contents are undefined, and may be an earlier holder's.
-func Zeroed() AllocOption { return AllocOption(request.Zeroed()) }
-
-// AlignedTo puts the buffer at a multiple of n, a power of two up to 1 GiB; any other n is core.ErrInvalid. The default
-// allocators waste no padding on it.
-func AlignedTo(n int) AllocOption { return AllocOption(request.AlignedTo(n)) }
-
-// Tagged names the buffer in reports and errors.
-func Tagged(tag string) AllocOption { return AllocOption(request.Tagged(tag)) }
-
-// OwnedBy frees the handle, or cancels the wait for it, when owner terminates or the link to its node is lost. A restart
-// is not an end. A nil owner is none. One that the device cannot watch is core.ErrInvalid: a future, or an actor that
-// is not found on the device's actor system or through its node.
-func OwnedBy(owner *actor.PID) AllocOption { return AllocOption(request.OwnedBy(owner)) }
-
-// Priority puts a request ahead of the waiters that have a lower one, which it can starve. The default is 0. It takes nothing
-// from a holder, and means nothing to a request that does not wait.
-func Priority(n int) AllocOption { return AllocOption(request.Priority(n)) }
-
-// IfSpare has a request take none of what a waiter needs, or a TryAlloc that was just refused, and raise no pressure. It is
-// for the fills of a cache, which would otherwise take back what it has just given up.
-func IfSpare() AllocOption { return AllocOption(request.IfSpare()) }
-
-// Growable sets addresses aside, so that Resize up to most never moves the buffer, and needs only the difference. A device without
-// pages takes most at once, and so does any for a most below its page size. A size above most is core.ErrInvalid. Such a buffer
-// must be freed even while its size is 0.
-func Growable(most int) AllocOption { return AllocOption(request.Growable(most)) }

@@ -10,7 +10,6 @@ import (
 	"github.com/allot/allot/actors/internal/device"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
-	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
 
@@ -35,5 +34,5 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 	if err != nil {
 		return nil, err
 	}
-	return (*Device)(shell.NewFront(dev, request.Defaults{})), nil
+	return (*Device)(shell.NewFront(dev)), nil
 }

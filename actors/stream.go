@@ -5,7 +5,6 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
-	"github.com/allot/allot/actors/internal/device"
 	"github.com/allot/allot/actors/internal/stream"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/request"
@@ -31,9 +30,9 @@ func (d *Device) BorrowStream(native uintptr) (*Stream, error) {
 }
 
 func (d *Device) openStream(borrowed bool, open func(devices.Streamer) (devices.Stream, error)) (*Stream, error) {
-	local, isLocal := d.backend().(*device.Device)
-	if !isLocal {
-		return nil, stream.Unsupported(d.backend().Config().Place)
+	local, err := d.local("have streams")
+	if err != nil {
+		return nil, err
 	}
 	s, err := local.OpenStream(borrowed, open)
 	return (*Stream)(s), err
@@ -91,5 +90,5 @@ func (f *Fence) PipeTo(pid *actor.PID, id uint64) {
 // streams, and whoever gets the memory next. Zeroed is enqueued on s. A nil s is none. It changes nothing with WithAllocator, or
 // for host memory with WithChecks.
 func OnStream(s *Stream) AllocOption {
-	return AllocOption(request.OnStream(stream.ForRequests(s.engine())))
+	return choose(request.OnStream, request.Options{Stream: stream.ForRequests(s.engine())})
 }

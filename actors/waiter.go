@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
 )
 
@@ -21,7 +22,7 @@ type Waiter struct {
 // Waiting lists the requests that wait for room now, those of the device's pools included, oldest first. A pool that waits
 // to grow is among them, with its name in the tag. It fails only if ctx ends.
 func (d *Device) Waiting(ctx context.Context) ([]Waiter, error) {
-	found, err := d.backend().Waiting(ctx)
+	found, err := ask(d, func(b backend.Backend) ([]backend.Waiter, error) { return b.Waiting(ctx) })
 	waiters := slices.Grow([]Waiter(nil), len(found))
 	var texts callstack.Texts
 	for _, w := range found {

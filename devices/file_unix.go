@@ -58,8 +58,8 @@ func openFile(dir string, info Info) (Device, error) {
 func (f *file) Info() Info  { return f.info }
 func (*file) PageSize() int { return os.Getpagesize() }
 
-// CommitsZeros is as for Host.
-func (*file) CommitsZeros() {}
+// GivesZeros is as for Host.
+func (*file) GivesZeros() {}
 
 func (f *file) failed(kind error, action string, size int, err error) error {
 	if err == nil {

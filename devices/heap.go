@@ -96,3 +96,6 @@ func (h *heap) Close() error {
 	h.chunks = nil
 	return nil
 }
+
+// GivesZeros is as for Host.
+func (*heap) GivesZeros() {}

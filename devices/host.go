@@ -128,5 +128,5 @@ func (h *host) Close() (err error) {
 	return err
 }
 
-// CommitsZeros tells the actor that it need not clear a page that is fresh from the kernel.
-func (*host) CommitsZeros() {}
+// GivesZeros tells the actor that it need not clear a page that is fresh from the kernel.
+func (*host) GivesZeros() {}

@@ -207,9 +207,7 @@ type Alloc struct {
 	// In a share or claim, the buffer may show what others have left in its memory. It is ignored for another node.
 	Uninitialized bool `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
 	// A claim's default stands for each option that is 0 or empty here, unless this names that option's field, as "priority".
-	Overrides []string `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
-	// The buffer is for a pool, which applies the defaults of its claim itself.
-	ForPool       bool `protobuf:"varint,17,opt,name=for_pool,json=forPool,proto3" json:"for_pool,omitempty"`
+	Overrides     []string `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -356,13 +354,6 @@ func (x *Alloc) GetOverrides() []string {
 	return nil
 }
 
-func (x *Alloc) GetForPool() bool {
-	if x != nil {
-		return x.ForPool
-	}
-	return false
-}
-
 // AllocAll asks a device for several buffers, all or none, and is answered by AllocatedAll. It holds nothing while it
 // waits. Its other fields are those of Alloc.
 type AllocAll struct {
@@ -382,7 +373,6 @@ type AllocAll struct {
 	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
 	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
-	ForPool       bool                   `protobuf:"varint,17,opt,name=for_pool,json=forPool,proto3" json:"for_pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -520,13 +510,6 @@ func (x *AllocAll) GetOverrides() []string {
 		return x.Overrides
 	}
 	return nil
-}
-
-func (x *AllocAll) GetForPool() bool {
-	if x != nil {
-		return x.ForPool
-	}
-	return false
 }
 
 // Request asks a pool for a buffer. Its fields and its answer are those of Alloc.
@@ -4176,7 +4159,7 @@ const file_allot_proto_rawDesc = "" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\x06R\x03key\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\x03R\x04size\"\xdc\x03\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\"\xc1\x03\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12-\n" +
@@ -4197,8 +4180,7 @@ const file_allot_proto_rawDesc = "" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
 	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
 	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
-	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x19\n" +
-	"\bfor_pool\x18\x11 \x01(\bR\aforPool\"\xcd\x03\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\"\xb2\x03\n" +
 	"\bAllocAll\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12-\n" +
@@ -4218,8 +4200,7 @@ const file_allot_proto_rawDesc = "" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
 	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
 	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
-	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x19\n" +
-	"\bfor_pool\x18\x11 \x01(\bR\aforPool\"\xc9\x02\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\"\xc9\x02\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +

@@ -10,18 +10,17 @@ import (
 // buffers is the inside of a Pool.
 type buffers struct {
 	freeList
-	state  *shell.State
 	server *wire.Server
 }
 
-func (b *buffers) bind(a *shell.Actor, server *wire.Server) { b.state, b.server = a.State(), server }
+func (b *buffers) bind(_ *shell.Actor, server *wire.Server) { b.server = server }
 
 func (b *buffers) Receive(from wire.Asker, message any) bool {
 	switch m := message.(type) {
 	case *messages.Request:
-		b.server.Request(from, wire.RequestOf(m), m.GetWait(), 0)
+		b.server.Request(from, request.Request{Options: request.OptionsOf(m)}, m.GetWait(), 0)
 	case *messages.RequestAll:
-		r := wire.RequestOf(m)
+		r := request.Request{Options: request.OptionsOf(m)}
 		var err error
 		r.All, err = request.NewAll(b.place(), int(m.GetCount()))
 		if err != nil {
@@ -36,10 +35,10 @@ func (b *buffers) Receive(from wire.Asker, message any) bool {
 }
 
 func (b *buffers) stats() Stats {
-	return Stats{InUse: b.inUse(), Idle: len(b.idle), Waiters: b.state.Books.Queue.Demand().Waiters}
+	return Stats{InUse: b.inUse(), Idle: len(b.idle), Waiters: b.inside.Books.Queue.Demand().Waiters}
 }
 
-func (b *buffers) Stats(*shell.Scope) *messages.Stats {
+func (b *buffers) Stats(*shell.Budget) *messages.Stats {
 	stats := b.stats()
 	return &messages.Stats{Figures: &messages.Stats_Pool{Pool: &messages.PoolStats{
 		InUse: int64(stats.InUse), Idle: int64(stats.Idle), Waiters: int64(stats.Waiters),

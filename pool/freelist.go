@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/slots"
 	"github.com/allot/allot/internal/transfer"
 )
@@ -45,12 +46,14 @@ type freeList struct {
 	device backend.Backend
 	cfg    Config
 	title  string
+	inside *shell.State
 	checks *checks.Book // nil while they are off
 
-	items  slots.Table[item]
-	idle   []uint32 // the last is the warmest in the cache
-	busy   busyItems
-	growth growth // items.Len() + growth.asked <= Max
+	items   slots.Table[item]
+	idle    []uint32 // the last is the warmest in the cache
+	busy    busyItems
+	ceiling ceilingCheck
+	growth  growth // items.Len() + growth.asked <= Max
 
 	// Service has reached the waiters that came at this time, as of the last Balance. It is zero if nobody waits.
 	servingSince time.Time
@@ -102,7 +105,7 @@ func (f *freeList) Admit(r *request.Request) error {
 	if count > f.cfg.Max {
 		return fmt.Errorf("%w: %v: %s: %d buffers asked, and Max is %d", core.ErrTooLarge, f.place(), f.title, count, f.cfg.Max)
 	}
-	if err := f.cfg.checkFit(f.device, f.title, "the request is for", count); err != nil {
+	if err := f.cfg.checkFit(f.device, f.device.Terms().Limit, f.title, "the request is for", count); err != nil {
 		return err
 	}
 	for i := range r.All.Sizes {
@@ -154,7 +157,13 @@ func (f *freeList) Resize(*ledger.Block, int, lending.Want) (admission.Obstacle,
 	return admission.None, lending.ErrMustMove
 }
 
-func (*freeList) Fresh(*ledger.Block) core.Block { return core.Block{} }
+// Inspect is asked only for a Zeroed request. The device has cleared each item for the pool's budget once and for all.
+func (f *freeList) Inspect(dirty []core.Block, block *ledger.Block, _ int, _ uint64) []core.Block {
+	return append(dirty, core.Block{Addr: f.Locate(block).Addr, Size: block.Size})
+}
+
+// Vacate has nothing to remember, since a pool has no shares or claims.
+func (*freeList) Vacate(core.Block, uint64) {}
 
 // maySoonGrow reports whether a growth may yet bring a try its buffer, or leave it a place to ask for one.
 func (f *freeList) maySoonGrow() bool { return f.mayAdd() > 0 || !f.growth.allParked() }
@@ -238,13 +247,15 @@ func (f *freeList) Balance(demand admission.Demand, refusal error, now time.Time
 		need.passive, deadline = true, insistAt
 	}
 	f.growth.match(need)
-	return deadline
+	return admission.Earliest(deadline, f.checkCeiling(demand, now))
 }
 
 // Flush has nothing to do: buffers above Keep go back as soon as they are idle.
 func (*freeList) Flush(done func(error)) { done(nil) }
 
-func (f *freeList) Finish() (bool, error) { return len(f.growth.requests) == 0, nil }
+func (f *freeList) Finish() (bool, error) {
+	return len(f.growth.requests) == 0 && !f.ceiling.asking, nil
+}
 
 func (f *freeList) inUse() int { return f.items.Len() - len(f.idle) }
 

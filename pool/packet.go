@@ -10,7 +10,7 @@ import (
 	"github.com/allot/allot/internal/transfer"
 )
 
-// Packet is a writer's or a reader's handle to one buffer of a Queue: a small comparable value. No method blocks. A
+// Packet is a writer's or a reader's handle to one buffer of a Queue: a small comparable value. Only Bytes blocks. A
 // wrong step changes nothing, and is core.ErrInvalid, or core.ErrFreed once the packet has gone back to the queue.
 type Packet struct {
 	calls    *packetCalls // the writer's or the reader's
@@ -26,12 +26,15 @@ func (p Packet) call(do *handler, size int, region *transfer.Region) error {
 }
 
 // Bytes gives the writer what it reserved, until Commit or Release, and the reader what was committed, until MarkRead.
-// The slice cannot be revoked, so do not use it after that.
+// It waits for stream work that was queued on those bytes. The slice cannot be revoked, so do not use it after that.
 func (p Packet) Bytes() ([]byte, error) {
 	if p.calls == nil {
 		return nil, errZeroPacket
 	}
 	q := p.calls.queue
+	if q.actor.Table().Works.Load() != 0 {
+		return p.bytesAfterWork()
+	}
 	if addr, note, found := q.actor.Table().Find(p.key); found && p.calls.isReader && note > 0 {
 		return q.host.Bytes(addr, int(note-1)), nil
 	} else if found && !p.calls.isReader && note == 0 {
@@ -48,8 +51,16 @@ func (p Packet) Bytes() ([]byte, error) {
 	return bytes, nil
 }
 
+func (p Packet) bytesAfterWork() ([]byte, error) {
+	var region transfer.Region
+	if err := p.call(&p.calls.bytes, p.reserved, &region); err != nil {
+		return nil, err
+	}
+	return p.calls.queue.actor.Root().Granted(p.key, region.Size).Bytes()
+}
+
 // Buffer gives a second handle to what Bytes gives, for Copy and streams, which the caller must Free. The queue lends the buffer
-// again only after that. Await queued writes before Commit: the readers' Bytes does not.
+// again only after that.
 func (p Packet) Buffer() (actors.Buffer, error) {
 	if p.calls == nil {
 		return actors.Buffer{}, errZeroPacket
@@ -60,7 +71,7 @@ func (p Packet) Buffer() (actors.Buffer, error) {
 	if err != nil {
 		return actors.Buffer{}, err
 	}
-	return actors.Buffer(queue.Granted(key, region.Size)), nil
+	return actors.Buffer(queue.Root().Granted(key, region.Size)), nil
 }
 
 // Size gives the committed bytes. It is 0 before Commit, and once the packet is released or marked read.

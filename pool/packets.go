@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -43,7 +44,6 @@ type packets struct {
 	freeList
 	actor  *shell.Actor
 	host   devices.HostMemory
-	inside *shell.State
 	server *wire.Server
 	calls  queueCalls
 
@@ -61,8 +61,8 @@ func newPackets() *packets {
 }
 
 func (q *packets) bind(a *shell.Actor, server *wire.Server) {
-	q.actor, q.inside, q.server = a, a.State(), server
-	q.host = a.Config().Memory
+	q.actor, q.server = a, server
+	q.host = a.Root().Config().Memory
 	q.inside.Books.Tracker = (*tracker)(q)
 }
 
@@ -73,7 +73,10 @@ func (q *packets) state(key ledger.Key) *packetState {
 	return &q.states[key.Slot()]
 }
 
-func (q *packets) Label(key ledger.Key, _ string) string { return phaseNames[q.state(key).phase] }
+// Label gives the phase of a packet that has no tag.
+func (q *packets) Label(key ledger.Key, tag string) string {
+	return cmp.Or(tag, phaseNames[q.state(key).phase])
+}
 
 func (q *packets) checkSize(size, most int, what string) error {
 	switch {
@@ -121,7 +124,7 @@ func (q *packets) serveReaders() {
 	for q.readers.Len() > 0 && q.hasNext() {
 		reader, key := q.readers.Oldest().Value, q.takeOldest()
 		reader.Request.Size = q.state(key).size
-		if reader.Request.Owner.PID != nil {
+		if reader.Request.Owner != nil {
 			q.state(key).owned = true
 			q.owned++
 		}
@@ -201,7 +204,7 @@ func (q *packets) takeOldest() ledger.Key {
 
 // ended reports that no packet will ever be ready again: the queue is closing, or its device has failed.
 func (q *packets) ended() bool {
-	return q.inside.Books.Root.Refusal() != nil && q.writing+q.ready+q.owned == 0
+	return q.inside.Books.Root.Refusal != nil && q.writing+q.ready+q.owned == 0
 }
 
 func (q *packets) IsBalanced() bool {
@@ -223,7 +226,7 @@ func (q *packets) stats() QueueStats {
 	}
 }
 
-func (q *packets) Stats(*shell.Scope) *messages.Stats {
+func (q *packets) Stats(*shell.Budget) *messages.Stats {
 	stats := q.stats()
 	return &messages.Stats{Figures: &messages.Stats_Queue{Queue: &messages.QueueStats{
 		Writing: int64(stats.Writing), Ready: int64(stats.Ready), Reading: int64(stats.Reading),

@@ -6,10 +6,12 @@ package pool
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/actors"
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
@@ -41,10 +43,9 @@ type Stats struct {
 
 // Pool is a running pool actor. Its methods are safe for any number of goroutines.
 type Pool struct {
-	actor    *shell.Actor
-	buffers  *buffers
-	slices   *Slices
-	defaults *request.Defaults // those of its claim, or nil
+	actor   *shell.Actor
+	buffers *buffers
+	slices  *Slices
 }
 
 // Spawn starts a pool on dev's actor system, which the caller must Close, itself or through dev. It blocks until dev has
@@ -58,20 +59,19 @@ func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	if (*shell.Front)(dev).Defaults() != nil {
-		p.defaults = &p.actor.Defaults
-	}
 	return p, nil
 }
 
-func (p *Pool) apply(r *request.Request, opts []actors.AllocOption) {
-	p.defaults.Begin(r)
-	request.Apply(r, opts)
-}
+var errZeroValue = fmt.Errorf("%w: the Pool or Queue is nil or zero; Spawn and SpawnQueue make them", core.ErrInvalid)
+
+func (p *Pool) isZero() bool { return p == nil || p.actor == nil }
 
 func (p *Pool) request(ctx context.Context, wait bool, opts []actors.AllocOption) (actors.Buffer, error) {
-	if len(opts) == 0 && p.defaults == nil && ctx.Err() == nil {
-		if ref, claimed := p.actor.ClaimLease(); claimed {
+	if p.isZero() {
+		return actors.Buffer{}, errZeroValue
+	}
+	if len(opts) == 0 && ctx.Err() == nil {
+		if ref, taken := p.actor.TakeLease(); taken {
 			return actors.Buffer(ref), nil
 		}
 	}
@@ -79,9 +79,9 @@ func (p *Pool) request(ctx context.Context, wait bool, opts []actors.AllocOption
 }
 
 func (p *Pool) requestInTurn(ctx context.Context, wait bool, opts []actors.AllocOption) (actors.Buffer, error) {
-	r := request.Request{Alignment: 1, Wait: wait}
-	p.apply(&r, opts)
-	ref, err := p.actor.Request(ctx, &r)
+	r := request.Request{Wait: wait}
+	request.Apply(&r.Options, opts)
+	ref, err := p.actor.Root().Request(ctx, &r)
 	return actors.Buffer(ref), err
 }
 
@@ -95,13 +95,16 @@ func (p *Pool) Request(ctx context.Context, opts ...actors.AllocOption) (actors.
 // RequestAll is Request for n buffers, all or none, which the caller frees one by one. It holds none while it waits, so
 // callers that need several at once cannot deadlock. More than Max, or than 65,536, are core.ErrTooLarge.
 func (p *Pool) RequestAll(ctx context.Context, n int, opts ...actors.AllocOption) ([]actors.Buffer, error) {
+	if p.isZero() {
+		return nil, errZeroValue
+	}
 	all, err := request.NewAll(p.buffers.place(), n)
 	if err != nil {
 		return nil, err
 	}
-	r := request.Request{All: all, Alignment: 1, Wait: true}
-	p.apply(&r, opts)
-	answer, err := p.actor.Request(ctx, &r)
+	r := request.Request{All: all, Wait: true}
+	request.Apply(&r.Options, opts)
+	answer, err := p.actor.Root().Request(ctx, &r)
 	if err != nil {
 		return nil, err
 	}
@@ -116,20 +119,36 @@ func (p *Pool) TryRequest(opts ...actors.AllocOption) (actors.Buffer, error) {
 
 // RequestFuture is Request that does not block. The caller must call the future's Result or Cancel.
 func (p *Pool) RequestFuture(ctx context.Context, opts ...actors.AllocOption) *actors.Future {
-	r := request.Request{Alignment: 1, Wait: true}
-	p.apply(&r, opts)
-	return (*actors.Future)(p.actor.RequestFuture(ctx, r))
+	if p.isZero() {
+		return (*actors.Future)(handle.Failed(errZeroValue))
+	}
+	r := request.Request{Wait: true}
+	request.Apply(&r.Options, opts)
+	return (*actors.Future)(p.actor.Root().RequestFuture(ctx, r))
 }
 
 // Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.
 func (p *Pool) Stats(ctx context.Context) (Stats, error) {
-	return shell.Ask(ctx, p.actor, func(*shell.State) Stats { return p.buffers.stats() })
+	if p.isZero() {
+		return Stats{}, errZeroValue
+	}
+	return shell.Ask(ctx, p.actor.Root(), func(*shell.Budget) Stats { return p.buffers.stats() })
 }
 
 // Close fails waiters and later requests with core.ErrClosed, and blocks until every buffer is back with the device. If
 // ctx ends first, it returns an *actors.LeakError that lists the lent ones and matches ctx's error; the last late Free
 // then finishes the shutdown. Close can be called again.
-func (p *Pool) Close(ctx context.Context) error { return p.actor.Close(ctx) }
+func (p *Pool) Close(ctx context.Context) error {
+	if p.isZero() {
+		return errZeroValue
+	}
+	return p.actor.Root().Close(ctx)
+}
 
 // PID is the door for the messages of package messages. To stop or poison it is to Close it.
-func (p *Pool) PID() *actor.PID { return p.actor.PID() }
+func (p *Pool) PID() *actor.PID {
+	if p.isZero() {
+		return nil
+	}
+	return p.actor.Root().PID()
+}

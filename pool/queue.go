@@ -46,10 +46,8 @@ type Queue struct {
 // core.ErrNotHost.
 func SpawnQueue(ctx context.Context, dev *actors.Device, cfg QueueConfig) (*Queue, error) {
 	const defaultSize, defaultKeep, surge = 4096, 5, 3
-	if dev != nil {
-		if device := (*shell.Front)(dev).Backend().Config(); !device.Host {
-			return nil, fmt.Errorf("%w: %v: a queue needs memory that the CPU can address", core.ErrNotHost, device.Place)
-		}
+	if on, err := (*shell.Front)(dev).Backend(); err == nil && !on.Config().Host {
+		return nil, fmt.Errorf("%w: %v: a queue needs memory that the CPU can address", core.ErrNotHost, on.Config().Place)
 	}
 	list := Config{Size: cmp.Or(cfg.Size, defaultSize), Keep: cmp.Or(cfg.Keep, defaultKeep), Alignment: cfg.Alignment, MaxWaiters: cfg.MaxWaiters, Name: cfg.Name}
 	list.Max = cmp.Or(cfg.Max, surge*min(max(list.Keep, 0), math.MaxInt/surge))
@@ -61,6 +59,8 @@ func SpawnQueue(ctx context.Context, dev *actors.Device, cfg QueueConfig) (*Queu
 	}
 	return q, nil
 }
+
+func (q *Queue) isZero() bool { return q == nil || q.actor == nil }
 
 // Reserve returns a packet of size bytes, which the caller must Commit or Release. It blocks until one is free, and
 // its errors are those of Pool.Request. A size above the queue's is core.ErrTooLarge.
@@ -74,15 +74,18 @@ func (q *Queue) TryReserve(size int) (Packet, error) {
 }
 
 func (q *Queue) reserve(ctx context.Context, size int, wait bool) (Packet, error) {
+	if q.isZero() {
+		return Packet{}, errZeroValue
+	}
 	if err := q.packets.checkSize(size, q.packets.cfg.Size, "the queue's packets hold"); err != nil {
 		return Packet{}, err
 	}
 	if ctx.Err() == nil {
-		if key := q.actor.Table().Claim(); key != 0 {
+		if key := q.actor.Table().Take(); key != 0 {
 			return Packet{calls: &q.packets.calls.writer, key: key, reserved: size}, nil
 		}
 	}
-	ref, err := q.actor.Request(ctx, &request.Request{Alignment: 1, Wait: wait})
+	ref, err := q.actor.Root().Request(ctx, &request.Request{Wait: wait})
 	if err != nil {
 		return Packet{}, err
 	}
@@ -92,6 +95,9 @@ func (q *Queue) reserve(ctx context.Context, size int, wait bool) (Packet, error
 // Next returns the oldest committed packet, which the caller must MarkRead. It blocks until there is one, or gives
 // ctx's error. A closing queue gives core.ErrClosed only when no reserved or committed packet remains.
 func (q *Queue) Next(ctx context.Context) (Packet, error) {
+	if q.isZero() {
+		return Packet{}, errZeroValue
+	}
 	if ctx.Err() != nil {
 		return Packet{}, fmt.Errorf("allot: %v: no packet was taken: %w", q.packets.place(), ctx.Err())
 	}
@@ -100,6 +106,9 @@ func (q *Queue) Next(ctx context.Context) (Packet, error) {
 
 // TryNext is Next that does not block: it gives ErrEmpty instead.
 func (q *Queue) TryNext() (Packet, error) {
+	if q.isZero() {
+		return Packet{}, errZeroValue
+	}
 	return q.next(context.Background(), &q.packets.calls.tryNext)
 }
 
@@ -113,13 +122,26 @@ func (q *Queue) next(ctx context.Context, handler *handler) (Packet, error) {
 
 // Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.
 func (q *Queue) Stats(ctx context.Context) (QueueStats, error) {
-	return shell.Ask(ctx, q.actor, func(*shell.State) QueueStats { return q.packets.stats() })
+	if q.isZero() {
+		return QueueStats{}, errZeroValue
+	}
+	return shell.Ask(ctx, q.actor.Root(), func(*shell.Budget) QueueStats { return q.packets.stats() })
 }
 
 // Close refuses new reservations, and blocks until every packet is released or read: what was reserved can still be
 // committed, and nothing is dropped. If ctx ends first, it returns an *actors.LeakError that lists the packets, unread
 // ones included, and matches ctx's error. Close can be called again.
-func (q *Queue) Close(ctx context.Context) error { return q.actor.Close(ctx) }
+func (q *Queue) Close(ctx context.Context) error {
+	if q.isZero() {
+		return errZeroValue
+	}
+	return q.actor.Root().Close(ctx)
+}
 
 // PID is the door for the messages of package messages. To stop or poison it is to Close it.
-func (q *Queue) PID() *actor.PID { return q.actor.PID() }
+func (q *Queue) PID() *actor.PID {
+	if q.isZero() {
+		return nil
+	}
+	return q.actor.Root().PID()
+}

@@ -54,7 +54,7 @@ func (q *packets) tryNext(c *shell.Custom) error {
 		c.Key = q.takeOldest()
 		return nil
 	case q.ended():
-		return q.inside.Books.Root.Refusal()
+		return q.inside.Books.Root.Refusal
 	}
 	return ErrEmpty
 }
@@ -140,6 +140,7 @@ func (q *packets) commitCall(c *shell.Custom) error {
 	if err := q.checkWriting(c); err != nil {
 		return err
 	}
+	q.inside.Books.Disown(c.Key) // it is the queue's now, and outlives its writer
 	q.commit(c.Key, c.Size)
 	return nil
 }

@@ -15,17 +15,19 @@ import (
 func (q *packets) Receive(from wire.Asker, message any) bool {
 	switch m := message.(type) {
 	case *messages.Reserve:
-		q.server.Request(from, request.Request{Alignment: 1, Owner: request.Owner{PID: m.GetOwner()}}, m.GetWait(), 0)
+		q.server.Request(from, request.Request{Options: request.OptionsOf(m)}, m.GetWait(), 0)
 	case *messages.Commit:
 		if err := q.commitMessage(from, m); err != nil {
 			q.server.Conclude(from, err)
 		}
 	case *messages.Next:
 		if from.PID != nil {
-			q.server.AwaitHandle(from, m.GetWait(), func(w *lending.Waiter) { q.nextMessage(w, cmp.Or(m.GetOwner(), from.Scope.Defaults.Owner)) })
+			q.server.AwaitHandle(from, m.GetWait(), func(w *lending.Waiter) {
+				q.nextMessage(w, cmp.Or(m.GetOwner(), from.Budget.Scope().Terms().Defaults.Owner))
+			})
 		}
 	case *messages.MarkRead:
-		ref, err := q.inside.Resolve(from.Scope, m.GetHandle())
+		ref, err := from.Budget.Resolve(m.GetHandle())
 		if err == nil {
 			err = q.markRead(&shell.Custom{Key: ref.Key()})
 		}
@@ -37,7 +39,7 @@ func (q *packets) Receive(from wire.Asker, message any) bool {
 }
 
 func (q *packets) commitMessage(from wire.Asker, m *messages.Commit) error {
-	ref, err := q.inside.Resolve(from.Scope, m.GetHandle())
+	ref, err := from.Budget.Resolve(m.GetHandle())
 	if err != nil {
 		return err
 	}
@@ -57,10 +59,10 @@ func (q *packets) commitMessage(from wire.Asker, m *messages.Commit) error {
 }
 
 func (q *packets) nextMessage(w *lending.Waiter, owner *actor.PID) {
-	w.Request.Owner.PID = owner
-	err := cmp.Or(q.inside.Books.CheckOwner(w.Request.Owner), q.checkReaders())
+	w.Request.Owner = owner
+	err := cmp.Or(q.inside.Books.CheckOwner(w.Request.Who()), q.checkReaders())
 	if err == nil && q.ended() {
-		err = q.inside.Books.Root.Refusal()
+		err = q.inside.Books.Root.Refusal
 	}
 	if err != nil {
 		w.Reply.Answer(0, err)

@@ -12,7 +12,6 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/lease"
-	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/wire"
@@ -28,15 +27,15 @@ type kind interface {
 
 // spawn fills a free list, and starts an actor around the kind that it is part of.
 func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string, f *freeList, k kind) (*shell.Actor, error) {
-	if dev == nil {
-		return nil, fmt.Errorf("%w: the device of a %s is nil", core.ErrInvalid, kindName)
+	on, err := (*shell.Front)(dev).Backend()
+	if err != nil {
+		return nil, err
 	}
 	cfg.Max = cmp.Or(cfg.Max, cfg.Keep)
-	defaults := *cmp.Or((*shell.Front)(dev).Defaults(), new(request.Defaults))
+	defaults := &on.Terms().Defaults
 	cfg.Alignment = cmp.Or(cfg.Alignment, defaults.Alignment, 1)
-	defaults.Alignment, defaults.Most = 0, 0
 	cfg.MaxWaiters = cmp.Or(cfg.MaxWaiters, shell.DefaultMaxWaiters)
-	f.cfg, f.device, f.title = cfg, (*shell.Front)(dev).Backend(), kindName
+	f.cfg, f.device, f.title = cfg, on, kindName
 	if cfg.Name != "" {
 		f.title += " " + cfg.Name
 	}
@@ -47,18 +46,21 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	if ctx.Err() != nil {
 		return nil, request.Ended(ctx, device.Place)
 	}
-	if err := cfg.checkClaim(ctx, f.device, f.title); err != nil {
+	if err := cfg.checkCeiling(ctx, f.device, f.title); err != nil {
 		return nil, err
 	}
-	a := shell.New(shell.Config{
+	a, root := shell.New(shell.Config{
 		DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters,
 		Capacity: int64(cfg.Size) * int64(cfg.Max), Parent: f.device,
-		Leases: device.Place.Node == "" && (kindName == "pool" || cfg.Size < lease.MostNote), PoolSize: cfg.Size,
+		Defaults: defaults.Without(request.AlignedTo | request.Growable), // the items have the alignment, and never grow
+		Leases:   device.Place.Node == "" && (kindName == "pool" || cfg.Size < lease.MostNote), PoolSize: cfg.Size,
 	})
-	a.Defaults, f.checks = defaults, a.State().Books.Checks
+	f.inside, f.checks = root.State, root.State.Books.Checks
+	// A claim's defaults are for the buffers that the pool lends, and not for its own items. But only the device can skip their clearing.
+	own := request.Options{Given: request.EveryKind &^ request.Uninitialized, Alignment: cfg.Alignment, Tag: f.title}
 	f.growth = growth{
 		device: f.device, post: a.Post, add: f.add,
-		each: request.Request{Size: cfg.Size, Alignment: cfg.Alignment, Note: ledger.Note{Tag: f.title}, Pool: rand.Uint64() | 1, Wait: true},
+		each: request.Request{Options: own, Size: cfg.Size, Pool: rand.Uint64() | 1, Wait: true},
 	}
 	if cfg.Keep > 0 {
 		items, err := take(ctx, f.device, f.growth.each, cfg.Keep, func() {})
@@ -67,14 +69,14 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 		}
 		f.add(items)
 	}
-	server := wire.NewServer(a, k)
+	server := wire.NewServer(a, root.State, k)
 	k.bind(a, server)
 	if err := a.Start(k, server); err != nil {
 		f.giveBack(0)
 		return nil, err
 	}
-	if err := f.device.AddChild(a); err != nil {
-		return nil, errors.Join(err, a.Close(context.WithoutCancel(ctx)))
+	if err := f.device.AddChild(a.Root()); err != nil {
+		return nil, errors.Join(err, a.Root().Close(context.WithoutCancel(ctx)))
 	}
 	return a, nil
 }
@@ -91,21 +93,16 @@ func (cfg Config) check(on backend.Backend, title string) error {
 		return refuse(core.ErrInvalid, "Keep is %d and Max is %d; Max must be at least Keep and 1, and Keep at least 0", cfg.Keep, cfg.Max)
 	case cfg.MaxWaiters < 0:
 		return refuse(core.ErrInvalid, "MaxWaiters is negative: %d", cfg.MaxWaiters)
-	case int64(cfg.Size) > on.Lineage().Limit:
-		return refuse(core.ErrTooLarge, "Size is %d, and the limit is %d", cfg.Size, on.Lineage().Limit)
 	case cfg.Max > math.MaxInt/cfg.Size:
 		return refuse(core.ErrInvalid, "%d buffers of %d bytes overflow an int", cfg.Max, cfg.Size)
 	}
-	if err := request.CheckAlignment(device.Place, cfg.Alignment); err != nil {
-		return err
-	}
-	return cfg.checkFit(on, title, "Keep is", cfg.Keep)
+	return request.CheckAlignment(device.Place, cfg.Alignment)
 }
 
-// checkFit refuses a number of buffers that the device could never hold at once.
-func (cfg Config) checkFit(on backend.Backend, title, what string, count int) error {
+// checkFit refuses a number of buffers that a budget with some limit could never hold at once.
+func (cfg Config) checkFit(on backend.Backend, limit int64, title, what string, count int) error {
 	device := on.Config()
-	if limit := on.Lineage().Limit; int64(count) > limit/int64(cfg.Size) {
+	if int64(count) > limit/int64(cfg.Size) {
 		return tooMany(device.Place, title, what, count, cfg.Size, limit)
 	}
 	if each := roundUp(cfg.Size, device.Unit); int64(count) > device.Limit/int64(each) {
@@ -114,16 +111,19 @@ func (cfg Config) checkFit(on backend.Backend, title, what string, count int) er
 	return nil
 }
 
-// checkClaim refuses a pool that could outgrow its claim, since a claim's request above its most fails and does not wait.
-func (cfg Config) checkClaim(ctx context.Context, on backend.Backend, title string) error {
-	if !on.Lineage().IsClaim {
-		return nil
+// checkCeiling refuses a pool that could never have its buffers. In a claim that covers all Max of them, since a request above a
+// claim's most fails and does not wait.
+func (cfg Config) checkCeiling(ctx context.Context, on backend.Backend, title string) error {
+	ceiling, err := on.Ceiling(ctx)
+	switch {
+	case err != nil:
+		return err
+	case int64(cfg.Size) > ceiling:
+		return fmt.Errorf("%w: %v: %s: Size is %d, and the limit is %d", core.ErrTooLarge, on.Config().Place, title, cfg.Size, ceiling)
+	case on.Terms().IsClaim:
+		return cfg.checkFit(on, ceiling, title, "in a claim, Max is", cfg.Max)
 	}
-	stats, err := on.Stats(ctx)
-	if err == nil && int64(cfg.Max*cfg.Size) > stats.Limit {
-		return tooMany(on.Config().Place, title, "in a claim, Max is", cfg.Max, cfg.Size, stats.Limit)
-	}
-	return err
+	return cfg.checkFit(on, ceiling, title, "Keep is", cfg.Keep)
 }
 
 func tooMany(place core.Place, title, what string, count, each int, limit int64) error {

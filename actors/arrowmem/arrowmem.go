@@ -39,10 +39,11 @@ type Allocator struct {
 //
 // New gives core.ErrNotHost for memory that the CPU cannot address, and core.ErrInvalid for a nil or zero device.
 func New(dev *actors.Device) (*Allocator, error) {
-	if dev == nil || dev.System() == nil {
-		return nil, fmt.Errorf("%w: the device is nil or zero", core.ErrInvalid)
+	device, err := (*shell.Front)(dev).Backend()
+	if err != nil {
+		return nil, err
 	}
-	if config := (*shell.Front)(dev).Backend().Config(); !config.Host {
+	if config := device.Config(); !config.Host {
 		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, config.Place)
 	}
 	return &Allocator{dev: dev}, nil

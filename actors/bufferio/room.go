@@ -14,10 +14,10 @@ package bufferio
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/shell"
 )
 
 // advance moves the offset past n bytes that were just written, and the size with it.
@@ -30,9 +30,7 @@ func (s *Spool) advance(n int) {
 }
 
 // ceiling returns the most that the spool's budget could lend at once, under its present limits.
-func (s *Spool) ceiling() (int64, error) {
-	return (*shell.Front)(s.dev).Backend().Ceiling(s.ctx)
-}
+func (s *Spool) ceiling() (int64, error) { return s.device.Ceiling(s.ctx) }
 
 func outgrown(budget int64) error {
 	return fmt.Errorf("%w: a spool cannot outgrow its budget of %d bytes", core.ErrTooLarge, budget)
@@ -57,6 +55,7 @@ func (s *Spool) room(mayWait bool) (part, error) {
 		return part{}, errClosed
 	case at.Size() == 0:
 		own, err = s.nextSegment(mayWait)
+		s.uncleared = s.uncleared || mayWait && s.device.BudgetName() != ""
 	case c.offset < s.shared && s.readers.Load() > 0 && !s.copied[at.Buffer]:
 		own, err = s.copyOf(at.Buffer, mayWait)
 	default:
@@ -94,8 +93,8 @@ func (s *Spool) install(i int, next segment) error {
 func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
 	switch {
 	case mayWait:
-		return s.dev.Alloc(s.ctx, int(size), s.opts...)
-	case (*shell.Front)(s.dev).Backend().Config().Place.Node != "": // on another node, no answer comes at once
+		return s.dev.Alloc(s.ctx, int(size), append(slices.Clip(s.opts), actors.Uninitialized())...)
+	case s.device.Config().Place.Node != "": // on another node, no answer comes at once
 		return actors.Buffer{}, core.ErrOutOfMemory
 	}
 	f := s.dev.AllocFuture(s.ctx, int(size), s.opts...)

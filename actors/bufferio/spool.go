@@ -10,7 +10,9 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/shell"
 )
 
 // A new segment is a quarter as large as the spool so far, within these bounds. Only the last segment has unused bytes, so this
@@ -27,7 +29,11 @@ type Spool struct {
 	ctx    context.Context
 	cancel context.CancelFunc // ends ctx at Close, and with it a write's wait for room
 	dev    *actors.Device
+	device backend.Backend // of dev
 	opts   []actors.AllocOption
+	// uncleared says that the last segment may hold another budget's bytes past the size. A Write shows those to nobody, so it spares
+	// itself their clearing. ReadFrom hands them to a reader, and must clear them first.
+	uncleared bool
 
 	// These say which segments a write must copy first, because a Reader shares them. room.go has the rule.
 	readers atomic.Int64           // the open Readers, those of requests included
@@ -38,10 +44,11 @@ type Spool struct {
 // NewSpool makes an empty spool, which the caller must Close. A write waits for room until ctx ends, and has the errors of
 // dev.Alloc. The options apply to each segment. If ctx is nil, or dev is nil or zero, the spool's calls give core.ErrInvalid.
 func NewSpool(ctx context.Context, dev *actors.Device, opts ...actors.AllocOption) *Spool {
-	if ctx == nil || dev == nil || dev.System() == nil {
+	device, err := (*shell.Front)(dev).Backend()
+	if ctx == nil || err != nil {
 		return new(Spool)
 	}
-	s := &Spool{dev: dev, opts: append(slices.Clone(opts), actors.Growable(0))}
+	s := &Spool{dev: dev, device: device, opts: slices.Concat(opts, []actors.AllocOption{actors.Growable(0)})}
 	s.cursor.made = true
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	return s
@@ -151,6 +158,9 @@ func (s *Spool) ReadFrom(r io.Reader) (total int64, err error) {
 func (s *Spool) readOnce(r checkedReader, bounce *[]byte) (int, error) {
 	if s.cursor.offset <= s.Size() {
 		room, err := s.room(false)
+		if err == nil && s.uncleared && s.cursor.offset == s.Size() {
+			err = s.clear(room)
+		}
 		if err == nil {
 			n, err := room.withBytes(handle.ToWrite, bounce, func(bytes []byte) (int, error) {
 				if s.cursor.offset < s.Size() {
@@ -174,6 +184,17 @@ func (s *Spool) readOnce(r checkedReader, bounce *[]byte) (int, error) {
 	}
 	n, writeErr := s.write(first[:])
 	return n, cmp.Or(writeErr, err)
+}
+
+// clear writes zeros to the rest of the last segment.
+func (s *Spool) clear(rest part) error {
+	for done := int64(0); done < rest.size; done += int64(len(zeros)) {
+		if _, err := rest.buffer.WriteAt(zeros[:min(rest.size-done, int64(len(zeros)))], rest.offset+done); err != nil {
+			return err
+		}
+	}
+	s.uncleared = false
+	return nil
 }
 
 // readOver reads over bytes that the spool already holds. It goes through a scratch slice, because a reader may scribble on all

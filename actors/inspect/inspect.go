@@ -20,7 +20,7 @@ type deviceReport struct {
 
 func checkDevices(devs []*actors.Device) error {
 	for i, dev := range devs {
-		if dev == nil || dev.System() == nil {
+		if dev.System() == nil {
 			return fmt.Errorf("%w: device %d is nil or zero", core.ErrInvalid, i)
 		}
 	}
@@ -30,12 +30,12 @@ func checkDevices(devs []*actors.Device) error {
 // reportsOf asks each device for its report. Devices on different actor systems may have the same name, so a name that is taken
 // gets "#" and the device's index added.
 func reportsOf(ctx context.Context, devs []*actors.Device, detailed bool) ([]deviceReport, error) {
-	if err := checkDevices(devs); err != nil {
-		return nil, err
-	}
 	reports, taken := make([]deviceReport, len(devs)), map[string]bool{}
 	for i, dev := range devs {
-		device := (*shell.Front)(dev).Backend()
+		device, err := (*shell.Front)(dev).Backend()
+		if err != nil {
+			return nil, err
+		}
 		r, err := device.Report(ctx, detailed)
 		if err != nil {
 			return nil, err

@@ -30,12 +30,13 @@ func onEachDriver(t *testing.T, test func(*testing.T, *cudatest.Driver)) {
 // stall keeps a stream busy until the function that it returns is called.
 func stall(t *testing.T, driver *cudatest.Driver, s *actors.Stream, uses ...actors.Buffer) (release func()) {
 	flag := Alloc(t, PlainDevice(t, driver.Pinned()), 4, actors.Zeroed())
+	word := &Must(actors.View[uint32](flag)).In(t)[0] // a View would wait for the kernel, once that is queued
 	var module uintptr
 	require.NoError(t, s.Run(func(native uintptr) error {
 		module = driver.LaunchHold(native, Must(flag.Addr()).In(t))
 		return nil
 	}, append(uses, flag)...))
-	release = sync.OnceFunc(func() { atomic.StoreUint32(&Must(actors.View[uint32](flag)).In(t)[0], 1) })
+	release = sync.OnceFunc(func() { atomic.StoreUint32(word, 1) })
 	t.Cleanup(func() {
 		release()
 		Finish(t, s)

@@ -1,15 +1,31 @@
 package admission
 
 import (
+	"iter"
+	"time"
+
 	"github.com/allot/allot/internal/line"
 )
 
-// Budget is a limit, and the bytes that are lent under it: the root of a queue, a share or a claim. Its holder owns the
-// memory.
+// Budget is a limit, and the bytes that are lent under it: an actor's own, a share or a claim. Budgets form the actor's one tree.
+// Whoever opens a Budget owns its memory, and mostly embeds it.
 type Budget struct {
-	parent     *Budget
+	Keeper Keeper
+	Serial uint64 // tells a share or claim from all others of its actor, past ones included; 0 for the root
+	Slot   uint32 // the small number by which its blocks name it; 0 for the root
+	Phase  Phase
+	// Refusal says why the budget lends nothing more: it is closing, or its device has failed. Until then it is nil.
+	Refusal error
+	// Own counts the blocks that are directly in a share or claim, those without memory included.
+	Own int
+	// Waited sums the waits that have ended, here and inside, and Refusals counts the answers of core.ErrOutOfMemory.
+	Waited   time.Duration
+	Refusals int64
+
+	parent     *Budget // nil for the root; it never changes
+	inParent   line.Entry[*Budget]
+	entries    line.Line[*Entry] // its own waiters and tries, oldest first
 	depth      uint8
-	closed     bool
 	min, limit int64
 
 	// These cover the budgets inside it too.
@@ -28,10 +44,24 @@ type Budget struct {
 	claim    claim
 }
 
+// Keeper is whoever has embedded a Budget.
+type Keeper interface{ Name() string }
+
+// Phase is how far a budget is on its way to its end.
+type Phase uint8
+
+// A budget is Closing from its Close until its last block is back.
+const (
+	Open Phase = iota
+	Closing
+	Closed
+)
+
 // An interior is what only the root and shares have: waiters of their own, and budgets inside them.
 type interior struct {
-	order    order             // its own waiters, and those of its claims
-	arrivals line.Line[*Entry] // the same, oldest first
+	inner    line.Line[*Budget] // the shares and claims directly inside, oldest first
+	order    order              // its own waiters, and those of its claims
+	arrivals line.Line[*Entry]  // the same, oldest first
 	drain    drain
 	crowd    crowd
 	freed    int64 // all that was ever credited
@@ -71,7 +101,26 @@ func (b *Budget) Figures() Figures {
 // ResetPeak makes the peak what is used now.
 func (b *Budget) ResetPeak() { b.peak = b.used }
 
-// IsClaim reports whether it is one.
+// Parent gives the budget around b, or nil for the root.
+func (b *Budget) Parent() *Budget { return b.parent }
+
+// Inner yields the budgets directly inside b, oldest first. The one just yielded may be dropped.
+func (b *Budget) Inner() iter.Seq[*Budget] {
+	if b.IsClaim() {
+		return func(func(*Budget) bool) {}
+	}
+	return b.interior.inner.All()
+}
+
+// Entries yields the requests that wait in b itself, oldest first. The one just yielded may be removed.
+func (b *Budget) Entries() iter.Seq[*Entry] { return b.entries.All() }
+
+// IsEmpty reports whether a share or claim has no block, no waiter, and no budget inside.
+func (b *Budget) IsEmpty() bool {
+	return b.Own == 0 && b.entries.Len() == 0 && (b.IsClaim() || b.interior.inner.Len() == 0)
+}
+
+// IsClaim reports whether b is a claim, and so can have no budget inside.
 func (b *Budget) IsClaim() bool { return b.interior == nil }
 
 // IsWithin reports whether b is outer, or inside it.
@@ -108,6 +157,9 @@ func (b *Budget) borrowedAt(outer *Budget, size int64) int64 {
 
 // Charge counts a block that is lent. e is the entry that waited for it, or nil.
 func (q *Queue) Charge(b *Budget, size int64, e *Entry) Mark {
+	if q.exceptions == 0 && e == nil {
+		return q.ChargeOpen(size)
+	}
 	mark := Mark{epoch: q.drains.epoch}
 	if e != nil {
 		e.served, mark.passed = true, e.passed
@@ -188,4 +240,21 @@ func (b *Budget) account(size, taken int64, mark Mark, inClaim bool) {
 		b.interior.freed -= size
 		d.lasting.credit(-taken, mark.epoch, inClaim, -size)
 	}
+}
+
+// OldestWait gives the time for which the oldest waiter, in b or inside it, has waited.
+func (b *Budget) OldestWait(now time.Time) (longest time.Duration) {
+	if b.waiters == 0 {
+		return 0
+	}
+	for e := range b.Entries() {
+		if !e.Try {
+			longest = now.Sub(e.Since)
+			break
+		}
+	}
+	for inner := range b.Inner() {
+		longest = max(longest, inner.OldestWait(now))
+	}
+	return longest
 }

@@ -9,7 +9,8 @@ import (
 
 // Check reports the first invariant that does not hold, in the queue or in one of its budgets. It reads everything, so it is
 // for tests.
-func (q *Queue) Check(budgets []*Budget) error {
+func (q *Queue) Check() error {
+	budgets := appendInner(nil, q.root)
 	bytes := map[*Budget]int64{}
 	for e := range q.waiters.All() {
 		for b := e.Budget; b != nil; b = b.parent {
@@ -54,4 +55,11 @@ func (b *Budget) checkInterior() error {
 		return errors.New("there is a drain for an entry that has left")
 	}
 	return cmp.Or(b.interior.order.tree.Check(), b.interior.bank.Check())
+}
+
+func appendInner(budgets []*Budget, b *Budget) []*Budget {
+	for inner := range b.Inner() {
+		budgets = appendInner(append(budgets, inner), inner)
+	}
+	return budgets
 }

@@ -32,13 +32,13 @@ const stuckAlone, stuckBesideOthers = time.Second, 5 * time.Second
 // OpenClaim makes b a claim in parent.
 func (q *Queue) OpenClaim(b, parent *Budget, most int64) {
 	q.lastTicket++
-	q.exceptions++
-	b.parent, b.depth, b.limit, b.claim.age = parent, parent.depth+1, most, q.lastTicket
+	b.claim.age = q.lastTicket
+	q.open(b, parent, most)
 }
 
 // need is what a claim may yet ask for.
 func (b *Budget) need() int64 {
-	if b.closed {
+	if b.Phase != Open {
 		return 0
 	}
 	return max(b.limit-b.used, 0)

@@ -31,6 +31,7 @@ type Entry struct {
 	Ticket uint64 // numbers the entries from 1, in the order of their arrival
 
 	arrival   line.Entry[*Entry]
+	inBudget  line.Entry[*Entry]
 	inMember  line.Entry[*Entry]
 	inBucket  line.Entry[*Entry]
 	bucket    *bucket // nil for a try

@@ -46,7 +46,7 @@ type Queue struct {
 
 // NewQueue makes an empty queue around a root, whose memory the caller owns.
 func NewQueue(root *Budget, config Config) *Queue {
-	*root = Budget{limit: config.Limit, interior: new(interior)}
+	root.limit, root.interior = config.Limit, new(interior)
 	// What a claim frees may share its pages with others, and what it asks for may begin in the middle of one. Hundreds of
 	// jobs in 256 MiB need about 1 MiB for that with pages of 4 KiB, and 16 MiB with pages of 2 MiB.
 	margin := min(config.Limit/16, max(8*config.Page, config.Limit/256))
@@ -60,14 +60,14 @@ func NewQueue(root *Budget, config Config) *Queue {
 
 // Demand sums up the entries.
 type Demand struct {
-	Waiters, Tries int
-	Bytes          int64     // that the waiters ask for
-	Smallest       int64     // among the root's own
-	Priority       int       // of the first of those in order
-	Oldest         time.Time // zero if there is no waiter
-	LastServed     time.Time // when the waiter that was last served came
-	LastTicket     uint64
-	AllSpare       bool
+	Waiters, Tries    int
+	Bytes             int64     // that the waiters ask for
+	Smallest, Largest int64     // among the root's own
+	Priority          int       // of the first of those in order
+	Oldest            time.Time // zero if there is no waiter
+	LastServed        time.Time // when the waiter that was last served came
+	LastTicket        uint64
+	AllSpare          bool
 }
 
 // Demand says what waits.
@@ -78,7 +78,8 @@ func (q *Queue) Demand() Demand {
 		d.Oldest = q.waiters.Oldest().Value.Since
 	}
 	if order := &q.root.interior.order; order.tree.Root() != nil {
-		d.Smallest, d.Priority = order.tree.Root().all.any, order.first().rank.priority
+		all := &order.tree.Root().all
+		d.Smallest, d.Largest, d.Priority = all.any, all.largest, order.first().rank.priority
 	}
 	return d
 }
@@ -131,6 +132,7 @@ func (q *Queue) Add(e *Entry) {
 	q.lastTicket++
 	e.Ticket = q.lastTicket
 	q.count(e, +1)
+	e.Budget.entries.Join(&e.inBudget, e)
 	if e.Try {
 		q.tries.Join(&e.arrival, e)
 		return
@@ -155,6 +157,7 @@ func (q *Queue) count(e *Entry, change int) {
 // Remove takes out an entry that was answered.
 func (q *Queue) Remove(e *Entry, now time.Time) {
 	e.arrival.Leave()
+	e.inBudget.Leave()
 	if e.Try {
 		q.count(e, -1)
 		return

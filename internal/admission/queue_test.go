@@ -71,7 +71,7 @@ func (m *model) settle() {
 		require.Less(m, attempts, 1000, "it spins")
 		switch e, _ := m.queue.Next(m.supply(), m.now); {
 		case e == nil:
-			require.NoError(m, m.queue.Check(nil))
+			require.NoError(m, m.queue.Check())
 			return
 		case m.fits(e.Size):
 			m.grant(e.Request, e)

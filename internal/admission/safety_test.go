@@ -51,7 +51,7 @@ func TestAGrantIsAllowedExactlyIfEveryClaimCanStillFinish(t *testing.T) {
 					held[b] = held[b][1:]
 				}
 			},
-			"": func(t *rapid.T) { require.NoError(t, q.Check(claims)) },
+			"": func(t *rapid.T) { require.NoError(t, q.Check()) },
 		})
 	})
 }

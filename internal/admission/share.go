@@ -33,9 +33,15 @@ func (b *Budget) MayNest() bool { return !b.IsClaim() && b.depth < MostDepth }
 
 // OpenShare makes b a share of parent. Its Min must be allowed as a request is.
 func (q *Queue) OpenShare(b, parent *Budget, least, limit int64) {
-	*b = Budget{parent: parent, depth: parent.depth + 1, limit: limit, interior: new(interior)}
-	q.exceptions++
+	b.interior = new(interior)
+	q.open(b, parent, limit)
 	q.setMin(b, least)
+}
+
+func (q *Queue) open(b, parent *Budget, limit int64) {
+	b.parent, b.depth, b.limit = parent, parent.depth+1, limit
+	parent.interior.inner.Join(&b.inParent, b)
+	q.exceptions++
 }
 
 func (q *Queue) setMin(b *Budget, least int64) {
@@ -57,7 +63,7 @@ func (q *Queue) setMin(b *Budget, least int64) {
 
 // Close drops what is set aside for a share, or what a claim may yet need.  Its waiters must not be served.
 func (q *Queue) Close(b *Budget) {
-	b.closed = true
+	b.Phase = Closing
 	if b.IsClaim() {
 		q.markStale(b)
 	} else {
@@ -68,6 +74,7 @@ func (q *Queue) Close(b *Budget) {
 // Drop forgets a share or claim that is closed and empty.
 func (q *Queue) Drop(b *Budget) {
 	q.exceptions--
+	b.inParent.Leave()
 	b.stale.Leave()
 	b.parent.interior.bank.Set(&b.party, 0, 0)
 }

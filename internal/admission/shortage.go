@@ -204,7 +204,7 @@ func (ss *Shortages) ageRefusals(now time.Time) (deadline time.Time) {
 		if s.refusedEnds.IsZero() {
 			s.refusedEnds = now.Add(refusalMemory)
 		}
-		if now.Before(s.refusedEnds) && !s.refused.Budget.closed {
+		if now.Before(s.refusedEnds) && s.refused.Budget.Phase == Open {
 			deadline = Earliest(deadline, s.refusedEnds)
 		} else {
 			s.refused = Request{}

@@ -35,19 +35,11 @@ type DeviceConfig struct {
 	LeakError func(out []Holding, cause error) error
 }
 
-// Lineage says where a backend is among the budgets of its device.
-type Lineage struct {
-	Outer   *Lineage // nil for the device itself
-	IsClaim bool
-	Limit   int64 // that it was made with
-}
-
-// IsWithin reports whether l is outer, or inside it.
-func (l *Lineage) IsWithin(outer *Lineage) bool {
-	for l != nil && l != outer {
-		l = l.Outer
-	}
-	return l != nil
+// Terms is what a device, share or claim was made with. It never changes.
+type Terms struct {
+	IsClaim  bool
+	Limit    int64
+	Defaults request.Options // of a claim's buffers
 }
 
 // ShareConfig is actors.ShareConfig.
@@ -60,14 +52,13 @@ type ShareConfig struct {
 type Backend interface {
 	Config() *DeviceConfig
 	PID() *actor.PID
-	Lineage() *Lineage
+	Terms() *Terms
 	// BudgetName is the name of a share or claim, and empty for the device itself.
 	BudgetName() string
 	Share(ShareConfig) (Backend, error)
-	Claim(most int64, defaults request.Defaults) (Backend, error)
+	Claim(most int64, defaults request.Options) (Backend, error)
 	SetLimit(ctx context.Context, bytes int64) error
 	OnPressure(reclaim func(need int64)) (stop func())
-	Request(context.Context, *request.Request) (handle.Ref, error)
 	RequestFuture(context.Context, request.Request) *handle.Future
 	Resolve(*messages.Handle) (handle.Ref, error)
 	Stats(context.Context) (core.Stats, error)
@@ -118,6 +109,9 @@ func (c *Children) Add(child Child) {
 
 // Remove removes a child.
 func (c *Children) Remove(child Child) { delete(c.arrivals, child) }
+
+// Has reports whether a child is in the set.
+func (c *Children) Has(child Child) bool { return c.arrivals[child] != 0 }
 
 // Len counts the children.
 func (c *Children) Len() int { return len(c.arrivals) }

@@ -3,10 +3,10 @@
 package blockio
 
 import (
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
 )
 
@@ -18,8 +18,9 @@ type Blocks struct {
 	post     func(func())
 	// Workers runs the steps, and whatever else the actor does for messages outside its turns.
 	Workers *Workers
+	Works   Works
 
-	behind  map[stepOnBlock]*Job            // the job that is next
+	behind  map[stepOnBlock]func()          // starts the step that is next
 	steps   []steps                         // by block, as far as any has had one
 	filling map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
 }
@@ -27,7 +28,8 @@ type Blocks struct {
 // steps is those that are queued on a block.
 type steps struct {
 	last      *handle.Step
-	inherited *handle.Step // stream work of the memory's last holder, or the zeroing behind it
+	inherited *handle.Step // stream work of the memory's last holder, or the clearing behind it
+	clearedBy *handle.Work // the stream work that clears the block, which the next holder may inherit too
 }
 
 func (bs *Blocks) stepsOn(id ledger.BlockID) steps {
@@ -49,16 +51,30 @@ type stepOnBlock struct {
 	block ledger.BlockID
 }
 
-// New makes the Blocks of an actor, whose turns post queues.
-func New(books *lending.Books, waiters *lending.Waiters, unpinner handle.Unpinner, post func(func())) Blocks {
-	return Blocks{
+// Init makes bs the Blocks of an actor, whose turns post queues. It must not be copied afterwards.
+func (bs *Blocks) Init(books *lending.Books, waiters *lending.Waiters, unpinner handle.Unpinner, post func(func())) {
+	*bs = Blocks{
 		books: books, waiters: waiters, unpinner: unpinner, post: post, Workers: new(Workers),
-		behind: map[stepOnBlock]*Job{}, filling: map[ledger.BlockID]*handle.Step{},
+		Works:  Works{blocks: bs, pinned: map[*handle.Work]*pinned{}, releasing: map[request.Stream]struct{}{}},
+		behind: map[stepOnBlock]func(){}, filling: map[ledger.BlockID]*handle.Step{},
 	}
 }
 
-// Open gives all of a handle's block.
-func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error) {
+// Open gives the range of a handle, and what its user must wait for first.
+func (bs *Blocks) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {
+	pin, err := bs.openBlock(ref.Key(), access)
+	if err != nil || pin.Size == 0 {
+		return pin, err
+	}
+	pin.Region = pin.Slice(ref.Offset(), ref.Size())
+	if access == handle.ToView || access == handle.ToRead || access == handle.ToWrite {
+		pin.Queued = bs.Works.queuedOn(ref)
+	}
+	return pin, nil
+}
+
+// openBlock gives all of a handle's block, and leaves stream work that names it out of account.
+func (bs *Blocks) openBlock(key ledger.Key, access handle.Access) (handle.Pin, error) {
 	books := &bs.books.Ledger
 	id := books.Find(key)
 	if id == 0 {
@@ -72,21 +88,22 @@ func (bs *Blocks) Open(key ledger.Key, access handle.Access) (handle.Pin, error)
 	if bs.books.Place.Node != "" && pin.Revoked() != nil { // a pool on a mapped connection
 		return handle.Pin{}, pin.Revoked()
 	}
-	if !access.Pins() && !block.Dirty && bs.stepsOn(id).inherited == nil {
+	if !access.Pins() && !block.Dirty && !block.Clearing && bs.stepsOn(id).inherited == nil {
 		bs.books.Publish(key, block)
 	}
-	if access == handle.ToCheck {
+	switch {
+	case access == handle.ToCheck:
 		return pin, nil
+	case access == handle.ToZero:
+		pin.Dirt = bs.books.BeginClearing(id)
+	case block.Dirty:
+		bs.ClearAll(Party{}, []ledger.Key{key}, func(error) {})
 	}
-	if access == handle.ToZero {
-		block.Dirty, pin.Fresh = false, bs.books.Source.Fresh(block)
-	} else if block.Dirty && bs.stepsOn(id).last == nil {
-		bs.ZeroAll(Party{}, []ledger.Key{key}, func(error) {})
-	}
-	if access.Pins() || block.Dirty {
-		pin.After = bs.stepsOn(id).last
+	// An address alone may be had before the clearing only if a stream does that, since later work comes after it there.
+	if steps := bs.stepsOn(id); access.Pins() || block.Clearing && steps.last != nil && steps.last.Work == nil {
+		pin.After = steps.last
 	} else if access == handle.ToView {
-		pin.After = bs.stepsOn(id).inherited
+		pin.After = steps.inherited
 	}
 	if access.Pins() {
 		books.Pin(id)
@@ -113,7 +130,7 @@ func (bs *Blocks) endStep(id ledger.BlockID, step *handle.Step) {
 func (bs *Blocks) releaseNext(ended stepOnBlock) {
 	if next := bs.behind[ended]; next != nil {
 		delete(bs.behind, ended)
-		next.Release(nil)
+		next()
 	}
 }
 
@@ -124,36 +141,52 @@ func (bs *Blocks) beginStep(id ledger.BlockID, step *handle.Step) {
 	bs.setLast(id, step)
 }
 
-// ZeroAll clears the dirty blocks of live handles, as their first step and on one goroutine. It calls done in a later turn.
-func (bs *Blocks) ZeroAll(party Party, keys []ledger.Key, done func(error)) {
+// ClearAll clears the dirty blocks of live handles, as a step of each and on one goroutine. It calls done in a later turn.
+func (bs *Blocks) ClearAll(party Party, keys []ledger.Key, done func(error)) {
 	step, ids := newStep(), make([]ledger.BlockID, len(keys))
+	var earlier []stepOnBlock // stream work of the memory's last holders
 	for i, key := range keys {
 		ids[i] = bs.books.Ledger.Find(key)
+		if last := bs.stepsOn(ids[i]).last; last != nil {
+			earlier = append(earlier, stepOnBlock{last, ids[i]})
+		}
 		bs.beginStep(ids[i], step)
 	}
-	bs.zero(party, step, ids, done)
+	start, awaited := bs.prepareClearing(party, step, ids, done), len(earlier)
+	for _, before := range earlier {
+		bs.behind[before] = func() {
+			if awaited--; awaited == 0 {
+				start()
+			}
+		}
+	}
+	if awaited == 0 {
+		start()
+	}
 }
 
-// zero is the work of a step that has begun on each block.
-func (bs *Blocks) zero(party Party, step *handle.Step, ids []ledger.BlockID, done func(error)) {
-	books, regions, fresh := &bs.books.Ledger, make([]transfer.Region, len(ids)), make([]core.Block, len(ids))
+// prepareClearing gives the function that starts the work of a step, which has begun on each block.
+func (bs *Blocks) prepareClearing(party Party, step *handle.Step, ids []ledger.BlockID, done func(error)) (start func()) {
+	regions, dirt := make([]transfer.Region, len(ids)), make([]transfer.Dirt, len(ids))
 	for i, id := range ids {
-		regions[i], fresh[i] = bs.books.Source.Locate(books.Block(id)), bs.books.Source.Fresh(books.Block(id))
+		regions[i], dirt[i] = bs.books.Source.Locate(bs.books.Ledger.Block(id)), bs.books.BeginClearing(id)
 	}
-	bs.Workers.Go(party, bs.books.Place, func() (err error) {
+	clearAll := func() (err error) {
 		for i := 0; i < len(regions) && err == nil; i++ {
-			err = transfer.ZeroExcept(regions[i], fresh[i])
+			err = dirt[i].Each(regions[i], transfer.Zero)
 		}
 		return err
-	}, func(err error) {
+	}
+	finish := func(err error) {
 		step.Err = err
 		bs.post(func() {
 			for _, id := range ids {
-				books.Block(id).Dirty = err != nil
+				bs.books.EndClearing(id, err == nil)
 				bs.endStep(id, step)
 			}
 			done(err)
 		})
 		close(step.Done)
-	})
+	}
+	return func() { bs.Workers.Go(party, bs.books.Place, clearAll, finish) }
 }

@@ -74,16 +74,20 @@ func (bs *Blocks) pinSide(j *Job, s *side, access handle.Access) error {
 	if err != nil || ref.Size() == 0 {
 		return err
 	}
-	s.pin, err = bs.Open(ref.Key(), access)
+	s.pin, err = bs.Open(ref, access)
 	if err != nil {
 		return err
 	}
-	s.pin.Region = s.pin.Slice(ref.Offset(), ref.Size())
+	release := func() { j.Release(nil) }
+	for _, w := range s.pin.Queued {
+		j.Hold()
+		bs.Works.afterEnd(w, release)
+	}
 	if s.pin.After == &j.step {
 		s.pin.After = j.src.pin.After // both sides are on one block
 	} else if s.pin.After != nil {
 		j.Hold()
-		bs.behind[stepOnBlock{s.pin.After, s.pin.Block}] = j
+		bs.behind[stepOnBlock{s.pin.After, s.pin.Block}] = release
 	}
 	bs.setLast(s.pin.Block, &j.step)
 	return nil

@@ -27,14 +27,20 @@ func (bs *Blocks) openLazy(key ledger.Key, id ledger.BlockID, access handle.Acce
 		if access == handle.ToRead {
 			return handle.Pin{}, fmt.Errorf("%w: %v: a lazy buffer of %d bytes is read before anything was written", core.ErrInvalid, bs.books.Place, size)
 		}
+		if stream := bs.books.Like(key).Stream; stream != nil {
+			if err := bs.Works.Release(stream); err != nil {
+				return handle.Pin{}, err
+			}
+		}
 		f := &fill{blocks: bs}
 		mustPark, err := bs.waiters.Fill(key, &f.waiter)
 		if err != nil {
 			return handle.Pin{}, err
 		}
 		if !mustPark {
-			return bs.Open(key, access)
+			return bs.openBlock(key, access)
 		}
+		f.waiter.Request.Stream = nil // those who wait for this step would not wait for inherited work too
 		f.step, f.waiter.Reply = newStep(), f
 		bs.beginStep(id, f.step)
 		bs.filling[id] = f.step
@@ -58,7 +64,7 @@ func (f *fill) Answer(_ ledger.Key, err error) {
 		block := bs.books.Ledger.Block(id)
 		f.step.Region = bs.books.Source.Locate(block)
 		if block.Dirty {
-			bs.zero(Party{}, f.step, []ledger.BlockID{id}, func(error) {})
+			bs.prepareClearing(Party{}, f.step, []ledger.BlockID{id}, func(error) {})()
 			return
 		}
 	}

@@ -20,8 +20,12 @@ type Works struct {
 	releasing map[request.Stream]struct{} // those for which a request may be waiting
 }
 
-// pinned is the blocks of one work.
-type pinned struct{ named, asStep []ledger.BlockID }
+// pinned is the blocks of one work, and what waits for its end.
+type pinned struct {
+	named, asStep []ledger.BlockID
+	then          []func()
+	ended         bool
+}
 
 // freed is the blocks without a handle that only work on one stream pins.
 type freed struct {
@@ -41,6 +45,7 @@ func (ws *Works) freedOn(stream request.Stream) *freed {
 
 // A use is the stream work on one block.
 type use struct {
+	spans    []span // oldest first
 	last     *handle.Work
 	pins     uint32
 	inFreed  uint32 // one more than its index there, or 0
@@ -48,19 +53,12 @@ type use struct {
 	mixed    bool   // the end of last is not known to be the end of all
 }
 
-// NewWorks makes the Works of an actor.
-func NewWorks(blocks *Blocks) Works {
-	return Works{
-		blocks: blocks, pinned: map[*handle.Work]*pinned{},
-		releasing: map[request.Stream]struct{}{},
-	}
-}
-
 func (ws *Works) of(w *handle.Work) *pinned {
 	of := ws.pinned[w]
 	if of == nil {
 		of = new(pinned)
 		ws.pinned[w] = of
+		ws.blocks.books.Table.Works.Add(1)
 	}
 	return of
 }
@@ -78,27 +76,29 @@ func (ws *Works) use(id ledger.BlockID, w *handle.Work) {
 }
 
 // Pin is handle.Pinner's PinFor, and adds to pins.
-func (ws *Works) Pin(w *handle.Work, keys []ledger.Key, access handle.Access, pins []handle.Pin) ([]handle.Pin, error) {
+func (ws *Works) Pin(w *handle.Work, refs []handle.Ref, access handle.Access, pins []handle.Pin) ([]handle.Pin, error) {
 	bs, of := ws.blocks, ws.of(w)
 	books := &bs.books.Ledger
-	of.named = slices.Grow(of.named, len(keys))
-	for _, key := range keys {
-		id := books.Find(key)
+	of.named = slices.Grow(of.named, len(refs))
+	for _, ref := range refs {
+		id := books.Find(ref.Key())
 		if block := books.Block(id); id != 0 && len(pins) > 0 && !block.Lazy && !block.Dirty && ws.awaits(w, id) == nil {
-			books.Pin(id) // all that Open would do
+			books.Pin(id) // all that openBlock would do
 		} else {
-			pin, err := bs.Open(key, access)
+			pin, err := bs.openBlock(ref.Key(), access)
 			if err != nil {
 				return pins, err
 			}
-			pin.Block, pin.After = 0, ws.awaits(w, id)
+			pin.Region, pin.Block, pin.After = pin.Slice(ref.Offset(), ref.Size()), 0, ws.awaits(w, id)
 			pins = append(pins, pin)
 		}
 		ws.use(id, w)
 		if w.Clears {
 			ws.beginStep(id, w)
+			bs.steps[id].clearedBy = w
 		} else {
 			of.named = append(of.named, id)
+			ws.uses[id].name(span{w, of, ref.Offset(), ref.Offset() + ref.Size()})
 		}
 	}
 	return pins, nil
@@ -130,20 +130,27 @@ func (ws *Works) Inherited(id ledger.BlockID, w *handle.Work) {
 // End is handle.Pinner's EndWork.
 func (ws *Works) End(w *handle.Work, failure error) {
 	bs, of := ws.blocks, ws.of(w)
+	of.ended = true
 	delete(ws.pinned, w)
+	bs.books.Table.Works.Add(-1)
 	for _, id := range of.named {
+		ws.uses[id].forget()
 		ws.unuse(id)
 		bs.books.Unpin(id)
 	}
 	for _, id := range of.asStep {
 
-		if w.Clears && failure != nil {
-			bs.books.Ledger.Block(id).Dirty = true
+		if bs.steps[id].clearedBy == w {
+			bs.steps[id].clearedBy = nil
+			bs.books.EndClearing(id, failure == nil)
 		}
 		ws.unuse(id)
 		bs.endStep(id, &w.Step)
 	}
 	bs.books.WorkEnded(w)
+	for _, next := range of.then {
+		next()
+	}
 }
 
 func (ws *Works) unuse(id ledger.BlockID) {
@@ -151,7 +158,8 @@ func (ws *Works) unuse(id ledger.BlockID) {
 	u.pins--
 	if u.pins == 0 {
 		ws.unlist(id)
-		*u = use{}
+		clear(u.spans)
+		*u = use{spans: u.spans[:0]}
 	}
 }
 
@@ -224,6 +232,7 @@ func (ws *Works) disinherit(id ledger.BlockID) {
 	of.asStep[u.inAsStep] = of.asStep[last]
 	of.asStep = of.asStep[:last]
 	ws.unuse(id)
+	ws.blocks.steps[id].clearedBy = nil
 	ws.blocks.endStep(id, &w.Step)
 }
 

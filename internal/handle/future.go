@@ -6,17 +6,17 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/request"
 )
 
 // Future is a request whose answer is collected later.
 type Future struct {
-	ctx      context.Context
-	done     chan struct{}
-	ref      Ref
-	err      error
-	mustZero bool
-	stream   request.Stream // on which to
+	ctx     context.Context
+	done    chan struct{}
+	ref     Ref
+	err     error
+	granted *request.Request // as the actor has answered it
 
 	withdraw  func()
 	unhook    func() bool // from ctx
@@ -24,30 +24,57 @@ type Future struct {
 	collected sync.Once // by Result or by Cancel, whichever comes first
 }
 
-// NewFuture makes a future that someone must Resolve. With mustZero, whoever collects the grant clears it.
-func NewFuture(ctx context.Context, mustZero bool, stream request.Stream) *Future {
-	return &Future{ctx: ctx, done: make(chan struct{}), mustZero: mustZero, stream: stream}
+// NewFuture makes a future that someone must Grant or Fail.
+func NewFuture(ctx context.Context) *Future { return &Future{ctx: ctx, done: make(chan struct{})} }
+
+// Failed makes a future whose answer is an error.
+func Failed(err error) *Future {
+	f := NewFuture(context.Background())
+	f.Fail(err)
+	return f
 }
 
-// Parked says how to withdraw the request, which must lead to Resolve. Call it before the future is shared.
+// Parked says how to withdraw the request, which must lead to Grant or Fail. Call it before the future is shared.
 func (f *Future) Parked(withdraw func()) {
 	f.withdraw, f.unhook = withdraw, context.AfterFunc(f.ctx, withdraw)
 }
 
-// Resolve gives the one answer. It does not wait.
-func (f *Future) Resolve(ref Ref, err error) {
-	f.err = err
-	if err == nil {
-		f.ref = ref
-	}
+// Grant answers with a buffer, which whoever collects it makes Ready. It does not wait.
+func (f *Future) Grant(answer Ref, r *request.Request) {
+	f.ref, f.granted = answer, r
 	close(f.done)
 }
 
+// Fail answers with an error. It does not wait.
+func (f *Future) Fail(err error) {
+	f.err = err
+	close(f.done)
+}
+
+// answered is the channel of the zero Future, whose answer is errZeroFuture.
+var answered = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+var errZeroFuture = fmt.Errorf("%w: the zero Future", core.ErrInvalid)
+
+func (f *Future) isZero() bool { return f == nil || f.done == nil }
+
 // Done is closed once the request is answered.
-func (f *Future) Done() <-chan struct{} { return f.done }
+func (f *Future) Done() <-chan struct{} {
+	if f.isZero() {
+		return answered
+	}
+	return f.done
+}
 
 // Result blocks for the answer.
 func (f *Future) Result() (Ref, error) {
+	if f.isZero() {
+		return Ref{}, errZeroFuture
+	}
 	<-f.done
 	f.collected.Do(f.collect)
 	return f.ref, f.err
@@ -55,6 +82,9 @@ func (f *Future) Result() (Ref, error) {
 
 // Cancel withdraws the request, and frees a grant that Result has not handed out.
 func (f *Future) Cancel() {
+	if f.isZero() {
+		return
+	}
 	f.cancelled.Store(true)
 	select {
 	case <-f.done:
@@ -77,9 +107,9 @@ func (f *Future) collect() {
 	case f.cancelled.Load():
 		_ = f.ref.Free() // it fails only if an owner's end came first, or with an error that the allocator will repeat
 		f.ref, f.err = Ref{}, fmt.Errorf("allot: %v: the grant was given back: %w", f.ref.Place(), context.Canceled)
-	case f.mustZero:
+	case f.granted.Dirty:
 		ref := f.ref
 		f.ref, f.err = Ref{}, context.Canceled // stands if a driver ends this goroutine
-		f.ref, f.err = Zeroed(ref, f.stream)
+		f.ref, f.err = Ready(ref, f.granted)
 	}
 }

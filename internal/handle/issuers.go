@@ -36,7 +36,7 @@ type Resizing struct {
 	Size   int
 	Wait   bool          // for room
 	Zeroed bool          // the new bytes are, even if the buffer was not
-	Owner  request.Owner // of what an empty buffer becomes
+	Via    request.Owner // the connection that asks, if any
 }
 
 // IssuerID is an index in the table of issuers, and a serial number that tells apart those that have had that index. A Ref

@@ -3,11 +3,8 @@ package handle
 import (
 	"cmp"
 	"context"
-	"errors"
 
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
 )
 
@@ -19,7 +16,7 @@ const (
 	ToCheck Access = iota
 	// ToAddress gives a lazy buffer its memory, and pins nothing.
 	ToAddress
-	// ToView is ToAddress for the CPU, which must wait for stream work that the memory's last holder left on it.
+	// ToView is ToAddress for the CPU, which must wait for the stream work that uses those bytes.
 	ToView
 	// ToRead pins. A lazy buffer that has no memory yet is an error.
 	ToRead
@@ -37,14 +34,20 @@ type Pin struct {
 	transfer.Region
 	Unpinner Unpinner
 	Block    ledger.BlockID // 0 if nothing is pinned
-	Fresh    core.Block     // for ToZero: a range that is zero already
+	Dirt     transfer.Dirt  // for ToZero: what must be cleared
 	After    *Step          // the last step that was queued on the block, or nil
+	// Queued is the last work of each stream that named these bytes, and has not completed.
+	Queued []*Work
 	// Filling is set while a lazy block waits for its memory. Until Wait, the region then has no medium and starts at 0.
 	Filling *Step
 }
 
 // Unpinner is the actor that has a pin in its books.
-type Unpinner interface{ Unpin(ledger.BlockID) }
+type Unpinner interface {
+	Unpin(ledger.BlockID)
+	// Cleared is Unpin for a pin that was opened ToZero.
+	Cleared(id ledger.BlockID, succeeded bool)
+}
 
 // Step is work on a block's bytes that a message asked for. Steps on one block run in the order that they came.
 type Step struct {
@@ -57,18 +60,34 @@ type Step struct {
 	Work *Work
 }
 
-// Wait returns when the messages that reached the block earlier have taken effect.
+// IsReady reports that Wait would return at once.
+func (p *Pin) IsReady() bool { return p.After == nil && len(p.Queued) == 0 }
+
+// Wait returns when the messages that reached the block earlier have taken effect, and the stream work on these bytes has
+// completed. The failure of such work is for its stream to report.
 func (p *Pin) Wait(ctx context.Context) error {
+	for _, w := range p.Queued {
+		if err := w.await(ctx); err != nil {
+			return err
+		}
+	}
 	if p.After == nil {
 		return nil
 	}
+	if err := p.After.await(ctx); err != nil {
+		return err
+	}
+	if p.After.Err == nil && p.Filling != nil {
+		p.Medium, p.Addr = p.Filling.Region.Medium, p.Filling.Region.Addr+p.Addr
+		p.Filling = nil
+	}
+	return p.After.Err
+}
+
+func (s *Step) await(ctx context.Context) error {
 	select {
-	case <-p.After.Done:
-		if p.After.Err == nil && p.Filling != nil {
-			p.Medium, p.Addr = p.Filling.Region.Medium, p.Filling.Region.Addr+p.Addr
-			p.Filling = nil
-		}
-		return p.After.Err
+	case <-s.Done:
+		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -110,44 +129,6 @@ func CopyPinned(ctx context.Context, to, from *Pin) error {
 		return err
 	}
 	return transfer.Copy(ctx, to.Region, from.Region)
-}
-
-// Zeroed is ZeroOrFree for one grant, which it gives back.
-func Zeroed(r Ref, on request.Stream) (Ref, error) {
-	if err := ZeroOrFree(on, r); err != nil {
-		return Ref{}, err
-	}
-	return r, nil
-}
-
-// ZeroOrFree clears fresh grants on their receiver's goroutine, or on a stream unless that is nil. If that fails or ends the goroutine, it frees them all.
-func ZeroOrFree(on request.Stream, refs ...Ref) (err error) {
-	cleared, zero := false, Zero
-	if on != nil {
-		zero = on.(zeroingStream).Zero
-	}
-	defer func() {
-		if !cleared {
-			err = errors.Join(err, FreeAll(refs))
-		}
-	}()
-	for _, r := range refs {
-		if err := zero(r); err != nil {
-			return err
-		}
-	}
-	cleared = true
-	return nil
-}
-
-// Zero clears a range that nobody has seen yet.
-func Zero(r Ref) error {
-	pin, err := r.Open(ToZero)
-	if err != nil {
-		return err
-	}
-	defer pin.Release()
-	return transfer.ZeroExcept(pin.Region, pin.Fresh)
 }
 
 // Copy copies all of src to the start of dst, and blocks until the data is there.

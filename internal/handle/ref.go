@@ -149,7 +149,7 @@ func (r Ref) openAndWait(access Access) (Pin, error) {
 // Bytes gives the range as a slice.
 func (r Ref) Bytes() ([]byte, error) {
 	if r.size > 0 {
-		if s := r.from.slot(); s.id == r.from && s.Host != nil {
+		if s := r.from.slot(); s.id == r.from && s.Host != nil && s.Table.Works.Load() == 0 {
 			if addr, _, found := s.Table.Find(r.key); found {
 				return s.Host.Bytes(addr+uintptr(r.offset), r.size), nil
 			}

@@ -4,7 +4,6 @@ import (
 	"sync/atomic"
 
 	"github.com/allot/allot/devices"
-	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 )
 
@@ -24,8 +23,8 @@ type Work struct {
 // Pinner is an issuer whose blocks stream work can use.
 type Pinner interface {
 	// PinFor pins the blocks of live handles until EndWork, even if it fails. It gives the Pin of the first, and of each other that
-	// has an After. They cover whole blocks, and need no Release.
-	PinFor(w *Work, keys []ledger.Key, access Access) ([]Pin, error)
+	// has an After. They need no Release.
+	PinFor(w *Work, refs []Ref, access Access) ([]Pin, error)
 	// EndWork is for work that has completed, or failed with err.
 	EndWork(w *Work, err error)
 }
@@ -40,6 +39,3 @@ func (r Ref) Pinner() (Pinner, error) {
 
 // SameIssuer reports whether two handles have one.
 func (r Ref) SameIssuer(other Ref) bool { return r.from == other.from }
-
-// A zeroingStream enqueues the clearing of a fresh grant.
-type zeroingStream interface{ Zero(Ref) error }

@@ -46,11 +46,11 @@ func (t *Table) cacheFor(r *round) *cache {
 	return c
 }
 
-// IsOpen reports whether ClaimSize may succeed.
+// IsOpen reports whether TakeOfSize may succeed.
 func (t *Table) IsOpen() bool { return t.round.Load() != nil }
 
-// ClaimSize gives a handle to so many bytes of an idle block of a device, or 0.
-func (t *Table) ClaimSize(size int) (key ledger.Key) {
+// TakeOfSize gives a handle to so many bytes of an idle block of a device, or 0.
+func (t *Table) TakeOfSize(size int) (key ledger.Key) {
 	r := t.round.Load()
 	if r == nil || uint(size-1) >= mostSize || t.Posted.Load() != 0 {
 		return 0
@@ -59,7 +59,7 @@ func (t *Table) ClaimSize(size int) (key ledger.Key) {
 	c := t.cacheFor(r)
 	if idle := c.idle[class]; len(idle) > 0 && r.take(c.core, int64(size)) {
 		for ; key == 0 && len(idle) > 0; idle = idle[:len(idle)-1] {
-			key = idle[len(idle)-1].claim(uint32(size))
+			key = idle[len(idle)-1].take(uint32(size))
 		}
 		c.idle[class] = idle
 		if key == 0 {

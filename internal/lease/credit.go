@@ -3,7 +3,7 @@ package lease
 import "sync/atomic"
 
 // A device's PeakAllocated must be exact, though the actor does not see what leases hold. So the room below the present peak is
-// handed out as credit. A claim takes its size first, and a free gives it back afterwards, so no claim can make a new peak. A request
+// handed out as credit. Take subtracts its size first, and Free adds it back afterwards, so no Take can make a new peak. A request
 // that gets no credit takes a turn, which recalls everything and counts.
 const creditCores = 16
 

@@ -41,8 +41,8 @@ func TestALeaseEndsBeforeItsGenerationsDo(t *testing.T) {
 	b, table := new(books), new(Table)
 	lessor := Lessor{Table: table, Books: b, PoolSize: 1}
 	table.Free(lessor.Lend(1, 0))
-	l := table.leaseOf(1) // not by Claim, whose hint may be lost at any time
+	l := table.leaseOf(1) // not by Take, whose hint may be lost at any time
 	l.word.Store((math.MaxUint32 - 3) << 32)
-	require.True(t, table.Free(l.claim(0)))
-	require.Zero(t, l.claim(0))
+	require.True(t, table.Free(l.take(0)))
+	require.Zero(t, l.take(0))
 }

@@ -126,7 +126,7 @@ func (o *Lessor) RecallAll() {
 	o.judge(uses, max(count, 1))
 }
 
-// recall gives how often the lease was claimed or freed.
+// recall gives how often the lease was taken or freed.
 func (o *Lessor) recall(l *lease) (uses int) {
 	word := l.word.Swap(0)
 	o.Table.leases.Load()[l.slot%mostLeases].Store(nil)

@@ -30,7 +30,7 @@ func TestRecallInterleavings(t *testing.T) {
 			table.Free(lessor.Lend(1, 0))
 			var toFreeInTurn []ledger.Key
 			caller := func() {
-				if key := table.Claim(); key != 0 && !table.Free(key) {
+				if key := table.Take(); key != 0 && !table.Free(key) {
 					toFreeInTurn = append(toFreeInTurn, key)
 				}
 			}
@@ -44,7 +44,7 @@ func TestRecallInterleavings(t *testing.T) {
 	}
 }
 
-// Two claims never hold more than the peak, whoever has the credit.
+// Two takes never hold more than the peak, whoever has the credit.
 func TestCreditInterleavings(t *testing.T) {
 	explore(t, 2, func() ([]func(), func() error) {
 		b, table := new(books), new(Table)
@@ -55,7 +55,7 @@ func TestCreditInterleavings(t *testing.T) {
 		table.caches.Put(&cache{round: table.round.Load(), core: 2, idle: [classes][]*lease{{table.leaseOf(1)}}})
 		held := 0
 		caller := func() {
-			if table.ClaimSize(60) != 0 {
+			if table.TakeOfSize(60) != 0 {
 				held += 60
 			}
 		}

@@ -6,9 +6,9 @@
 // A lease is a block and a handle slot that the actor has lent ahead. Its one word says whether it is idle or held, and under which
 // generation. It is correct because:
 //
-//   - A claim and a free are each one compare-and-swap of that word, so one caller has the block at a time, and a handle is freed once.
+//   - A take and a free are each one compare-and-swap of that word, so one caller has the block at a time, and a handle is freed once.
 //   - The actor recalls a lease by swapping the word for 0, for good. It learns the last state, and enters that in its books. Every
-//     later claim or free fails, and takes a turn. So no free goes unseen, and no wake-up is lost.
+//     later take or free fails, and takes a turn. So no free goes unseen, and no wake-up is lost.
 //   - The actor recalls all leases before it parks, refuses, counts or closes, and makes none while anybody waits.
 //   - Hints only say where to try. To lose one, or to follow a stale one, costs a turn and never a buffer.
 //   - While a message is queued nothing here succeeds, so a call still comes after the messages that were sent before it.
@@ -48,6 +48,9 @@ type chunk [1 << chunkBits]entry
 type Table struct {
 	// Posted counts the messages that have yet to have their turn.
 	Posted atomic.Int32
+	// Works counts the stream works that pin blocks. While there are any, an address is not enough for the CPU to use a block:
+	// only a turn knows whether it must wait.
+	Works  atomic.Int32
 	chunks atomic.Pointer[[]atomic.Pointer[chunk]]
 	leases atomic.Pointer[[mostLeases]atomic.Pointer[lease]] // by slot, modulo their number
 	round  atomic.Pointer[round]                             // nil while a device has no leases
@@ -161,8 +164,8 @@ func (t *Table) SetNote(key ledger.Key, note uint32) bool {
 	return l != nil && l.word.CompareAndSwap(word, word|uint64(note))
 }
 
-// claim gives 0 unless the lease was idle.
-func (l *lease) claim(size uint32) ledger.Key {
+// take gives 0 unless the lease was idle.
+func (l *lease) take(size uint32) ledger.Key {
 	word := l.word.Load()
 	next := word + generationStep
 	if word == 0 || isHeld(word) || generationOf(next) == math.MaxUint32 || !l.word.CompareAndSwap(word, next|uint64(size)) {
@@ -171,17 +174,17 @@ func (l *lease) claim(size uint32) ledger.Key {
 	return ledger.Key(next | uint64(l.slot))
 }
 
-// A claim follows this many stale hints at most.
+// A take follows this many stale hints at most.
 const mostHints = 8
 
-// Claim gives a handle to an idle buffer of a pool, or 0.
-func (t *Table) Claim() ledger.Key {
+// Take gives a handle to an idle buffer of a pool, or 0.
+func (t *Table) Take() ledger.Key {
 	for i := 0; i < mostHints && t.Posted.Load() == 0; i++ {
 		l, _ := t.idle.Get().(*lease)
 		if l == nil {
 			break
 		}
-		if key := l.claim(0); key != 0 {
+		if key := l.take(0); key != 0 {
 			return key
 		}
 	}

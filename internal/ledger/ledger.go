@@ -36,19 +36,22 @@ type Block struct {
 	Size          int    // as requested
 	handles, pins uint32
 	Mark          admission.Mark
-	Account       uint32 // the actor's number for its share or claim, or 0
+	Budget        uint32 // the Slot of its share or claim, or 0
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
-	AlignBits   uint8
-	Lazy        bool // has no memory: not yet, or no longer
-	Zeroed      bool // so is what it grows by
-	Growable    bool
-	Prioritized bool // was asked for with a Priority, with which it also grows
-	Adopted     bool // its memory is somebody else's
-	Watched     bool // something is to happen when its last pin goes
-	Dirty       bool // was promised zeroed, and is not yet
-	ForPool     bool // lent to a pool, which answers for it
-	Spare       bool // takes only what nobody needs, when it is lazy
-	Returning   bool // is counted as freed and still pinned
+	AlignBits uint8
+	Lazy      bool // has no memory: not yet, or no longer
+	Adopted   bool // its memory is somebody else's
+	Watched   bool // something is to happen when its last pin goes
+	ForPool   bool // lent to a pool, which answers for it
+	Returning bool // is counted as freed and still pinned
+
+	// These say what its bytes are; lending/clearing.go has the rules.
+	Dirty    bool // some must be cleared before anybody sees them, and nobody has begun to
+	Clearing bool // they are being cleared
+	Foreign  bool // some were written outside its budget, and were left so
+
+	// These are its options, with which it also grows. Those that take more room are kept apart, if it has any.
+	Zeroed, Uninitialized, Spare, Growable, HasExtras bool
 }
 
 // IsFreed reports that the block has no handle left.

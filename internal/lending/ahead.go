@@ -1,6 +1,7 @@
 package lending
 
 import (
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 )
@@ -53,11 +54,11 @@ func (b *Books) retire(key ledger.Key) (owner ledger.Owner, spent bool) {
 }
 
 // GrantIfOpen serves a request for one buffer if there is nothing to consider but room, and there is room. Otherwise it gives 0.
-func (ws *Waiters) GrantIfOpen(a *Account, r *request.Request) ledger.Key {
+func (ws *Waiters) GrantIfOpen(in *admission.Budget, r *request.Request) ledger.Key {
 	b := ws.books
-	if r.All != nil || r.Lazy || r.InPlace || ws.check(a, r) != nil || b.Source.Admit(r) != nil || r.Size == 0 || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.All != nil || r.Lazy || r.InPlace || ws.check(in, r) != nil || b.Source.Admit(r) != nil || r.Size == 0 || !ws.queue.IsOpen(int64(r.Size)) {
 		return 0
 	}
-	key, _, _ := b.grant(a, r, 0, nil)
+	key, _, _ := b.grant(in, r, 0, nil)
 	return key
 }

@@ -2,7 +2,6 @@ package lending
 
 import (
 	"fmt"
-	"math/bits"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
@@ -19,8 +18,8 @@ type Config struct {
 	Place   core.Place
 	Name    string
 	Source  Source
-	Root    *Account         // whose Budget is the root of Queue
-	Queue   *admission.Queue // counts the bytes, and has the order of the waiters
+	Root    *admission.Budget // whose Budget is the root of Queue
+	Queue   *admission.Queue  // counts the bytes, and has the order of the waiters
 	Owners  Owners
 	Table   *lease.Table // or nil
 	Works   Works        // or nil
@@ -31,9 +30,9 @@ type Config struct {
 // Books keeps a ledger, the source, the owners and the checks in step.
 type Books struct {
 	Config
-	Ledger   ledger.Ledger
-	Accounts Accounts
-	Resizes  Resizes
+	Ledger  ledger.Ledger
+	Budgets Budgets
+	Resizes Resizes
 
 	spent      []spentBlock // not yet back at the source; kept here so that a crash in one Put loses no other
 	returned   uint64
@@ -41,8 +40,15 @@ type Books struct {
 	publishing bool
 	wanted     Want
 
-	mosts      map[ledger.BlockID]int // of the blocks that are Growable
-	priorities map[ledger.BlockID]int // of those that are Prioritized
+	extras map[ledger.BlockID]extras // of the blocks that have some
+	dirt   map[ledger.BlockID]dirt
+	parts  []core.Block // room for the answer of Source.Inspect
+}
+
+// extras are the options of a block that few have, and that would make every entry of the ledger larger.
+type extras struct {
+	most, priority int
+	stream         request.Stream // of a lazy block, for when it gets its memory
 }
 
 type spentBlock struct {
@@ -53,8 +59,8 @@ type spentBlock struct {
 // Init makes b books in which nothing is lent. They must not be copied afterwards.
 func (b *Books) Init(config Config) {
 	b.Config, b.Ledger = config, ledger.New()
-	b.mosts, b.priorities = map[ledger.BlockID]int{}, map[ledger.BlockID]int{}
-	b.Accounts = Accounts{books: b}
+	b.extras, b.dirt = map[ledger.BlockID]extras{}, map[ledger.BlockID]dirt{}
+	b.Budgets = Budgets{books: b}
 	b.Resizes = Resizes{books: b, watches: map[ledger.BlockID]*pinWatch{}}
 }
 
@@ -65,7 +71,7 @@ func (b *Books) Stale() error {
 
 // IsEmpty reports whether the source has all its memory back.
 func (b *Books) IsEmpty() bool {
-	return b.Ledger.Held() == 0 && len(b.spent) == 0 && b.Accounts.byID.Len() == 0
+	return b.Ledger.Held() == 0 && len(b.spent) == 0 && b.Budgets.bySlot.Len() == 0
 }
 
 func (b *Books) supply() admission.Supply {
@@ -92,52 +98,13 @@ func (b *Books) useOwner(who request.Owner) ledger.Owner {
 	return b.Owners.Use(who)
 }
 
-// lend records a grant. The handle takes over a use of the owner. e is the entry that waited, or nil.
-func (b *Books) lend(a *Account, r *request.Request, size int, memory ledger.Memory, owner ledger.Owner, e *admission.Entry) ledger.Key {
-	id, block := b.Ledger.Add()
-	block.Memory, block.Size = memory, size
-	block.AlignBits = uint8(bits.TrailingZeros(uint(r.Alignment)))
-	block.Lazy, block.Dirty, block.ForPool, block.Spare = r.Lazy, r.Zeroed, r.Pool != 0, r.Spare
-	block.Zeroed, block.Growable = r.Zeroed, r.Most > 0
-	if block.Growable {
-		b.mosts[id] = r.Most
-	}
-	if r.Priority != 0 {
-		block.Prioritized, b.priorities[id] = true, r.Priority
-	}
-	if a.id != 0 {
-		block.Account = a.id
-		a.blocks++
-	}
-	if !r.Lazy {
-		b.charge(a, block, r, e)
-	}
-	if r.Stream != nil && !r.Lazy {
-		b.inherit(id)
-	}
-	key := b.Ledger.Issue(id, r.Note, owner)
-	if b.Tracker != nil {
-		b.Tracker.Lent(key)
-	} else if b.publishing && !r.Zeroed && !r.Lazy && r.Stream == nil {
-		b.Publish(key, block)
-	}
-	return key
-}
-
-func (b *Books) inherit(id ledger.BlockID) {
-	if reuser := b.Source.Reuser(); reuser != nil {
-		if w := reuser.Inherit(b.Ledger.Block(id)); w != nil {
-			b.Works.Inherited(id, w)
-		}
-	}
-}
-
 // PutEarly gives the source the memory of a freed block that only work on one stream pins, of which w is the last.
 func (b *Books) PutEarly(id ledger.BlockID, w *handle.Work) error {
 	block := b.Ledger.Block(id)
 	busy := *block
+	b.vacate(block, 0, block.Size)
 	b.discharge(block)
-	block.Lazy, block.Returning, block.Account = true, false, 0
+	block.Lazy, block.Returning, block.Budget = true, false, 0
 	b.returned++
 	return b.Source.Reuser().PutBusy(&busy, w)
 }
@@ -146,14 +113,6 @@ func (b *Books) PutEarly(id ledger.BlockID, w *handle.Work) error {
 func (b *Books) WorkEnded(w *handle.Work) {
 	if reuser := b.Source.Reuser(); reuser != nil && reuser.Ended(w) {
 		b.returned++
-	}
-}
-
-// charge counts a block that has just got its memory.
-func (b *Books) charge(a *Account, block *ledger.Block, r *request.Request, e *admission.Entry) {
-	block.Mark = b.Queue.Charge(&a.Budget, int64(block.Size), e)
-	if b.Checks != nil {
-		b.Checks.Lend(b.Source.Locate(block), r.Note)
 	}
 }
 
@@ -189,7 +148,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 func (b *Books) noteReturning(id ledger.BlockID) {
 	if block := b.Ledger.Block(id); block.IsFreed() && block.IsCounted() {
 		block.Returning = true
-		b.Queue.Returning(&b.Accounts.Of(block).Budget, int64(block.Size))
+		b.Queue.Returning(b.Budgets.Of(block), int64(block.Size))
 		if b.Works != nil {
 			b.Works.Freed(id)
 		}
@@ -197,11 +156,12 @@ func (b *Books) noteReturning(id ledger.BlockID) {
 }
 
 func (b *Books) put(block *ledger.Block) error {
-	if block.Account == 0 && !block.Returning && block.IsCounted() && b.Checks == nil { // all that the rest would do for the usual block
-		b.Queue.Credit(&b.Root.Budget, int64(block.Size), block.Mark)
+	if block.Budget == 0 && !block.Returning && block.IsCounted() && b.Checks == nil { // all that the rest would do for the usual block
+		b.Queue.Credit(b.Root, int64(block.Size), block.Mark)
 		b.returned++
 		return b.Source.Put(block)
 	}
+	b.vacate(block, 0, block.Size)
 	b.discharge(block)
 	if block.Lazy {
 		return nil
@@ -214,17 +174,17 @@ func (b *Books) put(block *ledger.Block) error {
 }
 
 func (b *Books) discharge(block *ledger.Block) {
-	a := b.Accounts.Of(block)
+	in := b.Budgets.Of(block)
 	if block.Returning {
-		b.Queue.Returning(&a.Budget, -int64(block.Size))
+		b.Queue.Returning(in, -int64(block.Size))
 	}
 	if block.IsCounted() {
-		b.Queue.Credit(&a.Budget, int64(block.Size), block.Mark)
+		b.Queue.Credit(in, int64(block.Size), block.Mark)
 	}
-	if a.id != 0 {
-		a.blocks--
-		if a.blocks == 0 {
-			a.Keeper.Emptied()
+	if in.Slot != 0 {
+		in.Own--
+		if in.Own == 0 {
+			b.Budgets.NoteEmptied(in)
 		}
 	}
 }
@@ -257,7 +217,7 @@ func (b *Books) Drop(key ledger.Key) {
 // Unpin takes a pin from a block.
 func (b *Books) Unpin(id ledger.BlockID) {
 	block := b.Ledger.Block(id)
-	if spent := b.Ledger.Unpin(id); spent && (!block.Lazy || block.Account != 0) {
+	if spent := b.Ledger.Unpin(id); spent && (!block.Lazy || block.Budget != 0) {
 		b.putLater(id)
 	}
 	if block.Watched && !block.IsPinned() {
@@ -284,13 +244,13 @@ func (b *Books) PutSpent() error {
 }
 
 // Adopt lends memory that the source knows of, and that counts in no budget. r has its size, note and owner.
-func (b *Books) Adopt(a *Account, r *request.Request, memory ledger.Memory) ledger.Key {
+func (b *Books) Adopt(in *admission.Budget, r *request.Request, memory ledger.Memory) ledger.Key {
 	id, block := b.Ledger.Add()
-	block.Memory, block.Size, block.Adopted, block.Account = memory, r.Size, true, a.id
-	if a.id != 0 {
-		a.blocks++
+	block.Memory, block.Size, block.Adopted, block.Budget = memory, r.Size, true, in.Slot
+	if in.Slot != 0 {
+		in.Own++
 	}
-	return b.Ledger.Issue(id, r.Note, b.useOwner(r.Owner))
+	return b.Ledger.Issue(id, r.Note(), b.useOwner(r.Who()))
 }
 
 // Retain makes a second handle.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 )
 
@@ -35,18 +36,18 @@ func (ws *Waiters) AfterEndings(done func()) {
 	ws.endings = append(ws.endings, ending{func(time.Time) bool { return false }, done})
 }
 
-// Refuse fails an account's own waiters for memory, and all its later requests, with err.
-func (ws *Waiters) Refuse(a *Account, err error) {
-	a.refusal = err
-	if a.waiters.Len() == 0 {
+// Refuse fails a budget's own waiters for memory, and all its later requests, with err.
+func (ws *Waiters) Refuse(in *admission.Budget, err error) {
+	in.Refusal = err
+	if in.Figures().Waiters == 0 && ws.queue.Demand().Tries == 0 {
 		return
 	}
 	ws.endings = append(ws.endings, ending{step: func(now time.Time) bool {
-		oldest := a.waiters.Oldest()
-		if oldest != nil {
-			ws.answer(oldest.Value, 0, err, now)
+		for oldest := range in.Entries() {
+			ws.answer(ws.waiterOf(oldest), 0, err, now)
+			return true
 		}
-		return oldest != nil
+		return false
 	}})
 }
 
@@ -72,13 +73,13 @@ func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error) {
 	}})
 }
 
-// FreeOwned is EndOwner for what an owner has now, in one account and those inside it. What it asks for later stays.
-func (ws *Waiters) FreeOwned(owner ledger.Owner, name string, within *Account, now time.Time) {
+// FreeOwned is EndOwner for what an owner has now, in one budget and those inside it. What it asks for later stays.
+func (ws *Waiters) FreeOwned(owner ledger.Owner, name string, within *admission.Budget, now time.Time) {
 	b := ws.books
 	keys := b.Ledger.AllOwned(owner)
 	if ws.byOwner[owner] != nil {
 		for _, w := range slices.Collect(ws.byOwner[owner].All()) {
-			if w.Parked() && (w.Account == nil || w.Account.IsWithin(&within.Budget)) {
+			if w.Parked() && (w.Budget == nil || w.Budget.IsWithin(within)) {
 				ws.answer(w, 0, fmt.Errorf("%w: %v: all that its owner %s had was freed: %w", core.ErrOutOfMemory, b.Place, name, context.Canceled), now)
 			}
 		}
@@ -87,7 +88,7 @@ func (ws *Waiters) FreeOwned(owner ledger.Owner, name string, within *Account, n
 		if len(keys) == 0 {
 			return false
 		}
-		if id := b.Ledger.Find(keys[0]); id != 0 && b.Ledger.OwnerOf(keys[0]) == owner && b.Accounts.Of(b.Ledger.Block(id)).IsWithin(&within.Budget) {
+		if id := b.Ledger.Find(keys[0]); id != 0 && b.Ledger.OwnerOf(keys[0]) == owner && b.Budgets.Of(b.Ledger.Block(id)).IsWithin(within) {
 			b.Drop(keys[0])
 		}
 		keys = keys[1:]

@@ -51,8 +51,11 @@ func (s *bytesSource) Resize(_ *ledger.Block, from int, want Want) (admission.Ob
 	return obstacle, err
 }
 
-func (*bytesSource) Reuser() Reuser                            { return nil }
-func (*bytesSource) Fresh(*ledger.Block) core.Block            { return core.Block{} }
+func (*bytesSource) Reuser() Reuser            { return nil }
+func (*bytesSource) Vacate(core.Block, uint64) {}
+func (*bytesSource) Inspect(dirty []core.Block, _ *ledger.Block, _ int, _ uint64) []core.Block {
+	return dirty
+}
 func (*bytesSource) Locate(*ledger.Block) transfer.Region      { return transfer.Region{} }
 func (s *bytesSource) Supply() admission.Supply                { return admission.Supply{Free: int64(s.room)} }
 func (*bytesSource) Shortage(int, error, *ledger.Ledger) error { return core.ErrOutOfMemory }
@@ -77,7 +80,6 @@ func (c countedOwners) Use(who request.Owner) ledger.Owner {
 type quietKeeper struct{}
 
 func (quietKeeper) Name() string { return "a budget" }
-func (quietKeeper) Emptied()     {}
 
 // A caller makes one request, and keeps its answers.
 type caller struct {
@@ -102,12 +104,14 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const limit = 32
 		source, uses, now := &bytesSource{limit}, countedOwners{}, time.Unix(1, 0)
-		root := &Account{Keeper: quietKeeper{}}
-		queue := admission.NewQueue(&root.Budget, admission.Config{Limit: limit})
+		root := &admission.Budget{Keeper: quietKeeper{}}
+		queue := admission.NewQueue(root, admission.Config{Limit: limit})
 		var books Books
 		books.Init(Config{Source: source, Owners: uses, Root: root, Queue: queue})
-		accounts := []*Account{root}
-		anyAccount := func(t *rapid.T) *Account { return accounts[rapid.IntRange(0, len(accounts)-1).Draw(t, "account")] }
+		budgets := []*admission.Budget{root}
+		anyBudget := func(t *rapid.T) *admission.Budget {
+			return budgets[rapid.IntRange(0, len(budgets)-1).Draw(t, "budget")]
+		}
 		ws := NewWaiters(&books, 8)
 		var keys []ledger.Key // some are stale
 		var pins []ledger.BlockID
@@ -128,31 +132,31 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 			"request": func(t *rapid.T) {
 				c := &caller{keys: &keys}
 				callers = append(callers, c)
-				c.waiter.Reply, c.waiter.Account = c, anyAccount(t)
+				c.waiter.Reply, c.waiter.Budget = c, anyBudget(t)
 				c.waiter.Request = request.Request{
-					Size: rapid.IntRange(1, limit).Draw(t, "size"), Alignment: 1, Owner: anyOwner.Draw(t, "owner"),
+					Size: rapid.IntRange(1, limit).Draw(t, "size"), Via: anyOwner.Draw(t, "owner"),
 					Wait: rapid.Bool().Draw(t, "wait"), Lazy: rapid.IntRange(0, 9).Draw(t, "lazy") == 9,
 				}
 				if r := &c.waiter.Request; !r.Lazy && rapid.Bool().Draw(t, "several") {
 					r.All = &request.All{Sizes: []int{r.Size / 2, r.Size - r.Size/2}, Keys: make([]ledger.Key, 2)}
 				}
-				if key, mustPark, err := ws.Request(c.waiter.Account, &c.waiter.Request); mustPark {
+				if key, mustPark, err := ws.Request(c.waiter.Budget, &c.waiter.Request); mustPark {
 					ws.Park(&c.waiter, now)
 				} else {
 					c.Answer(key, err)
 				}
 			},
 			"open": func(t *rapid.T) {
-				a, parent := &Account{Keeper: quietKeeper{}}, anyAccount(t)
+				a, parent := &admission.Budget{Keeper: quietKeeper{}}, anyBudget(t)
 				most := rapid.Int64Range(1, limit).Draw(t, "most")
 				least := rapid.Int64Range(0, most/2).Draw(t, "min")
 				switch isClaim := rapid.Bool().Draw(t, "claim"); {
-				case books.Accounts.CheckNesting(parent) != nil:
-				case isClaim && books.Accounts.OpenClaim(a, parent, most) == nil:
-					accounts = append(accounts, a)
-				case !isClaim && books.Accounts.CheckMin(parent, least) == nil:
-					books.Accounts.OpenShare(a, parent, least, most)
-					accounts = append(accounts, a)
+				case books.Budgets.CheckNesting(parent) != nil:
+				case isClaim && books.Budgets.OpenClaim(a, parent, most) == nil:
+					budgets = append(budgets, a)
+				case !isClaim && books.Budgets.CheckMin(parent, least) == nil:
+					books.Budgets.OpenShare(a, parent, least, most)
+					budgets = append(budgets, a)
 				}
 			},
 			"withdraw": func(t *rapid.T) {
@@ -192,7 +196,7 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 					require.NoError(t, books.Resizes.Shrink(key, size))
 					keys = append(keys, books.Rekey(key))
 				default:
-					_, _, _ = ws.Request(books.Accounts.Of(block), &request.Request{Size: size - block.Size, Alignment: 1, Resizes: key, InPlace: true})
+					_, _, _ = ws.Request(books.Budgets.Of(block), &request.Request{Size: size - block.Size, Resizes: key, InPlace: true})
 				}
 			},
 			"end an owner": func(t *rapid.T) {
@@ -220,10 +224,10 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 			keys = keys[1:]
 		}
 		require.Zero(t, queue.Len())
-		for _, a := range slices.Backward(accounts[1:]) {
+		for _, a := range slices.Backward(budgets[1:]) {
 			require.True(t, a.IsEmpty())
-			books.Accounts.Close(a)
-			books.Accounts.Forget(a)
+			books.Budgets.Close(a)
+			books.Budgets.Forget(a)
 		}
 		require.True(t, queue.IsOpen(limit))
 		require.True(t, books.IsEmpty())

@@ -6,33 +6,34 @@ import (
 	"time"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/request"
 )
 
 // refuse adds the numbers to a lack of memory, and has caches hear of it. It passes any other error, or nil, through.
-func (ws *Waiters) refuse(a *Account, r *request.Request, cause error) error {
+func (ws *Waiters) refuse(in *admission.Budget, r *request.Request, cause error) error {
 	if !errors.Is(cause, core.ErrOutOfMemory) {
 		return cause
 	}
 	if ws.Pressure.Any() {
-		ws.queue.Shortages.Refused(toAdmit(a, r), ws.books.supply())
+		ws.queue.Shortages.Refused(toAdmit(in, r), ws.books.supply())
 	}
-	err := ws.shortage(a, r.Size, cause)
+	err := ws.shortage(in, r.Size, cause)
 	if r.Spare {
 		return fmt.Errorf("%w; it may take only what nobody needs", err)
 	}
 	return err
 }
 
-func (ws *Waiters) shortage(a *Account, size int, cause error) error {
+func (ws *Waiters) shortage(in *admission.Budget, size int, cause error) error {
 	if cause == core.ErrOutOfMemory { //nolint:errorlint // only the bare sentinel has nothing to add
 		cause = nil
 	}
-	for outer := a; outer != nil; outer = outer.parent {
+	for outer := in; outer != nil; outer = outer.Parent() {
 		outer.Refusals++
 	}
 	err := ws.books.Source.Shortage(size, cause, &ws.books.Ledger)
-	if budgets := ws.books.Accounts.describe(a); budgets != "" {
+	if budgets := ws.books.Budgets.describe(in); budgets != "" {
 		return fmt.Errorf("%w%s", err, budgets)
 	}
 	return err
@@ -45,24 +46,24 @@ func (ws *Waiters) unserved(w *Waiter, now time.Time) error {
 	}
 	all := ws.books.Root.Figures()
 	return fmt.Errorf("%w; %d waiting for %d bytes, and nothing was freed in the last %v",
-		ws.shortage(w.Account, w.Request.Size, nil), all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
+		ws.shortage(w.Budget, w.Request.Size, nil), all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
 }
 
 func (ws *Waiters) deadlocked(w *Waiter) error {
 	return fmt.Errorf("%w; every claim that holds memory waits, since the free bytes lie in pages that are partly used, and this one is the youngest",
-		ws.shortage(w.Account, w.Request.Size, nil))
+		ws.shortage(w.Budget, w.Request.Size, nil))
 }
 
-func (ws *Waiters) tooLarge(a *Account, size int) error {
+func (ws *Waiters) tooLarge(in *admission.Budget, size int) error {
 	refuse := func(format string, args ...any) error {
 		return fmt.Errorf("%w: %v: %d bytes asked, and %s", core.ErrTooLarge, ws.books.Place, size, fmt.Sprintf(format, args...))
 	}
-	f := a.Figures()
+	f := in.Figures()
 	switch {
-	case !a.IsClaim():
-		return refuse("the limits and the shares' Min leave %d in %s", a.Ceiling(), a.Keeper.Name())
-	case a.Ceiling() < f.Limit:
-		return refuse("%s may need %d, of which the shares' Min now leave %d", a.Keeper.Name(), f.Limit, a.Ceiling())
+	case !in.IsClaim():
+		return refuse("the limits and the shares' Min leave %d in %s", in.Ceiling(), in.Keeper.Name())
+	case in.Ceiling() < f.Limit:
+		return refuse("%s may need %d, of which the shares' Min now leave %d", in.Keeper.Name(), f.Limit, in.Ceiling())
 	}
-	return refuse("%s holds %d of its most, %d", a.Keeper.Name(), f.Used-f.Returning, f.Limit)
+	return refuse("%s holds %d of its most, %d", in.Keeper.Name(), f.Used-f.Returning, f.Limit)
 }

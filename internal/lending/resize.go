@@ -30,27 +30,6 @@ func (rs *Resizes) watch(id ledger.BlockID) *pinWatch {
 	return rs.watches[id]
 }
 
-// Like gives a request for a block like that of a live handle.
-func (b *Books) Like(key ledger.Key) request.Request {
-	id := b.Ledger.Find(key)
-	block := b.Ledger.Block(id)
-	r := request.Request{Size: block.Size, Alignment: block.Alignment(), Note: b.Ledger.Note(key), Most: b.most(id), Zeroed: block.Zeroed, Spare: block.Spare}
-	if block.Prioritized {
-		r.Priority = b.priorities[id]
-	}
-	if owner := b.Ledger.OwnerOf(key); owner != 0 {
-		r.Owner = b.Owners.Who(owner)
-	}
-	return r
-}
-
-func (b *Books) most(id ledger.BlockID) int {
-	if !b.Ledger.Block(id).Growable {
-		return 0
-	}
-	return b.mosts[id]
-}
-
 // Resizable gives the block of a handle that is its only one.
 func (rs *Resizes) Resizable(key ledger.Key) (*ledger.Block, error) {
 	b := rs.books
@@ -84,7 +63,7 @@ func (rs *Resizes) Shrink(key ledger.Key, size int) error {
 	case block.Lazy || tail == 0:
 	case block.IsPinned():
 		rs.watch(id).tail += tail
-		b.Queue.Returning(&b.Accounts.Of(block).Budget, int64(tail))
+		b.Queue.Returning(b.Budgets.Of(block), int64(tail))
 	default:
 		if err := rs.cutTail(id, block.Size, size); err != nil {
 			return err
@@ -106,7 +85,8 @@ func (rs *Resizes) cutTail(id ledger.BlockID, from, to int) error {
 		return err
 	}
 	block := b.Ledger.Block(id)
-	b.Queue.Shrink(&b.Accounts.Of(block).Budget, int64(from-to), block.Mark)
+	b.vacate(block, to, from)
+	b.Queue.Shrink(b.Budgets.Of(block), int64(from-to), block.Mark)
 	b.returned++
 	return nil
 }
@@ -115,7 +95,7 @@ func (rs *Resizes) cutTail(id ledger.BlockID, from, to int) error {
 func (rs *Resizes) rejoinTail(id ledger.BlockID) {
 	b := rs.books
 	if block, watch := b.Ledger.Block(id), rs.watches[id]; block.IsFreed() && watch.tail > 0 {
-		b.Queue.Returning(&b.Accounts.Of(block).Budget, -int64(watch.tail))
+		b.Queue.Returning(b.Budgets.Of(block), -int64(watch.tail))
 		block.Size += watch.tail
 		watch.tail = 0
 	}
@@ -124,7 +104,7 @@ func (rs *Resizes) rejoinTail(id ledger.BlockID) {
 func (rs *Resizes) resizeMemory(id ledger.BlockID, from int, want Want) (admission.Obstacle, error) {
 	b := rs.books
 	block := b.Ledger.Block(id)
-	want.Alignment, want.Most = block.Alignment(), b.most(id)
+	want.Alignment, want.Most = block.Alignment(), b.extrasOf(id).most
 	if b.Checks == nil {
 		return b.Source.Resize(block, from, want)
 	}
@@ -141,22 +121,26 @@ func (rs *Resizes) resizeMemory(id ledger.BlockID, from int, want Want) (admissi
 }
 
 // grow serves a request that is InPlace. Its handle stays.
-func (rs *Resizes) grow(a *Account, r *request.Request, want Want, e *admission.Entry) (admission.Obstacle, error) {
+func (rs *Resizes) grow(in *admission.Budget, r *request.Request, want Want, e *admission.Entry) (admission.Obstacle, error) {
 	b := rs.books
 	block, err := rs.Resizable(r.Resizes)
 	if err != nil {
 		return admission.None, err
 	}
-	if rs.HasTail(r.Resizes) || block.Lazy {
+	if rs.HasTail(r.Resizes) || block.Lazy || block.Clearing {
 		return admission.None, b.Stale() // the same handle was resized meanwhile
 	}
-	want.Size += block.Size
-	if obstacle, err := rs.resizeMemory(b.Ledger.Find(r.Resizes), block.Size, want); err != nil {
+	id, from := b.Ledger.Find(r.Resizes), block.Size
+	want.Size += from
+	if obstacle, err := rs.resizeMemory(id, from, want); err != nil {
 		return obstacle, err
 	}
-	b.Queue.Credit(&a.Budget, int64(block.Size), block.Mark)
-	block.Mark = b.Queue.Charge(&a.Budget, int64(want.Size), e)
+	b.Queue.Credit(in, int64(block.Size), block.Mark)
+	block.Mark = b.Queue.Charge(in, int64(want.Size), e)
 	b.Ledger.SetSize(r.Resizes, want.Size)
+	if want.Inspects {
+		b.inspect(in, r, id, from)
+	}
 	return admission.None, nil
 }
 
@@ -190,6 +174,6 @@ func (ws *Waiters) ServeUnpinned() error {
 	if watch.tail == 0 {
 		return nil
 	}
-	b.Queue.Returning(&b.Accounts.Of(block).Budget, -int64(watch.tail))
+	b.Queue.Returning(b.Budgets.Of(block), -int64(watch.tail))
 	return b.Resizes.cutTail(id, block.Size+watch.tail, block.Size)
 }

@@ -25,8 +25,11 @@ type Source interface {
 	Awaits(Want) admission.Obstacle
 	// Resize takes a block's memory from one size to want.Size, in place. It may update block.Memory, also with an error.
 	Resize(block *ledger.Block, from int, want Want) (admission.Obstacle, error)
-	// Fresh gives, once, a range that is still zero, if a block has just got one for a Want that is Zeroed.
-	Fresh(*ledger.Block) core.Block
+	// Inspect must follow each grant of a Want that Inspects. It appends the parts of a block, from an offset on, that may hold
+	// anything but zeros and the bytes of the budget with that serial.
+	Inspect(dirty []core.Block, block *ledger.Block, from int, budget uint64) []core.Block
+	// Vacate says that a range, which is about to come back, holds only zeros and the bytes of the budget with that serial.
+	Vacate(vacated core.Block, budget uint64)
 	// Reuser is nil if memory that stream work still uses cannot be lent again.
 	Reuser() Reuser
 	// Put takes back a spent block.
@@ -78,9 +81,9 @@ type Want struct {
 	Size, Alignment int
 	Most            int            // that it may grow to in place, or 0
 	Stream          request.Stream // memory that only its work still uses will do too
-	Zeroed          bool
-	Holds           bool // its caller keeps a block until it is served
-	Try             bool // the request may not wait for room
+	Inspects        bool           // what the memory holds matters, so Inspect will follow
+	Holds           bool           // its caller keeps a block until it is served
+	Try             bool           // the request may not wait for room
 	// Ticket numbers the parked requests from 1, in the order of their arrival. A newcomer has the next number.
 	Ticket uint64
 	Leave  int64 // bytes that must still fit afterwards

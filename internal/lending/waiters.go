@@ -15,17 +15,16 @@ import (
 
 // Waiter is a parked request. Only the actor answers it, once, which settles a race between a grant and a cancellation.
 type Waiter struct {
-	Account *Account
+	Budget  *admission.Budget
 	Request request.Request
 	Reply   Reply
 	// Lazy is the block that gets the memory, if the request is for a lazy one. Its holder keeps it pinned.
 	Lazy ledger.BlockID
 
-	entry     admission.Entry     // while it waits for memory
-	inLine    line.Entry[*Waiter] // while it waits for something else
-	inAccount line.Entry[*Waiter]
-	owner     ledger.Owner
-	ofOwner   line.Entry[*Waiter]
+	entry   admission.Entry     // while it waits for memory
+	inLine  line.Entry[*Waiter] // while it waits for something else
+	owner   ledger.Owner
+	ofOwner line.Entry[*Waiter]
 }
 
 // Reply is the way back to a waiter's caller. Its methods do not wait.
@@ -83,10 +82,10 @@ func (ws *Waiters) Page(from, to int) (page []*Waiter, more bool) {
 	return page, to < ws.byID.Bound()
 }
 
-// Lacking yields each account that has no room for a waiter, with the oldest such waiter; and then with the oldest that is
-// not of the same pool. An account may come several times.
-func (ws *Waiters) Lacking() iter.Seq2[*Account, *Waiter] {
-	return func(yield func(*Account, *Waiter) bool) {
+// Lacking yields each budget that has no room for a waiter, with the oldest such waiter; and then with the oldest that is
+// not of the same pool. A budget may come several times.
+func (ws *Waiters) Lacking() iter.Seq2[*admission.Budget, *Waiter] {
+	return func(yield func(*admission.Budget, *Waiter) bool) {
 		for budget, entries := range ws.queue.Shortages.Lacking() {
 			var pool uint64
 			for e := range entries { // a pool has only a few waiting, so this soon ends
@@ -94,11 +93,7 @@ func (ws *Waiters) Lacking() iter.Seq2[*Account, *Waiter] {
 				if pool != 0 && w.Request.Pool == pool {
 					continue
 				}
-				in := w.Account
-				for &in.Budget != budget {
-					in = in.parent
-				}
-				if !yield(in, w) {
+				if !yield(budget, w) {
 					return
 				}
 				if pool != 0 || w.Request.Pool == 0 {
@@ -122,9 +117,8 @@ func (ws *Waiters) Park(w *Waiter, now time.Time) {
 	if ws.queue.Len() == 0 {
 		ws.noFreeSince, ws.returned = now, ws.books.returned
 	}
-	w.entry = admission.Entry{Request: toAdmit(w.Account, &w.Request), ID: ws.byID.Add(w), Since: now}
+	w.entry = admission.Entry{Request: toAdmit(w.Budget, &w.Request), ID: ws.byID.Add(w), Since: now}
 	ws.queue.Add(&w.entry)
-	w.Account.waiters.Join(&w.inAccount, w)
 	ws.joinOwner(w)
 }
 
@@ -135,7 +129,7 @@ func (ws *Waiters) ParkIn(l *line.Line[*Waiter], w *Waiter) {
 }
 
 func (ws *Waiters) joinOwner(w *Waiter) {
-	w.owner = ws.books.useOwner(w.Request.Owner)
+	w.owner = ws.books.useOwner(w.Request.Who())
 	if w.owner == 0 {
 		return
 	}
@@ -150,12 +144,11 @@ func (ws *Waiters) answer(w *Waiter, key ledger.Key, err error, now time.Time) {
 	if w.entry.Waiting() {
 		ws.queue.Remove(&w.entry, now)
 		ws.byID.Remove(w.entry.ID)
-		w.inAccount.Leave()
-		if w.Account.IsEmpty() {
-			w.Account.Keeper.Emptied()
+		if w.Budget.IsEmpty() {
+			ws.books.Budgets.NoteEmptied(w.Budget)
 		}
-		for a := w.Account; a != nil && w.Request.Wait; a = a.parent {
-			a.Waited += now.Sub(w.entry.Since)
+		for in := w.Budget; in != nil && w.Request.Wait; in = in.Parent() {
+			in.Waited += now.Sub(w.entry.Since)
 		}
 	}
 	ws.AnswerIn(w, key, err)
@@ -205,5 +198,5 @@ func (ws *Waiters) Check() error {
 	if held, used := ws.books.heldBytes(), ws.books.Root.Figures().Used; held != used {
 		return fmt.Errorf("the blocks hold %d bytes, and %d are charged", held, used)
 	}
-	return cmp.Or(ws.queue.Check(ws.books.Root.appendInner(nil)), ws.books.Ledger.Check())
+	return cmp.Or(ws.queue.Check(), ws.books.Ledger.Check())
 }

@@ -17,6 +17,8 @@ import (
 type Hooks struct {
 	// Post queues a turn, from any goroutine.
 	Post func(func())
+	// After calls a function in a turn, once some time has passed.
+	After func(time.Duration, func())
 	// Later runs work that sends system messages to an actor after this turn, in order.
 	Later func(about *actor.PID, work func())
 	// Ended must lead to a Release of every use of the owner. cause is its group's, or nil.
@@ -154,11 +156,10 @@ func (r *Registry) Release(id ledger.Owner) {
 	r.sweepLater()
 }
 
-// sweepLater never stops its timer, which may be of a bubble of testing/synctest.
 func (r *Registry) sweepLater() {
 	if !r.sweeping && r.idle.Len() > 0 {
 		r.sweeping = true
-		time.AfterFunc(lingerTime, func() { r.hooks.Post(r.sweep) })
+		r.hooks.After(lingerTime, r.sweep)
 	}
 }
 

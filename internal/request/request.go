@@ -8,34 +8,34 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
 )
 
-// The largest page of any hardware.
-const maxAlignment = 1 << 30
-
-// Request asks for a buffer.
+// Request asks for a buffer. It has this one shape from the caller to the allocator, through either door of an actor.
 type Request struct {
-	Size      int
-	Alignment int // 1 for none in particular
-	Note      ledger.Note
-	Owner     Owner
-	Priority  int
-	All       *All       // set if it asks for several buffers; Size is then their sum
-	Pool      uint64     // the number of the pool that asks, and will answer for the buffer; or 0
-	Stream    Stream     // whose earlier work may still use the memory, or nil
-	Most      int        // that it may grow to without a move, or 0
-	Resizes   ledger.Key // the handle for whose growth it asks, or 0
-	InPlace   bool       // with Resizes: Size is to be added to that block
-	Zeroed    bool
-	Wait      bool
-	Lazy      bool
-	Passive   bool // nobody is held back for it
-	Spare     bool // it takes only what nobody needs
+	Options
+	Size  int
+	Stack callstack.Stack // of the caller, if stacks are on
+	// Via is the connection that the request came through, or the zero Owner. The connection owns the buffer, unless Options names
+	// an Owner.
+	Via     Owner
+	All     *All       // set if the request is for several buffers; Size is then their sum
+	Pool    uint64     // the number of the pool that asks, and will answer for the buffer; or 0
+	Resizes ledger.Key // the handle whose growth the request is for, or 0
+	InPlace bool       // with Resizes: Size is to be added to that handle's block
+	Wait    bool       // for room
+	Lazy    bool       // the memory is to come at the first use
+	Passive bool       // the request takes what comes free, and nobody is held back for it
+	// Dirty is a part of the answer. It says that the receiver must clear the memory before anybody sees it.
+	Dirty bool
 }
 
-// Stream is a queue of work on a device. A request needs only to tell one from another.
-type Stream interface{ Place() core.Place }
+// Note gives what reports say of the request and its buffer.
+func (r *Request) Note() ledger.Note { return ledger.Note{Tag: r.Tag, Stack: r.Stack} }
+
+// Who gives the owner of the request and its buffer.
+func (r *Request) Who() Owner { return r.Via.Or(r.Owner) }
 
 // MostAtOnce is how many buffers one request may ask for. They are all taken in one turn, which must be short.
 const MostAtOnce = 1 << 16
@@ -60,17 +60,19 @@ func NewAll(place core.Place, n int) (*All, error) {
 // Owner names an actor whose end frees a handle. The zero Owner is nobody.
 type Owner struct {
 	PID   *actor.PID
-	Group uint64 // a group of owners with which it ends too, or 0
+	Group uint64 // the connection with which the owner ends too, or 0
 }
 
-// Set copies field by field. A wide copy of what was just stored in pieces would stall the processor.
-func (r *Request) Set(from *Request) {
-	r.Size, r.Alignment = from.Size, from.Alignment
-	r.Owner.PID, r.Owner.Group = from.Owner.PID, from.Owner.Group
-	r.Note.Tag, r.Note.Stack = from.Note.Tag, from.Note.Stack
-	r.Zeroed, r.Wait, r.Lazy, r.Passive, r.Spare = from.Zeroed, from.Wait, from.Lazy, from.Passive, from.Spare
-	r.Priority, r.All, r.Pool = from.Priority, from.All, from.Pool
-	r.Stream, r.Most, r.Resizes, r.InPlace = from.Stream, from.Most, from.Resizes, from.InPlace
+// Or gives the owner of what is asked through the connection o: the actor pid, or without one o itself. An actor on the
+// connection's own node ends with the connection too, since nothing would tell of its end afterwards.
+func (o Owner) Or(pid *actor.PID) Owner {
+	switch {
+	case pid == nil:
+		return o
+	case o.PID != nil && pid.Address == o.PID.Address:
+		return Owner{pid, o.Group}
+	}
+	return Owner{PID: pid}
 }
 
 // Ended gives the error for a request whose context ended before it was made.
@@ -78,19 +80,8 @@ func Ended(ctx context.Context, place core.Place) error {
 	return fmt.Errorf("allot: %v: nothing was allocated: %w", place, ctx.Err())
 }
 
-// CheckAlignment refuses an alignment that no device gives.
-func CheckAlignment(place core.Place, alignment int) error {
-	if ValidAlignment(alignment) {
-		return nil
-	}
-	return fmt.Errorf("%w: %v: alignment %d is not a power of two up to %d", core.ErrInvalid, place, alignment, maxAlignment)
-}
-
-// ValidAlignment is the quick part of CheckAlignment.
-func ValidAlignment(n int) bool { return uint(n-1) < maxAlignment && n&(n-1) == 0 }
-
-// IsPlain reports that it asks for one buffer, and for nothing that the books would have to remember.
+// IsPlain reports that the request is for one buffer with no options. Only such a request may be served by a lease, which
+// remembers nothing but a size.
 func (r *Request) IsPlain() bool {
-	return r.Alignment == 1 && r.Note.Tag == "" && r.Owner.PID == nil && r.All == nil && r.Stream == nil &&
-		r.Pool|uint64(r.Most)|uint64(r.Resizes) == 0 && !r.Zeroed && !r.Lazy && !r.Spare
+	return r.IsEmpty() && r.All == nil && r.Pool == 0 && r.Resizes == 0 && r.Via.PID == nil && !r.Lazy
 }

@@ -2,6 +2,7 @@ package request
 
 import (
 	"context"
+	"math/bits"
 	"reflect"
 	"testing"
 
@@ -9,18 +10,45 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/messages"
 )
 
-func TestSetCopiesEveryField(t *testing.T) {
-	from := Request{Size: 1, All: new(All), Pool: 2, Wait: true, Lazy: true, Passive: true, Resizes: 4, InPlace: true}
-	Apply(&from, []Option{Zeroed(), AlignedTo(8), Tagged("old"), Tagged("new"), OwnedBy(new(actor.PID)), Priority(3), IfSpare(), Growable(5), OnStream(someStream{})})
-	for field, value := range reflect.ValueOf(from).Fields() {
+func everyOption(t *testing.T) Options {
+	all := Options{
+		Given: EveryKind, Zeroed: true, Uninitialized: true, Spare: true, Alignment: 8, Priority: 3, Most: 5, Tag: "tag",
+		Owner: actor.NewPID("node", "owner"), Stream: someStream{},
+	}
+	for field, value := range reflect.ValueOf(all).Fields() {
 		require.False(t, value.IsZero(), "this test must set %s", field.Name)
 	}
-	var to Request
-	to.Set(&from)
-	require.Equal(t, from, to)
-	require.Equal(t, "new", to.Note.Tag)
+	require.Equal(t, reflect.TypeOf(all).NumField()-1, bits.OnesCount(uint(EveryKind)), "each field needs a Kind")
+	require.Len(t, fieldNames, bits.OnesCount(uint(EveryKind)))
+	return all
+}
+
+func TestDefaultsFillInEveryOptionThatWasNotGiven(t *testing.T) {
+	defaults := everyOption(t)
+	var o Options
+	o.Complete(&defaults)
+	require.Equal(t, defaults, o)
+
+	o = Options{}
+	Apply(&o, []Option{Choose(Priority, Options{}), Choose(Tagged, Options{Tag: "old"}), Choose(Tagged, Options{Tag: "new"})})
+	o.Complete(&defaults)
+	require.Zero(t, o.Priority)
+	require.Equal(t, "new", o.Tag)
+}
+
+func TestEveryOptionCrossesEveryMessage(t *testing.T) {
+	all := everyOption(t)
+	all.Stream = nil
+	for _, sent := range []Options{{}, all, {Given: EveryKind, Alignment: 1}} {
+		for _, m := range []Message{
+			new(messages.Alloc), new(messages.AllocAll), new(messages.Claim), new(messages.Request), new(messages.RequestAll), new(messages.Reserve),
+		} {
+			require.Equal(t, sent, OptionsOf(WithOptions(m, &sent)), "%T", m)
+		}
+	}
 }
 
 func TestOnlyAWithdrawalGetsAReason(t *testing.T) {

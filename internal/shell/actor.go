@@ -1,12 +1,12 @@
 // Package shell is the actor that devices, pools and queues all are: its mailbox, timer and shutdown, and the typed calls.
 // What differs between them is the Source of their memory and the Protocol of their messages.
 //
-// An Actor is the outside, safe for any goroutine: each method is a message. Its State is the inside, touched only in a turn.
-// Callers reach it through a Scope: its own, or that of a share or claim in it.
+// Its types come in pairs, so that the compiler keeps allocator state inside the turns. An Actor and its Scopes are the outside,
+// safe for any goroutine: each method is a message. The State and its Budgets are the inside, which only a turn is handed. There is
+// a Scope and a Budget for the actor itself, and for each share or claim in it.
 package shell
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/mailbox"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
 )
 
@@ -33,6 +34,7 @@ type Config struct {
 	MaxWaiters int
 	Capacity   int64           // the most bytes that it can lend
 	Parent     backend.Backend // the device that it closes with, or nil
+	Defaults   request.Options // of its buffers
 	// Leases says that its Source allows them. PoolSize is the size of all its buffers, or 0.
 	Leases   bool
 	PoolSize int
@@ -42,11 +44,11 @@ type Config struct {
 
 // Protocol takes the messages that are sent to the actor's PID.
 type Protocol interface {
-	// Deliver runs on the sender's goroutine, and may pass the message to PostMessage.
+	// Deliver runs on the sender's goroutine, and may pass the message to Scope.PostMessage.
 	Deliver(to *Scope, message any, sender *actor.PID)
 	// Receive is the turn of a message that was posted, and Crashed ends one that crashed.
-	Receive(to *Scope, message any, sender *actor.PID)
-	Crashed(to *Scope, message any, sender *actor.PID, err error)
+	Receive(to *Budget, message any, sender *actor.PID)
+	Crashed(to *Budget, message any, sender *actor.PID, err error)
 	// Authorize checks, in a turn, the handle and the connection of a transfer that comes by another way than messages.
 	Authorize(*messages.Transfer) (handle.Ref, error)
 	// Undelivered gets, outside any turn, each message of Send whose target does not exist.
@@ -55,7 +57,7 @@ type Protocol interface {
 
 // Actor is the outside of an actor. No method may be called in a turn unless it says that it does not wait.
 type Actor struct {
-	Scope       // the root
+	root        Scope
 	config      Config
 	id          handle.IssuerID
 	incarnation uint64
@@ -77,19 +79,17 @@ func IsOfAnotherProcess(h *messages.Handle) bool {
 	return h.GetIncarnation()>>40 != thisProcess && h.GetIncarnation()>>40 != 0
 }
 
-// New makes an actor that has yet to Start.
-func New(config Config) *Actor {
+// New makes an actor that has yet to Start. It also gives the actor's own Budget, for the Source and the Protocol to keep.
+func New(config Config) (*Actor, *Budget) {
 	if config.Name == "" {
 		config.Name = "allot-" + config.Kind + config.System.ProcessRegistry.NextId()
 	}
 	a := &Actor{config: config, incarnation: thisProcess<<40 | rand.Uint64()>>24}
-	a.actor, a.name, a.Account.Keeper = a, config.Name, (*keeper)(&a.Scope)
-	a.lineage.Limit = config.Capacity
-
+	a.root.init(a, config.Name, backend.Terms{Limit: config.Capacity, Defaults: config.Defaults})
 	a.table = new(lease.Table)
 	a.box = mailbox.New(config.System, (*handler)(a), &a.table.Posted)
 	a.state.init(a)
-	return a
+	return a, &a.root.budget
 }
 
 // Start spawns the actor at the root of its system.
@@ -106,7 +106,7 @@ func (a *Actor) Start(source Source, protocol Protocol) error {
 		a.unregister()
 		return fmt.Errorf("%w: %v: cannot spawn %q: %w", core.ErrInvalid, a.config.Place, a.config.Name, err)
 	}
-	a.pid.Store(pid)
+	a.root.pid.Store(pid)
 	return nil
 }
 
@@ -122,47 +122,11 @@ func IssuerOf(h *messages.Handle) *Actor {
 	return issuer
 }
 
-// State gives the inside, which may be used only in a turn, or before Start.
-func (a *Actor) State() *State { return &a.state }
+// Root gives the actor's own scope. It does not wait.
+func (a *Actor) Root() *Scope { return &a.root }
 
 // Post queues a turn for do, and does not wait.
 func (a *Actor) Post(do func()) { a.box.Post(work(do), nil) }
 
-// PostMessage queues a turn for the Protocol, and does not wait.
-func (s *Scope) PostMessage(message any, sender *actor.PID) {
-	if s.IsRoot() {
-		s.actor.box.Post(message, sender)
-	} else {
-		s.actor.box.Post(scopedMessage{s, message}, sender)
-	}
-}
-
 // PostAfterStop is Post for a turn in which the actor has stopped: do runs once Proto.Actor knows of that.
 func (a *Actor) PostAfterStop(do func()) { a.box.Later(func() { a.Post(do) }) }
-
-// Do runs do in a turn.
-func (a *Actor) Do(do func(*State) error) error {
-	var err error
-	c := call{op: opWork, work: func() { err = do(&a.state) }}
-	a.send(&c)
-	return cmp.Or(c.err, err)
-}
-
-// await runs start in a turn, and gives what that passes to finish, then or later. It returns early when ctx ends.
-func await[T any](ctx context.Context, a *Actor, start func(s *State, finish func(T))) (answer T, err error) {
-	if ctx.Err() == nil {
-		answers := make(chan T, 1)
-		a.Post(func() { start(&a.state, func(answer T) { answers <- answer }) })
-		select {
-		case answer = <-answers:
-			return answer, nil
-		case <-ctx.Done():
-		}
-	}
-	return answer, fmt.Errorf("allot: %v: %w", a.config.Place, ctx.Err())
-}
-
-// Ask gives what question finds in a turn. It returns early when ctx ends.
-func Ask[T any](ctx context.Context, a *Actor, question func(*State) T) (T, error) {
-	return await(ctx, a, func(s *State, finish func(T)) { finish(question(s)) })
-}

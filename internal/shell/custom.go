@@ -45,7 +45,7 @@ func (a *Actor) Call(ctx context.Context, handler *CustomHandler, key ledger.Key
 	}
 	a.box.End(record)
 	if blocked != nil {
-		key, err = a.wait(ctx, blocked)
+		key, _, err = a.wait(ctx, blocked)
 	}
 	return key, err
 }

@@ -1,45 +1,52 @@
-// This file is what an actors.Device is made of, so that allot's other packages can reach the backend behind one.
 package shell
 
 import (
 	"context"
+	"fmt"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/request"
 )
 
-// Front exports no field, because actors.Device is defined as it.
+// Front is what an actors.Device is made of, so that allot's other packages can reach the backend behind one. It exports no field,
+// because actors.Device is defined as it.
 type Front struct {
-	backend  backend.Backend
-	local    *Scope            // nil for a device on another node
-	defaults *request.Defaults // nil if there are none
+	backend backend.Backend
+	local   *Scope // nil for a device on another node
 }
 
-// NewFront wraps a backend, with the options that its requests begin with.
-func NewFront(b backend.Backend, defaults request.Defaults) *Front {
+// NewFront wraps a backend.
+func NewFront(b backend.Backend) *Front {
 	d := &Front{backend: b}
 	if local, ok := b.(interface{ Local() *Scope }); ok {
 		d.local = local.Local()
 	}
-	defaults.Alignment = max(defaults.Alignment, 1)
-	if defaults != (request.Defaults{Alignment: 1}) {
-		d.defaults = new(defaults)
-	}
 	return d
 }
 
-// Defaults gives the options that its requests begin with, or nil.
-func (d *Front) Defaults() *request.Defaults { return d.defaults }
+// Backend gives the device's actor, or the link to it. A Front that is nil or zero has neither, which is core.ErrInvalid.
+func (d *Front) Backend() (backend.Backend, error) {
+	if d == nil || d.backend == nil {
+		return nil, fmt.Errorf("%w: the Device is nil or zero; SpawnDevice and Connect make one", core.ErrInvalid)
+	}
+	return d.backend, nil
+}
 
 // Request is the backend's. Where that is local, the request stays on the caller's stack.
 func (d *Front) Request(ctx context.Context, r *request.Request) (handle.Ref, error) {
-	if d.local != nil {
+	if d != nil && d.local != nil {
 		return d.local.Request(ctx, r)
 	}
-	onHeap := *r
-	return d.backend.Request(ctx, &onHeap)
+	return d.RequestFuture(ctx, *r).Result()
 }
 
-// Backend gives the device's actor, or the link to it.
-func (d *Front) Backend() backend.Backend { return d.backend }
+// RequestFuture is the backend's.
+func (d *Front) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
+	b, err := d.Backend()
+	if err != nil {
+		return handle.Failed(err)
+	}
+	return b.RequestFuture(ctx, r)
+}

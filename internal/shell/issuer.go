@@ -9,7 +9,6 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -33,7 +32,7 @@ func (i *issuer) Free(key ledger.Key) error {
 
 func (i *issuer) Discard(key ledger.Key) {
 	s := &i.state
-	(*Actor)(i).Post(func() { i.remember(s.Books.Free(key, callstack.Stack{})) })
+	(*Actor)(i).Post(func() { s.remember(s.Books.Free(key, callstack.Stack{})) })
 }
 
 func (i *issuer) Retain(key ledger.Key) (ledger.Key, error) {
@@ -60,15 +59,12 @@ func (i *issuer) Resize(ctx context.Context, ref handle.Ref, terms handle.Resizi
 
 func (i *issuer) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {
 	r := i.box.Begin()
-	r.Body.op, r.Body.key, r.Body.access = opOpen, ref.Key(), access
+	r.Body.op, r.Body.key, r.Body.ref, r.Body.access = opOpen, ref.Key(), ref, access
 	i.box.Run(r)
 	pin, err := r.Body.pin, r.Body.err
 	i.box.End(r)
 	if err != nil {
 		return handle.Pin{}, err
-	}
-	if pin.Size > 0 {
-		pin.Region = pin.Slice(ref.Offset(), ref.Size())
 	}
 	return pin, nil
 }
@@ -80,31 +76,18 @@ func (i *issuer) Unpin(id ledger.BlockID) {
 	i.box.End(r)
 }
 
-// Resolve gives the Ref for a live handle of this scope or one of its pools.
-func (s *Scope) Resolve(h *messages.Handle) (ref handle.Ref, err error) {
-	if child := ChildThatIssued(h, s.Lineage()); child != nil {
-		s = &child.Scope
-	}
-	err = s.actor.Do(func(state *State) (err error) {
-		ref, err = state.Resolve(s, h)
-		return err
-	})
-	return ref, err
+func (i *issuer) Cleared(id ledger.BlockID, succeeded bool) {
+	r := i.box.Begin()
+	r.Body.op, r.Body.block, r.Body.finished = opCleared, id, succeeded
+	i.box.Run(r)
+	i.box.End(r)
 }
 
-// ChildThatIssued finds the pool that a handle names, if it was spawned on a backend or inside it.
-func ChildThatIssued(h *messages.Handle, within *backend.Lineage) *Actor {
-	if child := IssuerOf(h); child != nil && child.config.Parent != nil && child.config.Parent.Lineage().IsWithin(within) {
-		return child
-	}
-	return nil
-}
-
-func (i *issuer) PinFor(w *handle.Work, keys []ledger.Key, access handle.Access) (pins []handle.Pin, err error) {
+func (i *issuer) PinFor(w *handle.Work, refs []handle.Ref, access handle.Access) (pins []handle.Pin, err error) {
 	const mostInATurn = 1 << 14
-	for part := range slices.Chunk(keys, mostInATurn) {
-		err = (*Actor)(i).Do(func(s *State) (err error) {
-			pins, err = s.Works.Pin(w, part, access, pins)
+	for part := range slices.Chunk(refs, mostInATurn) {
+		err = i.root.Do(func(b *Budget) (err error) {
+			pins, err = b.State.Blocks.Works.Pin(w, part, access, pins)
 			return err
 		})
 		if err != nil {
@@ -115,8 +98,8 @@ func (i *issuer) PinFor(w *handle.Work, keys []ledger.Key, access handle.Access)
 }
 
 func (i *issuer) EndWork(w *handle.Work, failure error) {
-	_ = (*Actor)(i).Do(func(s *State) error { // a crash in the source is kept for Close
-		s.Works.End(w, failure)
+	_ = i.root.Do(func(b *Budget) error { // a crash in the source is kept for Close
+		b.State.Blocks.Works.End(w, failure)
 		return nil
 	})
 }
@@ -127,7 +110,7 @@ func ResolveTransfer(system *actor.ActorSystem, t *messages.Transfer) (ref handl
 	if a == nil || a.config.System != system {
 		return ref, fmt.Errorf("%w: the handle's issuer is not on this node", core.ErrFreed)
 	}
-	err = a.Do(func(*State) (err error) {
+	err = a.root.Do(func(*Budget) (err error) {
 		ref, err = a.protocol.Authorize(t)
 		return err
 	})

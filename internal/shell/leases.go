@@ -23,16 +23,17 @@ type leases struct {
 	lease.Lessor
 	allowed bool
 	score   int
+	recall  Timer
 }
 
 func (ls *leases) init(a *Actor) {
 	ls.Table, ls.Books, ls.PoolSize, ls.MostBytes = a.table, &a.state.Books, a.config.PoolSize, a.config.Capacity/leasedPart
-	ls.allowed = a.config.Leases && !a.config.Stacks // checks turn stacks on
+	ls.allowed = a.config.Leases && !a.config.Stacks && a.config.Defaults.IsEmpty() // a lease remembers nothing but a size
 }
 
-// ClaimLease gives an idle buffer of a pool without a turn, if there is one.
-func (a *Actor) ClaimLease() (handle.Ref, bool) {
-	key := a.table.Claim()
+// TakeLease gives an idle buffer of a pool without a turn, if there is one.
+func (a *Actor) TakeLease() (handle.Ref, bool) {
+	key := a.table.Take()
 	return handle.Whole(a.id, key, a.config.PoolSize), key != 0
 }
 
@@ -51,10 +52,10 @@ func (h *handler) wantsLease() bool {
 // lease serves a request by a new lease, and reports whether it could.
 func (h *handler) lease(c *call) bool {
 	s, r := &h.state, &c.request
-	if c.future != nil || !c.scope.IsRoot() || !r.IsPlain() || h.Account.Refusal() != nil || !s.Books.Queue.IsOpen(0) || !s.Waiters.IsQuiet() || !s.Source.MayLease() {
+	if c.future != nil || !c.scope.isRoot() || !r.IsPlain() || s.Books.Root.Refusal != nil || !s.Books.Queue.IsOpen(0) || !s.Waiters.IsQuiet() || !s.Source.MayLease() {
 		return false
 	}
-	size, isFirst, f := cmp.Or(s.leases.PoolSize, r.Size), !s.leases.Any(), h.Account.Figures()
+	size, isFirst, f := cmp.Or(s.leases.PoolSize, r.Size), !s.leases.Any(), s.Books.Root.Figures()
 	if size <= 0 {
 		return false
 	}
@@ -65,7 +66,7 @@ func (h *handler) lease(c *call) bool {
 	}
 	r.Size = size
 	if isFirst && s.leases.PoolSize == 0 {
-		time.AfterFunc(leaseTime, func() { (*Actor)(h).Post(func() {}) })
+		s.Timers.Set(&s.leases.recall, leaseTime, func() {}) // its turn recalls them all
 	}
 	return true
 }
@@ -94,7 +95,7 @@ func (h *handler) besideLeases(c *call) (done bool) {
 
 func (h *handler) putRecalled() {
 	for books := &h.state.Books; books.HasSpent(); {
-		h.remember(books.PutSpent())
+		h.state.remember(books.PutSpent())
 	}
 }
 
@@ -103,7 +104,7 @@ func (h *handler) grantBesideLeases(c *call) bool {
 	if c.request.Stream != nil || size < 0 || !s.leases.TakeCredit(size) {
 		return false
 	}
-	c.key, c.err = s.Waiters.GrantIfOpen(&c.scope.Account, &c.request), nil
+	c.key, c.err = s.Waiters.GrantIfOpen(&c.scope.budget.Budget, &c.request), nil
 	return c.key != 0 // otherwise the round ends, and its credit with it
 }
 
@@ -117,7 +118,7 @@ func (h *handler) touchBesideLeases(c *call) bool {
 	if books := &s.Books.Ledger; c.op == opOpen && books.Block(books.Find(c.key)).Lazy {
 		return false
 	}
-	used := h.Account.Figures().Used
+	used := s.Books.Root.Figures().Used
 	if c.op == opFree {
 		c.err = s.Books.Free(c.key, c.stack)
 	} else {
@@ -126,6 +127,6 @@ func (h *handler) touchBesideLeases(c *call) bool {
 	if !s.isSettled() {
 		s.settle()
 	}
-	s.leases.GiveCredit(used - h.Account.Figures().Used)
+	s.leases.GiveCredit(used - s.Books.Root.Figures().Used)
 	return true
 }

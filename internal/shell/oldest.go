@@ -33,17 +33,18 @@ func (o *oldestWaiters) include(since time.Time, pool uint64, share *Scope) {
 }
 
 func (s *State) publishOldest() {
-	if len(s.lacking) == 0 && s.actor.children.Len() == 0 {
+	if len(s.lacking) == 0 && s.actor.root.budget.children.Len() == 0 {
 		return
 	}
 	for scope := range s.lacking {
 		s.lacking[scope] = oldestWaiters{}
 	}
-	for account, w := range s.Waiters.Lacking() {
-		found := s.lacking[ScopeOf(account)]
+	for budget, w := range s.Waiters.Lacking() {
+		scope := budgetOf(budget).Scope()
+		found := s.lacking[scope]
 		since, _ := w.Arrival()
-		found.include(since, w.Request.Pool, ScopeOf(w.Account).share())
-		s.lacking[ScopeOf(account)] = found
+		found.include(since, w.Request.Pool, budgetOf(w.Budget).Scope().share())
+		s.lacking[scope] = found
 	}
 	for scope, found := range s.lacking {
 		if found.since.IsZero() {
@@ -57,18 +58,15 @@ func (s *State) publishOldest() {
 
 // share gives the scope in whose order the requests of this one wait.
 func (s *Scope) share() *Scope {
-	if s.lineage.IsClaim {
-		return s.parent
+	if s.terms.IsClaim {
+		return s.parent()
 	}
 	return s
 }
 
-// SetLowering tells the pools inside the scope whether its limit is being lowered. It does not wait.
-func (s *Scope) SetLowering(lowering bool) { s.lowering.Store(lowering) }
-
 // NeedsBack implements backend.Backend. Between shares, the device decides who gets the buffer next.
 func (s *Scope) NeedsBack(pool uint64, than time.Time) bool {
-	for outer := s; outer != nil; outer = outer.parent {
+	for outer := s; outer != nil; outer = outer.parent() {
 		oldest := outer.oldest.Load()
 		if outer.lowering.Load() || oldest != nil && (oldest.share != s.share() || oldest.hasOlder(pool, than)) {
 			return true

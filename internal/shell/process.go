@@ -3,6 +3,7 @@ package shell
 import (
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/mailbox"
 )
 
@@ -12,17 +13,18 @@ type process Scope
 // PID is where the scope's messages go. A share or claim without a name gets it here.
 func (s *Scope) PID() *actor.PID {
 	if s.pid.Load() == nil {
-		_ = s.actor.Do(func(*State) error { // it calls no foreign code
-			s.PIDInTurn()
+		_ = s.Do(func(b *Budget) error { // it calls no foreign code
+			b.PID()
 			return nil
 		})
 	}
 	return s.pid.Load()
 }
 
-// PIDInTurn is PID for a turn.
-func (s *Scope) PIDInTurn() *actor.PID {
-	if s.finished {
+// PID is that of the budget's Scope.
+func (b *Budget) PID() *actor.PID {
+	s := b.Scope()
+	if b.Phase == admission.Closed {
 		s.pid.CompareAndSwap(nil, s.actor.config.System.NewLocalPID(s.Name()))
 	}
 	for name := s.Name(); s.pid.Load() == nil && !s.register(name); {
@@ -43,17 +45,19 @@ func (s *Scope) register(name string) bool {
 }
 
 // unregister frees the name, and then tells the watchers.
-func (s *Scope) unregister() {
+func (b *Budget) unregister() {
+	s := b.Scope()
 	if pid := s.pid.Load(); pid != nil {
 		s.actor.config.System.ProcessRegistry.Remove(pid)
 	}
-	for _, watcher := range s.watchers {
-		s.tellOfEnd(watcher)
+	for _, watcher := range b.watchers {
+		b.tellOfEnd(watcher)
 	}
-	s.watchers = nil
+	b.watchers = nil
 }
 
-func (s *Scope) tellOfEnd(watcher *actor.PID) {
+func (b *Budget) tellOfEnd(watcher *actor.PID) {
+	s := b.Scope()
 	s.actor.box.LaterFor(watcher, func() {
 		if process, exists := s.actor.config.System.ProcessRegistry.Get(watcher); exists {
 			process.SendSystemMessage(watcher, &actor.Terminated{Who: s.pid.Load()})
@@ -74,9 +78,9 @@ func (p *process) SendSystemMessage(pid *actor.PID, message any) {
 	case *actor.Stop:
 		p.Stop(pid)
 	case *actor.Watch:
-		p.actor.Post(func() { p.watch(m.Watcher) })
+		(*Scope)(p).Post(func(b *Budget) { b.watch(m.Watcher) })
 	case *actor.Unwatch:
-		p.actor.Post(func() { delete(p.watchers, watcherKey{m.Watcher.GetAddress(), m.Watcher.GetId()}) })
+		(*Scope)(p).Post(func(b *Budget) { delete(b.watchers, watcherKey{m.Watcher.GetAddress(), m.Watcher.GetId()}) })
 	}
 }
 
@@ -84,14 +88,14 @@ func (p *process) Stop(*actor.PID) { (*Scope)(p).BeginClose() }
 
 type watcherKey struct{ address, id string }
 
-func (p *process) watch(watcher *actor.PID) {
+func (b *Budget) watch(watcher *actor.PID) {
 	switch {
 	case watcher == nil:
-	case p.finished:
-		(*Scope)(p).tellOfEnd(watcher)
-	case p.watchers == nil:
-		p.watchers = map[watcherKey]*actor.PID{{watcher.Address, watcher.Id}: watcher}
+	case b.Phase == admission.Closed:
+		b.tellOfEnd(watcher)
+	case b.watchers == nil:
+		b.watchers = map[watcherKey]*actor.PID{{watcher.Address, watcher.Id}: watcher}
 	default:
-		p.watchers[watcherKey{watcher.Address, watcher.Id}] = watcher
+		b.watchers[watcherKey{watcher.Address, watcher.Id}] = watcher
 	}
 }

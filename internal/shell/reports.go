@@ -13,12 +13,12 @@ import (
 const listedInATurn = 2048
 
 // inPages has fill read a page in a turn, and use take it outside, until fill says that it was the last.
-func inPages[T any](ctx context.Context, a *Actor, fill func(page []T, from int) (_ []T, more bool), use func([]T)) error {
+func inPages[T any](ctx context.Context, s *Scope, fill func(b *Budget, page []T, from int) (_ []T, more bool), use func([]T)) error {
 	var page []T
 	for from, more := 0, true; more; from += listedInATurn {
 		var err error
-		more, err = Ask(ctx, a, func(*State) (more bool) {
-			page, more = fill(page[:0], from)
+		more, err = Ask(ctx, s, func(b *Budget) (more bool) {
+			page, more = fill(b, page[:0], from)
 			return more
 		})
 		if err != nil {
@@ -30,22 +30,21 @@ func inPages[T any](ctx context.Context, a *Actor, fill func(page []T, from int)
 }
 
 func (s *Scope) eachHandle(ctx context.Context, use func([]backend.ListedHandle)) error {
-	state := &s.actor.state
-	books, place := &state.Books.Ledger, s.Config().Place
-	return inPages(ctx, s.actor, func(page []backend.ListedHandle, from int) ([]backend.ListedHandle, bool) {
-		names := map[uint32]string{0: s.actor.BudgetName()}
+	return inPages(ctx, s, func(b *Budget, page []backend.ListedHandle, from int) ([]backend.ListedHandle, bool) {
+		state, books, place := b.State, &b.State.Books.Ledger, s.Config().Place
+		names := map[uint32]string{0: s.actor.root.BudgetName()}
 		for key, id := range books.HandlesIn(from, from+listedInATurn) {
 			block := books.Block(id)
-			if !s.covers(block) {
+			if !b.covers(block) {
 				continue
 			}
-			if _, known := names[block.Account]; !known {
-				names[block.Account] = state.Books.Accounts.Of(block).Keeper.Name()
+			if _, known := names[block.Budget]; !known {
+				names[block.Budget] = state.Books.Budgets.Of(block).Keeper.Name()
 			}
 			note := books.Note(key)
 			note.Tag = state.Source.Label(key, note.Tag)
 			page = append(page, backend.ListedHandle{
-				Holding: backend.Holding{Place: place, Size: block.Size, Note: note, Budget: names[block.Account], Key: key},
+				Holding: backend.Holding{Place: place, Size: block.Size, Note: note, Budget: names[block.Budget], Key: key},
 				Block:   id, Handles: block.Handles(), NoteNumber: books.NoteNumber(key), Site: state.Source.Site(block), Lazy: block.Lazy, ForPool: block.ForPool,
 			})
 		}
@@ -55,7 +54,7 @@ func (s *Scope) eachHandle(ctx context.Context, use func([]backend.ListedHandle)
 
 // listChildren is for a caller that will ask them, since a turn may not.
 func (s *Scope) listChildren(ctx context.Context) ([]backend.Child, error) {
-	return Ask(ctx, s.actor, func(*State) []backend.Child { return s.children.List() })
+	return Ask(ctx, s, func(b *Budget) []backend.Child { return b.children.List() })
 }
 
 // Live lists the handles that are out, here and in the pools.
@@ -89,16 +88,15 @@ func (s *Scope) Waiting(ctx context.Context) ([]backend.Waiter, error) {
 
 func (s *Scope) ownWaiters(ctx context.Context) ([]backend.Waiter, error) {
 	var pages [][]backend.Waiter
-	waiters := &s.actor.state.Waiters
-	err := inPages(ctx, s.actor, func(page []backend.Waiter, from int) ([]backend.Waiter, bool) {
-		found, more := waiters.Page(from, from+listedInATurn)
+	err := inPages(ctx, s, func(b *Budget, page []backend.Waiter, from int) ([]backend.Waiter, bool) {
+		found, more := b.State.Waiters.Page(from, from+listedInATurn)
 		for _, w := range found {
-			if r := &w.Request; w.Account.IsWithin(&s.Account.Budget) {
+			if r := &w.Request; w.Budget.IsWithin(&b.Budget) {
 				since, ticket := w.Arrival()
-				page = append(page, backend.Waiter{Size: int64(r.Size), Note: r.Note, Budget: w.Account.Keeper.Name(), Priority: r.Priority, Since: since, Ticket: ticket})
+				page = append(page, backend.Waiter{Size: int64(r.Size), Note: r.Note(), Budget: w.Budget.Keeper.Name(), Priority: r.Priority, Since: since, Ticket: ticket})
 			}
 		}
-		return page, more && s.Account.Figures().Waiters > 0
+		return page, more && b.Figures().Waiters > 0
 	}, func(page []backend.Waiter) { pages = append(pages, slices.Clone(page)) })
 	all := slices.Concat(pages...)
 	backend.SortWaiters(all)
@@ -107,12 +105,12 @@ func (s *Scope) ownWaiters(ctx context.Context) ([]backend.Waiter, error) {
 
 // Report describes the scope, and then each pool. A detailed report reads every handle and waiter.
 func (s *Scope) Report(ctx context.Context, detailed bool) (backend.Report, error) {
-	r, err := Ask(ctx, s.actor, func(state *State) backend.Report {
-		r := s.summary(time.Now())
-		if s.IsRoot() {
-			state.Source.Describe(&r, detailed)
+	r, err := Ask(ctx, s, func(b *Budget) backend.Report {
+		r := b.summary(time.Now())
+		if b.IsRoot() {
+			b.State.Source.Describe(&r, detailed)
 		}
-		s.describeInner(&r, time.Now())
+		b.describeInner(&r, time.Now())
 		return r
 	})
 	if detailed && err == nil {
@@ -137,24 +135,24 @@ func (s *Scope) addDetails(ctx context.Context, r *backend.Report) error {
 	}))
 }
 
-func (s *Scope) summary(now time.Time) backend.Report {
-	f := s.Account.Figures()
+func (b *Budget) summary(now time.Time) backend.Report {
+	f := b.Figures()
 	return backend.Report{
-		Name: s.Name(), Kind: s.Kind(), Usage: backend.Usage{Allocated: f.Used, Reserved: f.Used, Limit: f.Limit}, Min: f.Min,
-		Waiters: f.Waiters, WaitingBytes: f.WaitingBytes, OldestWait: s.Account.OldestWait(now),
-		Waited: s.Account.Waited, Refusals: s.Account.Refusals,
+		Name: b.Scope().Name(), Kind: b.Scope().Kind(), Usage: backend.Usage{Allocated: f.Used, Reserved: f.Used, Limit: f.Limit}, Min: f.Min,
+		Waiters: f.Waiters, WaitingBytes: f.WaitingBytes, OldestWait: b.OldestWait(now),
+		Waited: b.Waited, Refusals: b.Refusals,
 	}
 }
 
-func (s *Scope) describeInner(r *backend.Report, now time.Time) {
-	for account := range s.Account.Inner() {
-		inner := ScopeOf(account)
-		if f := account.Figures(); account.IsClaim() {
+func (b *Budget) describeInner(r *backend.Report, now time.Time) {
+	for budget := range b.Inner() {
+		inner := budgetOf(budget)
+		if f := inner.Figures(); inner.IsClaim() {
 			r.Claims.Open++
 			r.Claims.Waiters += f.Waiters
 			r.Claims.Allocated += f.Used
 			r.Claims.Most += f.Limit
-		} else if inner.name != "" {
+		} else if inner.Scope().name != "" {
 			r.Shares = append(r.Shares, inner.summary(now))
 		}
 		inner.describeInner(r, now)

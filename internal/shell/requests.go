@@ -18,53 +18,50 @@ func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	if r.Wait && ctx.Err() != nil {
 		return handle.Ref{}, request.Ended(ctx, a.config.Place)
 	}
-	if a.table.IsOpen() && s.IsRoot() && r.IsPlain() {
-		if key := a.table.ClaimSize(r.Size); key != 0 {
+	if a.table.IsOpen() && s.isRoot() && r.IsPlain() {
+		if key := a.table.TakeOfSize(r.Size); key != 0 {
 			return handle.Whole(a.id, key, r.Size), nil
 		}
 	}
 	if a.config.Stacks && r.Resizes == 0 {
-		r.Note.Stack = callstack.Caller()
+		r.Stack = callstack.Caller()
 	}
 	record := a.box.Begin()
 	c := &record.Body
 	c.op, c.scope, c.future, c.blocked = opRequest, s, nil, nil
-	c.request.Set(r)
+	c.request = *r
 	a.box.Run(record)
-	key, size, blocked, err := c.key, c.request.Size, c.blocked, c.err
+	key, blocked, err := c.key, c.blocked, c.err
+	r.Size, r.Stream, r.Dirty = c.request.Size, c.request.Stream, c.request.Dirty
 	a.box.End(record)
 	if blocked != nil {
-		key, err = a.wait(ctx, blocked)
+		key, r.Dirty, err = a.wait(ctx, blocked)
 	}
 	if err != nil {
 		return handle.Ref{}, err
 	}
-	ref := s.Granted(key, size)
-	switch {
-	case !r.Zeroed || r.Lazy || r.Resizes != 0:
-		return ref, nil
-	case r.All != nil:
-		return ref, handle.ZeroOrFree(r.Stream, ref.All(r.All)...)
+	if !r.Dirty || r.Resizes != 0 { // a Resize clears when it suits it
+		return s.Granted(key, r.Size), nil
 	}
-	return handle.Zeroed(ref, r.Stream)
+	return handle.Ready(s.Granted(key, r.Size), r)
 }
 
 // RequestFuture is Request without blocking. A parked future holds no goroutine.
 func (s *Scope) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
 	a := s.actor
-	f := handle.NewFuture(ctx, r.Zeroed, r.Stream)
 	if ctx.Err() != nil {
-		f.Resolve(handle.Ref{}, request.Ended(ctx, a.config.Place))
-		return f
+		return handle.Failed(request.Ended(ctx, a.config.Place))
 	}
+	f := handle.NewFuture(ctx)
 	if a.config.Stacks {
-		r.Note.Stack = callstack.Caller()
+		r.Stack = callstack.Caller()
 	}
 	reply := &futureReply{future: f, scope: s}
 	c := call{op: opRequest, scope: s, request: r, future: reply}
 	a.send(&c)
 	if reply.waiter.Reply == nil {
-		f.Resolve(s.Granted(c.key, c.request.Size), c.err)
+		reply.waiter.Request = c.request
+		reply.Answer(c.key, c.err)
 		return f
 	}
 	reply.watch(ctx)
@@ -74,19 +71,14 @@ func (s *Scope) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 
 // park runs in the turn of a request that must wait.
 func (a *Actor) park(c *call) {
-	var w *lending.Waiter
 	now := time.Now()
-	if c.request.Stream != nil {
-		a.state.Works.KeepReleasing(c.request.Stream)
-	}
 	if c.future != nil {
-		w = &c.future.waiter
-		w.Account, w.Request, w.Reply = &c.scope.Account, c.request, c.future
+		c.future.waiter.Reply = c.future
+		c.scope.budget.Park(&c.future.waiter, &c.request, now)
 	} else {
-		c.blocked = a.newBlockedCall(&c.scope.Account, &c.request, now)
-		w = &c.blocked.waiter
+		c.blocked = a.newBlockedCall(now)
+		c.scope.budget.Park(&c.blocked.waiter, &c.request, now)
 	}
-	a.state.Waiters.Park(w, now)
 }
 
 // callerContext tells a turn whether a context has ended, without a call of its methods, which are foreign code.
@@ -114,7 +106,11 @@ type futureReply struct {
 }
 
 func (r *futureReply) Answer(key ledger.Key, err error) {
-	r.future.Resolve(r.scope.Granted(key, r.waiter.Request.Size), err)
+	if err != nil {
+		r.future.Fail(err)
+	} else {
+		r.future.Grant(r.scope.Granted(key, r.waiter.Request.Size), &r.waiter.Request)
+	}
 }
 
 // A blockedCall is the lending.Reply of a goroutine that blocks.
@@ -127,7 +123,7 @@ type blockedCall struct {
 	inBubble bool
 }
 
-func (a *Actor) newBlockedCall(account *lending.Account, r *request.Request, now time.Time) *blockedCall {
+func (a *Actor) newBlockedCall(now time.Time) *blockedCall {
 	b, bubbled := (*blockedCall)(nil), inBubble(now)
 	if !bubbled {
 		b, _ = a.calls.Get().(*blockedCall)
@@ -135,7 +131,7 @@ func (a *Actor) newBlockedCall(account *lending.Account, r *request.Request, now
 	if b == nil {
 		b = &blockedCall{answered: make(chan struct{}, 1), inBubble: bubbled}
 	}
-	b.waiter.Account, b.waiter.Request, b.waiter.Reply = account, *r, b
+	b.waiter.Reply = b
 	return b
 }
 
@@ -145,7 +141,7 @@ func (b *blockedCall) Answer(key ledger.Key, err error) {
 }
 
 // wait blocks for the answer, and withdraws the request when ctx ends. A grant that wins that race stands.
-func (a *Actor) wait(ctx context.Context, b *blockedCall) (ledger.Key, error) {
+func (a *Actor) wait(ctx context.Context, b *blockedCall) (key ledger.Key, dirty bool, err error) {
 	if ctx.Done() == nil {
 		<-b.answered
 	} else {
@@ -157,26 +153,26 @@ func (a *Actor) wait(ctx context.Context, b *blockedCall) (ledger.Key, error) {
 			<-b.answered
 		}
 	}
-	key, err := b.key, b.err
+	key, dirty, err = b.key, b.waiter.Request.Dirty, b.err
 	if !b.inBubble {
 		*b = blockedCall{answered: b.answered}
 		a.calls.Put(b)
 	}
 	if err != nil {
-		return 0, request.Because(err, ctx.Err())
+		return 0, false, request.Because(err, ctx.Err())
 	}
-	return key, nil
+	return key, dirty, nil
 }
 
 // Await runs park in a turn, which must answer the waiter or park it, and blocks for that answer. ctx ends the wait.
-func (a *Actor) Await(ctx context.Context, park func(*lending.Waiter)) error {
-	b := a.newBlockedCall(nil, &request.Request{}, time.Now())
-	if err := a.Do(func(*State) error {
-		park(&b.waiter)
+func (s *Scope) Await(ctx context.Context, park func(*Budget, *lending.Waiter)) error {
+	blocked := s.actor.newBlockedCall(time.Now())
+	if err := s.Do(func(b *Budget) error {
+		park(b, &blocked.waiter)
 		return nil
 	}); err != nil {
 		return err
 	}
-	_, err := a.wait(ctx, b)
+	_, _, err := s.actor.wait(ctx, blocked)
 	return err
 }

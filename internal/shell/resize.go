@@ -42,8 +42,8 @@ func Resize(ctx context.Context, a *Actor, old handle.Ref, terms handle.Resizing
 		return j.fromEmpty()
 	}
 	for next := awaitPins; err == nil && next != done; {
-		err = a.Do(func(state *State) (err error) {
-			resized, next, err = j.begin(state)
+		err = a.root.Do(func(root *Budget) (err error) {
+			resized, next, err = j.begin(root.State)
 			return err
 		})
 		if err == nil && next == grow {
@@ -58,19 +58,19 @@ func Resize(ctx context.Context, a *Actor, old handle.Ref, terms handle.Resizing
 
 // fromEmpty allocates. The options of an empty buffer are not kept, so the bytes are zeroed in case that was one.
 func (j *resizing) fromEmpty() (handle.Ref, error) {
-	r := request.Request{Size: j.terms.Size, Alignment: 1, Owner: j.terms.Owner, Zeroed: true, Wait: j.terms.Wait}
-	err := j.actor.Do(func(state *State) error {
-		j.scope = state.Find(j.old.Budget())
-		if j.scope == nil {
+	err := j.actor.root.Do(func(root *Budget) error {
+		budget := root.State.Find(j.old.Budget())
+		if budget == nil {
 			return fmt.Errorf("%w: %v: the buffer's share or claim has closed", core.ErrClosed, j.old.Place())
 		}
+		j.scope = budget.Scope()
 		return nil
 	})
 	if err != nil {
 		return handle.Ref{}, err
 	}
-	j.scope.Defaults.Fill(&r)
-	return j.scope.Request(j.ctx, &r)
+	zeroed := request.Options{Given: request.Zeroed, Zeroed: true}
+	return j.scope.Request(j.ctx, &request.Request{Options: zeroed, Size: j.terms.Size, Via: j.terms.Via, Wait: j.terms.Wait})
 }
 
 // begin does all that needs no more memory.
@@ -80,21 +80,21 @@ func (j *resizing) begin(state *State) (handle.Ref, resizeStep, error) {
 	if err != nil {
 		return handle.Ref{}, done, err
 	}
-	account := books.Accounts.Of(block)
-	j.scope, j.like, j.ceiling = ScopeOf(account), books.Like(key), account.Ceiling()
+	budget := budgetOf(books.Budgets.Of(block))
+	j.scope, j.like, j.ceiling = budget.Scope(), books.Like(key), budget.Ceiling()
 	switch grows := size > block.Size; {
 	case j.old.Offset() != 0 || j.old.Size() != block.Size:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes of a block of %d cannot be resized", core.ErrInvalid, books.Place, j.old.Size(), block.Size)
 	case grows && int64(size) > j.ceiling:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes asked, and %s may have %d", core.ErrTooLarge, books.Place, size, j.scope.Name(), j.ceiling)
-	case block.IsPinned() && (block.Lazy || block.Dirty || grows && books.Resizes.HasTail(key)):
+	case block.IsPinned() && (block.Lazy || block.Dirty || block.Clearing || grows && books.Resizes.HasTail(key)):
 		return handle.Ref{}, awaitPins, nil
 	case block.Dirty && !block.Lazy:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: the buffer could not be zeroed", core.ErrDevice, books.Place)
 	case grows && !block.Lazy:
 		return handle.Ref{}, grow, nil
 	case size == 0 && !block.Growable:
-		j.scope.Publish()
+		budget.Publish()
 		return j.scope.Granted(0, 0), done, books.Free(key, callstack.Stack{})
 	}
 	if err := books.Resizes.Shrink(key, size); err != nil { // a lazy block has only a size, either way
@@ -104,30 +104,36 @@ func (j *resizing) begin(state *State) (handle.Ref, resizeStep, error) {
 }
 
 func (j *resizing) awaitPins() error {
-	err := j.actor.Await(j.ctx, func(w *lending.Waiter) { j.actor.State().Waiters.AwaitUnpinned(j.old.Key(), w) })
+	err := j.scope.Await(j.ctx, func(b *Budget, w *lending.Waiter) { b.State.Waiters.AwaitUnpinned(j.old.Key(), w) })
 	if err != nil && j.ctx.Err() != nil {
 		return fmt.Errorf("%w: %v: a copy or stream work still uses the buffer%s%w", core.ErrOutOfMemory, j.old.Place(), request.WaitEnded, j.ctx.Err())
 	}
 	return err
 }
 
-func (j *resizing) request(size int, inPlace bool) (handle.Ref, error) {
+// request gets more memory for the block, or another block. If that is dirty, the caller must Clear it.
+func (j *resizing) request(size int, inPlace bool) (_ handle.Ref, dirty bool, _ error) {
 	r := j.like
 	r.Size, r.Most, r.Resizes, r.InPlace = size, 0, j.old.Key(), inPlace
 	r.Wait, r.Zeroed = j.terms.Wait, r.Zeroed || j.terms.Zeroed
-	return j.scope.Request(j.ctx, &r)
+	ref, err := j.scope.Request(j.ctx, &r)
+	return ref, r.Dirty, err
 }
 
 func (j *resizing) grow() (resized handle.Ref, err error) {
-	_, err = j.request(j.terms.Size-j.old.Size(), true)
+	_, dirty, err := j.request(j.terms.Size-j.old.Size(), true)
 	if errors.Is(err, lending.ErrMustMove) {
 		return j.move()
 	}
 	if err != nil {
 		return handle.Ref{}, err
 	}
-	zeroErr := j.zeroTheRest(j.scope.Granted(j.old.Key(), j.terms.Size))
-	err = j.actor.Do(func(state *State) error {
+	var zeroErr error
+	if dirty {
+		zeroErr = handle.Clear(j.scope.Granted(j.old.Key(), j.terms.Size))
+	}
+	err = j.scope.Do(func(b *Budget) error {
+		state := b.State
 		block, err := state.Books.Resizes.Resizable(j.old.Key())
 		switch {
 		case err != nil:
@@ -143,14 +149,6 @@ func (j *resizing) grow() (resized handle.Ref, err error) {
 	return resized, err
 }
 
-func (j *resizing) zeroTheRest(grown handle.Ref) error {
-	if !j.like.Zeroed && !j.terms.Zeroed {
-		return nil
-	}
-	rest, _ := grown.Narrow(int64(j.old.Size()), int64(grown.Size()-j.old.Size())) // it lies within
-	return handle.Zero(rest)
-}
-
 func (j *resizing) move() (moved handle.Ref, err error) {
 	if j.terms.Wait && int64(j.old.Size()+j.terms.Size) > j.ceiling { // it would wait for itself
 		return handle.Ref{}, fmt.Errorf("%w: %v: to grow, the buffer must move, which takes %d and %d bytes together, and %s may have %d; make it Growable",
@@ -159,7 +157,7 @@ func (j *resizing) move() (moved handle.Ref, err error) {
 	if err := j.awaitPins(); err != nil {
 		return handle.Ref{}, err
 	}
-	moved, err = j.request(j.terms.Size, false)
+	moved, dirty, err := j.request(j.terms.Size, false)
 	if err != nil {
 		return handle.Ref{}, err
 	}
@@ -169,15 +167,18 @@ func (j *resizing) move() (moved handle.Ref, err error) {
 			moved.Discard()
 		}
 	}()
-	if err := j.zeroTheRest(moved); err != nil {
-		return moved, err
-	}
 	if err := handle.Copy(j.ctx, moved, j.old); err != nil && j.ctx.Err() != nil {
 		return moved, fmt.Errorf("%w: %v: the buffer was being moved%s%w", core.ErrOutOfMemory, j.old.Place(), request.WaitEnded, err)
 	} else if err != nil {
 		return moved, err
 	}
-	return moved, j.actor.Do(func(state *State) error {
+	if dirty {
+		if err := handle.Clear(moved); err != nil {
+			return moved, err
+		}
+	}
+	return moved, j.scope.Do(func(b *Budget) error {
+		state := b.State
 		_, err := state.Books.Resizes.Resizable(j.old.Key())
 		if err == nil {
 			state.Books.Drop(j.old.Key())

@@ -6,108 +6,113 @@ import (
 	"fmt"
 	"strconv"
 	"sync/atomic"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/messages"
 )
 
-// Scope is a budget of an actor as its callers see it: the actor's own, or a share or claim in it. It has requests, pools, a PID
-// and a Close of its own. Its methods are those of an Actor: safe for any goroutine, and not for a turn unless they say so.
+// Scope is the outside of a budget: the actor's own, or a share or claim in it. It has requests, pools, a PID and a Close of its
+// own. Its methods are safe for any goroutine, and are not for a turn unless they say that they do not wait.
 type Scope struct {
-	Account lending.Account // for turns only
-	// Defaults are the options that its messages begin with. They are set before it is shared.
-	Defaults request.Defaults
+	budget Budget // for turns only, but for its Serial and Parent, which never change
 
 	actor    *Actor
-	parent   *Scope // nil for the root
-	lineage  backend.Lineage
-	name     string // empty unless the user gave it
-	serial   uint64
+	terms    backend.Terms
+	name     string // empty for a share or claim that the user gave none
 	pid      atomic.Pointer[actor.PID]
 	oldest   atomic.Pointer[oldestWaiters]
 	lowering atomic.Bool
-
-	shutdown
 }
 
-// keeper is a Scope as a lending.Keeper.
-type keeper Scope
+func (s *Scope) init(a *Actor, name string, terms backend.Terms) {
+	s.actor, s.name, s.terms = a, name, terms
+	s.budget.Keeper, s.budget.State = s, &a.state
+}
 
-func (k *keeper) Name() string { return (*Scope)(k).Name() }
+// parent gives nil for the root.
+func (s *Scope) parent() *Scope {
+	if s.isRoot() {
+		return nil
+	}
+	return s.budget.Parent().Keeper.(*Scope)
+}
 
-func (k *keeper) Emptied() {
-	if k.begun {
-		k.actor.state.emptied = append(k.actor.state.emptied, (*Scope)(k))
+func (s *Scope) isRoot() bool { return s == &s.actor.root }
+
+// Do runs do in a turn.
+func (s *Scope) Do(do func(*Budget) error) error {
+	var err error
+	c := call{op: opWork, work: func() { err = do(&s.budget) }}
+	s.actor.send(&c)
+	return cmp.Or(c.err, err)
+}
+
+// Post queues a turn for do, and does not wait.
+func (s *Scope) Post(do func(*Budget)) { s.actor.Post(func() { do(&s.budget) }) }
+
+// PostMessage queues a turn for the Protocol, and does not wait.
+func (s *Scope) PostMessage(message any, sender *actor.PID) {
+	if s.isRoot() {
+		s.actor.box.Post(message, sender)
+	} else {
+		s.actor.box.Post(scopedMessage{s, message}, sender)
 	}
 }
 
-// ScopeOf gives the scope that has an account.
-func ScopeOf(account *lending.Account) *Scope { return (*Scope)(account.Keeper.(*keeper)) }
-
-// Prepare makes s a scope inside parent, before its Account is opened. It is for a turn. A name that is in use is an error.
-func (s *Scope) Prepare(parent *Scope, name string, isClaim bool, limit int64) error {
-	state := &parent.actor.state
-	state.lastSerial++
-	s.actor, s.parent, s.name, s.serial = parent.actor, parent, name, state.lastSerial
-	s.lineage, s.Account.Keeper = backend.Lineage{Outer: &parent.lineage, IsClaim: isClaim, Limit: limit}, (*keeper)(s)
-	if name != "" && !s.register(name) {
-		return fmt.Errorf("%w: %v: the name %q is in use", core.ErrInvalid, s.actor.config.Place, name)
+// await runs start in a turn, and gives what that passes to finish, then or later. It returns early when ctx ends.
+func await[T any](ctx context.Context, s *Scope, start func(b *Budget, finish func(T))) (answer T, err error) {
+	if ctx.Err() == nil {
+		answers := make(chan T, 1)
+		s.Post(func(b *Budget) { start(b, func(answer T) { answers <- answer }) })
+		select {
+		case answer = <-answers:
+			return answer, nil
+		case <-ctx.Done():
+		}
 	}
-	return nil
+	return answer, fmt.Errorf("allot: %v: %w", s.Config().Place, ctx.Err())
 }
 
-// Actor gives the actor that the scope is in. It does not wait.
-func (s *Scope) Actor() *Actor { return s.actor }
-
-// Serial tells a share or claim from all others of its actor, past ones included. It does not wait.
-func (s *Scope) Serial() uint64 { return s.serial }
-
-// Publish lets State.Find find the scope, for a message or an empty buffer that names it. It is for a turn.
-func (s *Scope) Publish() {
-	if !s.IsRoot() && !s.finished {
-		s.actor.state.published[s.serial] = s
-	}
+// Ask gives what question finds in a turn. It returns early when ctx ends.
+func Ask[T any](ctx context.Context, s *Scope, question func(*Budget) T) (T, error) {
+	return await(ctx, s, func(b *Budget, finish func(T)) { finish(question(b)) })
 }
 
-// Granted gives the Ref for a key that a request got. If that is 0, the scope must be published. It does not wait.
+// Granted gives the Ref for a key that a request got. If that is 0, the budget must be published. It does not wait.
 func (s *Scope) Granted(key ledger.Key, size int) handle.Ref {
 	if key == 0 {
-		return handle.Empty(s.actor.id, s.serial)
+		return handle.Empty(s.actor.id, s.budget.Serial)
 	}
 	return handle.Whole(s.actor.id, key, size)
 }
 
-// IsRoot reports whether the scope is its actor's own. It does not wait.
-func (s *Scope) IsRoot() bool { return s.parent == nil }
-
 // Config gives the configuration of the actor's device. It does not wait.
 func (s *Scope) Config() *backend.DeviceConfig { return &s.actor.config.DeviceConfig }
 
-// Lineage implements backend.Backend. It does not wait.
-func (s *Scope) Lineage() *backend.Lineage { return &s.lineage }
+// Terms implements backend.Backend. It does not wait.
+func (s *Scope) Terms() *backend.Terms { return &s.terms }
 
 // Name is the id of the scope's PID. It does not wait.
 func (s *Scope) Name() string {
 	if s.name != "" {
 		return s.name
 	}
-	return s.parent.Name() + "/" + s.Kind() + "-" + strconv.FormatUint(s.serial, 10)
+	return s.parent().Name() + "/" + s.Kind() + "-" + strconv.FormatUint(s.budget.Serial, 10)
 }
 
 // BudgetName implements backend.Backend. It does not wait.
 func (s *Scope) BudgetName() string {
-	switch parent := s.actor.config.Parent; {
-	case parent != nil:
-		return parent.BudgetName()
-	case s.IsRoot():
+	switch device := s.actor.config.Parent; {
+	case device != nil:
+		return device.BudgetName()
+	case s.isRoot():
 		return ""
 	}
 	return s.Name()
@@ -116,36 +121,28 @@ func (s *Scope) BudgetName() string {
 // Kind is "share", "claim", or the kind of the actor. It does not wait.
 func (s *Scope) Kind() string {
 	switch {
-	case s.IsRoot():
+	case s.isRoot():
 		return s.actor.config.Kind
-	case s.lineage.IsClaim:
+	case s.terms.IsClaim:
 		return "claim"
 	}
 	return "share"
 }
 
 // Ceiling implements backend.Backend.
-func (s *Scope) Ceiling(context.Context) (ceiling int64, err error) {
-	err = s.actor.Do(func(*State) error {
-		ceiling = s.Account.Ceiling()
-		return nil
-	})
-	return ceiling, err
-}
-
-func (s *Scope) covers(block *ledger.Block) bool {
-	return s.IsRoot() || s.actor.state.Books.Accounts.Of(block).IsWithin(&s.Account.Budget)
-}
+func (s *Scope) Ceiling(ctx context.Context) (int64, error) { return Ask(ctx, s, (*Budget).Ceiling) }
 
 // Flush gives back the actor's idle memory.
 func (s *Scope) Flush(ctx context.Context) error {
-	flushErr, err := await(ctx, s.actor, func(state *State, finish func(error)) { state.Source.Flush(finish) })
+	flushErr, err := await(ctx, s, func(b *Budget, finish func(error)) { b.State.Source.Flush(finish) })
 	if err == nil && s.Config().Checks != nil {
 		err = s.actor.awaitOwnWork(ctx)
 	}
 	return cmp.Or(err, flushErr)
 }
 
+// runReport is a frame that awaitOwnWork can look for.
+//
 //go:noinline
 func runReport(report func(error), misuse error) { report(misuse) }
 
@@ -155,15 +152,15 @@ func (a *Actor) awaitOwnWork(ctx context.Context) error {
 	if a.config.Checks != nil && callstack.Includes("internal/shell.runReport") {
 		return nil
 	}
-	_, err := await(ctx, a, func(_ *State, finish func(struct{})) { a.box.Later(func() { finish(struct{}{}) }) })
+	_, err := await(ctx, &a.root, func(_ *Budget, finish func(struct{})) { a.box.Later(func() { finish(struct{}{}) }) })
 	return err
 }
 
-// FreeOwnedBy frees an owner's handles and fails its waiters, here and in the pools.
+// FreeOwnedBy implements backend.Backend.
 func (s *Scope) FreeOwnedBy(owner *actor.PID) error {
 	var children []backend.Child
-	refusal, err := await(context.Background(), s.actor, func(_ *State, finish func(error)) {
-		s.BeginFreeOwnedBy(owner, func(next []backend.Child, refusal error) {
+	refusal, err := await(context.Background(), s, func(b *Budget, finish func(error)) {
+		b.FreeOwnedBy(owner, func(next []backend.Child, refusal error) {
 			children = next
 			finish(refusal)
 		})
@@ -171,19 +168,31 @@ func (s *Scope) FreeOwnedBy(owner *actor.PID) error {
 	return cmp.Or(refusal, err, backend.FreeOwnedBy(owner, children))
 }
 
-// BeginFreeOwnedBy is for a turn. It calls done in this or a later one, with the children that must do the same.
-func (s *Scope) BeginFreeOwnedBy(owner *actor.PID, done func([]backend.Child, error)) {
-	state := &s.actor.state
-	if owner == nil {
-		done(nil, fmt.Errorf("%w: %v: the owner is nil", core.ErrInvalid, s.Config().Place))
-		return
+// Resolve gives the Ref for a live handle of this scope or one of its pools.
+func (s *Scope) Resolve(h *messages.Handle) (ref handle.Ref, err error) {
+	issuer, isOfPool := IssuerOf(h), false
+	err = s.Do(func(b *Budget) (err error) {
+		isOfPool = issuer != nil && b.children.Has(&issuer.root)
+		ref, err = b.Resolve(h)
+		return err
+	})
+	if isOfPool {
+		return issuer.root.Resolve(h)
 	}
-	if err := state.Books.CheckOwner(request.Owner{PID: owner}); err != nil {
-		done(nil, err)
-		return
-	}
-	for _, id := range state.Owners.Named(owner) {
-		state.Waiters.FreeOwned(id, owner.Id, &s.Account, time.Now())
-	}
-	state.Waiters.AfterEndings(func() { done(s.children.List(), nil) })
+	return ref, err
+}
+
+// Range gives one side of a job that a message asks for: a part of a handle of this scope, which may be at most so long. It does
+// not wait.
+func (s *Scope) Range(h *messages.Handle, offset, size int64, most int) *blockio.Range {
+	return &blockio.Range{Blocks: &s.actor.state.Blocks, Resolve: func() (handle.Ref, error) {
+		ref, err := s.budget.Resolve(h)
+		if err == nil {
+			ref, err = ref.Narrow(offset, size)
+		}
+		if err == nil && ref.Size() > most {
+			err = fmt.Errorf("%w: %v: %d bytes in one message, and the most is %d", core.ErrTooLarge, ref.Place(), size, most)
+		}
+		return ref, err
+	}}
 }

@@ -5,27 +5,20 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
-
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
 )
 
+// This file closes a budget.
+//
+// Closing takes two steps, because nothing frees a buffer behind its holder's back. BeginClose makes the budget, and all inside it,
+// refuse new requests. It is Closed in the turn that finds it empty, which may be that of a Free long after Close gave up. The
+// root's last turn also stops the actor.
+
 // With no buffer out, a shutdown is a few turns from done. Close gives it this long even after its context has ended.
 const lastTurns = 250 * time.Millisecond
-
-// shutdown is the part of a Scope that closes it, and first all that is inside it. It is for turns only.
-type shutdown struct {
-	begun, finished bool
-	children        backend.Children // the pools and queues on it, or inside it
-	err             error            // for Close to report; final once finished
-	ties            line.Line[*lending.Waiter]
-	onFinish        []func(error)
-	closers         line.Line[chan struct{}] // the calls of Close that wait
-	watchers        map[watcherKey]*actor.PID
-}
 
 // closedError formats late, since most claims close with nobody to hear it.
 type closedError Scope
@@ -37,89 +30,77 @@ func (e *closedError) Error() string {
 func (*closedError) Unwrap() error { return core.ErrClosed }
 
 // remember keeps the first error that nobody was there to hear.
-func (s *Scope) remember(err error) {
-	if s.err == nil && !s.finished {
-		s.err = err
+func (b *Budget) remember(err error) {
+	if b.err == nil && b.Phase != admission.Closed {
+		b.err = err
 	}
 }
 
-// Tie parks a waiter until the scope lends nothing more, or the waiter's owner ends. It is for a turn.
-func (s *Scope) Tie(w *lending.Waiter) {
-	w.Account = &s.Account
-	s.actor.state.Waiters.ParkIn(&s.ties, w)
-}
-
-// OnFinish calls done in the turn that finishes the shutdown, or now if that is past. It is for a turn.
-func (s *Scope) OnFinish(done func(error)) {
-	if s.finished {
-		done(s.err)
+// OnClosed calls done in the turn that finishes the shutdown, or now if that is past.
+func (b *Budget) OnClosed(done func(error)) {
+	if b.Phase == admission.Closed {
+		done(b.err)
 	} else {
-		s.onFinish = append(s.onFinish, done)
+		b.onClosed = append(b.onClosed, done)
 	}
 }
 
-// Begin starts the shutdown. It is for a turn.
-func (s *Scope) Begin() {
-	if s.begun {
+// BeginClose starts the shutdown.
+func (b *Budget) BeginClose() {
+	if b.Phase != admission.Open {
 		return
 	}
-	s.begun = true
-	for _, child := range s.children.List() {
+	b.Phase = admission.Closing
+	for _, child := range b.children.List() {
 		child.BeginClose()
 	}
-	s.refuse((*closedError)(s))
-	for inner := range s.Account.Inner() {
-		ScopeOf(inner).Begin()
+	refusal, waiters := (*closedError)(b.Scope()), &b.State.Waiters
+	waiters.Refuse(&b.Budget, refusal)
+	for b.ties.Len() > 0 {
+		waiters.AnswerIn(b.ties.Oldest().Value, 0, refusal)
 	}
-	if !s.IsRoot() {
-		s.actor.state.Books.Accounts.Close(&s.Account)
-		s.finishIfIdle()
+	for inner := range b.Inner() {
+		budgetOf(inner).BeginClose()
 	}
-}
-
-func (s *Scope) refuse(err error) {
-	waiters := &s.actor.state.Waiters
-	waiters.Refuse(&s.Account, err)
-	for s.ties.Len() > 0 {
-		waiters.AnswerIn(s.ties.Oldest().Value, 0, err)
+	if !b.IsRoot() {
+		b.State.Books.Budgets.Close(&b.Budget)
+		b.finishIfIdle()
 	}
 }
 
-func (s *Scope) fail(err error) {
-	if s.Account.Refusal() != nil {
+func (b *Budget) fail(err error) {
+	if b.Refusal != nil {
 		return
 	}
-	s.actor.state.Waiters.Refuse(&s.Account, err)
-	for inner := range s.Account.Inner() {
-		ScopeOf(inner).fail(err)
+	b.State.Waiters.Refuse(&b.Budget, err)
+	for inner := range b.Inner() {
+		budgetOf(inner).fail(err)
 	}
-	for _, child := range s.children.List() {
+	for _, child := range b.children.List() {
 		child.Fail(err)
 	}
 }
 
-func (s *Scope) finishIfIdle() {
-	if !s.begun || s.finished || s.children.Len() > 0 || !s.Account.IsEmpty() {
+func (b *Budget) finishIfIdle() {
+	if b.Phase != admission.Closing || b.children.Len() > 0 || !b.IsEmpty() {
 		return
 	}
-	a := s.actor
-	if s.IsRoot() && !a.stopIfIdle() {
+	if b.IsRoot() && !b.State.actor.stopIfIdle() {
 		return
 	}
-	s.finished = true
-	if !s.IsRoot() {
-		a.state.Books.Accounts.Forget(&s.Account)
-		delete(a.state.published, s.serial)
-		s.unregister()
-		(*keeper)(s.parent).Emptied()
+	b.Phase = admission.Closed
+	if !b.IsRoot() {
+		b.State.Books.Budgets.Forget(&b.Budget)
+		delete(b.State.published, b.Serial)
+		b.unregister()
 	}
-	for closer := range s.closers.All() {
+	for closer := range b.closers.All() {
 		close(closer)
 	}
-	for _, done := range s.onFinish {
-		done(s.err)
+	for _, done := range b.onClosed {
+		done(b.err)
 	}
-	s.onFinish = nil
+	b.onClosed = nil
 }
 
 func (a *Actor) stopIfIdle() bool {
@@ -127,38 +108,38 @@ func (a *Actor) stopIfIdle() bool {
 		return false
 	}
 	done, err := a.state.Source.Finish()
-	a.remember(err)
+	a.state.remember(err)
 	if !done {
 		return false
 	}
-	a.state.alarm.stop()
+	a.state.Timers.stop()
 	a.state.Owners.Close()
 	a.unregister()
 	a.box.Stop()
 	if a.config.Parent != nil {
-		a.box.Later(func() { a.config.Parent.RemoveChild(a) })
+		a.box.Later(func() { a.config.Parent.RemoveChild(&a.root) })
 	}
 	return true
 }
 
 // BeginClose starts a Close, and does not wait.
-func (s *Scope) BeginClose() { s.actor.Post(s.Begin) }
+func (s *Scope) BeginClose() { s.Post((*Budget).BeginClose) }
 
 // Fail refuses all waiters and later requests, here and inside, with err. Close still works. It does not wait.
-func (s *Scope) Fail(err error) { s.actor.Post(func() { s.fail(err) }) }
+func (s *Scope) Fail(err error) { s.Post(func(b *Budget) { b.fail(err) }) }
 
 // Close waits for the scope to finish, or reports what is still out when ctx ends.
 func (s *Scope) Close(ctx context.Context) error {
-	if !s.IsRoot() && s.beginAndReport() {
+	if !s.isRoot() && s.beginAndReport() {
 		return nil
 	}
 	closed, closer := make(chan struct{}), new(line.Entry[chan struct{}])
-	s.actor.Post(func() { // the root's last turn calls the driver, which must not hold this caller past ctx
-		s.Begin()
-		if s.finished {
+	s.Post(func(b *Budget) { // the root's last turn calls the driver, which must not hold this caller past ctx
+		b.BeginClose()
+		if b.Phase == admission.Closed {
 			close(closed)
 		} else {
-			s.closers.Join(closer, closed)
+			b.closers.Join(closer, closed)
 		}
 	})
 
@@ -175,7 +156,7 @@ func (s *Scope) Close(ctx context.Context) error {
 			return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running, or the release of adopted memory is: %w", s.Config().Place, ctx.Err())
 		}
 	}
-	if !s.IsRoot() {
+	if !s.isRoot() {
 		return nil
 	}
 	patient, cancel := context.WithCancel(context.Background())
@@ -184,7 +165,7 @@ func (s *Scope) Close(ctx context.Context) error {
 	if s.actor.awaitOwnWork(patient) != nil {
 		return fmt.Errorf("allot: %v: a report of misuse is still running: %w", s.Config().Place, ctx.Err())
 	}
-	return s.err
+	return s.budget.err // final by now
 }
 
 // beginAndReport is the turn of a share's or claim's Close.
@@ -200,12 +181,12 @@ func (s *Scope) beginAndReport() (finished bool) {
 
 // AddChild makes a pool or queue close with this scope, which waits for it.
 func (s *Scope) AddChild(child backend.Child) error {
-	return s.actor.Do(func(*State) error {
-		if err := s.Account.Refusal(); err != nil {
-			return err
+	return s.Do(func(b *Budget) error {
+		if b.Refusal != nil {
+			return b.Refusal
 		}
-		for outer := s; outer != nil; outer = outer.parent {
-			outer.children.Add(child)
+		for outer := &b.Budget; outer != nil; outer = outer.Parent() {
+			budgetOf(outer).children.Add(child)
 		}
 		return nil
 	})
@@ -213,10 +194,10 @@ func (s *Scope) AddChild(child backend.Child) error {
 
 // RemoveChild undoes AddChild, and does not wait.
 func (s *Scope) RemoveChild(child backend.Child) {
-	s.actor.Post(func() {
-		for outer := s; outer != nil; outer = outer.parent {
-			outer.children.Remove(child)
+	s.Post(func(b *Budget) {
+		for outer := &b.Budget; outer != nil; outer = outer.Parent() {
+			budgetOf(outer).children.Remove(child)
 		}
-		(*keeper)(s).Emptied()
+		b.State.Books.Budgets.NoteEmptied(&b.Budget)
 	})
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
@@ -23,6 +24,7 @@ const (
 	opGive
 	opOpen
 	opUnpin
+	opCleared
 	opWithdraw
 	opClose
 	opCustom
@@ -35,11 +37,12 @@ const (
 type call struct {
 	op       op
 	access   handle.Access   // opOpen
-	block    ledger.BlockID  // opUnpin
+	ref      handle.Ref      // opOpen
+	block    ledger.BlockID  // opUnpin, opCleared
 	key      ledger.Key      // the handle that the call is about, and the one that it answers with
 	stack    callstack.Stack // opFree, opRetain
 	owner    *actor.PID      // opGive
-	finished bool            // the answer to opClose
+	finished bool            // opCleared, and the answer to opClose
 	err      error
 
 	scope   *Scope          // opRequest, opClose, opMessage
@@ -77,7 +80,7 @@ func (h *handler) Receive(ctx actor.Context) {
 }
 
 func (h *handler) Deliver(message any, sender *actor.PID) {
-	h.protocol.Deliver(&h.Scope, message, sender)
+	h.protocol.Deliver(&h.root, message, sender)
 }
 
 func (h *handler) Undelivered(to *actor.PID, message any) { h.protocol.Undelivered(to, message) }
@@ -95,7 +98,7 @@ func (h *handler) Wrap(c *call, message any, sender *actor.PID) {
 	case scopedMessage:
 		c.op, c.scope, c.message, c.sender = opMessage, m.to, m.message, sender
 	default:
-		c.op, c.scope, c.message, c.sender, c.work = opMessage, &h.Scope, message, sender, nil
+		c.op, c.scope, c.message, c.sender, c.work = opMessage, &h.root, message, sender, nil
 	}
 }
 
@@ -109,16 +112,10 @@ func (h *handler) Handle(c *call) {
 		if h.wantsLease() && h.lease(c) {
 			break
 		}
-		if c.request.Stream != nil {
-			h.remember(s.Works.Release(c.request.Stream))
-		}
 		var mustPark bool
-		c.key, mustPark, c.err = s.Waiters.Request(&c.scope.Account, &c.request)
+		c.key, mustPark, c.err = c.scope.budget.Request(&c.request)
 		if mustPark {
 			(*Actor)(h).park(c)
-		}
-		if c.request.Size == 0 || c.request.All != nil {
-			c.scope.Publish()
 		}
 	case opFree:
 		c.err = s.Books.Free(c.key, c.stack)
@@ -130,21 +127,24 @@ func (h *handler) Handle(c *call) {
 		if h.pinOrUnpin(c) {
 			return
 		}
+	case opCleared:
+		s.Books.EndClearing(c.block, c.finished)
+		s.Books.Unpin(c.block)
 	case opWithdraw:
 		s.Waiters.Withdraw(c.waiter, time.Now())
 	case opClose:
-		c.scope.Begin()
-		c.finished = c.scope.finished
+		c.scope.budget.BeginClose()
+		c.finished = c.scope.budget.Phase == admission.Closed
 	case opCustom:
 		c.err = c.custom.handler.Run(&c.custom)
 		if c.custom.WaitIn != nil {
-			c.blocked = (*Actor)(h).newBlockedCall(nil, &request.Request{}, time.Now())
+			c.blocked = (*Actor)(h).newBlockedCall(time.Now())
 			s.Waiters.ParkIn(c.custom.WaitIn, &c.blocked.waiter)
 		}
 	case opWork:
 		c.work()
 	case opMessage:
-		h.protocol.Receive(c.scope, c.message, c.sender)
+		h.protocol.Receive(&c.scope.budget, c.message, c.sender)
 	}
 	if !s.isSettled() {
 		s.settle()
@@ -154,14 +154,14 @@ func (h *handler) Handle(c *call) {
 // pinOrUnpin reports whether that has left the budgets as they were. Then the waiters, of which there may be many, need no look.
 func (h *handler) pinOrUnpin(c *call) (unchanged bool) {
 	s := &h.state
-	used, parked := h.Account.Figures().Used, s.Books.Queue.Len()
+	used, parked := s.Books.Root.Figures().Used, s.Books.Queue.Len()
 	if c.op == opOpen {
-		c.pin, c.err = s.Blocks.Open(c.key, c.access)
+		c.pin, c.err = s.Blocks.Open(c.ref, c.access)
 	} else {
 		s.Books.Unpin(c.block)
 	}
-	return c.op == opUnpin && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && h.Account.Refusal() == nil ||
-		c.op == opOpen && c.err == nil && used == h.Account.Figures().Used && parked == s.Books.Queue.Len()
+	return c.op == opUnpin && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && s.Books.Root.Refusal == nil ||
+		c.op == opOpen && c.err == nil && used == s.Books.Root.Figures().Used && parked == s.Books.Queue.Len()
 }
 
 // Crashed blames whoever foreign code was working for. Every such call comes before or after a change of state, never
@@ -172,9 +172,9 @@ func (h *handler) Crashed(c *call, recovered any) {
 	switch {
 	case s.Waiters.FailAttempt(err, time.Now()):
 	case s.settling:
-		h.remember(err)
+		s.remember(err)
 	case c.op == opMessage:
-		h.protocol.Crashed(c.scope, c.message, c.sender, err)
+		h.protocol.Crashed(&c.scope.budget, c.message, c.sender, err)
 	default:
 		c.err = err
 	}

@@ -168,14 +168,23 @@ func Write(ctx context.Context, dst Region, p []byte) (err error) {
 	})
 }
 
-// ZeroExcept clears a region, but for its part in a range that is known to be zero.
-func ZeroExcept(dst Region, fresh core.Block) error {
-	end := dst.Addr + uintptr(dst.Size)
-	from, to := max(dst.Addr, fresh.Addr), min(end, fresh.Addr+uintptr(fresh.Size))
-	if from >= to {
-		return Zero(dst)
+// Dirt says which bytes of a region must be cleared. The zero Dirt is none.
+type Dirt struct {
+	Whole bool
+	Parts []core.Block // by their addresses in the region's medium
+}
+
+// Each calls zero with each dirty part of a region, until that fails.
+func (d Dirt) Each(in Region, zero func(Region) error) error {
+	if d.Whole {
+		return zero(in)
 	}
-	return errors.Join(Zero(Region{dst.Medium, dst.Addr, int(from - dst.Addr)}), Zero(Region{dst.Medium, to, int(end - to)}))
+	for _, part := range d.Parts {
+		if err := zero(Region{in.Medium, part.Addr, part.Size}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Zero clears a region.

@@ -40,6 +40,15 @@ func (n *Node[T]) Children() (left, right T) { return n.left.Item(), n.right.Ite
 // Root gives the item whose summary covers all, or nil.
 func (t *Tree[T]) Root() T { return t.root.Item() }
 
+// First gives the item that is before all others, or nil.
+func (t *Tree[T]) First() T {
+	n := t.root
+	for n != nil && n.left != nil {
+		n = n.left
+	}
+	return n.Item()
+}
+
 // Scramble turns a counter into a number that looks random, so that no state machine needs a source of those.
 func Scramble(x uint64) uint64 {
 	x *= 0x9e3779b97f4a7c15

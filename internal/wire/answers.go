@@ -15,17 +15,17 @@ import (
 
 // Asker is the sender of a message, the id that its answer echoes, and whom it asked.
 type Asker struct {
-	PID   *actor.PID // nil if nobody listens
-	ID    uint64
-	Scope *shell.Scope
+	PID    *actor.PID // nil if nobody listens
+	ID     uint64
+	Budget *shell.Budget // nil outside a turn
 }
 
 func (a Asker) party() blockio.Party {
 	return blockio.Party{Address: a.PID.GetAddress(), ID: a.PID.GetId()}
 }
 
-func askerOf(to *shell.Scope, message any, sender *actor.PID) Asker {
-	from := Asker{PID: sender, Scope: to}
+func askerOf(to *shell.Budget, message any, sender *actor.PID) Asker {
+	from := Asker{PID: sender, Budget: to}
 	if m, ok := message.(interface{ GetId() uint64 }); ok {
 		from.ID = m.GetId()
 	}
@@ -86,12 +86,9 @@ func (a *Answers) Conclude(to Asker, err error) {
 
 // grant answers Allocated or AllocatedAll, once the buffers are as the request asked.
 func (a *Answers) grant(to Asker, r *request.Request, key ledger.Key) {
-	if key == 0 {
-		to.Scope.Publish()
-	}
 	answer := a.allocated(to, r, key)
 	var dirty []ledger.Key
-	if r.Zeroed && !r.Lazy {
+	if r.Dirty {
 		dirty = []ledger.Key{key}
 		if r.All != nil {
 			dirty = r.All.Keys
@@ -107,7 +104,7 @@ func (a *Answers) grant(to Asker, r *request.Request, key ledger.Key) {
 	if held.ready {
 		return
 	}
-	a.state.Blocks.ZeroAll(to.party(), dirty, func(err error) {
+	a.state.Blocks.ClearAll(to.party(), dirty, func(err error) {
 		held.ready = true
 		if err != nil {
 			held.answer = messages.NewFailed(to.ID, err)
@@ -134,12 +131,12 @@ func (a *Answers) allocated(to Asker, r *request.Request, key ledger.Key) proto.
 	if r.All != nil {
 		all := &messages.AllocatedAll{Id: to.ID, Handles: make([]*messages.Handle, len(r.All.Keys))}
 		for i, key := range r.All.Keys {
-			all.Handles[i] = to.Scope.Granted(key, r.All.Sizes[i]).Handle()
+			all.Handles[i] = to.Budget.Scope().Granted(key, r.All.Sizes[i]).Handle()
 		}
 		return all
 	}
 	both := a.allocateds.next()
-	to.Scope.Granted(key, r.Size).Fill(&both.handle)
+	to.Budget.Scope().Granted(key, r.Size).Fill(&both.handle)
 	both.grant.Id, both.grant.Handle = to.ID, &both.handle
 	return &both.grant
 }

@@ -9,9 +9,9 @@ import (
 )
 
 // Opened answers a message that made a share or claim.
-func (s *Server) Opened(from Asker, scope *shell.Scope) {
-	scope.Publish()
-	s.Reply(from, &messages.Opened{Id: from.ID, Pid: scope.PIDInTurn(), Budget: scope.Serial(), Limit: scope.Lineage().Limit})
+func (s *Server) Opened(from Asker, opened *shell.Budget) {
+	opened.Publish()
+	s.Reply(from, &messages.Opened{Id: from.ID, Pid: opened.PID(), Budget: opened.Serial, Limit: opened.Scope().Terms().Limit})
 }
 
 // findBudget makes the share or claim that a message names the one that was asked. If that is gone, it answers the message.
@@ -20,8 +20,8 @@ func (s *Server) findBudget(from *Asker, message any) bool {
 	if !mayName || m.GetBudget() == 0 {
 		return true
 	}
-	if named := s.state.Find(m.GetBudget()); named != nil && named.Lineage().IsWithin(from.Scope.Lineage()) {
-		from.Scope = named
+	if named := s.state.Find(m.GetBudget()); named != nil && named.IsWithin(&from.Budget.Budget) {
+		from.Budget = named
 		return true
 	}
 	switch message.(type) {
@@ -30,7 +30,7 @@ func (s *Server) findBudget(from *Asker, message any) bool {
 	case *messages.Check:
 		s.Conclude(*from, s.state.Books.Stale())
 	default:
-		s.Conclude(*from, fmt.Errorf("%w: %v: the share or claim is gone from %s", core.ErrClosed, s.state.Books.Place, from.Scope.Name()))
+		s.Conclude(*from, fmt.Errorf("%w: %v: the share or claim is gone from %s", core.ErrClosed, s.state.Books.Place, from.Budget.Scope().Name()))
 	}
 	return false
 }

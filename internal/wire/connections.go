@@ -16,19 +16,19 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// A watch tells of a client that was killed. Only a lease tells of one whose messages stopped coming.
-// It is counted in ticks, each started by a turn, so that a pause of this process or this actor costs a client only one.
-const leaseTick, leaseTicks = time.Second, 10
+// A watch tells of a client that was killed. Only its silence tells of one whose messages stopped coming.
+// The time to its expiry is counted in ticks, each started by a turn, so that a pause of this process or this actor costs a client only one.
+const expiryTick, expiryTicks = time.Second, 10
 
 const mostConnections = 1 << 16
 
-// A connection is the server's side of actors.Connect: an owner that must keep renewing its lease. The actors on its node
+// A connection is the server's side of actors.Connect: an owner that expires unless it keeps sending Renew. The actors on its node
 // that it names as owners form a group that ends with it.
 type connection struct {
-	client  *actor.PID
-	scope   *shell.Scope
-	expiry  *time.Timer
-	silence int // ticks since the last Renew
+	client   *actor.PID
+	budget   *shell.Budget
+	nextTick shell.Timer
+	silence  int // ticks since the last Renew
 }
 
 // connections has the open ones by token, which is also the number of their group of owners.
@@ -65,14 +65,14 @@ func CheckVersion(system *actor.ActorSystem, peer *actor.PID, version uint32) er
 
 func (s *Server) attach(from Asker, version uint32) {
 	if s.isRemote(from) {
-		if err := CheckVersion(s.actor.Config().System, from.PID, version); err != nil {
+		if err := CheckVersion(s.config.System, from.PID, version); err != nil {
 			s.Conclude(from, err)
 			return
 		}
 	}
 	token := rand.Uint64() | 1
 	client := request.Owner{PID: from.PID, Group: token}
-	if err := cmp.Or(from.Scope.Account.Refusal(), s.state.Books.CheckOwner(client)); err != nil || from.PID == nil {
+	if err := cmp.Or(from.Budget.Refusal, s.state.Books.CheckOwner(client)); err != nil || from.PID == nil {
 		s.Conclude(from, err)
 		return
 	}
@@ -80,25 +80,25 @@ func (s *Server) attach(from Asker, version uint32) {
 		s.Conclude(from, fmt.Errorf("%w: %v: %d connections are open, the most allowed", core.ErrOutOfMemory, s.state.Books.Place, mostConnections))
 		return
 	}
-	c := &connection{client: from.PID, scope: from.Scope}
-	c.expiry = time.AfterFunc(leaseTick, func() { s.actor.Post(func() { s.tick(token) }) })
+	c := &connection{client: from.PID, budget: from.Budget}
+	s.tickLater(token, c)
 	s.connections[token] = c
 	s.state.Owners.OpenGroup(client, s.disconnected(), func() {
-		c.expiry.Stop()
+		c.nextTick.Stop()
 		delete(s.connections, token)
 	})
-	config := s.actor.Config()
+	config, terms := s.config, from.Budget.Scope().Terms()
 	name, incarnation := s.state.Identity()
 	attached := &messages.Attached{
 		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
-		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: from.Scope.Lineage().Limit, Unit: int64(config.Unit),
-		Version: Version,
+		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: terms.Limit, Unit: int64(config.Unit),
+		Version: Version, Defaults: request.WithOptions(new(messages.Alloc), &terms.Defaults),
 	}
 	if config.File != nil {
 		attached.File, attached.FileIdentity = tagText(config.File.OSFile().Name()), sharedfile.Identity(config.File.OSFile())
 	}
-	if !from.Scope.IsRoot() {
-		attached.BudgetKind = from.Scope.Kind()
+	if !from.Budget.IsRoot() {
+		attached.BudgetKind = from.Budget.Scope().Kind()
 	}
 	s.Reply(from, attached)
 }
@@ -109,41 +109,35 @@ func (s *Server) renew(token uint64) error {
 		return s.disconnected()
 	}
 	c.silence = 0
-	c.expiry.Reset(leaseTick)
+	s.tickLater(token, c)
 	return nil
 }
 
-func (s *Server) tick(token uint64) {
-	c := s.connections[token]
-	if c == nil {
-		return
-	}
-	c.silence++
-	if c.silence < leaseTicks {
-		c.expiry.Reset(leaseTick)
-	} else {
-		s.state.Owners.EndGroup(token)
-	}
+func (s *Server) tickLater(token uint64, c *connection) {
+	s.state.Timers.Set(&c.nextTick, expiryTick, func() {
+		c.silence++
+		if c.silence < expiryTicks {
+			s.tickLater(token, c)
+		} else {
+			s.state.Owners.EndGroup(token)
+		}
+	})
 }
 
 func (s *Server) disconnected() error {
 	return fmt.Errorf("%w: %v: the connection has ended, and its buffers were freed", core.ErrDevice, s.state.Books.Place)
 }
 
-// OwnerOn gives the owner of what is asked through a connection: that itself, unless pid names another. Token 0 is none.
-func (s *Server) OwnerOn(token uint64, pid *actor.PID) (request.Owner, error) {
+// Via gives the connection with a token, as the owner of what is asked through it. Token 0 is no connection, and nobody.
+func (s *Server) Via(token uint64) (request.Owner, error) {
 	if token == 0 {
-		return request.Owner{PID: pid}, nil
+		return request.Owner{}, nil
 	}
 	c := s.connections[token]
 	if c == nil {
 		return request.Owner{}, s.disconnected()
 	}
-	owner := request.Owner{PID: cmp.Or(pid, c.client)}
-	if owner.PID.Address == c.client.Address {
-		owner.Group = token
-	}
-	return owner, nil
+	return request.Owner{PID: c.client, Group: token}, nil
 }
 
 // Authorize implements shell.Protocol.
@@ -152,5 +146,5 @@ func (s *Server) Authorize(t *messages.Transfer) (handle.Ref, error) {
 	if c == nil {
 		return handle.Ref{}, s.disconnected()
 	}
-	return s.state.Resolve(c.scope, t.GetHandle())
+	return c.budget.Resolve(t.GetHandle())
 }

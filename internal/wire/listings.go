@@ -13,6 +13,7 @@ import (
 
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
 )
 
@@ -57,7 +58,7 @@ func pageOf[T any, E proto.Message](list []T, convert func(T) E) (page []E, more
 func (s *Server) getLive(from Asker, start int64) {
 	page := &messages.Live{Id: from.ID}
 	s.replyLater(from, page, func() error {
-		out, err := s.lives.from(from, start, from.Scope.Live)
+		out, err := s.lives.from(from, start, from.Budget.Scope().Live)
 		var texts callstack.Texts
 		page.Entries, page.More = pageOf(out, func(h backend.Holding) *messages.Live_Entry {
 			return &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget)}
@@ -70,7 +71,7 @@ func (s *Server) getLive(from Asker, start int64) {
 func (s *Server) getWaiting(from Asker, start int64) {
 	page := &messages.Waiting{Id: from.ID}
 	s.replyLater(from, page, func() error {
-		waiters, err := s.waitings.from(from, start, from.Scope.Waiting)
+		waiters, err := s.waitings.from(from, start, from.Budget.Scope().Waiting)
 		var texts callstack.Texts
 		page.Entries, page.More = pageOf(waiters, func(w backend.Waiter) *messages.Waiting_Entry {
 			return &messages.Waiting_Entry{
@@ -103,7 +104,7 @@ func (s *snapshots[T]) from(asker Asker, start int64, list func(context.Context)
 	s.mu.Lock()
 	var found *snapshot[T]
 	for _, kept := range s.kept {
-		if kept.start == start && kept.asker.Scope == asker.Scope && (found == nil || kept.asker.party() == asker.party()) {
+		if kept.start == start && kept.asker.Budget == asker.Budget && (found == nil || kept.asker.party() == asker.party()) {
 			found = kept
 		}
 	}
@@ -122,13 +123,13 @@ func (s *snapshots[T]) keep(asker Asker, start int64, list []T, used int) {
 	}
 	next := &snapshot[T]{asker, max(start, 0) + int64(used), list[used:]}
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	if len(s.kept) == mostSnapshots {
 		s.kept[0].rest = nil
 		s.kept = slices.Delete(s.kept, 0, 1)
 	}
 	s.kept = append(s.kept, next)
-	time.AfterFunc(snapshotTime, func() { s.drop(next) })
+	s.mu.Unlock()
+	asker.Budget.Scope().Post(func(b *shell.Budget) { b.State.Timers.After(snapshotTime, func() { s.drop(next) }) })
 }
 
 func (s *snapshots[T]) drop(gone *snapshot[T]) (rest []T) {

@@ -16,8 +16,8 @@ import (
 )
 
 func (s *Server) locate(from Asker, m *messages.Locate) {
-	ref, err := s.state.Resolve(from.Scope, m.GetHandle())
-	file, access := s.actor.Config().File, handle.ToRead
+	ref, err := from.Budget.Resolve(m.GetHandle())
+	file, access := s.config.File, handle.ToRead
 	if file == nil || ref.Key() == 0 {
 		err = cmp.Or(err, fmt.Errorf("%w: %v: the buffer is in no file", core.ErrInvalid, s.state.Books.Place))
 	}
@@ -26,7 +26,7 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 	}
 	var pin handle.Pin
 	if err == nil && from.PID != nil {
-		pin, err = s.state.Blocks.Open(ref.Key(), access)
+		pin, err = s.state.Blocks.Open(ref, access)
 	}
 	if err != nil || from.PID == nil {
 		s.Conclude(from, err)
@@ -36,7 +36,7 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 		s.located(from, m, ref, pin, err)
 		s.state.Books.Unpin(pin.Block)
 	}
-	if pin.After == nil {
+	if pin.IsReady() {
 		answer(nil)
 		return
 	}
@@ -46,12 +46,12 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 }
 
 func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, pin handle.Pin, err error) {
-	offset, found := s.actor.Config().File.FileOffset(pin.Addr)
+	offset, found := s.config.File.FileOffset(pin.Addr)
 	if !found {
 		err = cmp.Or(err, fmt.Errorf("%w: %v: adopted memory is not in the device's file", core.ErrInvalid, ref.Place()))
 	}
-	answer := &messages.Located{Id: from.ID, Offset: offset + int64(ref.Offset())}
-	owner, ownerErr := s.OwnerOn(m.GetConnection(), nil)
+	answer := &messages.Located{Id: from.ID, Offset: offset}
+	owner, ownerErr := s.Via(m.GetConnection())
 	err = cmp.Or(err, ownerErr)
 	if err == nil && m.GetPin() {
 		owner.PID = cmp.Or(owner.PID, from.PID)
@@ -80,7 +80,7 @@ func (s *Server) pinFor(owner request.Owner, block ledger.BlockID) (token uint64
 	}
 	token = rand.Uint64() | 1
 	books.Ledger.Pin(block)
-	w := &lending.Waiter{Request: request.Request{Owner: owner}, Reply: lending.OnAnswer(func() {
+	w := &lending.Waiter{Request: request.Request{Via: owner}, Reply: lending.OnAnswer(func() {
 		delete(s.pins.byToken, token)
 		s.transfers.end(0)
 		books.Unpin(block)

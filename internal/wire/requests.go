@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/core"
@@ -16,6 +15,7 @@ import (
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/owners"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 )
 
 // A parkedRequest is the lending.Reply of a message.
@@ -24,7 +24,7 @@ type parkedRequest struct {
 	from     Asker
 	waiter   lending.Waiter
 	withID   line.Entry[*parkedRequest] // senders may leave every id 0
-	deadline *time.Timer
+	deadline shell.Timer
 	gaveUp   error
 	isGrant  bool // its answer is buffers, and not Done
 }
@@ -38,45 +38,27 @@ type AskerKey struct {
 // Key gives the one of this request.
 func (a Asker) Key() AskerKey { return AskerKey{a.PID.GetAddress(), a.PID.GetId(), a.ID} }
 
-// Asking is what all messages that ask for buffers have.
-type Asking interface {
-	GetZeroed() bool
-	GetTag() string
-	GetOwner() *actor.PID
-	GetPriority() int64
-	GetIfSpare() bool
-}
-
-// RequestOf gives that part of a request.
-func RequestOf(m Asking) request.Request {
-	return request.Request{
-		Alignment: 1, Zeroed: m.GetZeroed(), Note: ledger.Note{Tag: m.GetTag()},
-		Owner: request.Owner{PID: m.GetOwner()}, Priority: int(m.GetPriority()), Spare: m.GetIfSpare(),
-	}
-}
-
 // Request serves a message that asks for a buffer, through a connection unless that is 0.
 func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duration, connection uint64) {
 	if from.PID == nil {
 		return
 	}
-	if connection == 0 { // a link has set them already
-		from.Scope.Defaults.Fill(&r)
-	}
 	var err error
-	r.Owner, err = s.OwnerOn(connection, r.Owner.PID)
-	if len(r.Note.Tag) > shortTag {
-		err = cmp.Or(err, s.CheckText(from, r.Note.Tag))
+	r.Via, err = s.Via(connection)
+	if len(r.Tag) > shortTag {
+		err = cmp.Or(err, s.CheckText(from, r.Tag))
 	}
 	if err != nil {
 		s.Conclude(from, err)
 		return
 	}
-	r.Zeroed = r.Zeroed || s.mustZeroFor(from, connection)
+	if s.mustZeroFor(from, connection) {
+		r.Zeroed, r.Given = true, r.Given|request.Zeroed
+	}
 	patience := wait.AsDuration()
 	r.Wait = patience != 0
 	s.request = r
-	switch key, mustPark, err := s.state.Waiters.Request(&from.Scope.Account, &s.request); {
+	switch key, mustPark, err := from.Budget.Request(&s.request); {
 	case err != nil:
 		s.Conclude(from, err)
 	case mustPark:
@@ -105,7 +87,7 @@ func (s *Server) CheckText(from Asker, text string) error {
 }
 
 func (s *Server) isRemote(from Asker) bool {
-	return from.PID != nil && !owners.IsLocal(s.actor.Config().System, from.PID)
+	return from.PID != nil && !owners.IsLocal(s.config.System, from.PID)
 }
 
 // mustZeroFor keeps an earlier holder's bytes from another node.
@@ -115,9 +97,9 @@ func (s *Server) mustZeroFor(from Asker, connection uint64) bool {
 
 func (s *Server) park(from Asker, r *request.Request, patience time.Duration) {
 	p := &parkedRequest{server: s, from: from, isGrant: true}
-	p.waiter.Account, p.waiter.Request, p.waiter.Reply = &from.Scope.Account, *r, p
-	s.state.Waiters.Park(&p.waiter, time.Now())
-	s.parkedTags += len(r.Note.Tag)
+	p.waiter.Reply = p
+	from.Budget.Park(&p.waiter, r, time.Now())
+	s.parkedTags += len(r.Tag)
 	p.allowToGiveUp(patience)
 }
 
@@ -149,9 +131,7 @@ func (p *parkedRequest) allowToGiveUp(patience time.Duration) {
 	}
 	s.parked[from.Key()].Join(&p.withID, p)
 	if patience > 0 {
-		p.deadline = time.AfterFunc(patience, func() {
-			s.actor.Post(func() { p.giveUp(context.DeadlineExceeded) })
-		})
+		s.state.Timers.Set(&p.deadline, patience, func() { p.giveUp(context.DeadlineExceeded) })
 	}
 }
 
@@ -175,10 +155,8 @@ func (*parkedRequest) Abandoned() bool { return false }
 
 func (p *parkedRequest) Answer(key ledger.Key, err error) {
 	s := p.server
-	s.parkedTags -= len(p.waiter.Request.Note.Tag)
-	if p.deadline != nil {
-		p.deadline.Stop()
-	}
+	s.parkedTags -= len(p.waiter.Request.Tag)
+	p.deadline.Stop()
 	if withID := p.withID.Line(); withID != nil && withID.Len() == 1 {
 		delete(s.parked, p.from.Key())
 	}

@@ -19,9 +19,9 @@ import (
 const mostResizing = 1 << 16
 
 func (s *Server) resize(from Asker, m *messages.Resize) {
-	ref, err := s.state.Resolve(from.Scope, m.GetHandle())
-	owner, ownerErr := s.OwnerOn(m.GetConnection(), nil)
-	if err := cmp.Or(err, ownerErr); err != nil || from.PID == nil {
+	ref, err := from.Budget.Resolve(m.GetHandle())
+	via, viaErr := s.Via(m.GetConnection())
+	if err := cmp.Or(err, viaErr); err != nil || from.PID == nil {
 		s.Conclude(from, err)
 		return
 	}
@@ -30,7 +30,7 @@ func (s *Server) resize(from Asker, m *messages.Resize) {
 		return
 	}
 	patience := m.GetWait().AsDuration()
-	terms := handle.Resizing{Size: int(m.GetSize()), Wait: patience != 0, Zeroed: s.mustZeroFor(from, m.GetConnection()), Owner: owner}
+	terms := handle.Resizing{Size: int(m.GetSize()), Wait: patience != 0, Zeroed: s.mustZeroFor(from, m.GetConnection()), Via: via}
 	ctx, end := s.beginResize(from, patience)
 	fault.Go(ref.Place(), func() (err error) {
 		ref, err = ref.Resize(ctx, terms)

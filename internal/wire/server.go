@@ -26,14 +26,14 @@ type Kind interface {
 	// Receive reports whether the message was one of those.
 	Receive(from Asker, message any) bool
 	// Stats answers GetStats.
-	Stats(*shell.Scope) *messages.Stats
+	Stats(*shell.Budget) *messages.Stats
 }
 
 // Server is the shell.Protocol of an actor. But for Deliver and Undelivered, its methods are for turns.
 type Server struct {
 	Answers
 	actor       *shell.Actor
-	state       *shell.State
+	config      *backend.DeviceConfig
 	kind        Kind
 	connections connections
 	parked      map[AskerKey]*line.Line[*parkedRequest]     // for Cancel
@@ -48,9 +48,9 @@ type Server struct {
 }
 
 // NewServer makes the protocol of an actor.
-func NewServer(a *shell.Actor, kind Kind) *Server {
+func NewServer(a *shell.Actor, state *shell.State, kind Kind) *Server {
 	return &Server{
-		Answers: Answers{state: a.State(), heldGrants: map[blockio.Party][]*heldGrant{}}, actor: a, state: a.State(), kind: kind,
+		Answers: Answers{state: state, heldGrants: map[blockio.Party][]*heldGrant{}}, actor: a, config: a.Root().Config(), kind: kind,
 		pins:        pins{byToken: map[uint64]*lending.Waiter{}},
 		connections: connections{}, parked: map[AskerKey]*line.Line[*parkedRequest]{}, resizes: map[AskerKey]*line.Line[context.CancelFunc]{},
 	}
@@ -59,7 +59,7 @@ func NewServer(a *shell.Actor, kind Kind) *Server {
 // Deliver implements shell.Protocol.
 func (s *Server) Deliver(to *shell.Scope, message any, sender *actor.PID) {
 	if m, ok := message.(*messages.Copy); ok {
-		s.deliverCopy(askerOf(to, m, sender), m)
+		s.deliverCopy(to, askerOf(nil, m, sender), m)
 	} else {
 		to.PostMessage(message, sender)
 	}
@@ -69,22 +69,22 @@ func (s *Server) Deliver(to *shell.Scope, message any, sender *actor.PID) {
 func (s *Server) Undelivered(to *actor.PID, message any) {
 	undo := Undo(message)
 	for _, m := range undo {
-		s.actor.PostMessage(m, nil)
+		s.actor.Root().PostMessage(m, nil)
 	}
 	if len(undo) > 0 {
-		s.actor.Config().System.DeadLetter.SendUserMessage(to, message)
+		s.config.System.DeadLetter.SendUserMessage(to, message)
 	}
 }
 
 // Receive implements shell.Protocol.
-func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
+func (s *Server) Receive(to *shell.Budget, message any, sender *actor.PID) {
 	from := askerOf(to, message, sender)
 	if !s.findBudget(&from, message) || s.kind.Receive(from, message) {
 		return
 	}
 	switch m := message.(type) {
 	case *messages.Free:
-		s.Conclude(from, s.free(from.Scope, m.GetHandle()))
+		s.Conclude(from, s.free(from.Budget, m.GetHandle()))
 	case *messages.Cancel:
 		s.cancel(from)
 	case *messages.Read:
@@ -110,7 +110,7 @@ func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
 	case *messages.Check:
 		s.check(from, m.GetHandle())
 	case *messages.GetStats:
-		stats := s.kind.Stats(from.Scope)
+		stats := s.kind.Stats(from.Budget)
 		stats.Id = from.ID
 		s.Reply(from, stats)
 	case *messages.GetLive:
@@ -120,21 +120,21 @@ func (s *Server) Receive(to *shell.Scope, message any, sender *actor.PID) {
 	case *messages.Flush:
 		s.state.Source.Flush(func(err error) { s.Conclude(from, err) })
 	case *messages.Close:
-		from.Scope.OnFinish(func(err error) { s.actor.PostAfterStop(func() { s.Conclude(from, err) }) })
-		from.Scope.Begin()
+		from.Budget.OnClosed(func(err error) { s.actor.PostAfterStop(func() { s.Conclude(from, err) }) })
+		from.Budget.BeginClose()
 	case *actor.PoisonPill:
-		from.Scope.Begin()
+		from.Budget.BeginClose()
 	case *actor.Touch:
-		s.Reply(from, &actor.Touched{Who: from.Scope.PIDInTurn()})
+		s.Reply(from, &actor.Touched{Who: from.Budget.PID()})
 	case *messages.Failed, *actor.DeadLetterResponse:
 		// To answer these could start an endless exchange.
 	default:
-		s.Conclude(from, fmt.Errorf("%w: %v: %s takes no %T", core.ErrInvalid, s.state.Books.Place, from.Scope.Name(), message))
+		s.Conclude(from, fmt.Errorf("%w: %v: %s takes no %T", core.ErrInvalid, s.state.Books.Place, from.Budget.Scope().Name(), message))
 	}
 }
 
 // Crashed implements shell.Protocol.
-func (s *Server) Crashed(to *shell.Scope, message any, sender *actor.PID, err error) {
+func (s *Server) Crashed(to *shell.Budget, message any, sender *actor.PID, err error) {
 	if job, ok := message.(*blockio.Job); ok {
 		s.state.Blocks.Joined(job, err)
 	} else {
@@ -142,8 +142,8 @@ func (s *Server) Crashed(to *shell.Scope, message any, sender *actor.PID, err er
 	}
 }
 
-func (s *Server) free(in *shell.Scope, h *messages.Handle) error {
-	ref, err := s.state.Resolve(in, h)
+func (s *Server) free(in *shell.Budget, h *messages.Handle) error {
+	ref, err := in.Resolve(h)
 	if err != nil || ref.Key() == 0 {
 		return err
 	}
@@ -151,7 +151,7 @@ func (s *Server) free(in *shell.Scope, h *messages.Handle) error {
 }
 
 func (s *Server) check(from Asker, h *messages.Handle) {
-	ref, err := s.state.Resolve(from.Scope, h)
+	ref, err := from.Budget.Resolve(h)
 	if err != nil {
 		s.Conclude(from, err)
 		return
@@ -166,12 +166,12 @@ func (s *Server) rekey(from Asker, h *messages.Handle, pid *actor.PID, connectio
 	if from.PID == nil {
 		return
 	}
-	ref, err := s.state.Resolve(from.Scope, h)
+	ref, err := from.Budget.Resolve(h)
 	key := ref.Key()
 	if err == nil && key != 0 {
-		var owner request.Owner
-		if owner, err = s.OwnerOn(connection, pid); err == nil {
-			key, err = issue(key, owner)
+		var via request.Owner
+		if via, err = s.Via(connection); err == nil {
+			key, err = issue(key, via.Or(pid))
 		}
 	}
 	if err != nil {
@@ -183,7 +183,7 @@ func (s *Server) rekey(from Asker, h *messages.Handle, pid *actor.PID, connectio
 
 // freeOwnedBy begins in this turn, so that it covers exactly what came before the message.
 func (s *Server) freeOwnedBy(from Asker, owner *actor.PID) {
-	from.Scope.BeginFreeOwnedBy(owner, func(children []backend.Child, refusal error) {
+	from.Budget.FreeOwnedBy(owner, func(children []backend.Child, refusal error) {
 		s.state.Blocks.Workers.Go(from.party(), s.state.Books.Place, func() error {
 			return cmp.Or(refusal, backend.FreeOwnedBy(owner, children))
 		}, func(err error) { s.actor.Post(func() { s.Conclude(from, err) }) })

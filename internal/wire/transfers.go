@@ -20,21 +20,6 @@ const maxTransfer, maxRemoteTransfer = 64 << 20, 4 << 20
 // could each be first on one block, and wait for ever for the other. It guards no state.
 var crossCopies sync.Mutex
 
-// rangeOf gives a part of a handle that an actor has issued, which may be at most so long.
-func rangeOf(in *shell.Scope, h *messages.Handle, offset, size int64, most int) *blockio.Range {
-	state := in.Actor().State()
-	return &blockio.Range{Blocks: &state.Blocks, Resolve: func() (handle.Ref, error) {
-		ref, err := state.Resolve(in, h)
-		if err == nil {
-			ref, err = ref.Narrow(offset, size)
-		}
-		if err == nil && ref.Size() > most {
-			err = fmt.Errorf("%w: %v: %d bytes in one message, and the most is %d", core.ErrTooLarge, state.Books.Place, size, most)
-		}
-		return ref, err
-	}}
-}
-
 func (s *Server) mostBytes(from Asker) int {
 	if s.isRemote(from) {
 		return maxRemoteTransfer
@@ -48,7 +33,7 @@ func (s *Server) read(from Asker, m *messages.Read) {
 		return
 	}
 	sent := func() {}
-	src := rangeOf(from.Scope, m.GetHandle(), m.GetOffset(), m.GetSize(), s.mostBytes(from))
+	src := from.Budget.Scope().Range(m.GetHandle(), m.GetOffset(), m.GetSize(), s.mostBytes(from))
 	job := blockio.NewJob(from.party(), nil, src, nil, func(data []byte, err error) {
 		s.transfers.end(0)
 		switch answer := (&messages.Data{Id: from.ID, Data: data}); {
@@ -72,7 +57,7 @@ func (s *Server) write(from Asker, m *messages.Write) {
 	if s.isRemote(from) {
 		received = len(m.GetData())
 	}
-	dst := rangeOf(from.Scope, m.GetHandle(), m.GetOffset(), int64(len(m.GetData())), s.mostBytes(from))
+	dst := from.Budget.Scope().Range(m.GetHandle(), m.GetOffset(), int64(len(m.GetData())), s.mostBytes(from))
 	if err := s.transfers.admit(s.state.Books.Place, received); err != nil {
 		s.Conclude(from, err)
 		return
@@ -83,9 +68,9 @@ func (s *Server) write(from Asker, m *messages.Write) {
 	}))
 }
 
-func (s *Server) deliverCopy(from Asker, m *messages.Copy) {
+func (s *Server) deliverCopy(to *shell.Scope, from Asker, m *messages.Copy) {
 	other, size := cmp.Or(shell.IssuerOf(m.GetSrc()), s.actor), m.GetSrc().GetSize()
-	dst, src := rangeOf(from.Scope, m.GetDst(), 0, size, math.MaxInt), rangeOf(&other.Scope, m.GetSrc(), 0, size, math.MaxInt)
+	dst, src := to.Range(m.GetDst(), 0, size, math.MaxInt), other.Root().Range(m.GetSrc(), 0, size, math.MaxInt)
 	if shell.IsOfAnotherProcess(m.GetSrc()) {
 		src.Resolve = func() (handle.Ref, error) {
 			_, err := dst.Resolve()
@@ -103,7 +88,7 @@ func (s *Server) deliverCopy(from Asker, m *messages.Copy) {
 	if other != s.actor {
 		crossCopies.Lock()
 		defer crossCopies.Unlock()
-		other.PostMessage(job, nil)
+		other.Root().PostMessage(job, nil)
 	}
-	s.actor.PostMessage(job, nil)
+	s.actor.Root().PostMessage(job, nil)
 }

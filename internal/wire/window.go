@@ -98,17 +98,15 @@ func (w *window) startSome() {
 
 func (s *Server) watchWindow(node string, w *window) {
 	w.moved = false
-	time.AfterFunc(windowPatience, func() {
-		s.actor.Post(func() {
-			if w.moved {
-				s.watchWindow(node, w)
-				return
-			}
-			delete(s.transfers.windows, node)
-			for _, read := range w.held {
-				read.job.Release(fmt.Errorf("%w: %v: %s has taken no bytes for %v", core.ErrDevice, s.state.Books.Place, node, windowPatience))
-			}
-			w.held = nil
-		})
+	s.state.Timers.After(windowPatience, func() {
+		if w.moved {
+			s.watchWindow(node, w)
+			return
+		}
+		delete(s.transfers.windows, node)
+		for _, read := range w.held {
+			read.job.Release(fmt.Errorf("%w: %v: %s has taken no bytes for %v", core.ErrDevice, s.state.Books.Place, node, windowPatience))
+		}
+		w.held = nil
 	})
 }

@@ -63,16 +63,18 @@ func (d *Device) AdoptAddr(addr uintptr, size int, release func()) (handle.Ref, 
 }
 
 func (d *Device) adopt(addr uintptr, size int, what adoption) (ref handle.Ref, err error) {
-	r := request.Request{Size: size, Note: ledger.Note{Tag: d.Defaults.Tag}, Owner: request.Owner{PID: d.Defaults.Owner}}
+	r := request.Request{Size: size}
 	if d.Config().Stacks {
-		r.Note.Stack = callstack.Caller()
+		r.Stack = callstack.Caller()
 	}
-	err = d.Actor().Do(func(state *shell.State) error {
-		if err := cmp.Or(d.Account.Refusal(), state.Books.CheckOwner(r.Owner)); err != nil {
+	err = d.Do(func(b *shell.Budget) error {
+		state := b.State
+		b.Complete(&r)
+		if err := cmp.Or(b.Refusal, state.Books.CheckOwner(r.Who())); err != nil {
 			return err
 		}
 		memory := ledger.Memory{Block: core.Block{Addr: addr, Size: size}, Item: d.source.adoptions.Add(what)}
-		ref = state.Ref(state.Books.Adopt(&d.Account, &r, memory), size)
+		ref = state.Ref(state.Books.Adopt(&b.Budget, &r, memory), size)
 		return nil
 	})
 	return ref, err
@@ -87,7 +89,7 @@ func (s *source) putAdopted(block *ledger.Block) {
 		return
 	}
 	s.releasing++
-	party := blockio.Party{ID: fmt.Sprint("release ", block.Account)} // a slow one holds up only its own share
+	party := blockio.Party{ID: fmt.Sprint("release ", block.Budget)} // a slow one holds up only its own share
 	s.workers.Go(party, s.place, func() error {
 		what.release()
 		return nil

@@ -20,30 +20,28 @@ import (
 // This file is the part of the source that gives out blocks, and takes them back.
 
 func (s *source) Admit(r *request.Request) error {
-	if r.All != nil {
-		if err := s.sumSizes(r); err != nil {
-			return err
-		}
+	largest := r.Size
+	if r.All != nil && len(r.All.Sizes) > 0 {
+		largest = slices.Max(r.All.Sizes)
 	}
-	if int64(r.Size) > s.memory.Limit() {
-		return s.memory.TooLarge(r.Size)
+	if int64(largest) > s.memory.Limit() {
+		return s.memory.TooLarge(largest)
 	}
 	if r.Most != 0 {
-		if err := s.admitGrowable(r); err != nil {
+		if err := s.admitGrowable(r, largest); err != nil {
 			return err
 		}
 	}
 	if r.Alignment <= s.memory.Unit() {
 		r.Alignment = 1
 	}
+	if r.All != nil {
+		return s.sumSizes(r)
+	}
 	return nil
 }
 
-func (s *source) admitGrowable(r *request.Request) error {
-	largest := r.Size
-	if r.All != nil && len(r.All.Sizes) > 0 {
-		largest = slices.Max(r.All.Sizes)
-	}
+func (s *source) admitGrowable(r *request.Request, largest int) error {
 	switch {
 	case r.Most < largest:
 		return fmt.Errorf("%w: %v: %d bytes asked, and Growable to only %d", core.ErrInvalid, s.place, largest, r.Most)
@@ -57,19 +55,18 @@ func (s *source) admitGrowable(r *request.Request) error {
 }
 
 func (s *source) sumSizes(r *request.Request) error {
-	var rounded int64
+	var taken int64
 	for _, size := range r.All.Sizes {
-		switch {
-		case size < 0:
+		if size < 0 {
 			return fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, s.place, size)
-		case int64(size) > s.memory.Limit():
-			return s.memory.TooLarge(size)
 		}
 		r.Size += size
-		rounded += int64(s.memory.Round(size))
-		if rounded > s.memory.Limit() {
+		if size > 0 || r.Most > 0 {
+			taken += s.memory.LeastTaken(memory.Spec{Size: size, Alignment: r.Alignment, Most: r.Most})
+		}
+		if taken > s.memory.Limit() {
 			return fmt.Errorf("%w: %v: %d buffers need at least %d bytes together, and the limit is %d",
-				core.ErrTooLarge, s.place, len(r.All.Sizes), rounded, s.memory.Limit())
+				core.ErrTooLarge, s.place, len(r.All.Sizes), taken, s.memory.Limit())
 		}
 	}
 	return nil
@@ -79,16 +76,16 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 	var block core.Block
 	var driverRefused bool
 	var err error
-	if want.Leave == 0 && want.Most == 0 && !want.Zeroed && (want.Stream == nil || s.memory.BusyBytes() == 0) {
+	if want.Leave == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0) {
 		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
 	} else {
-		block, driverRefused, err = s.placeAny(specOf(*want), *want)
+		block, driverRefused, err = s.memory.Place(specOf(*want))
 	}
 	if err != nil {
 		obstacle, err := s.obstacle(*want, driverRefused, err)
 		return ledger.Memory{}, obstacle, err
 	}
-	s.note(logAllocate, block.Addr, want.Size)
+	s.lent(block, want.Size, want.Inspects)
 	return ledger.Memory{Block: block}, admission.None, nil
 }
 
@@ -106,59 +103,52 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 		}
 	}()
 	for _, part := range parts {
-		into[part.Index].Block, driverRefused, err = s.placeAny(part.Spec, want)
+		into[part.Index].Block, driverRefused, err = s.memory.Place(part.Spec)
 		if err != nil {
 			return s.obstacle(want, driverRefused, err)
 		}
 		taken++
 	}
 	for i, size := range sizes {
-		if size > 0 {
-			s.note(logAllocate, into[i].Addr, size)
+		if size > 0 || want.Most > 0 {
+			s.lent(into[i].Block, size, want.Inspects)
 		}
 	}
 	return admission.None, nil
 }
 
 func specOf(want lending.Want) memory.Spec {
-	return memory.Spec{Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream}
+	return memory.Spec{Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream, Inspects: want.Inspects}
 }
 
-func (s *source) placeAny(spec memory.Spec, want lending.Want) (_ core.Block, driverRefused bool, _ error) {
-	placed, err := s.memory.Place(spec)
-	if err == nil {
-		s.noteFresh(placed, want)
-	}
-	return placed.Block, placed.DriverRefused, err
-}
-
-func (s *source) noteFresh(placed memory.Placed, want lending.Want) {
-	if want.Zeroed && placed.Fresh.Size > 0 {
-		s.fresh[placed.Addr] = placed.Fresh
-	} else if len(s.fresh) > 0 {
-		delete(s.fresh, placed.Addr)
+// lent follows each block that is given out or resized.
+func (s *source) lent(block core.Block, size int, inspects bool) {
+	s.note(logAllocate, block.Addr, size)
+	if !inspects {
+		s.memory.Occupy(block)
 	}
 }
 
-func (s *source) Fresh(block *ledger.Block) core.Block {
-	fresh := s.fresh[block.Memory.Addr]
-	delete(s.fresh, block.Memory.Addr)
-	return fresh
+func (s *source) Inspect(dirty []core.Block, block *ledger.Block, from int, budget uint64) []core.Block {
+	dirty = s.memory.Inspect(dirty, core.Block{Addr: block.Addr() + uintptr(from), Size: block.Size - from}, budget)
+	s.memory.Occupy(block.Memory.Block)
+	return dirty
 }
+
+func (s *source) Vacate(vacated core.Block, budget uint64) { s.memory.Vacate(vacated, budget) }
 
 func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admission.Obstacle, error) {
 	before := block.Memory.Block
-	placed, err := s.memory.Resize(before, specOf(want), block.IsPinned())
-	block.Memory.Block = placed.Block
+	resized, driverRefused, err := s.memory.Resize(before, specOf(want), block.IsPinned())
+	block.Memory.Block = resized
 	switch {
 	case errors.Is(err, core.ErrTooLarge):
 		return admission.None, lending.ErrMustMove
 	case err != nil:
-		return s.obstacle(want, placed.DriverRefused, err)
+		return s.obstacle(want, driverRefused, err)
 	}
-	s.noteFresh(placed, want)
 	s.note(logFree, before.Addr, from)
-	s.note(logAllocate, placed.Addr, want.Size)
+	s.lent(resized, want.Size, want.Inspects)
 	return admission.None, nil
 }
 
@@ -203,9 +193,6 @@ func (s *source) Put(block *ledger.Block) error {
 		return nil
 	}
 	s.note(logFree, block.Memory.Addr, block.Size)
-	if block.Dirty {
-		delete(s.fresh, block.Memory.Addr)
-	}
 	return s.memory.Free(block.Memory.Block)
 }
 
@@ -221,9 +208,6 @@ type reuser source
 
 func (r *reuser) PutBusy(block *ledger.Block, w *handle.Work) error {
 	(*source)(r).note(logFree, block.Memory.Addr, block.Size)
-	if block.Dirty {
-		delete(r.fresh, block.Memory.Addr)
-	}
 	return r.memory.Busy().Put(block.Memory.Block, w)
 }
 

@@ -18,80 +18,77 @@ type inner struct {
 	scope shell.Scope
 }
 
-func (d *Device) prepare(name string, isClaim bool, limit int64) (*Device, error) {
+// open makes a share or claim in a turn.
+func (d *Device) open(open func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error)) (backend.Backend, error) {
 	made := new(inner)
 	made.Device = Device{&made.scope, d.source}
-	return &made.Device, made.Prepare(d.Scope, name, isClaim, limit)
-}
-
-func (d *Device) openInTurn(open func() (*Device, error)) (backend.Backend, error) {
-	var opened *Device
-	err := d.Actor().Do(func(*shell.State) (err error) {
-		opened, err = open()
+	err := d.Do(func(parent *shell.Budget) error {
+		_, err := open(parent, &made.scope)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return opened, nil
+	return &made.Device, nil
 }
 
 // Share implements backend.Backend.
 func (d *Device) Share(config backend.ShareConfig) (backend.Backend, error) {
-	return d.openInTurn(func() (*Device, error) { return d.openShare(config) })
+	return d.open(func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
+		return d.source.openShare(parent, s, config)
+	})
 }
 
 // Claim implements backend.Backend.
-func (d *Device) Claim(most int64, defaults request.Defaults) (backend.Backend, error) {
-	return d.openInTurn(func() (*Device, error) { return d.openClaim(most, defaults, request.Owner{PID: defaults.Owner}) })
+func (d *Device) Claim(most int64, defaults request.Options) (backend.Backend, error) {
+	return d.open(func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
+		return openClaim(parent, s, most, &defaults, request.Owner{})
+	})
 }
 
-func (d *Device) openShare(config backend.ShareConfig) (*Device, error) {
-	books := &d.Actor().State().Books
+func (s *source) openShare(parent *shell.Budget, share *shell.Scope, config backend.ShareConfig) (*shell.Budget, error) {
+	books := &parent.State.Books
 	if config.Min < 0 || config.Max < 0 || config.Max > 0 && config.Min > config.Max {
 		return nil, fmt.Errorf("%w: %v: Min is %d and Max is %d; neither may be negative, nor Min above Max", core.ErrInvalid, books.Place, config.Min, config.Max)
 	}
 	if !utf8.ValidString(config.Name) {
 		return nil, fmt.Errorf("%w: %v: the name %q is not UTF-8, as that of a PID must be", core.ErrInvalid, books.Place, config.Name)
 	}
-	if err := books.Accounts.CheckNesting(&d.Account); err != nil {
+	if err := books.Budgets.CheckNesting(&parent.Budget); err != nil {
 		return nil, err
 	}
-	if err := books.Accounts.CheckMin(&d.Account, config.Min); err != nil {
+	if err := books.Budgets.CheckMin(&parent.Budget, config.Min); err != nil {
 		return nil, err
 	}
-	if config.Min > 0 && !d.source.memory.Leaves(config.Min+books.Queue.MustLeave(&d.Account.Budget, config.Min)) {
-		return nil, fmt.Errorf("%w: %v: a Min of %d is not free, since live blocks keep %d in whole pages", core.ErrOutOfMemory, books.Place, config.Min, d.source.memory.InUse())
+	if config.Min > 0 && !s.memory.Leaves(config.Min+books.Queue.MustLeave(&parent.Budget, config.Min)) {
+		return nil, fmt.Errorf("%w: %v: a Min of %d is not free, since live blocks keep %d in whole pages", core.ErrOutOfMemory, books.Place, config.Min, s.memory.InUse())
 	}
-	limit := cmp.Or(config.Max, d.Lineage().Limit)
-	share, err := d.prepare(config.Name, false, limit)
-	if err != nil {
-		return nil, err
-	}
-	books.Accounts.OpenShare(&share.Account, &d.Account, config.Min, limit)
-	return share, nil
+	return parent.OpenShare(share, config.Name, config.Min, cmp.Or(config.Max, parent.Scope().Terms().Limit))
 }
 
-func (d *Device) openClaim(most int64, defaults request.Defaults, owner request.Owner) (*Device, error) {
-	books := &d.Actor().State().Books
+// openClaim makes a claim that closes when the owner among its defaults ends. via is the connection that asks, if any.
+func openClaim(parent *shell.Budget, s *shell.Scope, most int64, defaults *request.Options, via request.Owner) (*shell.Budget, error) {
+	books := &parent.State.Books
 	if most < 0 {
 		return nil, fmt.Errorf("%w: %v: the most of a claim is negative: %d", core.ErrInvalid, books.Place, most)
 	}
-	if err := cmp.Or(books.Accounts.CheckNesting(&d.Account), request.CheckAlignment(books.Place, defaults.Alignment), books.CheckOwner(owner)); err != nil {
+	var owner request.Owner
+	if defaults.Owner != nil {
+		owner = via.Or(defaults.Owner)
+	}
+	if err := cmp.Or(books.Budgets.CheckNesting(&parent.Budget), defaults.Check(books.Place), books.CheckOwner(owner)); err != nil {
 		return nil, err
 	}
-	claim, _ := d.prepare("", true, most) // only a name can fail
-	if err := books.Accounts.OpenClaim(&claim.Account, &d.Account, most); err != nil {
-		return nil, err
+	claim, err := parent.OpenClaim(s, most, defaults)
+	if err == nil {
+		closeWith(claim, owner)
 	}
-	claim.Defaults = defaults
-	claim.endWith(owner)
-	return claim, nil
+	return claim, err
 }
 
-// endWith closes a share or claim when an owner ends, unless that is nobody.
-func (d *Device) endWith(owner request.Owner) {
+// closeWith closes a share or claim when an owner ends, unless that is nobody.
+func closeWith(b *shell.Budget, owner request.Owner) {
 	if owner.PID != nil {
-		d.Tie(&lending.Waiter{Request: request.Request{Owner: owner}, Reply: lending.OnAnswer(d.Begin)})
+		b.Tie(&lending.Waiter{Request: request.Request{Via: owner}, Reply: lending.OnAnswer(b.BeginClose)})
 	}
 }

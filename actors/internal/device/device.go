@@ -42,7 +42,7 @@ type Device struct {
 
 // Spawn starts the actor. It takes over d and closes it, on failure too.
 func Spawn(system *actor.ActorSystem, d devices.Device, settings Settings) (*Device, error) {
-	dev := &Device{source: &source{place: d.Info().Place, device: d, fresh: map[uintptr]core.Block{}}}
+	dev := &Device{source: &source{place: d.Info().Place, device: d}}
 	var err error
 	dev.source.memory, err = memory.New(d, settings.Limit, settings.Build)
 	if err == nil {
@@ -69,29 +69,29 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	if file, ok := s.device.(sharedfile.Memory); ok {
 		config.File = file
 	}
-	a := shell.New(shell.Config{
+	a, root := shell.New(shell.Config{
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Resize: shell.Resize,
 		Leases: settings.Log == nil && settings.Build == nil,
 	})
-	d.Scope, s.limits.state, s.limits.memory = &a.Scope, a.State(), s.memory
-	s.budget, s.post, s.streams = &a.Account.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: a.State().Send, Fail: d.fail})
+	d.Scope, s.limits.state, s.limits.memory = a.Root(), root.State, s.memory
+	s.budget, s.post, s.streams = &root.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: root.State.Send, Fail: d.fail})
 	if err := fault.Shield(s.place, func() error {
 		if failer, ok := s.device.(devices.Failer); ok {
 			failer.OnFailure(d.fail)
 		}
-		return s.memory.Open(a.Post, a.State().Books.Checks)
+		return s.memory.Open(a.Post, root.State.Books.Checks)
 	}); err != nil {
 		return err
 	}
-	s.firstLimit, s.workers = config.Limit, a.State().Blocks.Workers
+	s.firstLimit, s.workers = config.Limit, root.State.Blocks.Workers
 	if after := idleTime(s.device, settings.IdleAfter); after >= 0 {
-		s.memory.ReleaseIdle(after)
+		s.memory.ReleaseIdle(after, root.State.Timers.After)
 	}
 	if settings.Log != nil {
 		s.log = newLog(settings.Log)
 	}
 	own := &ownMessages{source: s, subscriptions: map[wire.AskerKey]*subscription{}}
-	own.server = wire.NewServer(a, own)
+	own.server = wire.NewServer(a, root.State, own)
 	return a.Start(s, own.server)
 }
 
@@ -117,31 +117,31 @@ func (d *Device) fail(err error) {
 	d.Fail(err)
 }
 
-func (d *Device) stats(*shell.State) core.Stats {
-	if d.IsRoot() {
-		return d.source.stats()
+func (s *source) statsOf(b *shell.Budget) core.Stats {
+	if b.IsRoot() {
+		return s.stats()
 	}
-	f := d.Account.Figures()
+	f := b.Figures()
 	return core.Stats{Allocated: f.Used, PeakAllocated: f.Peak, Reserved: f.Used, PeakReserved: f.Peak, Limit: f.Limit, Buffers: f.Blocks, Waiters: f.Waiters}
 }
 
-func (d *Device) resetPeak() {
-	d.Account.ResetPeak()
-	if d.IsRoot() {
-		d.source.memory.ResetPeak()
-		d.source.peakWithBusy = 0
+func (s *source) resetPeak(b *shell.Budget) {
+	b.ResetPeak()
+	if b.IsRoot() {
+		s.memory.ResetPeak()
+		s.peakWithBusy = 0
 	}
 }
 
 // Stats implements backend.Backend.
 func (d *Device) Stats(ctx context.Context) (core.Stats, error) {
-	return shell.Ask(ctx, d.Actor(), d.stats)
+	return shell.Ask(ctx, d.Scope, d.source.statsOf)
 }
 
 // ResetPeak implements backend.Backend.
 func (d *Device) ResetPeak(ctx context.Context) error {
-	_, err := shell.Ask(ctx, d.Actor(), func(*shell.State) struct{} {
-		d.resetPeak()
+	_, err := shell.Ask(ctx, d.Scope, func(b *shell.Budget) struct{} {
+		d.source.resetPeak(b)
 		return struct{}{}
 	})
 	return err
@@ -154,17 +154,17 @@ func (d *Device) OpenStream(borrowed bool, open func(devices.Streamer) (devices.
 		return nil, stream.Unsupported(d.source.place)
 	}
 	var s *stream.Stream
-	err := d.Actor().Do(func(*shell.State) error {
-		if err := d.Account.Refusal(); err != nil {
-			return err
+	err := d.Do(func(b *shell.Budget) error {
+		if b.Refusal != nil {
+			return b.Refusal
 		}
 		var err error
-		s, err = d.source.streams.Add(borrowed, d.Serial())
+		s, err = d.source.streams.Add(borrowed, b.Serial)
 		if err != nil {
 			return err
 		}
-		if !d.IsRoot() && d.source.streams.IsFirstOf(d.Serial()) {
-			d.OnFinish(func(error) { d.source.streams.CloseOf(d.Serial()) })
+		if !b.IsRoot() && d.source.streams.IsFirstOf(b.Serial) {
+			b.OnClosed(func(error) { d.source.streams.CloseOf(b.Serial) })
 		}
 		return nil
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/allot/allot/actors/internal/memory"
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
@@ -24,7 +25,7 @@ type limits struct {
 type limitChange struct {
 	lending.Reply
 	limits *limits
-	scope  *shell.Scope
+	budget *shell.Budget
 	waiter *lending.Waiter
 	target int64
 }
@@ -34,72 +35,71 @@ func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("allot: %v: the limit was not changed: %w", d.source.place, ctx.Err())
 	}
-	return d.Actor().Await(ctx, func(w *lending.Waiter) { d.source.limits.set(d.Scope, bytes, w) })
+	return d.Await(ctx, func(b *shell.Budget, w *lending.Waiter) { d.source.limits.set(b, bytes, w) })
 }
 
 // set answers w, or parks it.
-func (ls *limits) set(scope *shell.Scope, target int64, w *lending.Waiter) {
-	if scope.IsRoot() && target > 0 {
+func (ls *limits) set(budget *shell.Budget, target int64, w *lending.Waiter) {
+	if budget.IsRoot() && target > 0 {
 		target = ls.memory.RoundLimit(target)
 	}
-	if err := ls.check(scope, target); err != nil {
+	if err := ls.check(budget, target); err != nil {
 		w.Reply.Answer(0, err)
 		return
 	}
-	if scope.Account.IsClaim() {
-		ls.state.Books.Queue.SetLimit(&scope.Account.Budget, target)
+	if budget.IsClaim() {
+		ls.state.Books.Queue.SetLimit(&budget.Budget, target)
 		w.Reply.Answer(0, nil)
 		return
 	}
-	if at := slices.IndexFunc(ls.pending, func(c *limitChange) bool { return c.scope == scope }); at >= 0 {
-		ls.state.Waiters.AnswerIn(ls.pending[at].waiter, 0, ls.invalid(scope, "a later call has asked for a limit of %d", target))
+	if at := slices.IndexFunc(ls.pending, func(c *limitChange) bool { return c.budget == budget }); at >= 0 {
+		ls.state.Waiters.AnswerIn(ls.pending[at].waiter, 0, ls.invalid(budget, "a later call has asked for a limit of %d", target))
 	}
-	change := &limitChange{Reply: w.Reply, limits: ls, scope: scope, waiter: w, target: target}
+	change := &limitChange{Reply: w.Reply, limits: ls, budget: budget, waiter: w, target: target}
 	w.Reply, ls.pending = change, append(ls.pending, change)
-	ls.state.Books.Queue.Shortages.Lower(&scope.Account.Budget, target)
-	scope.SetLowering(true)
-	scope.Tie(w)
+	ls.state.Books.Queue.Shortages.Lower(&budget.Budget, target)
+	budget.SetLowering(true)
+	budget.Tie(w)
 	change.finishIfReady()
 }
 
-func (ls *limits) invalid(scope *shell.Scope, format string, args ...any) error {
-	return fmt.Errorf("%w: %v: %s: %s", core.ErrInvalid, ls.state.Books.Place, scope.Name(), fmt.Sprintf(format, args...))
+func (ls *limits) invalid(budget *shell.Budget, format string, args ...any) error {
+	return fmt.Errorf("%w: %v: %s: %s", core.ErrInvalid, ls.state.Books.Place, budget.Scope().Name(), fmt.Sprintf(format, args...))
 }
 
-func (ls *limits) check(scope *shell.Scope, target int64) error {
-	account := &scope.Account
-	f := account.Figures()
+func (ls *limits) check(budget *shell.Budget, target int64) error {
+	f := budget.Figures()
 	switch {
-	case account.Refusal() != nil:
-		return account.Refusal()
-	case target < 0 || target == 0 && scope.IsRoot():
-		return ls.invalid(scope, "a limit cannot be negative, nor that of a device less than one page")
-	case account.IsClaim() && target > f.Limit:
-		return ls.invalid(scope, "the most of a claim is never raised: it is %d, and %d was asked", f.Limit, target)
-	case account.IsClaim() && target < f.Used-f.Returning:
-		return ls.invalid(scope, "a most of %d, and the claim holds %d", target, f.Used-f.Returning)
-	case account.IsClaim():
+	case budget.Refusal != nil:
+		return budget.Refusal
+	case target < 0 || target == 0 && budget.IsRoot():
+		return ls.invalid(budget, "a limit cannot be negative, nor that of a device less than one page")
+	case budget.IsClaim() && target > f.Limit:
+		return ls.invalid(budget, "the most of a claim is never raised: it is %d, and %d was asked", f.Limit, target)
+	case budget.IsClaim() && target < f.Used-f.Returning:
+		return ls.invalid(budget, "a most of %d, and the claim holds %d", target, f.Used-f.Returning)
+	case budget.IsClaim():
 		return nil
-	case target > scope.Lineage().Limit:
-		return fmt.Errorf("%w: %v: %s: a limit of %d, and it was made with %d", core.ErrTooLarge, ls.state.Books.Place, scope.Name(), target, scope.Lineage().Limit)
+	case target > budget.Scope().Terms().Limit:
+		return fmt.Errorf("%w: %v: %s: a limit of %d, and it was made with %d", core.ErrTooLarge, ls.state.Books.Place, budget.Scope().Name(), target, budget.Scope().Terms().Limit)
 	}
-	if least := leastLimit(account, account); target < least {
-		return ls.invalid(scope, "a limit of %d, and its shares' Min and its open claims need %d", target, least)
+	if least := leastLimit(&budget.Budget, &budget.Budget); target < least {
+		return ls.invalid(budget, "a limit of %d, and its shares' Min and its open claims need %d", target, least)
 	}
 	return nil
 }
 
 // leastLimit gives the lowest limit of outer that leaves each Min, and room for each claim in a share inside it.
-func leastLimit(outer, share *lending.Account) int64 {
+func leastLimit(outer, share *admission.Budget) int64 {
 	var most, least int64
 	for inner := range share.Inner() {
 		if !inner.IsClaim() {
 			least = max(least, leastLimit(outer, inner))
-		} else if inner.Refusal() == nil {
+		} else if inner.Refusal == nil {
 			most = max(most, inner.Figures().Limit)
 		}
 	}
-	return max(least, outer.LeastLimit(&share.Budget, most))
+	return max(least, outer.LeastLimit(share, most))
 }
 
 // finishReady reports whether it has ended a wait.
@@ -112,10 +112,10 @@ func (ls *limits) finishReady() bool {
 }
 
 func (c *limitChange) finishIfReady() {
-	state, budget := c.limits.state, &c.scope.Account.Budget
+	state, budget := c.limits.state, &c.budget.Budget
 	holds := state.Books.Queue.Excess(budget, c.target) <= 0 || c.target >= budget.Figures().Limit
 	var err error
-	if holds && c.scope.IsRoot() {
+	if holds && c.budget.IsRoot() {
 		holds, err = c.limits.memory.SetLimit(c.target)
 	}
 	if holds {
@@ -127,13 +127,13 @@ func (c *limitChange) finishIfReady() {
 }
 
 func (c *limitChange) Answer(_ ledger.Key, err error) {
-	books, f := &c.limits.state.Books, c.scope.Account.Figures()
-	books.Queue.Shortages.Lower(&c.scope.Account.Budget, -1)
-	c.scope.SetLowering(false)
+	books, f := &c.limits.state.Books, c.budget.Figures()
+	books.Queue.Shortages.Lower(&c.budget.Budget, -1)
+	c.budget.SetLowering(false)
 	c.limits.pending = slices.DeleteFunc(c.limits.pending, func(other *limitChange) bool { return other == c })
 	if request.IsWithdrawn(err) {
 		err = request.Withdrawn(fmt.Errorf("%w: %v: %s still holds %d, so its limit stays %d and is not %d",
-			core.ErrOutOfMemory, books.Place, c.scope.Name(), f.Used, f.Limit, c.target))
+			core.ErrOutOfMemory, books.Place, c.budget.Scope().Name(), f.Used, f.Limit, c.target))
 	}
 	c.Reply.Answer(0, err)
 }

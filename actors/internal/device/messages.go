@@ -21,27 +21,26 @@ type ownMessages struct {
 	subscriptions map[wire.AskerKey]*subscription
 }
 
-func (o *ownMessages) device(scope *shell.Scope) *Device { return &Device{scope, o.source} }
-
 func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 	switch m := message.(type) {
 	case *messages.Alloc:
-		r := requestOf(m)
-		r.Size, r.Lazy, r.Passive = int(m.GetSize()), m.GetLazy(), m.GetPassive()
+		r := request.Request{Options: request.OptionsOf(m), Size: int(m.GetSize()), Lazy: m.GetLazy(), Passive: m.GetPassive()}
 		o.server.Request(from, r, m.GetWait(), m.GetConnection())
 	case *messages.AllocAll:
 		o.allocAll(from, m)
 	case *messages.ResetPeak:
-		o.device(from.Scope).resetPeak()
+		o.source.resetPeak(from.Budget)
 		o.server.Conclude(from, nil)
 	case *messages.Share:
-		o.open(from, m.GetConnection(), m.GetName(), func(d *Device) (*Device, error) {
-			return d.openShare(backend.ShareConfig{Name: m.GetName(), Min: m.GetMin(), Max: m.GetMax()})
+		o.open(from, m.GetConnection(), m.GetName(), func(request.Owner) (*shell.Budget, error) {
+			return o.source.openShare(from.Budget, new(shell.Scope), backend.ShareConfig{Name: m.GetName(), Min: m.GetMin(), Max: m.GetMax()})
 		})
 	case *messages.Claim:
-		o.open(from, m.GetConnection(), m.GetTag(), func(d *Device) (*Device, error) { return o.claim(d, m) })
+		o.open(from, m.GetConnection(), m.GetTag(), func(via request.Owner) (*shell.Budget, error) {
+			return openClaim(from.Budget, new(shell.Scope), m.GetMost(), new(request.OptionsOf(m)), via)
+		})
 	case *messages.SetLimit:
-		o.server.Await(from, m.GetWait(), func(w *lending.Waiter) { o.source.limits.set(from.Scope, m.GetBytes(), w) })
+		o.server.Await(from, m.GetWait(), func(w *lending.Waiter) { o.source.limits.set(from.Budget, m.GetBytes(), w) })
 	case *messages.OnPressure:
 		o.server.Conclude(from, o.onPressure(from, m.GetConnection()))
 	case *messages.Reclaimed:
@@ -57,22 +56,8 @@ func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 	return true
 }
 
-// allocation is what Alloc, AllocAll and Claim have in common.
-type allocation interface {
-	wire.Asking
-	GetAlignment() int64
-	GetGrowable() int64
-}
-
-func requestOf(m allocation) request.Request {
-	r := wire.RequestOf(m)
-	r.Alignment, r.Most = cmp.Or(int(m.GetAlignment()), 1), int(m.GetGrowable())
-	return r
-}
-
 func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
-	r := requestOf(m)
-	r.Passive = m.GetPassive()
+	r := request.Request{Options: request.OptionsOf(m), Passive: m.GetPassive()}
 	var err error
 	r.All, err = request.NewAll(o.source.place, len(m.GetSizes()))
 	if err != nil {
@@ -86,32 +71,27 @@ func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
 }
 
 // open answers Share and Claim.
-func (o *ownMessages) open(from wire.Asker, connection uint64, text string, open func(parent *Device) (*Device, error)) {
-	client, err := o.server.OwnerOn(connection, nil)
+func (o *ownMessages) open(from wire.Asker, connection uint64, text string, open func(via request.Owner) (*shell.Budget, error)) {
+	via, err := o.server.Via(connection)
 	if err := cmp.Or(err, o.server.CheckText(from, text)); err != nil || from.PID == nil {
 		o.server.Conclude(from, err)
 		return
 	}
-	opened, err := open(o.device(from.Scope))
+	opened, err := open(via)
 	if err != nil {
 		o.server.Conclude(from, err)
 		return
 	}
-	opened.endWith(client)
-	o.server.Opened(from, opened.Scope)
+	closeWith(opened, via)
+	o.server.Opened(from, opened)
 }
 
-func (o *ownMessages) claim(parent *Device, m *messages.Claim) (*Device, error) {
-	r := requestOf(m)
-	return parent.openClaim(m.GetMost(), request.DefaultsOf(&r), r.Owner)
-}
-
-func (o *ownMessages) Stats(of *shell.Scope) *messages.Stats {
-	stats := o.device(of).stats(nil)
+func (o *ownMessages) Stats(of *shell.Budget) *messages.Stats {
+	stats := o.source.statsOf(of)
 	return &messages.Stats{Figures: &messages.Stats_Device{Device: &messages.DeviceStats{
 		Allocated: stats.Allocated, PeakAllocated: stats.PeakAllocated,
 		Reserved: stats.Reserved, PeakReserved: stats.PeakReserved, Limit: stats.Limit,
-		Buffers: int64(stats.Buffers), Waiters: int64(stats.Waiters), DriverCalls: stats.DriverCalls,
-		WaitingBytes: of.Account.Figures().WaitingBytes, OldestWait: durationpb.New(of.Account.OldestWait(time.Now())),
+		Buffers: int64(stats.Buffers), Waiters: int64(stats.Waiters), DriverCalls: stats.DriverCalls, Ceiling: of.Ceiling(),
+		WaitingBytes: of.Figures().WaitingBytes, OldestWait: durationpb.New(of.OldestWait(time.Now())),
 	}}}
 }

@@ -23,15 +23,15 @@ type subscription struct {
 }
 
 // subscribe is for a turn. ended is called once, however the subscription ends.
-func (d *Device) subscribe(s *subscription, owner request.Owner, ended func()) {
-	s.Budget = &d.Account.Budget
-	s.tie.Request.Owner = owner
+func (s *subscription) subscribe(b *shell.Budget, owner request.Owner, ended func()) {
+	s.Budget = &b.Budget
+	s.tie.Request.Via = owner
 	s.tie.Reply = lending.OnAnswer(func() {
 		s.Leave()
 		ended()
 	})
-	d.Actor().State().Waiters.Pressure.Add(&s.Subscriber)
-	d.Tie(&s.tie)
+	b.State.Waiters.Pressure.Add(&s.Subscriber)
+	b.Tie(&s.tie)
 }
 
 func (s *subscription) end(state *shell.State) {
@@ -42,7 +42,7 @@ func (s *subscription) end(state *shell.State) {
 
 // OnPressure implements backend.Backend.
 func (d *Device) OnPressure(reclaim func(need int64)) (stop func()) {
-	a, s := d.Actor(), new(subscription)
+	s := new(subscription)
 	var ended atomic.Bool
 	s.Call = func(need int64) {
 		fault.Go(d.source.place, func() error {
@@ -50,16 +50,16 @@ func (d *Device) OnPressure(reclaim func(need int64)) (stop func()) {
 				reclaim(need)
 			}
 			return nil
-		}, func(error) { a.Post(s.Returned) })
+		}, func(error) { d.Post(func(*shell.Budget) { s.Returned() }) })
 	}
-	a.Post(func() {
-		if d.Account.Refusal() == nil {
-			d.subscribe(s, request.Owner{}, func() { ended.Store(true) })
+	d.Post(func(b *shell.Budget) {
+		if b.Refusal == nil {
+			s.subscribe(b, request.Owner{}, func() { ended.Store(true) })
 		}
 	})
 	return func() {
 		ended.Store(true)
-		a.Post(func() { s.end(a.State()) })
+		d.Post(func(b *shell.Budget) { s.end(b.State) })
 	}
 }
 
@@ -72,9 +72,9 @@ func (o *ownMessages) onPressure(from wire.Asker, connection uint64) error {
 	if from.PID == nil {
 		return nil
 	}
-	state := from.Scope.Actor().State()
-	owner, err := o.server.OwnerOn(connection, from.PID)
-	if err := cmp.Or(err, from.Scope.Account.Refusal(), state.Books.CheckOwner(owner)); err != nil {
+	via, err := o.server.Via(connection)
+	owner := via.Or(from.PID)
+	if err := cmp.Or(err, from.Budget.Refusal, from.Budget.State.Books.CheckOwner(owner)); err != nil {
 		return err
 	}
 	o.stopPressure(from)
@@ -85,12 +85,12 @@ func (o *ownMessages) onPressure(from wire.Asker, connection uint64) error {
 	s.Patience = subscriberPatience
 	s.Call = func(need int64) { o.server.Reply(from, &messages.Pressure{Id: from.ID, Need: need}) }
 	o.subscriptions[from.Key()] = s
-	o.device(from.Scope).subscribe(s, owner, func() { delete(o.subscriptions, from.Key()) })
+	s.subscribe(from.Budget, owner, func() { delete(o.subscriptions, from.Key()) })
 	return nil
 }
 
 func (o *ownMessages) stopPressure(from wire.Asker) {
 	if s := o.subscriptions[from.Key()]; s != nil {
-		s.end(from.Scope.Actor().State())
+		s.end(from.Budget.State)
 	}
 }

@@ -35,7 +35,6 @@ type source struct {
 	releasing    int
 	peakWithBusy int64
 	limits       limits
-	fresh        map[uintptr]core.Block // by the address of a block that is yet to be zeroed
 
 	budget *admission.Budget // the root, which counts what is lent
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"unicode/utf8"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/fault"
-	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
 )
@@ -25,37 +23,33 @@ func (l *Link) Share(config backend.ShareConfig) (backend.Backend, error) {
 	if !utf8.ValidString(config.Name) || len(config.Name) > maxTag {
 		return nil, fmt.Errorf("%w: %v: the name of a share must be UTF-8, of at most %d bytes", core.ErrInvalid, l.place(), maxTag)
 	}
-	return l.open("share", func(id uint64) answer {
+	return l.open("share", request.Options{}, func(id uint64) answer {
 		return &messages.Share{Id: id, Name: config.Name, Min: config.Min, Max: config.Max, Connection: l.attached.Connection, Budget: l.budget}
 	})
 }
 
 // Claim implements backend.Backend.
-func (l *Link) Claim(most int64, defaults request.Defaults) (backend.Backend, error) {
-	r := request.Request{Alignment: defaults.Alignment, Stream: defaults.Stream, Note: ledger.Note{Tag: defaults.Tag}, Owner: request.Owner{PID: defaults.Owner}}
-	if err := l.checkRequest(context.Background(), &r); err != nil {
+func (l *Link) Claim(most int64, defaults request.Options) (backend.Backend, error) {
+	sent, err := l.toSend(defaults)
+	if err != nil {
 		return nil, err
 	}
-	return l.open("claim", func(id uint64) answer {
-		return &messages.Claim{
-			Id: id, Most: most, Alignment: int64(defaults.Alignment), Zeroed: defaults.Zeroed, Tag: strings.ToValidUTF8(defaults.Tag, "\uFFFD"),
-			Owner: l.remotePID(defaults.Owner), Priority: int64(defaults.Priority), IfSpare: defaults.Spare, Growable: int64(defaults.Most),
-			Connection: l.attached.Connection, Budget: l.budget,
-		}
+	return l.open("claim", defaults, func(id uint64) answer {
+		return request.WithOptions(&messages.Claim{Id: id, Most: most, Connection: l.attached.Connection, Budget: l.budget}, &sent)
 	})
 }
 
-func (l *Link) open(kind string, request func(id uint64) answer) (backend.Backend, error) {
+func (l *Link) open(kind string, defaults request.Options, question func(id uint64) answer) (backend.Backend, error) {
 	if err := l.refusal(); err != nil {
 		return nil, err
 	}
-	opened, err := ask[*messages.Opened](context.Background(), l.session, timed, request)
+	opened, err := ask[*messages.Opened](context.Background(), l.session, timed, question)
 	if err != nil {
 		return nil, err
 	}
 	return &Link{
 		session: l.session, parent: l, budget: opened.Budget, pid: actor.NewPID(l.device.Address, opened.Pid.GetId()), kind: kind,
-		lineage: backend.Lineage{Outer: &l.lineage, IsClaim: kind == "claim", Limit: opened.Limit},
+		terms: backend.Terms{IsClaim: kind == "claim", Limit: opened.Limit, Defaults: defaults},
 	}, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -17,11 +18,11 @@ import (
 // Link is the backend.Backend of what was connected to, or of a share or claim that was made through the connection.
 type Link struct {
 	*session
-	parent  *Link  // nil for what was connected to
-	budget  uint64 // 0 for that
-	pid     *actor.PID
-	kind    string
-	lineage backend.Lineage
+	parent *Link  // nil for what was connected to
+	budget uint64 // 0 for that
+	pid    *actor.PID
+	kind   string
+	terms  backend.Terms
 
 	// The session's lock guards these.
 	closing  bool
@@ -35,8 +36,8 @@ func (l *Link) Config() *backend.DeviceConfig { return &l.config }
 // PID implements backend.Backend.
 func (l *Link) PID() *actor.PID { return l.pid }
 
-// Lineage implements backend.Backend.
-func (l *Link) Lineage() *backend.Lineage { return &l.lineage }
+// Terms implements backend.Backend.
+func (l *Link) Terms() *backend.Terms { return &l.terms }
 
 // BudgetName implements backend.Backend.
 func (l *Link) BudgetName() string {
@@ -63,8 +64,8 @@ func (l *Link) refusalLocked() error {
 
 // Resolve implements backend.Backend.
 func (l *Link) Resolve(h *messages.Handle) (handle.Ref, error) {
-	if pool := shell.ChildThatIssued(h, &l.lineage); pool != nil {
-		return pool.Resolve(h)
+	if pool := shell.IssuerOf(h); pool != nil && slices.Contains(l.listChildren(), backend.Child(pool.Root())) {
+		return pool.Root().Resolve(h)
 	}
 	if _, err := l.check(h, l.budget); err != nil {
 		return handle.Ref{}, err

@@ -36,6 +36,9 @@ type farPin struct {
 
 func (p farPin) Unpin(ledger.BlockID) { p.session.tell(&messages.Unpin{Pin: p.token}) }
 
+// Cleared is never called, since the device clears a connection's buffers itself.
+func (p farPin) Cleared(id ledger.BlockID, _ bool) { p.Unpin(id) }
+
 // closeMapping must come before the device can lend this connection's memory again, or as soon after as can be.
 func (s *session) closeMapping(why error) error {
 	if s.mapping == nil {

@@ -29,7 +29,7 @@ func (l *Link) deviceStats(ctx context.Context) (*messages.DeviceStats, error) {
 		return nil, err
 	case l.parent != nil:
 		return &messages.DeviceStats{
-			PeakAllocated: last.GetPeakAllocated(), PeakReserved: last.GetPeakReserved(), Limit: cmp.Or(last.GetLimit(), l.lineage.Limit),
+			PeakAllocated: last.GetPeakAllocated(), PeakReserved: last.GetPeakReserved(), Limit: cmp.Or(last.GetLimit(), l.terms.Limit),
 		}, nil
 	case last == nil:
 		return nil, fmt.Errorf("%w, and its last figures never came", err)
@@ -46,10 +46,10 @@ func (l *Link) Stats(ctx context.Context) (core.Stats, error) {
 	}, err
 }
 
-// Ceiling implements backend.Backend. It knows only this budget's own limit.
+// Ceiling implements backend.Backend.
 func (l *Link) Ceiling(ctx context.Context) (int64, error) {
 	s, err := l.deviceStats(ctx)
-	return s.GetLimit(), err
+	return s.GetCeiling(), err
 }
 
 // Live implements backend.Backend.

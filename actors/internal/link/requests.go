@@ -27,51 +27,46 @@ const (
 	withdrawalPatience = 500 * time.Millisecond
 )
 
-func (l *Link) checkRequest(ctx context.Context, r *request.Request) error {
+// toSend gives options as the device must see them, or refuses those that cannot reach it.
+func (l *Link) toSend(o request.Options) (request.Options, error) {
 	switch {
-	case ctx.Err() != nil:
-		return request.Ended(ctx, l.place())
-	case r.Stream != nil:
-		return fmt.Errorf("%w: %v: a stream cannot use memory on another node", core.ErrInvalid, l.place())
-	case len(r.Note.Tag) > maxTag:
-		return fmt.Errorf("%w: %v: a tag of %d bytes, and the most is %d", core.ErrInvalid, l.place(), len(r.Note.Tag), maxTag)
+	case o.Stream != nil:
+		return o, fmt.Errorf("%w: %v: a stream cannot use memory on another node", core.ErrInvalid, l.place())
+	case len(o.Tag) > maxTag:
+		return o, fmt.Errorf("%w: %v: a tag of %d bytes, and the most is %d", core.ErrInvalid, l.place(), len(o.Tag), maxTag)
 	}
-	return cmp.Or(l.refusal(), request.CheckAlignment(l.place(), r.Alignment), l.checkOwner(r.Owner.PID))
+	err := cmp.Or(l.refusal(), o.Check(l.place()), l.checkOwner(o.Owner))
+	o.Owner = l.remotePID(o.Owner)
+	return o, err
 }
 
 func (l *Link) message(id uint64, r *request.Request) answer {
-	m := &messages.Alloc{
-		Id: id, Size: int64(r.Size), Alignment: int64(r.Alignment), Lazy: r.Lazy, Connection: l.attached.Connection, Budget: l.budget, IfSpare: r.Spare, Growable: int64(r.Most),
-		Tag: strings.ToValidUTF8(r.Note.Tag, "\uFFFD"), Owner: l.remotePID(r.Owner.PID), Passive: r.Passive, Priority: int64(r.Priority),
-	}
+	var wait *durationpb.Duration
 	if r.Wait {
-		m.Wait = durationpb.New(-1)
+		wait = durationpb.New(-1)
 	}
+	connection := l.attached.Connection
 	if r.All == nil {
-		return m
+		one := &messages.Alloc{Id: id, Size: int64(r.Size), Wait: wait, Lazy: r.Lazy, Passive: r.Passive, Connection: connection, Budget: l.budget}
+		return request.WithOptions(one, &r.Options)
 	}
-	all := &messages.AllocAll{
-		Id: id, Wait: m.Wait, Alignment: m.Alignment, Tag: m.Tag, Owner: m.Owner, Connection: m.Connection,
-		Priority: m.Priority, Passive: m.Passive, IfSpare: m.IfSpare, Growable: m.Growable, Budget: m.Budget,
-	}
+	all := &messages.AllocAll{Id: id, Wait: wait, Passive: r.Passive, Connection: connection, Budget: l.budget}
 	for _, size := range r.All.Sizes {
 		all.Sizes = append(all.Sizes, int64(size))
 	}
-	return all
-}
-
-// Request implements backend.Backend.
-func (l *Link) Request(ctx context.Context, r *request.Request) (handle.Ref, error) {
-	return l.RequestFuture(ctx, *r).Result()
+	return request.WithOptions(all, &r.Options)
 }
 
 // RequestFuture implements backend.Backend.
 func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Future {
-	f := handle.NewFuture(ctx, false, nil)
-	if err := l.checkRequest(ctx, &r); err != nil {
-		f.Resolve(handle.Ref{}, err)
-		return f
+	if ctx.Err() != nil {
+		return handle.Failed(request.Ended(ctx, l.place()))
 	}
+	var err error
+	if r.Options, err = l.toSend(r.Options); err != nil {
+		return handle.Failed(err)
+	}
+	f := handle.NewFuture(ctx)
 	post := timed
 	if r.Wait {
 		post = untimed
@@ -82,14 +77,17 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 		l.pools.asking(r.Pool, -1)
 		switch {
 		case err == nil:
-			f.Resolve(l.accept(&r, wire.Grants(a)))
-			return
+			var granted handle.Ref
+			if granted, err = l.accept(&r, wire.Grants(a)); err == nil {
+				f.Grant(granted, &r)
+				return
+			}
 		case errors.Is(err, context.Canceled) && withdrawing.Load():
 			err = request.Withdrawn(l.unserved(int64(r.Size), err))
 		case errors.Is(err, core.ErrDevice):
 			err = cmp.Or(l.refusal(), err) // it may be our own Close that ended the connection
 		}
-		f.Resolve(handle.Ref{}, err)
+		f.Fail(err)
 	})
 	f.Parked(func() {
 		select {

@@ -16,15 +16,16 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
-// A tenth of the device's lease.
+// A tenth of the silence after which the device ends a connection.
 const renewEvery = time.Second
 
-// A session is one connection: its open questions, its lease and its loss. It is the actor.Process to which the answers come.
+// A session is one connection: its open questions, its renewal and its loss. It is the actor.Process to which the answers come.
 type session struct {
 	root         Link
 	config       backend.DeviceConfig
@@ -92,7 +93,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.config.Place.Kind, s.config.Place.Index = s.attached.Kind, int(s.attached.Index)
 	s.config.Limit, s.config.Unit = s.attached.Limit, max(int(s.attached.Unit), 1)
 	s.root.session, s.root.pid, s.root.kind = s, s.device, cmp.Or(s.attached.BudgetKind, "device")
-	s.root.lineage = backend.Lineage{IsClaim: s.root.kind == "claim", Limit: s.attached.Limit}
+	s.root.terms = backend.Terms{IsClaim: s.root.kind == "claim", Limit: s.attached.Limit, Defaults: request.OptionsOf(s.attached.Defaults)}
 	s.id = handle.Register(issuer{s}, s.config.Place, s.config.Host, handle.Direct{})
 	if s.err == nil {
 		s.dialBulk()
@@ -188,7 +189,7 @@ func (s *session) checkOwner(pid *actor.PID) error {
 
 // remotePID gives a PID as another node must see it.
 func (s *session) remotePID(pid *actor.PID) *actor.PID {
-	if pid != nil && owners.IsLocal(s.config.System, pid) {
+	if pid != nil && pid.Address != s.config.System.Address() && owners.IsLocal(s.config.System, pid) {
 		return s.config.System.NewLocalPID(pid.Id)
 	}
 	return pid

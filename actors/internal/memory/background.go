@@ -179,7 +179,7 @@ func (d *driver) startFetch(f *fetch) {
 		f.ended, f.err = true, err
 		if err == nil {
 			d.blocks[f.block] = struct{}{}
-			d.took(f.block.Size)
+			d.took(f.block)
 		}
 		d.post(func() {
 			f.offered = true

@@ -29,8 +29,8 @@ type driver struct {
 	mostChunk  int64                   // and no larger one, unless this is 0
 	chunks     uint64                  // counts those that it gave
 	refused    bool                    // the last call for memory was under the limit, and failed for lack of it
-	fresh      core.Block              // the longest run that was committed since this was cleared
-	gaveBack   int64                   // all the bytes that were ever returned
+	contents   contents
+	gaveBack   int64 // all the bytes that were ever returned
 
 	background
 }
@@ -57,10 +57,13 @@ func (d *driver) setLimit(limit int64) error {
 	return nil
 }
 
-func (d *driver) took(size int) {
+// took counts a page or chunk that the device has given.
+func (d *driver) took(block core.Block) {
 	d.calls++
-	d.reserved += int64(size)
+	d.reserved += int64(block.Size)
 	d.peak = max(d.peak, d.reserved)
+	_, isZero := d.device.(interface{ GivesZeros() })
+	d.contents.cameFromDevice(block, isZero)
 }
 
 func (d *driver) returned(size int) {
@@ -100,7 +103,7 @@ func (r raw) Alloc(size int) (core.Block, error) {
 	}
 	d.blocks[block] = struct{}{}
 	d.chunks++
-	d.took(block.Size)
+	d.took(block)
 	return block, nil
 }
 

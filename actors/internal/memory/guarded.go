@@ -95,7 +95,6 @@ func (g *guardedAllocator) resize(block core.Block, size, alignment int, mayMove
 	if resized.Addr != block.Addr {
 		host := g.uncounted.device.(devices.HostMemory)
 		copy(host.Bytes(resized.Addr, resized.Size), host.Bytes(block.Addr, block.Size))
-		g.uncounted.fresh = core.Block{} // the old guard was copied too
 		g.book.Return(block.Addr)
 		g.heldBack, g.heldBytes = append(g.heldBack, block), g.heldBytes+block.Size
 	}

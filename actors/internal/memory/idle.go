@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/core"
@@ -23,6 +22,7 @@ const (
 // idleness knows which addresses were freed lately. Addresses that are far apart may share a mark, which only keeps a page longer.
 type idleness struct {
 	memory   *Memory
+	after    func(time.Duration, func())
 	tick     time.Duration // 0 if idle memory stays
 	markBits uint
 	words    uintptr // in each set; a power of two
@@ -34,18 +34,14 @@ type idleness struct {
 	lastInChunk       uintptr
 	ticking, sweeping bool
 	choose            func(cached core.Block) core.Block // for this sweep
-	// A timer is never stopped, since it may be of another clock (testing/synctest). It finds the Memory here, until Close.
-	owner *atomic.Pointer[Memory]
 }
 
-// ReleaseIdle has cached memory go back once it has been idle for some time.
-func (m *Memory) ReleaseIdle(after time.Duration) {
+// ReleaseIdle has cached memory go back once it has been idle for some time. after calls a function in a later turn.
+func (m *Memory) ReleaseIdle(idleTime time.Duration, after func(time.Duration, func())) {
 	id := &m.idle
-	id.memory = m
-	id.tick, id.markBits = max(after/ticksInIdleTime+1, time.Millisecond), max(leastMarkBits, uint(bits.Len64(uint64(m.driver.limitUnit-1))))
+	id.memory, id.after = m, after
+	id.tick, id.markBits = max(idleTime/ticksInIdleTime+1, time.Millisecond), max(leastMarkBits, uint(bits.Len64(uint64(m.driver.limitUnit-1))))
 	id.words = 1 << bits.Len64(uint64(min(4*m.Limit()>>id.markBits, mostMarks-1)/64))
-	id.owner = new(atomic.Pointer[Memory])
-	id.owner.Store(m)
 }
 
 // noteFreed follows any change that may have left memory cached.
@@ -113,15 +109,9 @@ func (id *idleness) mark(block core.Block) {
 func (id *idleness) tickIfCached() {
 	m := id.memory
 	id.ticking = m.allocator != nil && m.driver.reserved > m.InUse()
-	if !id.ticking {
-		return
+	if id.ticking {
+		id.after(id.tick, id.onTick)
 	}
-	owner := id.owner
-	time.AfterFunc(id.tick, func() {
-		if m := owner.Load(); m != nil {
-			m.driver.post(m.idle.onTick)
-		}
-	})
 }
 
 func (id *idleness) onTick() {
@@ -130,6 +120,7 @@ func (id *idleness) onTick() {
 	copy(id.inChunks[1:], id.inChunks[:])
 	id.sets[0], id.inChunks[0] = nil, nil
 	switch {
+	case m.allocator == nil: // it has closed
 	case m.placement != nil:
 		id.sweeping, id.choose = true, id.firstIdle
 		if m.driver.paged == nil {

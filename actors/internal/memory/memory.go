@@ -185,9 +185,6 @@ func (m *Memory) Drain() (done bool, err error) {
 		err = fault.Shield(m.driver.info.Place, m.allocator.Flush)
 	}
 	m.allocator, m.direct = nil, nil
-	if m.idle.owner != nil {
-		m.idle.owner.Store(nil)
-	}
 	d := &m.driver
 	err, d.freeErr = errors.Join(err, d.freeErr), nil
 	return d.pendingFrees() == 0 && !d.isFetching() && (m.guarded == nil || m.guarded.uncounted.pendingFrees() == 0), err

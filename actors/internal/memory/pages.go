@@ -20,10 +20,7 @@ func (p pages) Commit(block core.Block) error {
 	if err != nil {
 		return err
 	}
-	p.d.took(block.Size)
-	if block.Size > p.d.fresh.Size {
-		p.d.fresh = block
-	}
+	p.d.took(block)
 	return nil
 }
 
@@ -80,10 +77,4 @@ func (p pages) reserve(least, wanted int) (core.Block, error) {
 func (d *driver) isHost() bool {
 	_, host := d.device.(devices.HostMemory)
 	return host
-}
-
-// commitsZeros reports whether a page that was just committed is known to be zero, as one from the kernel is.
-func (d *driver) commitsZeros() bool {
-	_, does := d.device.(interface{ CommitsZeros() })
-	return does
 }

@@ -13,14 +13,8 @@ type Spec struct {
 	Most            int            // that it may grow to in place, or 0
 	Stream          request.Stream // whose busy ranges it may take, or nil
 	Leave           int64          // bytes that must still fit beside it
+	Inspects        bool           // Inspect will follow
 	cachedOnly      bool           // Plan has put a chunk for it in the cache, so it takes no new one
-}
-
-// Placed is the outcome of a Spec.
-type Placed struct {
-	core.Block
-	Fresh         core.Block // a range that is known to be zero
-	DriverRefused bool       // as for Alloc
 }
 
 // SetsAside reports whether a block that may grow to most gets addresses for that, and not memory. To set aside less than a page
@@ -36,60 +30,47 @@ func (m *Memory) extent(spec Spec) (size, most int) {
 	return max(size, m.Round(spec.Most)), 0
 }
 
-// withFresh completes the outcome of work that may commit pages.
-func (m *Memory) withFresh(work func() (Placed, error)) (Placed, error) {
-	d := &m.driver
-	if m.guarded != nil {
-		d = &m.guarded.uncounted
+// Place is Alloc for any Spec.
+func (m *Memory) Place(spec Spec) (_ core.Block, driverRefused bool, _ error) {
+	size, most := m.extent(spec)
+	m.setTerms(spec)
+	defer m.setTerms(Spec{})
+	if spec.Leave > 0 {
+		return m.allocLeaving(size, most, spec.Alignment, spec.Leave)
 	}
-	d.fresh = core.Block{}
-	placed, err := work()
-	if d.commitsZeros() {
-		placed.Fresh = d.fresh
-	}
-	return placed, err
+	return m.allocInAny(size, most, spec.Alignment)
 }
 
-// Place is Alloc for any Spec.
-func (m *Memory) Place(spec Spec) (Placed, error) {
-	size, most := m.extent(spec)
+// setTerms tells the parts below the allocator what they must know of the Spec that is being placed.
+func (m *Memory) setTerms(spec Spec) {
 	if m.busy != nil {
 		m.busy.For = spec.Stream
-		defer func() { m.busy.For = nil }()
 	}
-	if spec.cachedOnly {
-		m.placement.cachedOnly = true
-		defer func() { m.placement.cachedOnly = false }()
+	if m.placement != nil {
+		m.placement.cachedOnly = spec.cachedOnly
 	}
-	return m.withFresh(func() (p Placed, err error) {
-		if spec.Leave > 0 {
-			p.Block, p.DriverRefused, err = m.allocLeaving(size, most, spec.Alignment, spec.Leave)
-		} else {
-			p.Block, p.DriverRefused, err = m.allocInAny(size, most, spec.Alignment)
-		}
-		return p, err
-	})
+	m.driver.contents.notesFresh = spec.Inspects && m.knowsContents()
 }
 
-// Resize changes a block in place; where it cannot, that is core.ErrTooLarge. The outcome has the block, also with an error. With
+// Resize changes a block in place; where it cannot, that is core.ErrTooLarge. It gives the block, also with an error. With
 // checks on, one that is not pinned may get another address all the same.
-func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (Placed, error) {
+func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (_ core.Block, driverRefused bool, err error) {
 	size, _ := m.extent(spec)
 	size += int(-block.Addr & uintptr(spec.Alignment-1)) // a user's allocator pads
 	before := m.countedAs(block)
-	return m.withFresh(func() (p Placed, err error) {
-		m.driver.refused = false
-		p.Block, err = m.resizeTo(block, size, spec.Alignment, pinned)
-		p.DriverRefused = m.driver.refused
-		if err == nil && size > before.Size && !m.Leaves(spec.Leave) {
-			p.Block, err = m.resizeTo(p.Block, before.Size, spec.Alignment, pinned)
-			err = cmp.Or(err, core.ErrOutOfMemory)
-		}
-		if err != nil || size < before.Size {
-			m.idle.noteFreed(core.Block{Addr: before.Addr + uintptr(min(size, before.Size)), Size: max(size-before.Size, before.Size-size, 1)})
-		}
-		return p, err
-	})
+	m.setTerms(Spec{Inspects: spec.Inspects})
+	defer m.setTerms(Spec{})
+	m.driver.refused = false
+	block, err = m.resizeTo(block, size, spec.Alignment, pinned)
+	driverRefused = m.driver.refused
+	if err == nil && size > before.Size && !m.Leaves(spec.Leave) {
+		block, err = m.resizeTo(block, before.Size, spec.Alignment, pinned)
+		err = cmp.Or(err, core.ErrOutOfMemory)
+	}
+	if err != nil || size < before.Size {
+		m.idle.noteFreed(core.Block{Addr: before.Addr + uintptr(min(size, before.Size)), Size: max(size-before.Size, before.Size-size, 1)})
+	}
+	return block, driverRefused, err
 }
 
 func (m *Memory) resizeTo(block core.Block, size, alignment int, pinned bool) (core.Block, error) {
@@ -97,4 +78,18 @@ func (m *Memory) resizeTo(block core.Block, size, alignment int, pinned bool) (c
 		return m.guarded.resize(block, size, alignment, !pinned)
 	}
 	return m.counted.Resize(block, size)
+}
+
+// LeastTaken gives the bytes of the limit that each of several blocks takes at best. No two can start within one step of their
+// alignment, and those that have addresses set aside share no page.
+func (m *Memory) LeastTaken(spec Spec) int64 {
+	size, most := m.extent(spec)
+	step := min(int64(spec.Alignment), m.Page())
+	switch {
+	case !m.IsPaged():
+		step = 1
+	case most > 0:
+		step = m.Page()
+	}
+	return (int64(size) + step - 1) & -step
 }

@@ -12,13 +12,13 @@ type Part struct {
 	Index int // among the sizes
 }
 
-// Plan readies the memory for several blocks, each like spec but for its size. It gives those that are not empty, in the order in which
+// Plan readies the memory for several blocks, each like spec but for its size. It gives those that need memory, in the order in which
 // to Place them.
 func (m *Memory) Plan(sizes []int, spec Spec) (parts []Part, driverRefused bool, err error) {
 	parts = make([]Part, 0, len(sizes))
 	var sum int64
 	for i, size := range sizes {
-		if size > 0 {
+		if size > 0 || spec.Most > 0 {
 			spec.Size = size
 			parts = append(parts, Part{spec, i})
 			sum += m.padded(spec)
@@ -48,10 +48,8 @@ func (m *Memory) padded(spec Spec) int64 {
 
 // gather is Plan with one chunk for all the parts that fit in no hole.
 func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, err error) {
-	if m.busy != nil {
-		m.busy.For = like.Stream
-		defer func() { m.busy.For = nil }()
-	}
+	m.setTerms(Spec{Stream: like.Stream})
+	defer m.setTerms(Spec{})
 	var inHoles, others []Part
 	var trials []core.Block
 	defer func() {
@@ -73,12 +71,12 @@ func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, 
 	if len(others) == 0 {
 		return parts, false, nil
 	}
-	together, err := m.Place(like)
+	together, driverRefused, err := m.Place(like)
 	if err != nil {
-		return nil, together.DriverRefused, err
+		return nil, driverRefused, err
 	}
 	if m.driver.reserved > m.Limit()-like.Leave {
 		err = m.counted.Flush() // a part could open one of the other idle chunks, whose room must be left
 	}
-	return append(inHoles, others...), false, cmp.Or(m.Free(together.Block), err)
+	return append(inHoles, others...), false, cmp.Or(m.Free(together), err)
 }

@@ -10,15 +10,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/asynkron/protoactor-go/actor"
-
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/handle"
-	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
-	"github.com/allot/allot/messages"
 )
 
 // Stream is what an actors.Stream is made of, so it exports no field.
@@ -40,12 +36,22 @@ type Stream struct {
 	err      error
 }
 
+var errZeroValue = fmt.Errorf("%w: the Stream or Fence is nil or zero", core.ErrInvalid)
+
+// check refuses a Stream that no device has made.
+func (s *Stream) check() error {
+	if s == nil || s.set == nil {
+		return errZeroValue
+	}
+	return nil
+}
+
 // asRequested is a Stream as requests know it. Stream has no such methods, since actors.Stream is defined as it.
 type asRequested Stream
 
 // ForRequests gives the stream of an OnStream.
 func ForRequests(s *Stream) request.Stream {
-	if s == nil {
+	if s.check() != nil {
 		return nil
 	}
 	return (*asRequested)(s)
@@ -58,8 +64,8 @@ type zeroer interface {
 	Zero(d devices.Device, addr uintptr, size int) error
 }
 
-// Zero enqueues the clearing of a fresh grant.
-func (s *asRequested) Zero(b handle.Ref) error {
+// Clear enqueues the clearing of a fresh grant.
+func (s *asRequested) Clear(b handle.Ref) error {
 	if b.Size() == 0 {
 		return nil
 	}
@@ -67,17 +73,21 @@ func (s *asRequested) Zero(b handle.Ref) error {
 		pin, err := w.pinOne(b, handle.ToZero)
 		onDevice = func() error {
 			native, canZero := s.native.(zeroer)
-			if d, isDevice := pin.Medium.(devices.Device); canZero && isDevice {
-				return native.Zero(d, pin.Addr, pin.Size)
+			d, isDevice := pin.Medium.(devices.Device)
+			if !canZero || !isDevice {
+				return errors.ErrUnsupported
 			}
-			return errors.ErrUnsupported
+			return pin.Dirt.Each(pin.Region, func(part transfer.Region) error { return native.Zero(d, part.Addr, part.Size) })
 		}
-		return onDevice, func() error { return transfer.ZeroExcept(pin.Region, pin.Fresh) }, err
+		return onDevice, func() error { return pin.Dirt.Each(pin.Region, transfer.Zero) }, err
 	})
 }
 
 // Copy enqueues a copy.
 func (s *Stream) Copy(dst, src handle.Ref) error {
+	if err := s.check(); err != nil {
+		return err
+	}
 	if err := cmp.Or(s.checkLocal(dst), s.checkLocal(src)); err != nil {
 		return err
 	}
@@ -133,6 +143,9 @@ type reacher interface {
 
 // Run pins the buffers, and calls launch.
 func Run[B handle.Buffer](s *Stream, launch func(native uintptr) error, uses []B) error {
+	if err := s.check(); err != nil {
+		return err
+	}
 	if launch == nil {
 		return fmt.Errorf("%w: %v: launch is nil", core.ErrInvalid, s.set.place)
 	}
@@ -158,10 +171,7 @@ func Run[B handle.Buffer](s *Stream, launch func(native uintptr) error, uses []B
 }
 
 // A group is handles of one issuer, which pins them in one turn.
-type group struct {
-	first handle.Ref
-	keys  []ledger.Key
-}
+type group []handle.Ref
 
 func groupByIssuer[B handle.Buffer](s *Stream, uses []B) (groups []group, _ error) {
 	at := 0
@@ -173,25 +183,25 @@ func groupByIssuer[B handle.Buffer](s *Stream, uses []B) (groups []group, _ erro
 			}
 			continue
 		}
-		if at == len(groups) || !groups[at].first.SameIssuer(b) {
-			at = slices.IndexFunc(groups, func(g group) bool { return g.first.SameIssuer(b) })
+		if at == len(groups) || !groups[at][0].SameIssuer(b) {
+			at = slices.IndexFunc(groups, func(g group) bool { return g[0].SameIssuer(b) })
 		}
 		if at < 0 {
 			if err := s.checkLocal(b); err != nil {
 				return nil, err
 			}
-			at, groups = len(groups), append(groups, group{first: b})
+			at, groups = len(groups), append(groups, nil)
 			if at == 0 { // there is mostly one
-				groups[0].keys = make([]ledger.Key, 0, len(uses))
+				groups[0] = make(group, 0, len(uses))
 			}
 		}
-		groups[at].keys = append(groups[at].keys, b.Key())
+		groups[at] = append(groups[at], b)
 	}
 	return groups, nil
 }
 
 func (s *Stream) pinAndAwait(w *work, g group) error {
-	pins, err := w.pin(g.first, g.keys, handle.ToWrite)
+	pins, err := w.pin(g, handle.ToWrite)
 	for i := 0; i < len(pins) && err == nil; i++ {
 		if !s.waitOnDevice(pins[i].After) {
 			err = pins[i].Wait(context.Background())
@@ -209,6 +219,9 @@ func (s *Stream) pinAndAwait(w *work, g group) error {
 
 // Fence marks the work enqueued so far.
 func (s *Stream) Fence() (*Fence, error) {
+	if err := s.check(); err != nil {
+		return nil, err
+	}
 	if err := s.enter(); err != nil {
 		return nil, err
 	}
@@ -222,7 +235,10 @@ func (s *Stream) Fence() (*Fence, error) {
 
 // After makes later work wait for f.
 func (s *Stream) After(f *Fence) error {
-	if f == nil || f.work == nil {
+	if err := s.check(); err != nil {
+		return err
+	}
+	if f.isZero() {
 		return fmt.Errorf("%w: %v: the fence is nil", core.ErrInvalid, s.set.place)
 	}
 	if err := s.enter(); err != nil {
@@ -242,6 +258,9 @@ func (s *Stream) After(f *Fence) error {
 
 // Close refuses new work, and waits for what is queued.
 func (s *Stream) Close(ctx context.Context) error {
+	if err := s.check(); err != nil {
+		return err
+	}
 	s.beginClose()
 	select {
 	case <-s.closed:
@@ -251,44 +270,6 @@ func (s *Stream) Close(ctx context.Context) error {
 		}
 	}
 	return s.err
-}
-
-// Fence is a point in a Stream.
-type Fence struct {
-	work   *work
-	stream *Stream
-}
-
-// Err gives the error of the work before the fence, once that is done.
-func (f *Fence) Err() error {
-	if !isClosed(f.work.Done) {
-		return nil
-	}
-	return f.work.err
-}
-
-// Done is closed when the work before the fence has ended.
-func (f *Fence) Done() <-chan struct{} { return f.work.Done }
-
-// PipeTo sends Done or Failed once the work has ended.
-func (f *Fence) PipeTo(pid *actor.PID, id uint64) {
-	s := f.stream
-	send := func() {
-		s.set.Post(func() {
-			if f.work.err != nil {
-				s.set.Send(pid, messages.NewFailed(id, f.work.err))
-			} else {
-				s.set.Send(pid, &messages.Done{Id: id})
-			}
-		})
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if isClosed(f.work.Done) {
-		send()
-	} else {
-		f.work.then = append(f.work.then, send)
-	}
 }
 
 func isClosed(c <-chan struct{}) bool {

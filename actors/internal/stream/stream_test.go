@@ -54,7 +54,6 @@ func TestSimReallyDefersWorkAndPinsItsBuffers(t *testing.T) {
 		require.NoError(t, s.Copy(dst, part))
 		Free(t, part)
 		require.NoError(t, dev.Flush(Background))
-		require.Zero(t, Contents(t, dst)[0])
 		require.ErrorIs(t, ErrorOf(dev.TryAlloc(1)), core.ErrOutOfMemory)
 
 		successor := Must(dev.Alloc(Background, 1)).In(t) // nothing but the end of the work wakes this

@@ -11,7 +11,6 @@ import (
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
-	"github.com/allot/allot/internal/ledger"
 )
 
 // Work is on the device, with an event behind it, or waits for the host to do it. Once some work waits for the host, so
@@ -38,23 +37,22 @@ func (s *Stream) newWork() *work {
 	return w
 }
 
-func (w *work) pin(first handle.Ref, keys []ledger.Key, access handle.Access) ([]handle.Pin, error) {
-	pinner, err := first.Pinner()
+func (w *work) pin(refs []handle.Ref, access handle.Access) ([]handle.Pin, error) {
+	pinner, err := refs[0].Pinner()
 	if err != nil {
 		return nil, err
 	}
 	if !slices.Contains(w.pinners, pinner) {
 		w.pinners = append(w.pinners, pinner)
 	}
-	return pinner.PinFor(&w.Work, keys, access)
+	return pinner.PinFor(&w.Work, refs, access)
 }
 
 func (w *work) pinOne(b handle.Ref, access handle.Access) (handle.Pin, error) {
-	pins, err := w.pin(b, []ledger.Key{b.Key()}, access)
+	pins, err := w.pin([]handle.Ref{b}, access)
 	if err != nil {
 		return handle.Pin{}, err
 	}
-	pins[0].Region = pins[0].Slice(b.Offset(), b.Size())
 	return pins[0], nil
 }
 

@@ -1,0 +1,52 @@
+package handle
+
+import (
+	"errors"
+
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/transfer"
+)
+
+// Ready completes a grant on its receiver's goroutine. answer is what the actor gave for r, which may be for several buffers. If
+// they are dirty, Ready clears them, or has r's stream do so. If that fails, or a driver ends the goroutine, it frees them all.
+func Ready(answer Ref, r *request.Request) (_ Ref, err error) {
+	if !r.Dirty {
+		return answer, nil
+	}
+	refs := []Ref{answer}
+	if r.All != nil {
+		refs = answer.All(r.All)
+	}
+	cleared, zero := false, Clear
+	if r.Stream != nil {
+		zero = r.Stream.(clearingStream).Clear
+	}
+	defer func() {
+		if !cleared {
+			err = errors.Join(err, FreeAll(refs))
+		}
+	}()
+	for _, ref := range refs {
+		if err := zero(ref); err != nil {
+			return Ref{}, err
+		}
+	}
+	cleared = true
+	return answer, nil
+}
+
+// A clearingStream enqueues the clearing of a grant.
+type clearingStream interface{ Clear(Ref) error }
+
+// Clear zeroes the dirty bytes of a block that nobody has seen yet.
+func Clear(r Ref) error {
+	pin, err := r.Open(ToZero)
+	if err != nil || pin.Block == 0 {
+		return err
+	}
+	succeeded := false
+	defer func() { pin.Unpinner.Cleared(pin.Block, succeeded) }()
+	err = pin.Dirt.Each(pin.Region, transfer.Zero)
+	succeeded = err == nil
+	return err
+}

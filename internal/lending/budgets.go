@@ -1,0 +1,118 @@
+package lending
+
+import (
+	"fmt"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/slots"
+)
+
+const mostBudgets = 1 << 20
+
+// Budgets opens and closes the shares and claims of one actor, and finds the one that a block is in.
+type Budgets struct {
+	// Emptied collects the closing budgets whose last block or waiter may have gone. The actor takes them out.
+	Emptied []*admission.Budget
+
+	books      *Books
+	bySlot     slots.Table[*admission.Budget]
+	lastSerial uint64
+}
+
+// Of gives the budget that a block is in.
+func (bs *Budgets) Of(block *ledger.Block) *admission.Budget {
+	if block.Budget == 0 {
+		return bs.books.Root
+	}
+	return *bs.bySlot.At(block.Budget)
+}
+
+// CheckNesting refuses a parent in which no share or claim can be opened.
+func (bs *Budgets) CheckNesting(parent *admission.Budget) error {
+	place := bs.books.Place
+	switch {
+	case parent.Refusal != nil:
+		return parent.Refusal
+	case parent.IsClaim():
+		return fmt.Errorf("%w: %v: %s is a claim, and can have no share or claim inside", core.ErrInvalid, place, parent.Keeper.Name())
+	case bs.bySlot.Len() == mostBudgets:
+		return fmt.Errorf("%w: %v: %d shares and claims are open, the most allowed", core.ErrOutOfMemory, place, mostBudgets)
+	case !parent.MayNest():
+		return fmt.Errorf("%w: %v: shares and claims nest at most %d deep", core.ErrInvalid, place, admission.MostDepth)
+	}
+	return nil
+}
+
+// CheckMin refuses a Min that cannot be set aside in parent now.
+func (bs *Budgets) CheckMin(parent *admission.Budget, least int64) error {
+	b := bs.books
+	if most := parent.Planned(); least > most {
+		return fmt.Errorf("%w: %v: a Min of %d, and the limits and the other shares' Min leave %d in %s",
+			core.ErrTooLarge, b.Place, least, most, parent.Keeper.Name())
+	}
+	if least > 0 && !b.Queue.MayAttempt(admission.Request{Budget: parent, Size: least, Try: true}, b.supply()) {
+		return fmt.Errorf("%w: %v: a Min of %d is not free%s", core.ErrOutOfMemory, b.Place, least, bs.describe(parent))
+	}
+	return nil
+}
+
+// OpenShare opens a share in parent, after CheckNesting and CheckMin.
+func (bs *Budgets) OpenShare(share, parent *admission.Budget, least, limit int64) {
+	bs.books.Queue.OpenShare(share, parent, least, limit)
+	bs.number(share)
+}
+
+// OpenClaim opens a claim in parent, after CheckNesting.
+func (bs *Budgets) OpenClaim(claim, parent *admission.Budget, most int64) error {
+	if ceiling := parent.Planned(); most > ceiling {
+		return fmt.Errorf("%w: %v: a claim of %d, and the limits and the shares' Min leave %d in %s",
+			core.ErrTooLarge, bs.books.Place, most, ceiling, parent.Keeper.Name())
+	}
+	bs.books.Queue.OpenClaim(claim, parent, most)
+	bs.number(claim)
+	return nil
+}
+
+func (bs *Budgets) number(opened *admission.Budget) {
+	bs.lastSerial++
+	opened.Slot, opened.Serial = bs.bySlot.Add(opened), bs.lastSerial
+}
+
+// Close drops what a share has set aside, or what a claim may yet need. Call Waiters.Refuse first.
+func (bs *Budgets) Close(closing *admission.Budget) {
+	bs.books.Queue.Close(closing)
+	bs.books.changes++
+}
+
+// NoteEmptied adds a budget to Emptied, if it is closing.
+func (bs *Budgets) NoteEmptied(emptied *admission.Budget) {
+	if emptied.Phase == admission.Closing {
+		bs.Emptied = append(bs.Emptied, emptied)
+	}
+}
+
+// Forget drops a share or claim that is closing and empty.
+func (bs *Budgets) Forget(closed *admission.Budget) {
+	bs.books.Queue.Drop(closed)
+	bs.bySlot.Remove(closed.Slot)
+	bs.NoteEmptied(closed.Parent())
+}
+
+// describe gives the figures of a budget and those around it, for the text of a refusal. The source adds those of the device.
+func (bs *Budgets) describe(in *admission.Budget) (text string) {
+	for ; in != nil; in = in.Parent() {
+		f := in.Figures()
+		if in.Parent() != nil {
+			text += fmt.Sprintf("; %s has %d of at most %d", in.Keeper.Name(), f.Used, f.Limit)
+		}
+		if f.SetAside > 0 {
+			text += fmt.Sprintf("; %s keeps %d for the Min of its shares", in.Keeper.Name(), f.SetAside)
+		}
+		if required := bs.books.Queue.Required(in); required > 0 && !in.IsClaim() {
+			text += fmt.Sprintf("; %s keeps %d so that its claims can finish", in.Keeper.Name(), required)
+		}
+	}
+	return text
+}

@@ -1,0 +1,149 @@
+package shell
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/allot/allot/internal/treap"
+)
+
+// Timers has all of an actor's deadlines on one timer of the runtime, however many requests wait. It is for turns.
+//
+// The exception is a bubble of testing/synctest. It has a clock of its own, and a timer or channel that was made in it ends the
+// process if it is used outside. So there each deadline gets a runtime timer, which is never touched again.
+type Timers struct {
+	actor   *Actor
+	pending treap.Tree[*Timer]
+	count   uint64
+	runtime *time.Timer
+	ringsAt time.Time // of the runtime's timer, or zero
+	stopped bool
+}
+
+// Timer is one deadline. The zero Timer is not set.
+type Timer struct {
+	do        func()
+	at, setAt time.Time
+	number    uint64  // orders equal deadlines; 0 while the Timer is not set
+	in        *Timers // nil unless it is among their pending
+	node      treap.Node[*Timer]
+}
+
+// inBubble reports whether a time was read from a bubble's clock, which alone has no monotonic reading.
+func inBubble(now time.Time) bool { return now == now.Round(0) } //nolint:staticcheck // Equal would ignore that reading
+
+// Before implements treap.Item.
+func (t *Timer) Before(other *Timer) bool {
+	return cmp.Or(t.at.Compare(other.at), cmp.Compare(t.number, other.number)) < 0
+}
+
+// Summarize implements treap.Item.
+func (*Timer) Summarize(_, _ *Timer) bool { return false }
+
+// Stop unsets the timer.
+func (t *Timer) Stop() {
+	if t.in != nil {
+		t.in.pending.Remove(&t.node)
+	}
+	t.in, t.number = nil, 0
+}
+
+// After has do called in a turn, once some time has passed.
+func (ts *Timers) After(wait time.Duration, do func()) { ts.Set(new(Timer), wait, do) }
+
+// Set is After with a Timer that can be stopped. It replaces that timer's earlier deadline.
+func (ts *Timers) Set(t *Timer, wait time.Duration, do func()) {
+	const longest = 100 * 365 * 24 * time.Hour // a time much further off would lose its monotonic reading
+	now := time.Now()
+	ts.set(t, now.Add(min(wait, longest)), now, do)
+}
+
+func (ts *Timers) set(t *Timer, at, now time.Time, do func()) {
+	t.Stop()
+	ts.count++
+	t.do, t.at, t.setAt, t.number = do, at, now, ts.count
+	number := t.number
+	fireUnlessStopped := func() {
+		if t.number == number {
+			t.fire()
+		}
+	}
+	switch {
+	case !at.After(now):
+		ts.actor.Post(fireUnlessStopped)
+	case inBubble(now):
+		time.AfterFunc(at.Sub(now), func() { ts.actor.Post(fireUnlessStopped) })
+	case !ts.stopped:
+		t.in = ts
+		ts.pending.Insert(&t.node, t)
+		ts.ringBy(at, now)
+	}
+}
+
+func (t *Timer) fire() {
+	t.Stop()
+	t.do()
+}
+
+// wakeBy sees to it that there is a turn by a deadline, which may be zero for none. It never puts t off, since a turn too many
+// does no harm.
+func (ts *Timers) wakeBy(t *Timer, deadline, now time.Time) {
+	bubbled := inBubble(now)
+	if bubbled != inBubble(t.setAt) || bubbled && (deadline.IsZero() || now.Before(t.setAt)) {
+		t.Stop() // it may have been set in a bubble that has ended
+	}
+	if !deadline.IsZero() && (t.number == 0 || deadline.Before(t.at)) {
+		ts.set(t, deadline, now, func() {})
+	}
+}
+
+func (ts *Timers) ringBy(at, now time.Time) {
+	if !ts.ringsAt.IsZero() && !at.Before(ts.ringsAt) {
+		return
+	}
+	ts.ringsAt = at
+	if ts.runtime == nil {
+		ts.runtime = time.AfterFunc(at.Sub(now), ts.ring)
+	} else {
+		ts.runtime.Reset(at.Sub(now))
+	}
+}
+
+// ring runs on the goroutine of the runtime's timer. Any caller of the actor may end up running its turn. One in a bubble cannot
+// read the real clock, so then ring tries again.
+func (ts *Timers) ring() {
+	for bubbled := true; bubbled; {
+		_ = ts.actor.root.Do(func(*Budget) error { // no timer's function fails
+			now := time.Now()
+			if bubbled = inBubble(now); !bubbled {
+				ts.fireDue(now)
+			}
+			return nil
+		})
+	}
+}
+
+func (ts *Timers) fireDue(now time.Time) {
+	const mostInATurn = 2048
+	ts.ringsAt = time.Time{}
+	defer func() { // after a crash too
+		if next := ts.pending.First(); next != nil && !ts.stopped {
+			ts.ringBy(next.at, now)
+		}
+	}()
+	for range mostInATurn {
+		next := ts.pending.First()
+		if next == nil || next.at.After(now) {
+			return
+		}
+		next.fire()
+	}
+}
+
+// stop is for an actor that has closed, so that the runtime lets go of it.
+func (ts *Timers) stop() {
+	ts.stopped = true
+	if ts.runtime != nil {
+		ts.runtime.Stop()
+	}
+}
