@@ -3,6 +3,7 @@ package actors_test
 import (
 	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -186,5 +187,30 @@ func BenchmarkAmongWaiters(b *testing.B) {
 				Free(b, held)
 			})
 		}
+	}
+}
+
+// Small holders overlap, so that the device is never empty by itself. The large request is served only if they are held back for it.
+func TestALargeRequestIsNotStarvedBySmallOnes(t *testing.T) {
+	for _, hold := range []time.Duration{10 * time.Millisecond, time.Second, time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			dev := leaktest.Device(t, devices.Sim(32*MiB))
+			ctx, stop := context.WithCancel(Background)
+			var clients sync.WaitGroup
+			defer clients.Wait()
+			defer stop()
+			for range 16 {
+				clients.Go(func() {
+					for b, err := dev.Alloc(ctx, 2*MiB); err == nil; b, err = dev.Alloc(ctx, 2*MiB) {
+						time.Sleep(hold)
+						Free(t, b)
+					}
+				})
+				time.Sleep(hold / 16)
+			}
+			patient, cancel := context.WithTimeout(ctx, 10*hold)
+			defer cancel()
+			Free(t, Must(dev.Alloc(patient, 24*MiB)).In(t))
+		})
 	}
 }

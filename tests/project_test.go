@@ -19,6 +19,28 @@ const module = "github.com/allot/allot/"
 // The top-level folders. Imports point down this list, never up.
 var layers = []string{"tests", "examples", "pool", "actors", "internal", "messages", "devices", "core"}
 
+// The same for the packages in internal, by floor. A package imports only those on lower floors.
+var floors = []string{
+	"wire", "shell", "blockio", "backend lending", "handle owners", "checks lease request", "ledger",
+	"admission mailbox transfer", "callstack fault line sharedfile slots trace treap",
+}
+
+func TestInternalPackagesImportOnlyDownwards(t *testing.T) {
+	floorOf := func(name string) int {
+		floor := slices.IndexFunc(floors, func(names string) bool { return slices.Contains(strings.Fields(names), name) })
+		require.GreaterOrEqual(t, floor, 0, "internal/%s is on no floor", name)
+		return floor
+	}
+	for pkg, imports := range goList(t, `{{join .Imports " "}}`) {
+		name, isInternal := strings.CutPrefix(pkg, "internal/")
+		for _, imported := range imports {
+			if lower, ours := strings.CutPrefix(imported, module+"internal/"); isInternal && ours {
+				require.Greater(t, floorOf(lower), floorOf(name), "%s imports %s", pkg, imported)
+			}
+		}
+	}
+}
+
 func goList(t *testing.T, format string) map[string][]string {
 	lists := map[string][]string{}
 	for line := range strings.Lines(string(Must(exec.Command("go", "list", "-f", "{{.ImportPath}} "+format, module+"...").Output()).In(t))) {
