@@ -3,13 +3,11 @@ package link
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
@@ -23,9 +21,8 @@ func (l *Link) Share(config backend.ShareConfig) (backend.Backend, error) {
 	if !utf8.ValidString(config.Name) || len(config.Name) > maxTag {
 		return nil, fmt.Errorf("%w: %v: the name of a share must be UTF-8, of at most %d bytes", core.ErrInvalid, l.place(), maxTag)
 	}
-	return l.open("share", request.Options{}, func(id uint64) answer {
-		return &messages.Share{Id: id, Name: config.Name, Min: config.Min, Max: config.Max, Connection: l.attached.Connection, Budget: l.budget}
-	})
+	question := &messages.Share{Id: l.newID(), Name: config.Name, Min: config.Min, Max: config.Max, Connection: l.attached.Connection, Budget: l.budget}
+	return l.open("share", request.Options{}, question)
 }
 
 // Claim implements backend.Backend.
@@ -34,12 +31,11 @@ func (l *Link) Claim(most int64, defaults request.Options) (backend.Backend, err
 	if err != nil {
 		return nil, err
 	}
-	return l.open("claim", defaults, func(id uint64) answer {
-		return request.WithOptions(&messages.Claim{Id: id, Most: most, Connection: l.attached.Connection, Budget: l.budget}, &sent)
-	})
+	question := request.WithOptions(&messages.Claim{Id: l.newID(), Most: most, Connection: l.attached.Connection, Budget: l.budget}, &sent)
+	return l.open("claim", defaults, question)
 }
 
-func (l *Link) open(kind string, defaults request.Options, question func(id uint64) answer) (backend.Backend, error) {
+func (l *Link) open(kind string, defaults request.Options, question message) (backend.Backend, error) {
 	if err := l.refusal(); err != nil {
 		return nil, err
 	}
@@ -58,56 +54,31 @@ func (l *Link) SetLimit(ctx context.Context, bytes int64) error {
 	if err := cmp.Or(l.refusal(), ctx.Err()); err != nil {
 		return err
 	}
-	result := make(chan error, 1)
-	id := l.post(func(id uint64) answer {
-		return &messages.SetLimit{Id: id, Bytes: bytes, Wait: durationpb.New(-1), Budget: l.budget}
-	}, func(_ answer, err error) { result <- err })
-	defer context.AfterFunc(ctx, func() { l.withdraw(id) })()
-	err := <-result
-	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
-		return request.Because(request.Withdrawn(l.unserved(bytes, err)), ctx.Err())
-	}
+	question := &messages.SetLimit{Id: l.newID(), Bytes: bytes, Wait: waitOf(true), Budget: l.budget}
+	_, err := askForRoom[*messages.Done](ctx, l.session, bytes, question, l.withdraw)
 	return err
 }
 
 // OnPressure implements backend.Backend.
 func (l *Link) OnPressure(reclaim func(need int64)) (stop func()) {
 	var calling atomic.Bool
-	id := l.post(func(id uint64) answer {
-		l.setSubscriber(id, func(need int64) {
-			if calling.Swap(true) {
-				return // the device has lost patience with the call that is running
-			}
-			fault.Go(l.place(), func() error {
-				reclaim(need)
-				return nil
-			}, func(error) {
-				calling.Store(false)
-				l.followUp(&messages.Reclaimed{Id: id})
-			})
+	id := l.newID()
+	l.subscribers.Store(id, func(need int64) {
+		if calling.Swap(true) {
+			return // the device has lost patience with the call that is running
+		}
+		fault.Go(l.place(), func() error {
+			reclaim(need)
+			return nil
+		}, func(error) {
+			calling.Store(false)
+			l.send(&messages.Reclaimed{Id: id})
 		})
-		return &messages.OnPressure{Id: id, Connection: l.attached.Connection, Budget: l.budget}
-	}, func(answer, error) {}) // it fails only for a budget that lends nothing more
+	})
+	// The answer is ignored: a subscription fails only for a budget that lends nothing more.
+	l.post(untimed, &messages.OnPressure{Id: id, Connection: l.attached.Connection, Budget: l.budget}, func(message, error) {})
 	return func() {
-		l.setSubscriber(id, nil)
-		l.followUp(&messages.StopPressure{Id: id})
-	}
-}
-
-func (s *session) setSubscriber(id uint64, call func(need int64)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.subscribers[id] = call
-	if call == nil {
-		delete(s.subscribers, id)
-	}
-}
-
-func (s *session) pressed(m *messages.Pressure) {
-	s.mu.Lock()
-	call := s.subscribers[m.GetId()]
-	s.mu.Unlock()
-	if call != nil {
-		call(m.GetNeed())
+		l.subscribers.Delete(id)
+		l.send(&messages.StopPressure{Id: id})
 	}
 }

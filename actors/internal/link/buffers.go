@@ -2,16 +2,13 @@ package link
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
@@ -27,8 +24,8 @@ func (s *session) handleOf(key ledger.Key, offset uintptr, size int) *messages.H
 }
 
 // aboutHandle asks with the link's timeout.
-func aboutHandle[T answer](s *session, request func(id uint64) answer) (T, error) {
-	a, err := ask[T](context.Background(), s, timed, request)
+func aboutHandle[T message](s *session, question message) (T, error) {
+	a, err := ask[T](context.Background(), s, timed, question)
 	return a, s.andFreed(err)
 }
 
@@ -42,7 +39,7 @@ func (s *session) andFreed(err error) error {
 
 // Free implements handle.Issuer.
 func (s issuer) Free(key ledger.Key) error {
-	_, err := aboutHandle[*messages.Done](s.session, func(id uint64) answer { return &messages.Free{Id: id, Handle: s.handleOf(key, 0, 0)} })
+	_, err := aboutHandle[*messages.Done](s.session, &messages.Free{Id: s.newID(), Handle: s.handleOf(key, 0, 0)})
 	return err
 }
 
@@ -54,9 +51,8 @@ func (s issuer) Discard(key ledger.Key) {
 
 // Retain implements handle.Issuer.
 func (s issuer) Retain(key ledger.Key) (ledger.Key, error) {
-	grant, err := aboutHandle[*messages.Allocated](s.session, func(id uint64) answer {
-		return &messages.Retain{Id: id, Handle: s.handleOf(key, 0, 0), Connection: s.attached.Connection}
-	})
+	question := &messages.Retain{Id: s.newID(), Handle: s.handleOf(key, 0, 0), Connection: s.attached.Connection}
+	grant, err := aboutHandle[*messages.Allocated](s.session, question)
 	return ledger.Key(grant.GetHandle().GetKey()), err
 }
 
@@ -65,32 +61,20 @@ func (s issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 	if err := s.checkOwner(owner); err != nil {
 		return 0, err
 	}
-	grant, err := aboutHandle[*messages.Allocated](s.session, func(id uint64) answer {
-		return &messages.Give{Id: id, Handle: s.handleOf(key, 0, 0), Owner: s.remotePID(owner), Connection: s.attached.Connection}
-	})
+	question := &messages.Give{Id: s.newID(), Handle: s.handleOf(key, 0, 0), Owner: s.remotePID(owner), Connection: s.attached.Connection}
+	grant, err := aboutHandle[*messages.Allocated](s.session, question)
 	return ledger.Key(grant.GetHandle().GetKey()), err
 }
 
 // Resize implements handle.Issuer. Even after ctx has ended it waits for the answer, which alone says which handle is live.
 func (s issuer) Resize(ctx context.Context, ref handle.Ref, terms handle.Resizing) (handle.Ref, error) {
-	result := make(chan outcome, 1)
-	id := s.post(func(id uint64) answer {
-		m := &messages.Resize{Id: id, Handle: ref.Handle(), Size: int64(terms.Size), Connection: s.attached.Connection}
-		if terms.Wait {
-			m.Wait = durationpb.New(-1)
-		}
-		return m
-	}, func(a answer, err error) { result <- outcome{a, err} })
-	defer context.AfterFunc(ctx, func() { s.followUp(&messages.Cancel{Id: id}) })()
-	grant, err := as[*messages.Allocated](s.session, <-result)
-	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
-		err = request.Because(request.Withdrawn(s.unserved(int64(terms.Size), err)), ctx.Err())
-	}
+	question := &messages.Resize{Id: s.newID(), Handle: ref.Handle(), Size: int64(terms.Size), Wait: waitOf(terms.Wait), Connection: s.attached.Connection}
+	grant, err := askForRoom[*messages.Allocated](ctx, s.session, question.Size, question, s.cancel)
 	return handle.FromMessage(s.id, grant.GetHandle()), s.andFreed(err)
 }
 
 func (s *session) check(h *messages.Handle, budget uint64) (hasMemory bool, err error) {
-	checked, err := aboutHandle[*messages.Checked](s, func(id uint64) answer { return &messages.Check{Id: id, Handle: h, Budget: budget} })
+	checked, err := aboutHandle[*messages.Checked](s, &messages.Check{Id: s.newID(), Handle: h, Budget: budget})
 	return checked.GetHasMemory(), err
 }
 

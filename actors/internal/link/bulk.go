@@ -61,13 +61,10 @@ func (s *session) bulkError(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	s.mu.Lock()
-	lost := s.err
-	s.mu.Unlock()
 	if stalled := context.Cause(ctx); stalled != nil {
 		err = fmt.Errorf("%w (%v)", stalled, err) //nolint:errorlint // it only says why, if no connection could be made
 	}
-	return s.andFreed(cmp.Or(lost, err))
+	return s.andFreed(cmp.Or(s.lostBy(), err))
 }
 
 func (b block) readBulk(caller context.Context, p []byte, addr uintptr) error {

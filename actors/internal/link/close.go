@@ -25,7 +25,7 @@ func (l *Link) Close(ctx context.Context) error {
 		return l.detach(ctx)
 	}
 	select {
-	case <-l.lost:
+	case <-l.alive.Done():
 	case <-ctx.Done():
 	}
 	return nil
@@ -34,16 +34,11 @@ func (l *Link) Close(ctx context.Context) error {
 // detach waits for no buffer: the device frees them.
 func (l *Link) detach(ctx context.Context) error {
 	unmapErr := l.closeMapping(l.refusal())
-	detached := make(chan struct{})
-	l.postTimed(func(id uint64) answer { return &messages.Detach{Id: id, Connection: l.attached.Connection} }, func(answer, error) { close(detached) })
-	select {
-	case <-detached:
-	case <-ctx.Done():
-	}
+	// The Detach is sent even if ctx has ended. If it fails, so does the question after it.
+	question := &messages.Detach{Id: l.newID(), Connection: l.attached.Connection}
+	_, _ = exchange[*messages.Done](ctx, l.session, timed, question, func(id uint64) { l.giveUp(id, ctx.Err()) })
 	final, err := l.deviceStats(ctx)
-	l.mu.Lock()
-	l.last = final
-	l.mu.Unlock()
+	l.last.Store(final)
 	l.hangUp(l.refusal())
 	l.id.Unregister()
 	if errors.Is(err, core.ErrDevice) {
@@ -60,16 +55,14 @@ func (l *Link) detach(ctx context.Context) error {
 
 // closeBudget waits for the buffers, as a local share or claim does.
 func (l *Link) closeBudget(ctx context.Context) error {
-	l.post(func(id uint64) answer { return &messages.GetStats{Id: id, Budget: l.budget} }, func(a answer, _ error) {
+	l.post(untimed, &messages.GetStats{Id: l.newID(), Budget: l.budget}, func(a message, _ error) {
 		if stats, ok := a.(*messages.Stats); ok {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.last = stats.GetDevice()
+			l.last.Store(stats.GetDevice())
 		}
 	})
 	closed := make(chan struct{})
 	// Any failure is the loss of the link, with which the budget ends too.
-	l.post(func(id uint64) answer { return &messages.Close{Id: id, Budget: l.budget} }, func(answer, error) { close(closed) })
+	l.post(untimed, &messages.Close{Id: l.newID(), Budget: l.budget}, func(message, error) { close(closed) })
 	select {
 	case <-closed:
 		return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -23,11 +24,11 @@ type Link struct {
 	pid    *actor.PID
 	kind   string
 	terms  backend.Terms
+	last   atomic.Pointer[messages.DeviceStats] // the newest figures from the device, which Stats gives after Close
 
 	// The session's lock guards these.
 	closing  bool
-	last     *messages.DeviceStats // the last that came
-	children backend.Children      // the pools on it, or inside it
+	children backend.Children // the pools on it, or inside it
 }
 
 // Config implements backend.Backend.
@@ -59,7 +60,7 @@ func (l *Link) refusalLocked() error {
 			return fmt.Errorf("%w: %v: the connection to %s lends nothing more", core.ErrClosed, l.place(), outer.pid.Id)
 		}
 	}
-	return l.err
+	return l.lostBy()
 }
 
 // Resolve implements backend.Backend.
@@ -75,13 +76,13 @@ func (l *Link) Resolve(h *messages.Handle) (handle.Ref, error) {
 
 // ResetPeak implements backend.Backend.
 func (l *Link) ResetPeak(ctx context.Context) error {
-	_, err := ask[*messages.Done](ctx, l.session, untimed, func(id uint64) answer { return &messages.ResetPeak{Id: id, Budget: l.budget} })
+	_, err := ask[*messages.Done](ctx, l.session, untimed, &messages.ResetPeak{Id: l.newID(), Budget: l.budget})
 	return err
 }
 
 // Flush implements backend.Backend.
 func (l *Link) Flush(ctx context.Context) error {
-	_, err := ask[*messages.Done](ctx, l.session, untimed, func(id uint64) answer { return &messages.Flush{Id: id} })
+	_, err := ask[*messages.Done](ctx, l.session, untimed, &messages.Flush{Id: l.newID()})
 	return err
 }
 
@@ -118,11 +119,7 @@ func (l *Link) FreeOwnedBy(owner *actor.PID) error {
 	if err := l.checkOwner(owner); err != nil {
 		return err
 	}
-	_, err := ask[*messages.Done](context.Background(), l.session, timed, func(id uint64) answer {
-		return &messages.FreeOwnedBy{Id: id, Owner: l.remotePID(owner), Budget: l.budget}
-	})
-	if isGone(err) {
-		err = nil
-	}
-	return cmp.Or(err, backend.FreeOwnedBy(owner, l.listChildren()))
+	question := &messages.FreeOwnedBy{Id: l.newID(), Owner: l.remotePID(owner), Budget: l.budget}
+	_, err := ask[*messages.Done](context.Background(), l.session, timed, question)
+	return cmp.Or(unlessGone(err), backend.FreeOwnedBy(owner, l.listChildren()))
 }

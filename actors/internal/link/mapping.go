@@ -48,9 +48,8 @@ func (s *session) closeMapping(why error) error {
 }
 
 func (s *session) openMapped(ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
-	located, err := aboutHandle[*messages.Located](s, func(id uint64) answer {
-		return &messages.Locate{Id: id, Handle: ref.Handle(), ForWriting: access != handle.ToRead, Pin: access.Pins(), Connection: s.attached.Connection}
-	})
+	question := &messages.Locate{Id: s.newID(), Handle: ref.Handle(), ForWriting: access != handle.ToRead, Pin: access.Pins(), Connection: s.attached.Connection}
+	located, err := aboutHandle[*messages.Located](s, question)
 	if err != nil {
 		return pin, err
 	}

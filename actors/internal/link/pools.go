@@ -53,7 +53,7 @@ func (p *poolBooks) held() map[ledger.Key]struct{} {
 
 // countWaiters asks how many wait at the device.
 func (s *session) countWaiters() {
-	s.post(func(id uint64) answer { return &messages.GetStats{Id: id} }, func(a answer, _ error) {
+	s.post(untimed, &messages.GetStats{Id: s.newID()}, func(a message, _ error) {
 		stats, _ := a.(*messages.Stats)
 		p := &s.pools
 		p.mu.Lock()

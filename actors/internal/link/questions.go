@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
@@ -18,52 +18,51 @@ import (
 // This file matches answers to requests.
 
 // tell sends a message that gets no answer. On a lost link that would only dial again.
-func (s *session) tell(message proto.Message) {
+func (s *session) tell(m proto.Message) {
 	if !s.isLost() {
-		s.process.SendUserMessage(s.device, message)
+		s.process.SendUserMessage(s.device, m)
 	}
 }
 
-// followUp sends a message about an earlier request, which the device finds by its sender and id.
-func (s *session) followUp(message answer) {
+// send sends a message with the session as its sender. The device finds an earlier question by that sender and the id.
+func (s *session) send(m message) {
 	if !s.isLost() {
-		s.process.SendUserMessage(s.device, &actor.MessageEnvelope{Message: message, Sender: s.self})
+		s.process.SendUserMessage(s.device, &actor.MessageEnvelope{Message: m, Sender: s.self})
 	}
 }
 
-// post sends a request, and gives its id. answered, which must not block, is called once, unless forget wins.
-func (s *session) post(request func(id uint64) answer, answered func(answer, error)) uint64 {
+// newID gives the id for a question.
+func (s *session) newID() uint64 { return s.lastID.Add(1) }
+
+// A patience says whether a question fails once the link's timeout has passed.
+type patience bool
+
+const timed, untimed patience = true, false
+
+// post sends a question, whose id must be from newID. answered is called exactly once, and must not block.
+func (s *session) post(limit patience, question message, answered func(message, error)) {
+	id := question.GetId()
 	s.mu.Lock()
-	s.lastID++
-	id, err := s.lastID, s.err
-	if err == nil {
-		s.pending[id] = answered
+	err := s.lostBy()
+	if err != nil {
+		s.mu.Unlock()
+		answered(nil, err)
+		return
+	}
+	s.pending[id] = answered
+	if limit == timed {
+		timer := time.AfterFunc(s.timeout, func() { s.giveUp(id, s.failure("no answer came in %v", s.timeout)) })
+		s.pending[id] = func(answer message, err error) {
+			timer.Stop()
+			answered(answer, err)
+		}
 	}
 	s.mu.Unlock()
-	if err != nil {
-		answered(nil, err)
-	} else {
-		s.process.SendUserMessage(s.device, &actor.MessageEnvelope{Message: request(id), Sender: s.self})
-	}
-	return id
-}
-
-// postTimed is post that gives up at the link's timeout.
-func (s *session) postTimed(request func(id uint64) answer, answered func(answer, error)) uint64 {
-	var id atomic.Uint64
-	timer := time.AfterFunc(s.timeout, func() { s.giveUp(id.Load(), s.failure("no answer came in %v", s.timeout)) })
-	return s.post(func(given uint64) answer {
-		id.Store(given)
-		timer.Reset(s.timeout)
-		return request(given)
-	}, func(a answer, err error) {
-		timer.Stop()
-		answered(a, err)
-	})
+	s.send(question)
 }
 
 // forget closes a question, and gives its callback if it was still open.
-func (s *session) forget(id uint64) func(answer, error) {
+func (s *session) forget(id uint64) func(message, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	answered := s.pending[id]
@@ -80,11 +79,11 @@ func (s *session) giveUp(id uint64, err error) {
 
 // SendUserMessage implements actor.Process.
 func (s *session) SendUserMessage(_ *actor.PID, envelope any) {
-	message := actor.UnwrapEnvelopeMessage(envelope)
-	if _, dead := message.(*actor.DeadLetterResponse); dead {
+	received := actor.UnwrapEnvelopeMessage(envelope)
+	if _, dead := received.(*actor.DeadLetterResponse); dead {
 		s.lose(s.failure("there is no such actor"))
 	}
-	a, ok := message.(answer)
+	a, ok := received.(message)
 	if !ok {
 		return
 	}
@@ -92,7 +91,9 @@ func (s *session) SendUserMessage(_ *actor.PID, envelope any) {
 	s.heard = time.Now()
 	s.mu.Unlock()
 	if pressure, ok := a.(*messages.Pressure); ok {
-		s.pressed(pressure)
+		if reclaim, found := s.subscribers.Load(pressure.GetId()); found {
+			reclaim.(func(need int64))(pressure.GetNeed())
+		}
 		return
 	}
 	answered := s.forget(a.GetId())
@@ -110,8 +111,8 @@ func (s *session) SendUserMessage(_ *actor.PID, envelope any) {
 }
 
 // SendSystemMessage implements actor.Process.
-func (s *session) SendSystemMessage(_ *actor.PID, message any) {
-	end, ok := message.(*actor.Terminated)
+func (s *session) SendSystemMessage(_ *actor.PID, received any) {
+	end, ok := received.(*actor.Terminated)
 	switch {
 	case !ok:
 	case end.Why == actor.TerminatedReason_AddressTerminated:
@@ -124,32 +125,37 @@ func (s *session) SendSystemMessage(_ *actor.PID, message any) {
 // Stop implements actor.Process.
 func (*session) Stop(*actor.PID) {}
 
-type outcome struct {
-	answer answer
-	err    error
+// exchange posts a question, and blocks for its answer. If ctx ends first it calls onEnd, which must lead to an answer.
+func exchange[T message](ctx context.Context, s *session, limit patience, question message, onEnd func(id uint64)) (typed T, _ error) {
+	result := make(chan error, 1)
+	s.post(limit, question, func(answer message, err error) {
+		var ok bool
+		typed, ok = answer.(T)
+		if !ok && err == nil {
+			err = s.failure("the answer is a %T, and not a %T", answer, typed)
+		}
+		result <- err
+	})
+	defer context.AfterFunc(ctx, func() { onEnd(question.GetId()) })()
+	err := <-result
+	return typed, err
 }
 
-// poster is post or postTimed.
-type poster func(s *session, request func(id uint64) answer, answered func(answer, error)) uint64
-
-var untimed, timed poster = (*session).post, (*session).postTimed
-
-// ask blocks for an answer, until ctx ends.
-func ask[T answer](ctx context.Context, s *session, post poster, request func(id uint64) answer) (typed T, _ error) {
+// ask is exchange for a question that is simply dropped when ctx ends.
+func ask[T message](ctx context.Context, s *session, limit patience, question message) (typed T, _ error) {
 	ended := func() error { return fmt.Errorf("allot: %s/%s: %w", s.device.Address, s.device.Id, ctx.Err()) }
 	if ctx.Err() != nil {
 		return typed, ended()
 	}
-	result := make(chan outcome, 1)
-	id := post(s, request, func(a answer, err error) { result <- outcome{a, err} })
-	defer context.AfterFunc(ctx, func() { s.giveUp(id, ended()) })()
-	return as[T](s, <-result)
+	return exchange[T](ctx, s, limit, question, func(id uint64) { s.giveUp(id, ended()) })
 }
 
-func as[T answer](s *session, o outcome) (T, error) {
-	typed, ok := o.answer.(T)
-	if !ok && o.err == nil {
-		o.err = s.failure("the answer is a %T, and not a %T", o.answer, typed)
+// askForRoom is exchange for a question that waits at the device for size bytes. If ctx ends first, cancel withdraws the
+// question, and the error then reads as that of a local wait.
+func askForRoom[T message](ctx context.Context, s *session, size int64, question message, cancel func(id uint64)) (T, error) {
+	answer, err := exchange[T](ctx, s, untimed, question, cancel)
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		err = request.Because(request.Withdrawn(s.unserved(size, err)), ctx.Err())
 	}
-	return typed, o.err
+	return answer, err
 }

@@ -13,19 +13,22 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// isGone reports whether an error only says that the budget has closed, and so holds nothing.
-func isGone(err error) bool { return errors.Is(err, core.ErrClosed) && !errors.Is(err, core.ErrDevice) }
+// unlessGone drops an error that only says that the share or claim has closed, and so holds nothing.
+func unlessGone(err error) error {
+	if errors.Is(err, core.ErrClosed) && !errors.Is(err, core.ErrDevice) {
+		return nil
+	}
+	return err
+}
 
 // deviceStats gives the last figures that came once the connection has closed, and only their peaks once a budget has.
 func (l *Link) deviceStats(ctx context.Context) (*messages.DeviceStats, error) {
-	stats, err := ask[*messages.Stats](ctx, l.session, untimed, func(id uint64) answer { return &messages.GetStats{Id: id, Budget: l.budget} })
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch last := l.last; {
+	stats, err := ask[*messages.Stats](ctx, l.session, untimed, &messages.GetStats{Id: l.newID(), Budget: l.budget})
+	switch last := l.last.Load(); {
 	case err == nil:
-		l.last = stats.GetDevice()
-		return l.last, nil
-	case !isGone(err):
+		l.last.Store(stats.GetDevice())
+		return stats.GetDevice(), nil
+	case unlessGone(err) != nil:
 		return nil, err
 	case l.parent != nil:
 		return &messages.DeviceStats{
@@ -33,8 +36,9 @@ func (l *Link) deviceStats(ctx context.Context) (*messages.DeviceStats, error) {
 		}, nil
 	case last == nil:
 		return nil, fmt.Errorf("%w, and its last figures never came", err)
+	default:
+		return last, nil
 	}
-	return l.last, nil
 }
 
 // Stats implements backend.Backend.
@@ -62,12 +66,9 @@ func (l *Link) Live(ctx context.Context) ([]backend.Holding, error) {
 func (l *Link) deviceLive(ctx context.Context) (out []backend.Holding, _ error) {
 	poolKeys := l.pools.held()
 	for start, more := 0, true; more; {
-		page, err := ask[*messages.Live](ctx, l.session, untimed, func(id uint64) answer { return &messages.GetLive{Id: id, Start: int64(start), Budget: l.budget} })
-		if isGone(err) {
-			return nil, nil
-		}
+		page, err := ask[*messages.Live](ctx, l.session, untimed, &messages.GetLive{Id: l.newID(), Start: int64(start), Budget: l.budget})
 		if err != nil {
-			return nil, err
+			return nil, unlessGone(err)
 		}
 		for _, e := range page.Entries {
 			if _, ours := poolKeys[ledger.Key(e.Key)]; !ours {
@@ -90,14 +91,10 @@ func (l *Link) Waiting(ctx context.Context) ([]backend.Waiter, error) {
 
 func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []backend.Waiter, _ error) {
 	for more := true; more && len(waiters) < most; {
-		page, err := ask[*messages.Waiting](ctx, l.session, untimed, func(id uint64) answer {
-			return &messages.GetWaiting{Id: id, Start: int64(len(waiters)), Budget: l.budget}
-		})
-		if isGone(err) {
-			return nil, nil
-		}
+		question := &messages.GetWaiting{Id: l.newID(), Start: int64(len(waiters)), Budget: l.budget}
+		page, err := ask[*messages.Waiting](ctx, l.session, untimed, question)
 		if err != nil {
-			return nil, err
+			return nil, unlessGone(err)
 		}
 		for _, e := range page.Entries {
 			waiters = append(waiters, backend.Waiter{

@@ -40,12 +40,16 @@ func (l *Link) toSend(o request.Options) (request.Options, error) {
 	return o, err
 }
 
-func (l *Link) message(id uint64, r *request.Request) answer {
-	var wait *durationpb.Duration
-	if r.Wait {
-		wait = durationpb.New(-1)
+// waitOf gives the Wait of a message. A link sets no deadline there, and sends Cancel when its caller gives up.
+func waitOf(mayWait bool) *durationpb.Duration {
+	if mayWait {
+		return durationpb.New(-1)
 	}
-	connection := l.attached.Connection
+	return nil
+}
+
+func (l *Link) questionFor(r *request.Request) message {
+	id, wait, connection := l.newID(), waitOf(r.Wait), l.attached.Connection
 	if r.All == nil {
 		one := &messages.Alloc{Id: id, Size: int64(r.Size), Wait: wait, Lazy: r.Lazy, Passive: r.Passive, Connection: connection, Budget: l.budget}
 		return request.WithOptions(one, &r.Options)
@@ -67,13 +71,10 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 		return handle.Failed(err)
 	}
 	f := handle.NewFuture(ctx)
-	post := timed
-	if r.Wait {
-		post = untimed
-	}
+	question, limit := l.questionFor(&r), patience(!r.Wait) // a wait for room may be of any length
 	var withdrawing atomic.Bool
 	l.pools.asking(r.Pool, +1)
-	id := post(l.session, func(id uint64) answer { return l.message(id, &r) }, func(a answer, err error) {
+	l.post(limit, question, func(a message, err error) {
 		l.pools.asking(r.Pool, -1)
 		switch {
 		case err == nil:
@@ -94,7 +95,7 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 		case <-f.Done():
 		default:
 			withdrawing.Store(true)
-			l.withdraw(id)
+			l.withdraw(question.GetId())
 		}
 	})
 	return f
@@ -135,8 +136,10 @@ func (s *session) unserved(size int64, answer error) error {
 	return fmt.Errorf("%w on %s%s", core.ErrOutOfMemory, s.device.Address, figures)
 }
 
+func (s *session) cancel(id uint64) { s.send(&messages.Cancel{Id: id}) }
+
 // withdraw lets the device decide the race between a cancellation and its answer.
 func (s *session) withdraw(id uint64) {
-	s.followUp(&messages.Cancel{Id: id})
+	s.cancel(id)
 	time.AfterFunc(withdrawalPatience, func() { s.giveUp(id, context.Canceled) })
 }

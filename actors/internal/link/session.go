@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -34,24 +35,25 @@ type session struct {
 	timeout      time.Duration
 	attached     *messages.Attached
 	id           handle.IssuerID
-	window       chan struct{} // a place for each chunk in flight
-	lost         chan struct{}
+	window       chan struct{}           // a place for each chunk in flight
+	alive        context.Context         // ends when the link is lost; its cause says why
+	markLost     context.CancelCauseFunc // call it only with mu held
+	lastID       atomic.Uint64
+	subscribers  sync.Map // of OnPressure: func(need int64) by the id of the subscription
 	pools        poolBooks
 	mapping      *sharedfile.Mapping // or nil
 	channel      wire.Channel        // nil if all bytes go as messages
 
-	mu          sync.Mutex // guards what follows it, and the same in each Link
-	lastID      uint64
-	pending     map[uint64]func(answer, error)
-	subscribers map[uint64]func(need int64)
-	abandoned   []chan struct{}
-	moved       time.Time // when bulk bytes last did
-	heard       time.Time
-	renewal     *time.Timer
-	err         error // why the link is lost
+	mu        sync.Mutex // guards what follows it, and the same in each Link
+	pending   map[uint64]func(message, error)
+	abandoned []chan struct{}
+	moved     time.Time // when bulk bytes last did
+	heard     time.Time
+	renewal   *time.Timer
 }
 
-type answer interface{ GetId() uint64 }
+// A message is a question or an answer. An answer echoes the id of its question.
+type message interface{ GetId() uint64 }
 
 // Dial attaches to a device. Of config it needs System and LeakError.
 func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, timeout time.Duration, mapped bool) (*Link, error) {
@@ -59,10 +61,10 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	// A PID remembers the process that it first reached, which may be in another system. So this is a copy.
 	s := &session{
 		config: config, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
-		window: make(chan struct{}, mostChunksInFlight), lost: make(chan struct{}),
-		pending: map[uint64]func(answer, error){}, subscribers: map[uint64]func(int64){},
+		window: make(chan struct{}, mostChunksInFlight), pending: map[uint64]func(message, error){},
 		pools: poolBooks{keys: map[ledger.Key]struct{}{}, open: map[uint64]int{}},
 	}
+	s.alive, s.markLost = context.WithCancelCause(context.Background())
 	s.config.Place = core.Place{Kind: "device", Node: device.Address}
 	var reachable bool
 	s.process, reachable = registry.Get(s.device)
@@ -74,7 +76,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.process.SendSystemMessage(s.device, &actor.Watch{Watcher: s.self})
 
 	var err error
-	s.attached, err = ask[*messages.Attached](ctx, s, timed, func(id uint64) answer { return &messages.Attach{Id: id, Version: wire.Version} })
+	s.attached, err = ask[*messages.Attached](ctx, s, timed, &messages.Attach{Id: s.newID(), Version: wire.Version})
 	if err == nil {
 		err = wire.CheckVersion(config.System, device, s.attached.Version)
 	}
@@ -95,7 +97,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.root.session, s.root.pid, s.root.kind = s, s.device, cmp.Or(s.attached.BudgetKind, "device")
 	s.root.terms = backend.Terms{IsClaim: s.root.kind == "claim", Limit: s.attached.Limit, Defaults: request.OptionsOf(s.attached.Defaults)}
 	s.id = handle.Register(issuer{s}, s.config.Place, s.config.Host, handle.Direct{})
-	if s.err == nil {
+	if !s.isLost() {
 		s.dialBulk()
 	}
 	s.renewal = time.AfterFunc(s.renewalInterval(), s.renew)
@@ -107,7 +109,7 @@ func (s *session) renewalInterval() time.Duration { return min(renewEvery, s.tim
 func (s *session) renew() {
 	s.mu.Lock()
 	silence, hasPools := time.Since(s.heard), s.root.children.Len() > 0
-	if s.err == nil {
+	if !s.isLost() {
 		s.renewal.Reset(s.renewalInterval())
 	}
 	s.mu.Unlock()
@@ -119,7 +121,7 @@ func (s *session) renew() {
 	if hasPools {
 		s.countWaiters()
 	}
-	s.post(func(id uint64) answer { return &messages.Renew{Id: id, Connection: s.attached.Connection} }, func(_ answer, err error) {
+	s.post(untimed, &messages.Renew{Id: s.newID(), Connection: s.attached.Connection}, func(_ message, err error) {
 		if err != nil {
 			s.lose(err)
 		}
@@ -133,13 +135,13 @@ func (s *session) failure(format string, args ...any) error {
 // lose ends every open question, and all later ones, with err. A link is never mended: the device has freed its buffers.
 func (s *session) lose(err error) {
 	s.mu.Lock()
-	if s.err != nil {
+	if s.isLost() {
 		s.mu.Unlock()
 		return
 	}
 	pending := s.pending
-	s.err, s.pending = err, nil
-	close(s.lost)
+	s.pending = nil
+	s.markLost(err)
 	if s.renewal != nil {
 		s.renewal.Stop()
 	}
@@ -165,14 +167,10 @@ func (s *session) hangUp(err error) {
 	s.config.System.ProcessRegistry.Remove(s.self)
 }
 
-func (s *session) isLost() bool {
-	select {
-	case <-s.lost:
-		return true
-	default:
-		return false
-	}
-}
+// lostBy says why the link is lost, or is nil.
+func (s *session) lostBy() error { return context.Cause(s.alive) }
+
+func (s *session) isLost() bool { return s.alive.Err() != nil }
 
 // checkOwner refuses an owner in this process that the device would not find under this node's address.
 func (s *session) checkOwner(pid *actor.PID) error {

@@ -25,16 +25,9 @@ func (b block) WriteAt(p []byte, addr uintptr) error { return b.Write(context.Ba
 
 func (b block) Read(ctx context.Context, p []byte, addr uintptr) error {
 	s := b.session
-	if err := s.awaitAbandoned(ctx); err != nil {
-		return err
-	}
-	if s.channel != nil && len(p) >= leastBulk {
-		return b.readBulk(ctx, p, addr)
-	}
-	return s.inChunks(ctx, p, addr, func(chunk []byte, addr uintptr) error {
-		data, err := ask[*messages.Data](ctx, s, timed, func(id uint64) answer {
-			return &messages.Read{Id: id, Handle: s.handleOf(b.key, addr, len(chunk)), Size: int64(len(chunk))}
-		})
+	return s.move(ctx, p, addr, b.readBulk, func(chunk []byte, addr uintptr) error {
+		question := &messages.Read{Id: s.newID(), Handle: s.handleOf(b.key, addr, len(chunk)), Size: int64(len(chunk))}
+		data, err := ask[*messages.Data](ctx, s, timed, question)
 		if err == nil && copy(chunk, data.Data) != len(chunk) {
 			return s.failure("%d bytes came for %d", len(data.Data), len(chunk))
 		}
@@ -44,23 +37,23 @@ func (b block) Read(ctx context.Context, p []byte, addr uintptr) error {
 
 func (b block) Write(ctx context.Context, p []byte, addr uintptr) error {
 	s := b.session
-	if err := s.awaitAbandoned(ctx); err != nil {
-		return err
-	}
-	if s.channel != nil && len(p) >= leastBulk {
-		return b.writeBulk(ctx, p, addr)
-	}
-	return s.inChunks(ctx, p, addr, func(chunk []byte, addr uintptr) error {
-		_, err := ask[*messages.Done](ctx, s, timed, func(id uint64) answer {
-			// The message may still be queued after this call has failed, when the chunk is no longer ours to read.
-			return &messages.Write{Id: id, Handle: s.handleOf(b.key, addr, len(chunk)), Data: bytes.Clone(chunk)}
-		})
+	return s.move(ctx, p, addr, b.writeBulk, func(chunk []byte, addr uintptr) error {
+		// The message may still be queued after this call has failed, when the chunk is no longer ours to read.
+		question := &messages.Write{Id: s.newID(), Handle: s.handleOf(b.key, addr, len(chunk)), Data: bytes.Clone(chunk)}
+		_, err := ask[*messages.Done](ctx, s, timed, question)
 		return err
 	})
 }
 
-// inChunks calls move with each chunk of p and its address, once the link has room for another chunk in flight.
-func (s *session) inChunks(ctx context.Context, p []byte, addr uintptr, move func(chunk []byte, addr uintptr) error) error {
+// move moves p to or from addr: by one call of inBulk if p is large and the link has a bulk channel, and otherwise by a call of
+// asMessage for each chunk.
+func (s *session) move(ctx context.Context, p []byte, addr uintptr, inBulk func(context.Context, []byte, uintptr) error, asMessage func([]byte, uintptr) error) error {
+	if err := s.awaitAbandoned(ctx); err != nil {
+		return err
+	}
+	if s.channel != nil && len(p) >= leastBulk {
+		return inBulk(ctx, p, addr)
+	}
 	select {
 	case s.window <- struct{}{}:
 		defer func() { <-s.window }()
@@ -68,7 +61,7 @@ func (s *session) inChunks(ctx context.Context, p []byte, addr uintptr, move fun
 		return ctx.Err()
 	}
 	for chunk := range slices.Chunk(p, chunkSize) {
-		if err := move(chunk, addr); err != nil {
+		if err := asMessage(chunk, addr); err != nil {
 			return s.andFreed(err)
 		}
 		addr += uintptr(len(chunk))
@@ -86,8 +79,7 @@ func (b block) CopyFrom(ctx context.Context, dstAddr uintptr, src transfer.Mediu
 		return err
 	}
 	from := src.(block)
-	_, err := ask[*messages.Done](ctx, b.session, timed, func(id uint64) answer {
-		return &messages.Copy{Id: id, Dst: b.session.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size)}
-	})
+	question := &messages.Copy{Id: b.session.newID(), Dst: b.session.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size)}
+	_, err := ask[*messages.Done](ctx, b.session, timed, question)
 	return b.session.andFreed(err)
 }
