@@ -60,6 +60,11 @@ func (bs *Blocks) Init(books *lending.Books, waiters *lending.Waiters, unpinner 
 	}
 }
 
+// Outside runs work on one of the Workers, and then calls done in a turn.
+func (bs *Blocks) Outside(party Party, work func() error, done func(error)) {
+	bs.Workers.Go(party, bs.books.Place, work, func(err error) { bs.post(func() { done(err) }) })
+}
+
 // Open gives the range of a handle, and what its user must wait for first.
 func (bs *Blocks) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {
 	pin, err := bs.openBlock(ref.Key(), access)
@@ -121,17 +126,11 @@ func (bs *Blocks) endStep(id ledger.BlockID, step *handle.Step) {
 	if on.inherited == step {
 		on.inherited = nil
 	}
-	if len(bs.behind) > 0 {
-		bs.releaseNext(stepOnBlock{step, id})
+	if startNext := bs.behind[stepOnBlock{step, id}]; startNext != nil {
+		delete(bs.behind, stepOnBlock{step, id})
+		startNext()
 	}
 	bs.books.Unpin(id)
-}
-
-func (bs *Blocks) releaseNext(ended stepOnBlock) {
-	if next := bs.behind[ended]; next != nil {
-		delete(bs.behind, ended)
-		next()
-	}
 }
 
 func newStep() *handle.Step { return &handle.Step{Done: make(chan struct{})} }

@@ -16,7 +16,7 @@ import (
 type Job struct {
 	step     handle.Step
 	home     *Blocks
-	src, dst *side  // nil where data stands in
+	src, dst *Side  // nil where data stands in
 	data     []byte // to write, or that was read
 	done     func(data []byte, err error)
 	party    Party
@@ -24,38 +24,29 @@ type Job struct {
 	awaited  atomic.Int32 // actors that have yet to Join, steps before it, and holds
 }
 
-// Range is one side of a job. Resolve runs in a turn of the actor that has Blocks.
-type Range struct {
+// Side is the source or the destination of one job. Resolve runs in a turn of the actor that has Blocks.
+type Side struct {
 	Blocks  *Blocks
 	Resolve func() (handle.Ref, error)
-}
 
-type side struct {
-	Range
 	pin handle.Pin
-	err error
+	err error // why that actor could not pin the side
 }
 
 // NewJob makes a job that copies src to dst. With no dst it reads, and with no src it writes data. The actor of each side
 // must Join it. done is called in a turn of dst's actor, or else of src's.
-func NewJob(party Party, dst, src *Range, data []byte, done func(read []byte, err error)) *Job {
-	j := &Job{step: handle.Step{Done: make(chan struct{})}, home: cmp.Or(dst, src).Blocks, data: data, done: done, party: party}
+func NewJob(party Party, dst, src *Side, data []byte, done func(read []byte, err error)) *Job {
+	j := &Job{step: handle.Step{Done: make(chan struct{})}, home: cmp.Or(dst, src).Blocks, dst: dst, src: src, data: data, done: done, party: party}
 	j.awaited.Store(1)
-	if dst != nil {
-		j.dst = &side{Range: *dst}
-	}
-	if src != nil {
-		j.src = &side{Range: *src}
-		if src.Blocks != j.home {
-			j.awaited.Add(1)
-		}
+	if src != nil && src.Blocks != j.home {
+		j.awaited.Add(1)
 	}
 	return j
 }
 
-func (s *side) isOf(bs *Blocks) bool { return s != nil && s.Blocks == bs }
+func (s *Side) isOf(bs *Blocks) bool { return s != nil && s.Blocks == bs }
 
-func (s *side) isPinned() bool { return s != nil && s.pin.Block != 0 }
+func (s *Side) isPinned() bool { return s != nil && s.pin.Block != 0 }
 
 // Join pins this actor's sides of a job.
 func (bs *Blocks) Join(j *Job) {
@@ -69,7 +60,7 @@ func (bs *Blocks) Join(j *Job) {
 	bs.Joined(j, err)
 }
 
-func (bs *Blocks) pinSide(j *Job, s *side, access handle.Access) error {
+func (bs *Blocks) pinSide(j *Job, s *Side, access handle.Access) error {
 	ref, err := s.Resolve()
 	if err != nil || ref.Size() == 0 {
 		return err
@@ -125,8 +116,8 @@ func (j *Job) Release(err error) {
 	}
 }
 
-func (j *Job) sides() []*side {
-	return slices.DeleteFunc([]*side{j.src, j.dst}, func(s *side) bool { return s == nil })
+func (j *Job) sides() []*Side {
+	return slices.DeleteFunc([]*Side{j.src, j.dst}, func(s *Side) bool { return s == nil })
 }
 
 func (j *Job) refusal() (err error) {

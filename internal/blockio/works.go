@@ -139,7 +139,6 @@ func (ws *Works) End(w *handle.Work, failure error) {
 		bs.books.Unpin(id)
 	}
 	for _, id := range of.asStep {
-
 		if bs.steps[id].clearedBy == w {
 			bs.steps[id].clearedBy = nil
 			bs.books.EndClearing(id, failure == nil)

@@ -182,10 +182,10 @@ func (s *Scope) Resolve(h *messages.Handle) (ref handle.Ref, err error) {
 	return ref, err
 }
 
-// Range gives one side of a job that a message asks for: a part of a handle of this scope, which may be at most so long. It does
+// Side gives one side of a job that a message asks for: a part of a handle of this scope, which may be at most so long. It does
 // not wait.
-func (s *Scope) Range(h *messages.Handle, offset, size int64, most int) *blockio.Range {
-	return &blockio.Range{Blocks: &s.actor.state.Blocks, Resolve: func() (handle.Ref, error) {
+func (s *Scope) Side(h *messages.Handle, offset, size int64, most int) *blockio.Side {
+	return &blockio.Side{Blocks: &s.actor.state.Blocks, Resolve: func() (handle.Ref, error) {
 		ref, err := s.budget.Resolve(h)
 		if err == nil {
 			ref, err = ref.Narrow(offset, size)

@@ -71,6 +71,14 @@ func (a *Answers) Reply(to Asker, answer proto.Message) {
 	}
 }
 
+// replyOrFail answers Failed if there is an error, and otherwise sends the answer.
+func (a *Answers) replyOrFail(to Asker, answer proto.Message, err error) {
+	if err != nil {
+		answer = messages.NewFailed(to.ID, err)
+	}
+	a.Reply(to, answer)
+}
+
 // Conclude answers Done or Failed.
 func (a *Answers) Conclude(to Asker, err error) {
 	switch {

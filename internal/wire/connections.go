@@ -31,9 +31,6 @@ type connection struct {
 	silence  int // ticks since the last Renew
 }
 
-// connections has the open ones by token, which is also the number of their group of owners.
-type connections map[uint64]*connection
-
 // ReceiveConnection serves Attach, Renew and Detach, and reports whether the message was one of those.
 func (s *Server) ReceiveConnection(from Asker, message any) bool {
 	switch m := message.(type) {

@@ -25,61 +25,49 @@ func tagText(tag string) string {
 	return strings.ToValidUTF8(fmt.Sprintf("%.*s", mostTagRunes, tag), "\uFFFD")
 }
 
-// replyLater makes an answer outside the turn. That may ask the pools too, which a turn may not wait for.
+// replyLater fills in an answer outside the turn, because a listing asks the pools too, and a turn may not wait for them.
 func (s *Server) replyLater(from Asker, answer proto.Message, fill func() error) {
-	if from.PID == nil {
-		return
+	if from.PID != nil {
+		s.state.Blocks.Outside(from.party(), fill, func(err error) { s.replyOrFail(from, answer, err) })
 	}
-	s.state.Blocks.Workers.Go(from.party(), s.state.Books.Place, fill, func(err error) {
-		s.actor.Post(func() {
-			if err != nil {
-				s.Conclude(from, err)
-			} else {
-				s.Reply(from, answer)
-			}
-		})
-	})
 }
 
-// pageOf converts a list until the page is full.
-func pageOf[T any, E proto.Message](list []T, convert func(T) E) (page []E, more bool) {
-	bytes := 0
-	for _, item := range list {
-		if bytes > pageBytes {
-			return page, true
-		}
-		entry := convert(item)
+// pageOf gives the page of a listing that begins at start, and keeps the rest of the listing for the next page.
+func pageOf[T any, E proto.Message](kept *snapshots[T], asker Asker, start int64, list func(context.Context) ([]T, error), convert func(T) E) (page []E, more bool, _ error) {
+	rest, err := kept.from(asker, start, list)
+	for bytes := 0; len(page) < len(rest) && bytes <= pageBytes; {
+		entry := convert(rest[len(page)])
 		page = append(page, entry)
 		bytes += entryBytes + proto.Size(entry)
 	}
-	return page, false
+	more = len(page) < len(rest)
+	if more {
+		kept.keep(&snapshot[T]{asker, max(start, 0) + int64(len(page)), rest[len(page):]})
+	}
+	return page, more, err
 }
 
 func (s *Server) getLive(from Asker, start int64) {
 	page := &messages.Live{Id: from.ID}
-	s.replyLater(from, page, func() error {
-		out, err := s.lives.from(from, start, from.Budget.Scope().Live)
+	s.replyLater(from, page, func() (err error) {
 		var texts callstack.Texts
-		page.Entries, page.More = pageOf(out, func(h backend.Holding) *messages.Live_Entry {
+		page.Entries, page.More, err = pageOf(&s.lives, from, start, from.Budget.Scope().Live, func(h backend.Holding) *messages.Live_Entry {
 			return &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget)}
 		})
-		s.lives.keep(from, start, out, len(page.Entries))
 		return err
 	})
 }
 
 func (s *Server) getWaiting(from Asker, start int64) {
 	page := &messages.Waiting{Id: from.ID}
-	s.replyLater(from, page, func() error {
-		waiters, err := s.waitings.from(from, start, from.Budget.Scope().Waiting)
+	s.replyLater(from, page, func() (err error) {
 		var texts callstack.Texts
-		page.Entries, page.More = pageOf(waiters, func(w backend.Waiter) *messages.Waiting_Entry {
+		page.Entries, page.More, err = pageOf(&s.waitings, from, start, from.Budget.Scope().Waiting, func(w backend.Waiter) *messages.Waiting_Entry {
 			return &messages.Waiting_Entry{
 				Size: w.Size, Tag: tagText(w.Tag), Stack: texts.Of(w.Stack), Budget: tagText(w.Budget),
 				Priority: int64(w.Priority), Since: timestamppb.New(w.Since),
 			}
 		})
-		s.waitings.keep(from, start, waiters, len(page.Entries))
 		return err
 	})
 }
@@ -117,11 +105,7 @@ func (s *snapshots[T]) from(asker Asker, start int64, list func(context.Context)
 }
 
 // keep remembers what a page has left of a listing.
-func (s *snapshots[T]) keep(asker Asker, start int64, list []T, used int) {
-	if used == len(list) {
-		return
-	}
-	next := &snapshot[T]{asker, max(start, 0) + int64(used), list[used:]}
+func (s *snapshots[T]) keep(next *snapshot[T]) {
 	s.mu.Lock()
 	if len(s.kept) == mostSnapshots {
 		s.kept[0].rest = nil
@@ -129,7 +113,7 @@ func (s *snapshots[T]) keep(asker Asker, start int64, list []T, used int) {
 	}
 	s.kept = append(s.kept, next)
 	s.mu.Unlock()
-	asker.Budget.Scope().Post(func(b *shell.Budget) { b.State.Timers.After(snapshotTime, func() { s.drop(next) }) })
+	next.asker.Budget.Scope().Post(func(b *shell.Budget) { b.State.Timers.After(snapshotTime, func() { s.drop(next) }) })
 }
 
 func (s *snapshots[T]) drop(gone *snapshot[T]) (rest []T) {

@@ -40,9 +40,7 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 		answer(nil)
 		return
 	}
-	s.state.Blocks.Workers.Go(from.party(), ref.Place(), func() error { return pin.Wait(context.Background()) }, func(err error) {
-		s.actor.Post(func() { answer(err) })
-	})
+	s.state.Blocks.Outside(from.party(), func() error { return pin.Wait(context.Background()) }, answer)
 }
 
 func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, pin handle.Pin, err error) {
@@ -57,11 +55,7 @@ func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, pin han
 		owner.PID = cmp.Or(owner.PID, from.PID)
 		answer.Pin, err = s.pinFor(owner, pin.Block)
 	}
-	if err != nil {
-		s.Conclude(from, err)
-	} else {
-		s.Reply(from, answer)
-	}
+	s.replyOrFail(from, answer, err)
 }
 
 // pins is the blocks that peers copy through a mapping. Each pin is a waiter, so that it ends with its owner.

@@ -23,7 +23,7 @@ type parkedRequest struct {
 	server   *Server
 	from     Asker
 	waiter   lending.Waiter
-	withID   line.Entry[*parkedRequest] // senders may leave every id 0
+	withID   line.Entry[canceller]
 	deadline shell.Timer
 	gaveUp   error
 	isGrant  bool // its answer is buffers, and not Done
@@ -37,6 +37,34 @@ type AskerKey struct {
 
 // Key gives the one of this request.
 func (a Asker) Key() AskerKey { return AskerKey{a.PID.GetAddress(), a.PID.GetId(), a.ID} }
+
+// A canceller is a message that waits: a parked request, or a Resize.
+type canceller interface{ cancel() }
+
+// cancellables has the messages that a Cancel can name. A sender may give several the same id, so each key has a line.
+type cancellables map[AskerKey]*line.Line[canceller]
+
+func (c cancellables) add(from Asker, entry *line.Entry[canceller], waiting canceller) {
+	if c[from.Key()] == nil {
+		c[from.Key()] = new(line.Line[canceller])
+	}
+	c[from.Key()].Join(entry, waiting)
+}
+
+// remove does nothing for an entry that was never added.
+func (c cancellables) remove(from Asker, entry *line.Entry[canceller]) {
+	if withID := entry.Line(); withID != nil && withID.Len() == 1 {
+		delete(c, from.Key())
+	}
+	entry.Leave()
+}
+
+// cancel ends the oldest message that has the sender and the id of a Cancel.
+func (c cancellables) cancel(from Asker) {
+	if withID := c[from.Key()]; withID != nil && from.PID != nil {
+		withID.Oldest().Value.cancel()
+	}
+}
 
 // Request serves a message that asks for a buffer, through a connection unless that is 0.
 func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duration, connection uint64) {
@@ -125,30 +153,26 @@ func (s *Server) await(p *parkedRequest, wait *durationpb.Duration, park func(*l
 
 // allowToGiveUp lets Cancel find the request, and starts its timer.
 func (p *parkedRequest) allowToGiveUp(patience time.Duration) {
-	s, from := p.server, p.from
-	if s.parked[from.Key()] == nil {
-		s.parked[from.Key()] = new(line.Line[*parkedRequest])
-	}
-	s.parked[from.Key()].Join(&p.withID, p)
+	p.server.cancellable.add(p.from, &p.withID, p)
 	if patience > 0 {
-		s.state.Timers.Set(&p.deadline, patience, func() { p.giveUp(context.DeadlineExceeded) })
+		p.server.state.Timers.Set(&p.deadline, patience, func() { p.giveUp(context.DeadlineExceeded) })
 	}
 }
 
-func (s *Server) cancel(from Asker) {
-	if from.PID == nil {
-		return
-	}
-	if withID := s.parked[from.Key()]; withID != nil {
-		withID.Oldest().Value.giveUp(context.Canceled)
-	} else if resizes := s.resizes[from.Key()]; resizes != nil {
-		resizes.Oldest().Value()
-	}
-}
+func (p *parkedRequest) cancel() { p.giveUp(context.Canceled) }
 
 func (p *parkedRequest) giveUp(reason error) {
 	p.gaveUp = reason
 	p.server.state.Waiters.Withdraw(&p.waiter, time.Now())
+}
+
+// asWaitEnded makes the error of a wait that was cancelled, or ran out of time, match core.ErrOutOfMemory too. The protocol's
+// codes for those two ends mean both.
+func asWaitEnded(err error) error {
+	if (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) && !errors.Is(err, core.ErrOutOfMemory) {
+		return fmt.Errorf("%w: %w", core.ErrOutOfMemory, err)
+	}
+	return err
 }
 
 func (*parkedRequest) Abandoned() bool { return false }
@@ -157,14 +181,8 @@ func (p *parkedRequest) Answer(key ledger.Key, err error) {
 	s := p.server
 	s.parkedTags -= len(p.waiter.Request.Tag)
 	p.deadline.Stop()
-	if withID := p.withID.Line(); withID != nil && withID.Len() == 1 {
-		delete(s.parked, p.from.Key())
-	}
-	p.withID.Leave()
-	err = request.Because(err, p.gaveUp)
-	if (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) && !errors.Is(err, core.ErrOutOfMemory) {
-		err = fmt.Errorf("%w: %w", core.ErrOutOfMemory, err) // as the code of any wait that ended means
-	}
+	s.cancellable.remove(p.from, &p.withID)
+	err = asWaitEnded(request.Because(err, p.gaveUp))
 	if err != nil || !p.isGrant {
 		s.Conclude(p.from, err)
 	} else {

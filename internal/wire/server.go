@@ -4,7 +4,6 @@ package wire
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -15,7 +14,6 @@ import (
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
@@ -35,10 +33,9 @@ type Server struct {
 	actor       *shell.Actor
 	config      *backend.DeviceConfig
 	kind        Kind
-	connections connections
-	parked      map[AskerKey]*line.Line[*parkedRequest]     // for Cancel
-	resizes     map[AskerKey]*line.Line[context.CancelFunc] // the same
-	resizing    int
+	connections map[uint64]*connection // by token, which is also the number of the connection's group of owners
+	cancellable cancellables
+	resizing    int // the Resize messages that have no answer yet
 	transfers   transfers
 	pins        pins
 	lives       snapshots[backend.Holding]
@@ -52,7 +49,7 @@ func NewServer(a *shell.Actor, state *shell.State, kind Kind) *Server {
 	return &Server{
 		Answers: Answers{state: state, heldGrants: map[blockio.Party][]*heldGrant{}}, actor: a, config: a.Root().Config(), kind: kind,
 		pins:        pins{byToken: map[uint64]*lending.Waiter{}},
-		connections: connections{}, parked: map[AskerKey]*line.Line[*parkedRequest]{}, resizes: map[AskerKey]*line.Line[context.CancelFunc]{},
+		connections: map[uint64]*connection{}, cancellable: cancellables{},
 	}
 }
 
@@ -86,7 +83,7 @@ func (s *Server) Receive(to *shell.Budget, message any, sender *actor.PID) {
 	case *messages.Free:
 		s.Conclude(from, s.free(from.Budget, m.GetHandle()))
 	case *messages.Cancel:
-		s.cancel(from)
+		s.cancellable.cancel(from)
 	case *messages.Read:
 		s.read(from, m)
 	case *messages.Write:
@@ -174,18 +171,13 @@ func (s *Server) rekey(from Asker, h *messages.Handle, pid *actor.PID, connectio
 			key, err = issue(key, via.Or(pid))
 		}
 	}
-	if err != nil {
-		s.Conclude(from, err)
-	} else {
-		s.Reply(from, &messages.Allocated{Id: from.ID, Handle: ref.WithKey(key).Handle()})
-	}
+	s.replyOrFail(from, &messages.Allocated{Id: from.ID, Handle: ref.WithKey(key).Handle()}, err)
 }
 
-// freeOwnedBy begins in this turn, so that it covers exactly what came before the message.
+// freeOwnedBy begins in this turn, so that it covers exactly the buffers that were granted before the message.
 func (s *Server) freeOwnedBy(from Asker, owner *actor.PID) {
-	from.Budget.FreeOwnedBy(owner, func(children []backend.Child, refusal error) {
-		s.state.Blocks.Workers.Go(from.party(), s.state.Books.Place, func() error {
-			return cmp.Or(refusal, backend.FreeOwnedBy(owner, children))
-		}, func(err error) { s.actor.Post(func() { s.Conclude(from, err) }) })
+	from.Budget.FreeOwnedBy(owner, func(pools []backend.Child, refusal error) {
+		freeInPools := func() error { return cmp.Or(refusal, backend.FreeOwnedBy(owner, pools)) }
+		s.state.Blocks.Outside(from.party(), freeInPools, func(err error) { s.Conclude(from, err) })
 	})
 }

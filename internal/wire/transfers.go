@@ -33,7 +33,7 @@ func (s *Server) read(from Asker, m *messages.Read) {
 		return
 	}
 	sent := func() {}
-	src := from.Budget.Scope().Range(m.GetHandle(), m.GetOffset(), m.GetSize(), s.mostBytes(from))
+	src := from.Budget.Scope().Side(m.GetHandle(), m.GetOffset(), m.GetSize(), s.mostBytes(from))
 	job := blockio.NewJob(from.party(), nil, src, nil, func(data []byte, err error) {
 		s.transfers.end(0)
 		switch answer := (&messages.Data{Id: from.ID, Data: data}); {
@@ -57,7 +57,7 @@ func (s *Server) write(from Asker, m *messages.Write) {
 	if s.isRemote(from) {
 		received = len(m.GetData())
 	}
-	dst := from.Budget.Scope().Range(m.GetHandle(), m.GetOffset(), int64(len(m.GetData())), s.mostBytes(from))
+	dst := from.Budget.Scope().Side(m.GetHandle(), m.GetOffset(), int64(len(m.GetData())), s.mostBytes(from))
 	if err := s.transfers.admit(s.state.Books.Place, received); err != nil {
 		s.Conclude(from, err)
 		return
@@ -70,7 +70,7 @@ func (s *Server) write(from Asker, m *messages.Write) {
 
 func (s *Server) deliverCopy(to *shell.Scope, from Asker, m *messages.Copy) {
 	other, size := cmp.Or(shell.IssuerOf(m.GetSrc()), s.actor), m.GetSrc().GetSize()
-	dst, src := to.Range(m.GetDst(), 0, size, math.MaxInt), other.Root().Range(m.GetSrc(), 0, size, math.MaxInt)
+	dst, src := to.Side(m.GetDst(), 0, size, math.MaxInt), other.Root().Side(m.GetSrc(), 0, size, math.MaxInt)
 	if shell.IsOfAnotherProcess(m.GetSrc()) {
 		src.Resolve = func() (handle.Ref, error) {
 			_, err := dst.Resolve()
