@@ -11,7 +11,6 @@ import (
 	"github.com/allot/allot/actors/internal/link"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/shell"
 )
 
 // ConnectOption configures Connect.
@@ -61,9 +60,5 @@ func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opt
 	if here.Addr().IsUnspecified() && !there.Addr().IsLoopback() {
 		return nil, fmt.Errorf("%w: this node's address is %v, to which %s cannot answer; start it on a specific one", core.ErrInvalid, here, pid.Address)
 	}
-	l, err := link.Dial(ctx, backend.DeviceConfig{System: system, LeakError: newLeakError}, pid, settings.timeout, settings.mapped)
-	if err != nil {
-		return nil, err
-	}
-	return (*Device)(shell.NewFront(l)), nil
+	return deviceOf(link.Dial(ctx, backend.DeviceConfig{System: system, LeakError: newLeakError}, pid, settings.timeout, settings.mapped))
 }

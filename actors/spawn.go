@@ -30,9 +30,5 @@ func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*
 			return slog.New(slog.DiscardHandler)
 		}))
 	}
-	dev, err := device.Spawn(system, d, settings)
-	if err != nil {
-		return nil, err
-	}
-	return (*Device)(shell.NewFront(dev)), nil
+	return deviceOf(device.Spawn(system, d, settings))
 }

@@ -239,7 +239,7 @@ func (f *freeList) Balance(demand admission.Demand, refusal error, now time.Time
 	case demand.Waiters == 0 || len(f.idle) < least && f.growth.anyParked():
 		f.giveBack(f.cfg.Keep) // to keep some while waiting for more could deadlock with another pool
 	}
-	need := shortage{
+	need := deficit{
 		buffers: int(demand.Bytes/size) - len(f.idle), together: max(least-len(f.idle), 1),
 		tries: demand.Tries, most: f.cfg.Max - f.items.Len(), priority: demand.Priority, spare: demand.AllSpare,
 	}

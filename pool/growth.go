@@ -67,8 +67,8 @@ func (g *growth) takeFailure(forTry bool) (err error) {
 	return err
 }
 
-// A shortage is what a pool's requests are missing.
-type shortage struct {
+// A deficit is what a pool's requests are missing.
+type deficit struct {
 	buffers  int // for all the waiters
 	together int // fewer would serve no waiter
 	tries    int
@@ -78,15 +78,15 @@ type shortage struct {
 	spare    bool // all who wait take only what nobody needs
 }
 
-func (r *growthRequest) fits(need shortage) bool {
+func (r *growthRequest) fits(need deficit) bool {
 	if r.count != need.together || r.spare != need.spare || r.priority < need.priority {
 		return false
 	}
 	return r.passive == need.passive || need.passive && r.state != parked
 }
 
-// match starts and cancels requests to fit a shortage.
-func (g *growth) match(need shortage) {
+// match starts and cancels requests to fit a deficit.
+func (g *growth) match(need deficit) {
 	g.tryErr, g.waiterErr = nil, nil
 	wanted, tries := min(need.buffers/need.together, mostAsking), need.tries
 	for _, r := range g.requests {

@@ -32,31 +32,27 @@ func (p Packet) Bytes() ([]byte, error) {
 		return nil, errZeroPacket
 	}
 	q := p.calls.queue
-	if q.actor.Table().Works.Load() != 0 {
-		return p.bytesAfterWork()
-	}
-	if addr, note, found := q.actor.Table().Find(p.key); found && p.calls.isReader && note > 0 {
-		return q.host.Bytes(addr, int(note-1)), nil
-	} else if found && !p.calls.isReader && note == 0 {
-		return q.host.Bytes(addr, p.reserved), nil
+	mayHaveWork := q.actor.Table().Works.Load() != 0
+	if addr, note, found := q.actor.Table().Find(p.key); found && !mayHaveWork {
+		if p.calls.isReader && note > 0 {
+			return q.host.Bytes(addr, int(note-1)), nil
+		}
+		if !p.calls.isReader && note == 0 {
+			return q.host.Bytes(addr, p.reserved), nil
+		}
 	}
 	var region transfer.Region
 	if err := p.call(&p.calls.bytes, p.reserved, &region); err != nil {
 		return nil, err
+	}
+	if mayHaveWork {
+		return q.actor.Root().Granted(p.key, region.Size).Bytes() // which waits for the work
 	}
 	if err := region.Revoked(); err != nil {
 		return nil, err
 	}
 	bytes, _ := region.Bytes()
 	return bytes, nil
-}
-
-func (p Packet) bytesAfterWork() ([]byte, error) {
-	var region transfer.Region
-	if err := p.call(&p.calls.bytes, p.reserved, &region); err != nil {
-		return nil, err
-	}
-	return p.calls.queue.actor.Root().Granted(p.key, region.Size).Bytes()
 }
 
 // Buffer gives a second handle to what Bytes gives, for Copy and streams, which the caller must Free. The queue lends the buffer

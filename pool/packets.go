@@ -54,14 +54,8 @@ type packets struct {
 	readers                 line.Line[*lending.Waiter]
 }
 
-func newPackets() *packets {
-	q := new(packets)
-	q.calls = newQueueCalls(q)
-	return q
-}
-
 func (q *packets) bind(a *shell.Actor, server *wire.Server) {
-	q.actor, q.server = a, server
+	q.actor, q.server, q.calls = a, server, newQueueCalls(q)
 	q.host = a.Root().Config().Memory
 	q.inside.Books.Tracker = (*tracker)(q)
 }

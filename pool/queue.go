@@ -51,7 +51,7 @@ func SpawnQueue(ctx context.Context, dev *actors.Device, cfg QueueConfig) (*Queu
 	}
 	list := Config{Size: cmp.Or(cfg.Size, defaultSize), Keep: cmp.Or(cfg.Keep, defaultKeep), Alignment: cfg.Alignment, MaxWaiters: cfg.MaxWaiters, Name: cfg.Name}
 	list.Max = cmp.Or(cfg.Max, surge*min(max(list.Keep, 0), math.MaxInt/surge))
-	q := &Queue{packets: newPackets()}
+	q := &Queue{packets: new(packets)}
 	var err error
 	q.actor, err = spawn(ctx, dev, list, "queue", &q.packets.freeList, q.packets)
 	if err != nil {

@@ -31,19 +31,19 @@ func newQueueCalls(q *packets) queueCalls {
 	committedBytes := handler{Run: q.committedBytes}
 	return queueCalls{
 		next:    handler{Run: q.next, BesideLeases: q.nextBesideLeases},
-		tryNext: handler{Run: q.tryNext, BesideLeases: q.tryNextBesideLeases},
+		tryNext: handler{Run: q.tryNext, BesideLeases: func(c *shell.Custom) (bool, error) { return true, q.tryNext(c) }},
 		writer: packetCalls{
 			queue: q,
-			bytes: handler{Run: q.reservedBytes}, size: committedBytes, retain: handler{Run: q.retainReserved},
+			bytes: handler{Run: q.reservedBytes}, size: committedBytes, retain: q.retain(q.reservedBytes),
 			commit: handler{Run: q.commitCall, BesideLeases: q.commitBesideLeases}, mayCommit: handler{Run: q.checkWriting},
 			release:  handler{Run: q.release, BesideLeases: q.releaseBesideLeases},
 			markRead: q.wrongStep("a writer cannot MarkRead a packet"),
 		},
 		reader: packetCalls{
 			queue: q, isReader: true,
-			bytes: committedBytes, size: committedBytes, retain: handler{Run: q.retainCommitted},
+			bytes: committedBytes, size: committedBytes, retain: q.retain(q.committedBytes),
 			commit: notForReaders, mayCommit: notForReaders, release: notForReaders,
-			markRead: handler{Run: q.markRead, BesideLeases: q.markReadBesideLeases},
+			markRead: handler{Run: q.markRead, BesideLeases: func(c *shell.Custom) (bool, error) { return q.unlessLeased(c, q.markRead) }},
 		},
 	}
 }
@@ -77,15 +77,15 @@ func (q *packets) checkReaders() error {
 	return nil
 }
 
-func (q *packets) retainReserved(c *shell.Custom) error  { return q.retain(c, q.reservedBytes(c)) }
-func (q *packets) retainCommitted(c *shell.Custom) error { return q.retain(c, q.committedBytes(c)) }
-
-func (q *packets) retain(c *shell.Custom, refusal error) (err error) {
-	if refusal != nil {
-		return refusal
-	}
-	c.Key, err = q.inside.Books.Retain(c.Key, request.Owner{}, c.Stack)
-	return err
+// retain makes the handler of Packet.Buffer from that of Packet.Bytes.
+func (q *packets) retain(bytes func(*shell.Custom) error) handler {
+	return handler{Run: func(c *shell.Custom) (err error) {
+		if err := bytes(c); err != nil {
+			return err
+		}
+		c.Key, err = q.inside.Books.Retain(c.Key, request.Owner{}, c.Stack)
+		return err
+	}}
 }
 
 func (q *packets) isLive(key ledger.Key) bool { return q.inside.Books.Ledger.Find(key) != 0 }

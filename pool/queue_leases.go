@@ -55,14 +55,6 @@ func (q *packets) nextBesideLeases(c *shell.Custom) (done bool, _ error) {
 	return true, nil
 }
 
-func (q *packets) tryNextBesideLeases(c *shell.Custom) (done bool, _ error) {
-	return true, q.tryNext(c)
-}
-
-func (q *packets) markReadBesideLeases(c *shell.Custom) (done bool, _ error) {
-	return q.unlessLeased(c, q.markRead)
-}
-
 func (q *packets) unlessLeased(c *shell.Custom, run func(*shell.Custom) error) (done bool, _ error) {
 	if leased, _ := q.actor.Table().Leased(c.Key); leased {
 		return false, nil

@@ -1,6 +1,7 @@
 package handle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -51,30 +52,22 @@ func (f *Future) Fail(err error) {
 	close(f.done)
 }
 
-// answered is the channel of the zero Future, whose answer is errZeroFuture.
-var answered = func() chan struct{} {
-	c := make(chan struct{})
-	close(c)
-	return c
-}()
+// zeroFuture answers for a Future that is nil or zero.
+var zeroFuture = Failed(fmt.Errorf("%w: the zero Future", core.ErrInvalid))
 
-var errZeroFuture = fmt.Errorf("%w: the zero Future", core.ErrInvalid)
-
-func (f *Future) isZero() bool { return f == nil || f.done == nil }
+func (f *Future) orFailed() *Future {
+	if f == nil || f.done == nil {
+		return zeroFuture
+	}
+	return f
+}
 
 // Done is closed once the request is answered.
-func (f *Future) Done() <-chan struct{} {
-	if f.isZero() {
-		return answered
-	}
-	return f.done
-}
+func (f *Future) Done() <-chan struct{} { return f.orFailed().done }
 
 // Result blocks for the answer.
 func (f *Future) Result() (Ref, error) {
-	if f.isZero() {
-		return Ref{}, errZeroFuture
-	}
+	f = f.orFailed()
 	<-f.done
 	f.collected.Do(f.collect)
 	return f.ref, f.err
@@ -82,9 +75,7 @@ func (f *Future) Result() (Ref, error) {
 
 // Cancel withdraws the request, and frees a grant that Result has not handed out.
 func (f *Future) Cancel() {
-	if f.isZero() {
-		return
-	}
+	f = f.orFailed()
 	f.cancelled.Store(true)
 	select {
 	case <-f.done:
@@ -100,10 +91,8 @@ func (f *Future) collect() {
 		f.unhook()
 	}
 	switch {
-	case f.err != nil && f.ctx.Err() != nil:
-		f.err = request.Because(f.err, f.ctx.Err())
 	case f.err != nil:
-		f.err = request.Because(f.err, context.Canceled)
+		f.err = request.Because(f.err, cmp.Or(f.ctx.Err(), context.Canceled))
 	case f.cancelled.Load():
 		_ = f.ref.Free() // it fails only if an owner's end came first, or with an error that the allocator will repeat
 		f.ref, f.err = Ref{}, fmt.Errorf("allot: %v: the grant was given back: %w", f.ref.Place(), context.Canceled)

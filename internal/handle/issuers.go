@@ -64,13 +64,13 @@ type memory struct {
 	host  bool // the CPU can address it
 }
 
-var issuers struct {
+var issuers = struct {
 	slots atomic.Pointer[[]atomic.Pointer[slot]]
 
 	mu     sync.Mutex // for Register and Unregister only
 	count  int
 	vacant map[memory][]IssuerID
-}
+}{vacant: map[memory][]IssuerID{}}
 
 func (id IssuerID) cell() *atomic.Pointer[slot] { return &(*issuers.slots.Load())[uint32(id)] }
 
@@ -116,9 +116,6 @@ func (id IssuerID) Unregister() {
 	defer issuers.mu.Unlock()
 	m := id.slot().memory
 	id.cell().Store(&slot{memory: m})
-	if issuers.vacant == nil {
-		issuers.vacant = map[memory][]IssuerID{}
-	}
 	if id/nextSerial < math.MaxUint32 {
 		issuers.vacant[m] = append(issuers.vacant[m], id)
 	}

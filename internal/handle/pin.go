@@ -109,17 +109,6 @@ func PinPart(r Ref, offset int64, size int, access Access) (Pin, error) {
 	return part.Open(access)
 }
 
-// PinPair pins both sides of a copy, or neither. The source goes first, so that a bad one gives no lazy dst its memory.
-func PinPair(dst, src Ref) (to, from Pin, err error) {
-	if from, err = PinPart(src, 0, src.size, ToRead); err != nil {
-		return to, from, err
-	}
-	if to, err = PinPart(dst, 0, src.size, ToWrite); err != nil {
-		from.Release()
-	}
-	return to, from, err
-}
-
 // CopyPinned copies once the steps queued on both sides are done.
 func CopyPinned(ctx context.Context, to, from *Pin) error {
 	if err := from.Wait(ctx); err != nil {
@@ -136,11 +125,15 @@ func Copy(ctx context.Context, dst, src Ref) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	to, from, err := PinPair(dst, src)
-	if err != nil || src.size == 0 {
+	from, err := PinPart(src, 0, src.size, ToRead) // first, so that a bad source gives no lazy dst its memory
+	if err != nil {
 		return err
 	}
 	defer from.Release()
+	to, err := PinPart(dst, 0, src.size, ToWrite)
+	if err != nil || src.size == 0 {
+		return err
+	}
 	defer to.Release()
 	return CopyPinned(ctx, &to, &from)
 }

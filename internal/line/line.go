@@ -23,9 +23,6 @@ func (l *Line[T]) Len() int { return l.len }
 // Oldest gives the head of the line, or nil.
 func (l *Line[T]) Oldest() *Entry[T] { return l.oldest }
 
-// Newest gives the end of the line, or nil.
-func (l *Line[T]) Newest() *Entry[T] { return l.newest }
-
 // All yields the values, oldest first. The entry of the one just yielded may leave.
 func (l *Line[T]) All() iter.Seq[T] {
 	return func(yield func(T) bool) {
@@ -50,9 +47,6 @@ func (l *Line[T]) Join(e *Entry[T], value T) {
 	l.newest = e
 	l.len++
 }
-
-// Next gives the entry behind this one, or nil.
-func (e *Entry[T]) Next() *Entry[T] { return e.next }
 
 // Line gives the line that the entry is in, or nil.
 func (e *Entry[T]) Line() *Line[T] { return e.line }

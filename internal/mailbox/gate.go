@@ -27,7 +27,7 @@ type node struct {
 	sender  *actor.PID
 }
 
-func (g *gate) claim() bool { return g.state.Load() == idle && g.state.CompareAndSwap(idle, held) }
+func (g *gate) tryHold() bool { return g.state.Load() == idle && g.state.CompareAndSwap(idle, held) }
 
 // release fails if anything may be queued.
 func (g *gate) release() bool { return g.state.CompareAndSwap(held, idle) }

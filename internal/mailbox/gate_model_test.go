@@ -33,7 +33,7 @@ func TestGateInterleavings(t *testing.T) {
 				}
 			}
 			caller := func() {
-				if g.claim() {
+				if g.tryHold() {
 					hold(1)
 				} else if g.push(new(node)) {
 					hold(0)

@@ -74,7 +74,7 @@ func New[T any](system *actor.ActorSystem, handler Handler[T], posted *atomic.In
 	m.outbox.system, m.outbox.undelivered = system, handler.Undelivered
 	m.records.New = func() any { return new(Record[T]) }
 	// Both are held until Start: a named actor can be sent messages before it has an invoker.
-	m.gate.claim()
+	m.gate.tryHold()
 	m.outbox.isComing, m.outbox.lanes = true, map[laneKey]*lane{}
 	return m
 }
@@ -89,7 +89,7 @@ func (m *Mailbox[T]) Spawn(name string) (*actor.PID, error) {
 // Begin starts a typed call. Fill the record's Body, Run it, read the Body, and End it, with nothing in between that
 // can block or panic: the caller may be holding the mailbox. The Body may be as an earlier call left it.
 func (m *Mailbox[T]) Begin() *Record[T] {
-	if m.gate.claim() {
+	if m.gate.tryHold() {
 		return &m.own
 	}
 	return m.beginContended()
@@ -105,7 +105,7 @@ func (m *Mailbox[T]) beginContended() *Record[T] {
 		if round >= backOffs-yieldingBackOffs {
 			runtime.Gosched()
 		}
-		if m.gate.claim() {
+		if m.gate.tryHold() {
 			m.contended++
 			return &m.own
 		}

@@ -123,7 +123,7 @@ func (r *Registry) add(n name, pid *actor.PID, process actor.Process) *owner {
 	if g := r.groups[n.group]; g != nil {
 		g.members[o] = struct{}{}
 	}
-	o.watch = newWatch(r.system, pid, process, func() { r.hooks.Post(func() { r.end(o) }) })
+	o.watch = &watch{system: r.system, target: actor.NewPID(pid.Address, pid.Id), process: process, onEnd: func() { r.hooks.Post(func() { r.end(o) }) }}
 	r.hooks.Later(pid, o.watch.start)
 	return o
 }

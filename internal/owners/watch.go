@@ -18,10 +18,6 @@ type watch struct {
 	ended atomic.Bool // Unwatch would only dial a lost node again
 }
 
-func newWatch(system *actor.ActorSystem, target *actor.PID, process actor.Process, onEnd func()) *watch {
-	return &watch{system: system, target: actor.NewPID(target.Address, target.Id), process: process, onEnd: onEnd}
-}
-
 func (w *watch) start() {
 	if w.process == w.system.DeadLetter {
 		w.onEnd()

@@ -7,7 +7,6 @@
 package shell
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -38,8 +37,6 @@ type Config struct {
 	// Leases says that its Source allows them. PoolSize is the size of all its buffers, or 0.
 	Leases   bool
 	PoolSize int
-	// Resize is the issuer's. It is nil if buffers keep their size.
-	Resize func(context.Context, *Actor, handle.Ref, handle.Resizing) (handle.Ref, error)
 }
 
 // Protocol takes the messages that are sent to the actor's PID.

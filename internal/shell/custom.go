@@ -27,7 +27,7 @@ type Custom struct {
 type CustomHandler struct {
 	Run func(*Custom) error
 	// BesideLeases, which may be nil, is tried first while leases are out. The books are then right only about handles that are not
-	// on lease.  Unless it is done, all are recalled, and Run follows.
+	// on lease. Unless it is done, all are recalled, and Run follows.
 	BesideLeases func(*Custom) (done bool, err error)
 }
 

@@ -1,8 +1,6 @@
 package shell
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"slices"
 
@@ -48,13 +46,6 @@ func (i *issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 	c := call{op: opGive, key: key, owner: owner}
 	(*Actor)(i).send(&c)
 	return c.key, c.err
-}
-
-func (i *issuer) Resize(ctx context.Context, ref handle.Ref, terms handle.Resizing) (handle.Ref, error) {
-	if i.config.Resize == nil {
-		return handle.Ref{}, cmp.Or(ref.Check(), fmt.Errorf("%w: %v: the buffers of a %s cannot be resized", core.ErrInvalid, i.config.Place, i.config.Kind))
-	}
-	return i.config.Resize(ctx, (*Actor)(i), ref, terms)
 }
 
 func (i *issuer) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {

@@ -86,6 +86,7 @@ func (p *process) SendSystemMessage(pid *actor.PID, message any) {
 
 func (p *process) Stop(*actor.PID) { (*Scope)(p).BeginClose() }
 
+// A watcherKey is a PID as a comparable value.
 type watcherKey struct{ address, id string }
 
 func (b *Budget) watch(watcher *actor.PID) {

@@ -3,6 +3,7 @@
 package shell
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,8 +36,11 @@ const (
 	grow
 )
 
-// Resize is handle.Issuer's Resize for a device.
-func Resize(ctx context.Context, a *Actor, old handle.Ref, terms handle.Resizing) (resized handle.Ref, err error) {
+func (i *issuer) Resize(ctx context.Context, old handle.Ref, terms handle.Resizing) (resized handle.Ref, err error) {
+	a := (*Actor)(i)
+	if a.config.PoolSize != 0 {
+		return handle.Ref{}, cmp.Or(old.Check(), fmt.Errorf("%w: %v: the buffers of a %s cannot be resized", core.ErrInvalid, a.config.Place, a.config.Kind))
+	}
 	j := &resizing{ctx: ctx, actor: a, old: old, terms: terms}
 	if old.Key() == 0 {
 		return j.fromEmpty()

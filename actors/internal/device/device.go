@@ -70,7 +70,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		config.File = file
 	}
 	a, root := shell.New(shell.Config{
-		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Resize: shell.Resize,
+		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit,
 		Leases: settings.Log == nil && settings.Build == nil,
 	})
 	d.Scope, s.limits.state, s.limits.memory = a.Root(), root.State, s.memory
