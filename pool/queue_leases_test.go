@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/shell"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
@@ -27,6 +28,7 @@ const (
 // One goroutine makes long runs of the calls that leases serve, with others now and then that recall them.
 func TestAQueueWithLeasesBehavesAsItsModel(t *testing.T) {
 	dev := PlainDevice(t, devices.Heap())
+	leased := true
 	rapid.Check(t, func(r *rapid.T) {
 		const keep = 4
 		q := Must(pool.SpawnQueue(Background, dev, pool.QueueConfig{Size: 64, Keep: keep, Max: keep})).In(t)
@@ -88,6 +90,11 @@ func TestAQueueWithLeasesBehavesAsItsModel(t *testing.T) {
 		for _, p := range packets[taken] {
 			require.NoError(r, p.MarkRead())
 		}
+		last := Must(q.TryReserve(64)).In(t)
+		buffer := Must(last.Buffer()).In(t)
+		leased = leased && shell.IssuerOf(buffer.Handle()).Table().MayHaveLeases()
+		require.NoError(r, errors.Join(buffer.Free(), last.Release()))
 		require.NoError(r, q.Close(Background))
 	})
+	require.True(t, leased, "a queue made no lease")
 }

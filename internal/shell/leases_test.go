@@ -4,21 +4,45 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/shell"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 	"github.com/allot/allot/pool"
 )
 
+// hasLeased reports whether the device or pool that lent b has ever made a lease.
+func hasLeased(b actors.Buffer) bool { return shell.IssuerOf(b.Handle()).Table().MayHaveLeases() }
+
+// contend makes a device lease, by keeping a crowd of callers waiting behind a turn. It raises the peak by at most bytes.
+func contend(t *testing.T, dev *actors.Device, bytes int) {
+	const crowd = 32
+	first := Alloc(t, dev, bytes)
+	Free(t, first) // leases are made only below the peak
+	for tries := 0; !hasLeased(first); tries++ {
+		require.Less(t, tries, 100, "a contended device made no lease")
+		var callers sync.WaitGroup
+		inTurn(t, dev, func(*shell.State) {
+			for range crowd {
+				callers.Go(func() { Free(t, Alloc(t, dev, bytes/crowd)) })
+			}
+			time.Sleep(10 * time.Millisecond)
+		})
+		callers.Wait()
+	}
+}
+
 // Each goroutine holds at most one buffer of its own size, so the figures have known bounds and known ends.
 func TestLeasesKeepTheFiguresExactUnderCollections(t *testing.T) {
 	const workers = 8
 	dev := PlainDevice(t, devices.Host(), actors.WithLimit(64*MiB))
+	contend(t, dev, 32*KiB)
 	p, done := SpawnPool(t, dev, pool.Config{Size: KiB, Keep: workers}), make(chan struct{})
 	sizeOf := func(worker int) int { return 1000 + 3000*worker }
 	held, sum := make([]actors.Buffer, workers), workers*KiB
@@ -48,6 +72,9 @@ func TestLeasesKeepTheFiguresExactUnderCollections(t *testing.T) {
 	}
 	close(done)
 	all.Wait()
+	pooled := Request(t, p)
+	Free(t, pooled)
+	assert.True(t, hasLeased(pooled))
 	require.Equal(t, []int64{int64(sum), 2 * workers}, []int64{Stats(t, dev).Allocated, int64(Stats(t, dev).Buffers)})
 	require.Len(t, Must(dev.Live(Background)).In(t), workers)
 	Free(t, held...)
@@ -66,5 +93,6 @@ func TestACallComesAfterTheMessagesSentBeforeIt(t *testing.T) {
 		require.True(t, b.HasMemory())
 		dev.System().Root.Send(p.PID(), &messages.Free{Handle: b.Handle()})
 		require.False(t, b.HasMemory())
+		require.True(t, hasLeased(b))
 	}
 }
