@@ -33,6 +33,10 @@ func Tagged(tag string) AllocOption { return choose(request.Tagged, request.Opti
 // OwnedBy frees the handle, or cancels the wait for it, when owner terminates or the link to its node is lost. A restart
 // is not an end. A nil owner is none. One that the device cannot watch is core.ErrInvalid: a future, or an actor that
 // is not found on the device's actor system or through its node.
+//
+// Actor systems that are not nodes give their actors no address, and the same ids: $1, $2 and so on. So a PID with no address
+// that has carried no message is taken only if it is the very pointer that Spawn or Self gave on the device's system. A copy
+// of that PID is core.ErrInvalid, because it might mean another system's actor.
 func OwnedBy(owner *actor.PID) AllocOption {
 	return choose(request.OwnedBy, request.Options{Owner: owner})
 }

@@ -19,7 +19,12 @@ import (
 // are one handle; free each handle once.
 //
 // A method that returns an error gives core.ErrFreed for a handle that was freed or given away, and core.ErrInvalid
-// for the zero Buffer. Only ReadAt, WriteAt and Resize block, unless the device is on another node: see Connect.
+// for the zero Buffer.
+//
+// Bytes, File, ReadAt and WriteAt, like the functions View and Copy, first wait for the earlier queued stream work that named
+// any of the same bytes. Work counts as queued once its Stream.Run or Stream.Copy has returned, so a launch may use its own
+// buffers. Only Copy's wait ends with a context. Addr does not wait for stream work, and Resize may wait for room. On another
+// node, any call may be a round trip: see Connect.
 type Buffer handle.Ref
 
 func (b Buffer) ref() handle.Ref { return handle.Ref(b) }
@@ -39,14 +44,15 @@ func (b Buffer) HasMemory() bool {
 	return err == nil && pin.Size > 0
 }
 
-// Bytes gives the memory itself, with len and cap equal to Size, or core.ErrNotHost if the CPU cannot address it.
+// Bytes gives the memory itself, with len and cap equal to Size, or core.ErrNotHost if the CPU cannot address it. It
+// waits for the earlier queued stream work that named the same bytes.
 //
 // The slice cannot be revoked. After Free it points at somebody else's bytes, or at none: handles are checked, and
 // slices are not. Store no Go pointers in it.
 func (b Buffer) Bytes() ([]byte, error) { return b.ref().Bytes() }
 
-// Addr gives the address on the device, for kernels and C. It is valid until Free, and 0 for an empty buffer. For memory
-// on another node it is core.ErrNotHost.
+// Addr gives the address on the device, for kernels and C. It is valid until Free, and 0 for an empty buffer. It does not
+// wait for stream work, so the next kernel can be queued at once. For memory on another node it is core.ErrNotHost.
 func (b Buffer) Addr() (uintptr, error) {
 	if addr, found := b.ref().Find(); found {
 		return addr, nil
@@ -116,8 +122,8 @@ func (b Buffer) Resize(ctx context.Context, size int) (Buffer, error) {
 	return Buffer(resized), err
 }
 
-// ReadAt implements io.ReaderAt on any device. A negative offset, or a lazy buffer that is untouched, is
-// core.ErrInvalid.
+// ReadAt implements io.ReaderAt on any device. It waits for the earlier queued stream work that named the bytes it reads. A
+// negative offset, or a lazy buffer that is untouched, is core.ErrInvalid.
 func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
 	size := int64(b.Size())
 	start := min(offset, size)
@@ -134,8 +140,8 @@ func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
 	return n, nil
 }
 
-// WriteAt implements io.WriterAt on any device. A range that is not wholly in the buffer is core.ErrInvalid, and writes
-// nothing.
+// WriteAt implements io.WriterAt on any device. It waits for the earlier queued stream work that named the bytes it writes.
+// A range that is not wholly in the buffer is core.ErrInvalid, and writes nothing.
 func (b Buffer) WriteAt(p []byte, offset int64) (int, error) {
 	err := b.with(offset, len(p), handle.ToWrite, func(part transfer.Region) error {
 		return transfer.Write(context.Background(), part, p)
@@ -166,8 +172,11 @@ func (b Buffer) Handle() *messages.Handle { return b.ref().Handle() }
 func (b Buffer) Free() error { return b.ref().Free() }
 
 // Copy copies all of src to the start of dst, between any two devices, and blocks until the data is there. They may
-// overlap. A dst that is too short is core.ErrInvalid. If ctx ends, dst may be partly written; no byte is touched after
-// Copy returns, except that what was already sent to another node may still be stored there.
+// overlap. A dst that is too short is core.ErrInvalid.
+//
+// Copy first waits for the earlier queued stream work that named the same bytes of either buffer. That wait ends with ctx,
+// and so does the copy. dst may then be partly written; no byte is touched after Copy returns, except that what was already
+// sent to another node may still be stored there.
 func Copy(ctx context.Context, dst, src Buffer) error { return handle.Copy(ctx, dst.ref(), src.ref()) }
 
 // Number is the fixed-size integers and floats.
@@ -175,8 +184,8 @@ type Number interface {
 	~int8 | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint16 | ~uint32 | ~uint64 | ~float32 | ~float64
 }
 
-// View is Bytes as a slice of numbers, in the machine's byte order, with the same errors and the same danger after Free.
-// A size or an address that is no multiple of T's size is core.ErrInvalid.
+// View is Bytes as a slice of numbers, in the machine's byte order, with the same wait for stream work, the same errors and the
+// same danger after Free. A size or an address that is no multiple of T's size is core.ErrInvalid.
 func View[T Number](b Buffer) ([]T, error) {
 	p, err := b.Bytes()
 	if err != nil {

@@ -25,7 +25,7 @@ type Device shell.Front
 
 func (d *Device) front() *shell.Front { return (*shell.Front)(d) }
 
-// ask gives the answer of the device's backend, if it has one.
+// ask puts a question to the device's backend. A nil or zero Device has no backend, which is core.ErrInvalid.
 func ask[T any](d *Device, question func(backend.Backend) (T, error)) (answer T, _ error) {
 	b, err := d.front().Backend()
 	if err != nil {

@@ -48,6 +48,8 @@ func (s *Stream) Copy(dst, src Buffer) error { return s.engine().Copy(dst.ref(),
 // pinned until the work that launch enqueued has completed, even if launch fails or panics. Run does not wait for the
 // device, unless a copy that the host stages is still queued: launch's work must come after that. Another
 // card's paged buffer is core.ErrInvalid.
+//
+// Once Run has returned, Bytes, View, ReadAt, WriteAt and Copy on the bytes in uses wait for that work. Addr does not.
 func (s *Stream) Run(launch func(native uintptr) error, uses ...Buffer) error {
 	return stream.Run(s.engine(), launch, uses)
 }
