@@ -55,7 +55,7 @@ type freeList struct {
 	ceiling ceilingCheck
 	growth  growth // items.Len() + growth.asked <= Max
 
-	// Service has reached the waiters that came at this time, as of the last Balance. It is zero if nobody waits.
+	// servingSince is when the waiter that is next to be served arrived, as of the last Balance. It is zero if nobody waits.
 	servingSince time.Time
 }
 
@@ -165,7 +165,8 @@ func (f *freeList) Inspect(dirty []core.Block, block *ledger.Block, _ int, _ uin
 // Vacate has nothing to remember, since a pool has no shares or claims.
 func (*freeList) Vacate(core.Block, uint64) {}
 
-// maySoonGrow reports whether a growth may yet bring a try its buffer, or leave it a place to ask for one.
+// maySoonGrow reports whether a TryRequest should wait a moment: the pool may still ask the device for a buffer, or has a
+// request there that will be answered promptly.
 func (f *freeList) maySoonGrow() bool { return f.mayAdd() > 0 || !f.growth.allParked() }
 
 // mayAdd counts the further buffers that may be asked of the device.
@@ -189,7 +190,8 @@ func (f *freeList) Supply() admission.Supply {
 	return admission.Supply{Free: int64(len(f.idle) * f.cfg.Size), Completed: f.growth.completed, Reclaiming: f.maySoonGrow()}
 }
 
-// exhausted formats late: callers of TryRequest mostly just match it.
+// exhausted is the error of a pool with no buffer to lend. It builds its text only when asked, since most callers only
+// match it.
 type exhausted struct {
 	list  *freeList // only what never changes is read
 	inUse int
@@ -212,7 +214,8 @@ func (e *exhausted) Error() string {
 
 func (*exhausted) Unwrap() error { return core.ErrOutOfMemory }
 
-// MayLease keeps buffers above Keep from lying idle on lease.
+// MayLease allows leases only while the pool has no buffers above Keep. Those must go back to the device when idle, and the
+// pool does not see a lease become idle.
 func (f *freeList) MayLease() bool {
 	return len(f.idle) > 0 && f.items.Len() <= f.cfg.Keep && f.growth.isIdle()
 }
@@ -221,8 +224,8 @@ func (f *freeList) IsBalanced() bool {
 	return (len(f.idle) == 0 || f.items.Len() <= f.cfg.Keep) && f.servingSince.IsZero() && f.growth.isIdle()
 }
 
-// The waiters of a pool with buffers in use are served as those come back, so the device need not hold anybody back for its
-// growth. That changes once the oldest has waited this long.
+// A pool's waiters are served as its own buffers come back, so at first it asks to grow passively: the device holds nobody
+// back for it. Once the oldest waiter has waited this long, the pool asks as any other caller does.
 const insistAfter = 500 * time.Millisecond
 
 // Balance gives back the idle items that no waiter can use, and asks for those that are missing.

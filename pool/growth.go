@@ -12,11 +12,22 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
+// This file asks the device for more buffers while a pool's requests wait.
+//
+// The problem: a waiter can be served by a new buffer or by a returned one, whichever comes first, and a turn may not wait
+// for the device.
+//
+// The rule: requests to the device belong to the pool, and not to any waiter. Each runs on its own goroutine. After each
+// turn, match compares those requests with the pool's deficit, cancels the ones that no longer fit, and starts the ones
+// that are missing.
+//
+// For example, two callers wait, so the pool asks for two buffers. A holder frees a buffer, which serves the first caller.
+// The deficit is now one, and match cancels one request. If the device had already granted it, that buffer goes back.
+
 // However many wait, this many goroutines ask for them.
 const mostAsking = 4
 
-// growth is a pool's requests to its device. Each runs on a goroutine of its own, because a turn may not wait. None belongs
-// to a waiter: its buffer goes to the next in line, or back to the device if a returned one came first.
+// growth is the requests that a pool has open at its device.
 type growth struct {
 	device backend.Backend
 	each   request.Request
@@ -26,7 +37,7 @@ type growth struct {
 	requests  []*growthRequest
 	asked     int // buffers, by all the requests
 	completed uint64
-	// A request that failed in this turn fails one try, or one waiter.
+	// The errors of requests to the device that failed in this turn. Each is passed to one TryRequest, or to one waiter.
 	tryErr, waiterErr error
 }
 
@@ -67,15 +78,15 @@ func (g *growth) takeFailure(forTry bool) (err error) {
 	return err
 }
 
-// A deficit is what a pool's requests are missing.
+// A deficit is the buffers that a pool lacks for its waiting requests, and the terms on which to ask the device for them.
 type deficit struct {
 	buffers  int // for all the waiters
-	together int // fewer would serve no waiter
+	together int // the fewest buffers that would serve any waiter
 	tries    int
-	most     int // that Max allows
+	most     int // how many more buffers Max allows
 	priority int
 	passive  bool
-	spare    bool // all who wait take only what nobody needs
+	spare    bool // every waiter has the option IfSpare
 }
 
 func (r *growthRequest) fits(need deficit) bool {

@@ -17,7 +17,8 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// A packet is one handle from Reserve to MarkRead, and goes through these phases.
+// A packet is one handle from Reserve to MarkRead. Reserve makes it writing, Commit ready, Next reading, and MarkRead frees
+// it. Release frees a packet that is writing. A packet whose reader ends goes back from reading to ready, as the oldest.
 type phase uint8
 
 const (
@@ -101,8 +102,9 @@ func (q *packets) enqueue(key ledger.Key, size int) {
 	q.newest = key
 }
 
-// publish lets Packet.Bytes do without a turn. The note is 0 for the writer, and then one more than the committed size. A mapping
-// can be lost, so its packets take the turn.
+// publish enters a packet in the lease table, so that Packet.Bytes needs no turn. The note is 0 while the packet is being
+// written, and then one more than its committed size. Packets on a mapped connection are not published, because only a turn
+// notices that the mapping was lost.
 func (q *packets) publish(key ledger.Key, note int) {
 	if books := &q.inside.Books; note <= lease.MostNote && books.Place.Node == "" {
 		books.Table.Publish(key, q.items.At(books.Ledger.Block(books.Ledger.Find(key)).Memory.Item).region.Addr, uint32(note))

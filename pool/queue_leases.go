@@ -5,11 +5,19 @@ import (
 	"github.com/allot/allot/internal/shell"
 )
 
-// A queue's buffers go on lease as a pool's do, so Reserve and MarkRead take no turn. Commit and Next do, since the order of packets
-// is the actor's. It learns what became of a leased buffer at the next Commit of it, or at its recall. Until then its counts of the
-// packets being written and read are behind, and nothing reads them: whatever counts, parks or closes recalls first.
+// This file serves a queue's calls while its buffers are on lease.
+//
+// The problem: on lease, Reserve and MarkRead take no turn, so the actor does not see them. Commit and Next still take one,
+// because the actor keeps the order of packets.
+//
+// The rule: the actor catches up on a leased buffer at its next Commit, or at its recall. Until then the counts of packets
+// being written and read are out of date. That is safe because whatever counts, parks or closes recalls all leases first.
+//
+// For example, a reader marks a packet read, and a writer reserves the same buffer. The actor still has it as being read.
+// The writer's Commit comes with a newer key, from which the actor infers both steps.
 
-// catchUp enters what was done with a leased buffer without a turn. key is its last handle.
+// catchUp updates the counts for what callers did with a leased buffer without a turn. key is the buffer's newest handle,
+// and live says whether somebody holds it.
 func (q *packets) catchUp(key ledger.Key, live bool) {
 	state := q.state(key)
 	if live && state.committed == key {
@@ -62,7 +70,7 @@ func (q *packets) unlessLeased(c *shell.Custom, run func(*shell.Custom) error) (
 	return true, run(c)
 }
 
-// releaseBesideLeases is for the Release that is deferred, and comes after a Commit.
+// releaseBesideLeases spares a recall for the usual deferred Release, which comes after a Commit and has nothing to do.
 func (q *packets) releaseBesideLeases(c *shell.Custom) (done bool, _ error) {
 	state := q.state(c.Key)
 	leased, held := q.actor.Table().Leased(c.Key)

@@ -13,8 +13,8 @@ type ListedHandle struct {
 	ForPool    bool // a pool answers for it
 }
 
-// Tally sums handles by note, and draws their blocks. It uses no map, since there may be a million tags; so a note can come more
-// than once.
+// Tally sums handles by their note, and draws their blocks on the address map. A map of notes would be slow with a million
+// tags, so Tally goes by a note's number, and the same note may appear in Holders more than once.
 type Tally struct {
 	report *Report
 	strip  *strip

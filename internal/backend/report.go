@@ -1,4 +1,3 @@
-// This file has the snapshots that an actor gives of itself, for leak errors, the page and the metrics.
 package backend
 
 import (
@@ -9,6 +8,9 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
 )
+
+// This file has the snapshots that an actor gives of itself. Leak errors, the inspection page and the metrics are made from
+// them.
 
 // Usage is an actor's memory, in bytes. A pool reserves the buffers that it has, and its limit is Max of them.
 type Usage struct{ Allocated, Reserved, Limit int64 }

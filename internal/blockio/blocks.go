@@ -1,5 +1,12 @@
-// Package blockio opens an actor's blocks, and runs the reads, writes, copies and zeroing that messages ask for. Bytes move
-// outside the actor's turns, in the order that the requests reached each block.
+// Package blockio opens an actor's blocks, and runs the reads, writes, copies and zeroing that messages ask for.
+//
+// The problem: moving bytes is too slow for a turn, yet a Read that was sent after a Write must see what was written.
+//
+// The rule: each such task is a step on its block. A turn pins the block and queues the step behind the block's last one. A
+// worker moves the bytes once that earlier step has ended, and another turn unpins.
+//
+// For example, an actor sends Write, Read and Free for one buffer without waiting. The Read starts when the Write has
+// ended. The Free is answered at once, but the memory is lent again only when the Read has unpinned it.
 package blockio
 
 import (
@@ -10,7 +17,7 @@ import (
 	"github.com/allot/allot/internal/transfer"
 )
 
-// Blocks is one actor's part of that. It is used only in its turns.
+// Blocks has the steps on one actor's blocks. Only that actor's turns use it.
 type Blocks struct {
 	books    *lending.Books
 	waiters  *lending.Waiters
@@ -20,12 +27,12 @@ type Blocks struct {
 	Workers *Workers
 	Works   Works
 
-	behind  map[stepOnBlock]func()          // starts the step that is next
+	behind  map[stepOnBlock]func()          // for a step on a block: starts the step that waits for it
 	steps   []steps                         // by block, as far as any has had one
 	filling map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
 }
 
-// steps is those that are queued on a block.
+// steps is what an actor remembers of the steps on one block.
 type steps struct {
 	last      *handle.Step
 	inherited *handle.Step // stream work of the memory's last holder, or the clearing behind it
@@ -78,7 +85,7 @@ func (bs *Blocks) Open(ref handle.Ref, access handle.Access) (handle.Pin, error)
 	return pin, nil
 }
 
-// openBlock gives all of a handle's block, and leaves stream work that names it out of account.
+// openBlock is Open for all of a handle's block, except that it does not look for stream work that has named those bytes.
 func (bs *Blocks) openBlock(key ledger.Key, access handle.Access) (handle.Pin, error) {
 	books := &bs.books.Ledger
 	id := books.Find(key)
@@ -104,7 +111,8 @@ func (bs *Blocks) openBlock(key ledger.Key, access handle.Access) (handle.Pin, e
 	case block.Dirty:
 		bs.ClearAll(Party{}, []ledger.Key{key}, func(error) {})
 	}
-	// An address alone may be had before the clearing only if a stream does that, since later work comes after it there.
+	// A caller that wants only the address must wait for a clearing by the host. It need not wait for a clearing on a stream,
+	// because the stream runs the caller's work after it.
 	if steps := bs.stepsOn(id); access.Pins() || block.Clearing && steps.last != nil && steps.last.Work == nil {
 		pin.After = steps.last
 	} else if access == handle.ToView {
@@ -117,7 +125,7 @@ func (bs *Blocks) openBlock(key ledger.Key, access handle.Access) (handle.Pin, e
 	return pin, nil
 }
 
-// endStep takes a step off a block, and its pin too.
+// endStep takes a finished step off a block, starts the step behind it, and unpins the block.
 func (bs *Blocks) endStep(id ledger.BlockID, step *handle.Step) {
 	on := &bs.steps[id]
 	if on.last == step {
@@ -164,7 +172,8 @@ func (bs *Blocks) ClearAll(party Party, keys []ledger.Key, done func(error)) {
 	}
 }
 
-// prepareClearing gives the function that starts the work of a step, which has begun on each block.
+// prepareClearing gives a function that starts a worker to clear the blocks. The step must already be queued on each of
+// them.
 func (bs *Blocks) prepareClearing(party Party, step *handle.Step, ids []ledger.BlockID, done func(error)) (start func()) {
 	regions, dirt := make([]transfer.Region, len(ids)), make([]transfer.Dirt, len(ids))
 	for i, id := range ids {

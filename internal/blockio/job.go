@@ -106,7 +106,7 @@ func (j *Job) start() { j.home.Workers.Go(j.party, j.home.books.Place, j.move, j
 // Hold keeps a job from starting until Release. Call it before the last Join.
 func (j *Job) Hold() { j.awaited.Add(1) }
 
-// Release undoes Hold. With an error, the job only keeps its place and then fails.
+// Release undoes Hold. If err is set, the job moves no bytes: it waits for the steps before it, and then fails with err.
 func (j *Job) Release(err error) {
 	if err != nil {
 		j.heldErr = err

@@ -11,7 +11,8 @@ import (
 	"github.com/allot/allot/internal/transfer"
 )
 
-// A fill is a lazy block's request for memory. If that has to wait for a reclaim, it is the block's first step.
+// A fill is a lazy block's request for memory. If the request must wait for the device to reclaim memory, the fill becomes
+// the block's first step, so that every use of the block waits behind it.
 type fill struct {
 	blocks *Blocks
 	waiter lending.Waiter

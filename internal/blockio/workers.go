@@ -1,4 +1,3 @@
-// This file bounds the goroutines that an actor starts for messages, and shares them fairly among their senders.
 package blockio
 
 import (
@@ -9,9 +8,15 @@ import (
 	"github.com/allot/allot/internal/line"
 )
 
+// This file bounds the goroutines that an actor starts for messages, and shares them fairly among the senders.
+//
+// Each sender has its own backlog, of which at most 8 tasks run at once, and the backlogs take turns for 128 goroutines in
+// all. For example, a sender that has queued a million Reads uses 8 goroutines, and another sender's one Read starts at
+// once.
+
 const mostInAll, mostForOne = 128, 8
 
-// Party is whoever work is for. The zero Party is all who are nameless.
+// Party is the sender that a task is done for. Tasks with no sender share the zero Party.
 type Party struct{ Address, ID string }
 
 type backlog struct {

@@ -9,8 +9,19 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
-// Works knows which stream work pins which blocks, so that memory which only one stream still uses can be lent to that stream
-// again. The last of that work is then the new block's first step, for which every other use waits. It is used only in turns.
+// This file tracks which stream work pins which blocks.
+//
+// The problem: a program that runs ahead of its GPU frees buffers that queued kernels still use. If that memory had to wait
+// for the kernels, the program would need far more of it.
+//
+// The rule: a freed block that only one stream's work still pins may be lent again at once, to a request on that same
+// stream. The new block inherits the last of that work as its first step. Later work on the stream comes after it anyway,
+// and every other use waits for the step.
+//
+// For example, kernel K on stream S uses buffer A, and A is freed. An Alloc with OnStream(S) gets A's memory as buffer B. A
+// kernel on S can name B at once, and B.Bytes waits for K.
+
+// Works is one actor's record of stream work. Only turns use it.
 type Works struct {
 	blocks *Blocks
 	pinned map[*handle.Work]*pinned
@@ -27,7 +38,7 @@ type pinned struct {
 	ended         bool
 }
 
-// freed is the blocks without a handle that only work on one stream pins.
+// freed is the blocks that have no handle left, and that only the work of one stream still pins.
 type freed struct {
 	stream request.Stream // nil while there are none
 	blocks []ledger.BlockID
@@ -48,9 +59,9 @@ type use struct {
 	spans    []span // oldest first
 	last     *handle.Work
 	pins     uint32
-	inFreed  uint32 // one more than its index there, or 0
+	inFreed  uint32 // one more than the block's index in its stream's freed, or 0
 	inAsStep uint32 // its index in the blocks of the step that it has inherited
-	mixed    bool   // the end of last is not known to be the end of all
+	mixed    bool   // the works are on several streams, or not in order, so last may end before another
 }
 
 func (ws *Works) of(w *handle.Work) *pinned {
@@ -193,7 +204,8 @@ func (ws *Works) unlist(id ledger.BlockID) {
 	}
 }
 
-// Release gives the source the freed blocks that only work on a stream still uses, before a request on that stream.
+// Release gives the source the freed blocks that only this stream's work still uses. Call it before serving a request on
+// the stream.
 func (ws *Works) Release(stream request.Stream) error {
 	const mostInATurn = 4096
 	f := ws.freedOn(stream)
@@ -215,8 +227,8 @@ func (ws *Works) Release(stream request.Stream) error {
 	return nil
 }
 
-// disinherit drops a block that has given its memory back, and that only an inherited step pins. Otherwise taking and freeing in a
-// loop behind one long kernel would fill the ledger.
+// disinherit drops the ledger entry of a block whose memory has gone back to the source, if only an inherited step still
+// pins it. Otherwise a loop that allocates and frees behind one long kernel would fill the ledger.
 func (ws *Works) disinherit(id ledger.BlockID) {
 	u := &ws.uses[id]
 	w := u.last

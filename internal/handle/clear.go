@@ -7,8 +7,9 @@ import (
 	"github.com/allot/allot/internal/transfer"
 )
 
-// Ready completes a grant on its receiver's goroutine. answer is what the actor gave for r, which may be for several buffers. If
-// they are dirty, Ready clears them, or has r's stream do so. If that fails, or a driver ends the goroutine, it frees them all.
+// Ready finishes a grant on the goroutine of its receiver, because clearing is too slow for a turn. answer is the actor's
+// answer to r, which may be for several buffers. If the buffers are dirty, Ready clears them, or has r's stream do so. If
+// the clearing fails, or a driver ends the goroutine, Ready frees them all.
 func Ready(answer Ref, r *request.Request) (_ Ref, err error) {
 	if !r.Dirty {
 		return answer, nil

@@ -16,6 +16,15 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
+// This file finds the issuer of a handle.
+//
+// The problem: a program may hold a million Buffers. If each had a pointer to its issuer, the collector would have to scan
+// them all.
+//
+// The rule: a Ref has only a number, made of an index into one global table and a serial. Reading the table takes no lock.
+// For example, a pool has index 3 with serial 1, and closes. The next pool may get index 3 with serial 2. A Buffer of the
+// first pool then finds the wrong serial there, and its calls give core.ErrFreed.
+
 // Issuer is whoever has a handle in its books: an actor, or the link to one on another node.
 type Issuer interface {
 	// Identity gives what a messages.Handle knows the issuer by.
@@ -35,12 +44,12 @@ type Issuer interface {
 type Resizing struct {
 	Size   int
 	Wait   bool          // for room
-	Zeroed bool          // the new bytes are, even if the buffer was not
+	Zeroed bool          // clear the new bytes, even if the buffer was not asked for as Zeroed
 	Via    request.Owner // the connection that asks, if any
 }
 
-// IssuerID is an index in the table of issuers, and a serial number that tells apart those that have had that index. A Ref
-// has this and no pointer, so that the collector does not scan a program's million buffers. The zero IssuerID names none.
+// IssuerID has an index in the table of issuers in its low 32 bits, and the serial above them. The zero IssuerID names no
+// issuer.
 type IssuerID uint64
 
 const nextSerial = 1 << 32
@@ -53,7 +62,8 @@ type slot struct {
 	Direct
 }
 
-// Direct is what spares the handles of a local issuer their turns. The zero Direct spares none.
+// Direct is what the handles of a local issuer need in order to do without a turn. With the zero Direct, every call takes
+// one.
 type Direct struct {
 	Table *lease.Table
 	Host  devices.HostMemory // or nil
@@ -121,7 +131,8 @@ func (id IssuerID) Unregister() {
 	}
 }
 
-// closedIssuer answers for an issuer that has stopped, which it did only when no handle was left.
+// closedIssuer stands in for an issuer that has stopped. An issuer stops only when it has no live handle, so every handle
+// is stale.
 type closedIssuer core.Place
 
 func (c *closedIssuer) stale() error {

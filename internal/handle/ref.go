@@ -15,8 +15,9 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Ref is a handle and a range of its block. It is what an actors.Buffer is made of, so it exports no field. An empty
-// buffer has no key and no block; its offset is into the issuer's budgets instead, so that Resize finds the one it came from.
+// Ref is a handle and a range of its block. An actors.Buffer is defined as a Ref, so Ref exports no field. An empty buffer
+// has no key and no block. Its offset holds the serial of the share or claim that it came from, so that Resize can allocate
+// there.
 type Ref ref
 
 // Buffer is Ref, or a type that is defined as it.

@@ -7,14 +7,14 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
-// Work is what one call has put on a stream. It pins its blocks until it has completed. As a Step, it is what the next holder of
-// their memory must wait for, if that was lent again before.
+// Work is what one call has put on a stream. It pins its blocks until it has completed. If the memory of such a block is
+// lent again before then, the Work is also the Step that the new holder must wait for.
 type Work struct {
 	Step
 	Stream request.Stream
 	// Number is its place in the stream's order, or 0 until it has one.
 	Number atomic.Uint64
-	// Clears says that it zeroes fresh grants, so that all else waits for it, and fails with it.
+	// Clears says that the work zeroes new buffers. Every other use of those buffers waits for it, and fails if it fails.
 	Clears bool
 	// UseEvent calls use with the event behind the work, or gives errors.ErrUnsupported if there is none.
 	UseEvent func(use func(devices.Event) error) error
@@ -37,5 +37,5 @@ func (r Ref) Pinner() (Pinner, error) {
 	return nil, r.Check()
 }
 
-// SameIssuer reports whether two handles have one.
+// SameIssuer reports whether two handles come from the same actor or link.
 func (r Ref) SameIssuer(other Ref) bool { return r.from == other.from }

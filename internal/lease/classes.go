@@ -24,7 +24,8 @@ func classOf(size int) (class, blockSize int) {
 	return (shift+stepBits-leastClassBits-1)<<stepBits + steps, steps << shift
 }
 
-// A cache is the hints of one core. Whoever has it from the sync.Pool is its only user; the actor never looks at it.
+// A cache has one core's hints: the leases that were idle when that core last saw them, by class. Whoever gets a cache from
+// the sync.Pool is its only user, and the actor never looks at it.
 type cache struct {
 	round *round // that the hints are of
 	core  uint32

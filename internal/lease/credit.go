@@ -2,9 +2,19 @@ package lease
 
 import "sync/atomic"
 
-// A device's PeakAllocated must be exact, though the actor does not see what leases hold. So the room below the present peak is
-// handed out as credit. Take subtracts its size first, and Free adds it back afterwards, so no Take can make a new peak. A request
-// that gets no credit takes a turn, which recalls everything and counts.
+// This file keeps a device's PeakAllocated exact while leases are out.
+//
+// The problem: the actor does not see callers take and free leases, so it would miss a peak that came and went between two
+// turns.
+//
+// The rule: the room below the present peak is handed out as credit. A take subtracts its size from the credit first, and a
+// free adds the size back afterwards, so no take can make a new peak. A request that finds too little credit takes a turn,
+// which recalls all leases and counts.
+//
+// For example, with a peak of 10 MiB and 7 MiB allocated, the credit is 3 MiB. Three takes of 1 MiB succeed. A fourth goes
+// to the actor, which records the new peak of 11 MiB.
+
+// The credit is split over this many counters, so that cores seldom share one.
 const creditCores = 16
 
 // A round lasts from a device's first lease until all are recalled. Credit that comes back after that goes to a round that is over.

@@ -16,7 +16,8 @@ type Books interface {
 	TakeBack(key ledger.Key, size int)
 }
 
-// Where leases are recalled before they were of use, ever more requests go without, up to this many.
+// Leases that are recalled before they were used much cost more than they save. Each time that happens, the lessor rests:
+// it makes no lease for twice as many requests as the last time, up to this many.
 const longestRest = 4096
 
 // Lessor is the actor's side of a Table. It is for turns.
@@ -33,16 +34,17 @@ type Lessor struct {
 	rest, wait int
 }
 
-// Any reports whether RecallAll has work.
+// Any reports whether a lease was made since the last RecallAll.
 func (o *Lessor) Any() bool { return o.any }
 
-// Rests counts a request that could have a lease, and reports whether it is to go without.
+// Rests counts a request that could have had a lease, and reports whether the lessor is resting and so makes none.
 func (o *Lessor) Rests() bool {
 	o.wait = max(o.wait-1, 0)
 	return o.wait > 0
 }
 
-// Lend gives a handle that is on lease and held, or 0. For a device, belowPeak is the room below its peak if there is no lease yet.
+// Lend makes a lease that the caller already holds, and gives its handle, or 0. belowPeak is the room below a device's
+// peak. Only the first lease of a round reads it, to set the round's credit.
 func (o *Lessor) Lend(size int, belowPeak int64) ledger.Key {
 	if len(o.out) == mostLeases/2 {
 		o.RecallAll() // their hints may be lost
@@ -144,6 +146,7 @@ func (o *Lessor) recall(l *lease) (uses int) {
 	return int(generationOf(word) - l.first)
 }
 
+// judge shortens or lengthens the next rest, by how often the leases that were just recalled had been used.
 func (o *Lessor) judge(uses, leases int) {
 	const worthwhile = 4
 	if uses >= worthwhile*leases {

@@ -10,8 +10,13 @@
 //   - The actor recalls a lease by swapping the word for 0, for good. It learns the last state, and enters that in its books. Every
 //     later take or free fails, and takes a turn. So no free goes unseen, and no wake-up is lost.
 //   - The actor recalls all leases before it parks, refuses, counts or closes, and makes none while anybody waits.
-//   - Hints only say where to try. To lose one, or to follow a stale one, costs a turn and never a buffer.
+//   - Hints, which are per-core lists of leases that were idle, only say where to try.
+//     To lose one, or to follow a stale one, costs a turn and never a buffer.
 //   - While a message is queued nothing here succeeds, so a call still comes after the messages that were sent before it.
+//
+// For example, a pool lends a block ahead under generation 1, held. Its holder frees it, which makes the word 2, idle. Another caller
+// takes it, which makes the word 3, and that caller's handle has generation 3. A second Free of the first handle finds the wrong
+// generation, takes a turn, and is refused there.
 //
 // credit.go says how a device's peak stays exact. The tests run this code through its interleavings.
 package lease

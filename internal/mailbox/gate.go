@@ -27,6 +27,7 @@ type node struct {
 	sender  *actor.PID
 }
 
+// tryHold makes the caller the holder of an idle gate, and reports whether it could.
 func (g *gate) tryHold() bool { return g.state.Load() == idle && g.state.CompareAndSwap(idle, held) }
 
 // release fails if anything may be queued.

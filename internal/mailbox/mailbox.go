@@ -1,6 +1,6 @@
 // Package mailbox is the Proto.Actor mailbox of all allot's actors, in which the caller runs the turn.
 //
-// A typed call that finds the mailbox idle claims it, and runs its turn on its own goroutine: no queue, no switch, no
+// A typed call that finds the mailbox idle takes it, and runs its turn on its own goroutine: no queue, no switch, no
 // allocation. One that finds it busy backs off, and then queues a record and parks on it. Whoever holds the mailbox
 // drains the queue, and a caller hands over to a fresh goroutine after a bounded number of turns. Posted messages only
 // enqueue, and never run on their sender's goroutine.
@@ -53,7 +53,7 @@ type Mailbox[T any] struct {
 	_      [64]byte // callers that poll the gate must not steal the holder's cache line
 
 	// These belong to the holder.
-	own       Record[T] // for the caller that claimed the idle mailbox, and for posted messages
+	own       Record[T] // for the caller that took the idle mailbox, and for posted messages
 	backlog   *node     // taken from the gate, and not yet run
 	taken     atomic.Int64
 	stopped   bool

@@ -8,6 +8,17 @@ import (
 	"github.com/allot/allot/internal/line"
 )
 
+// This file sends what turns have left to send.
+//
+// The problem: a send can block on a full mailbox, or run foreign code that calls the actor back, so a turn must not send.
+// Nor may one goroutine send everything, or one stalled receiver would hold up all the others.
+//
+// The rule: each receiver has a lane of letters, which one goroutine at a time sends in order. Before a goroutine starts on
+// a lane, it makes sure that another goroutine is coming for any other lane that is ready.
+//
+// For example, a turn answers A and B, and A's mailbox is full. The goroutine that took A's lane blocks, but it has already
+// started a second one, which delivers to B.
+
 // A letter is a message to send, or work to do.
 type letter struct {
 	to      *actor.PID // nil for the actor's own work
@@ -31,8 +42,7 @@ type laneKey struct {
 // A receiver that is this far behind gets no more: its letters count as undelivered.
 const mostLetters = 1 << 20
 
-// The outbox carries what turns send, outside the mailbox. A send can block on a full mailbox, or run foreign code that calls
-// the actor back. So whenever a lane is ready, a goroutine that is not sending is on its way, and a receiver holds up only itself.
+// An outbox has the letters of one actor.
 type outbox struct {
 	open []letter // belongs to the mailbox's holder
 
@@ -88,7 +98,7 @@ func (o *outbox) laneOf(key laneKey) *lane {
 	return l
 }
 
-// call reports whether a goroutine must come.
+// call reports whether the caller must start a flush, because a lane is ready and no goroutine is coming for it.
 func (o *outbox) call() bool {
 	must := o.ready.Len() > 0 && !o.isComing
 	o.isComing = o.isComing || must

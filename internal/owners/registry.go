@@ -39,8 +39,8 @@ type Registry struct {
 	closed   bool
 }
 
-// An owner stays watched for a while after its last use. Otherwise one that takes and frees a buffer in a loop would get two
-// messages each time, which pile up in its mailbox.
+// An owner stays watched for a while after its last use. Otherwise an actor that allocates and frees in a loop would get a
+// Watch and an Unwatch each time, and they would pile up in its mailbox.
 const lingerTime, mostIdle = time.Second, 1 << 16
 
 type name struct {
@@ -61,7 +61,7 @@ type owner struct {
 	idleSince uint64 // the count of sweeps
 }
 
-// A group is owners that all end when one of them, its leader, does.
+// A group is owners that all end when their leader does. A connection leads the group of the owners on its client's node.
 type group struct {
 	leader  *owner
 	members map[*owner]struct{}

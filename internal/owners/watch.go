@@ -6,8 +6,8 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 )
 
-// A watch is an actor.Process that watches one actor, so the news of an end is never taken for another's. Its methods run
-// outside turns, since they send.
+// A watch is an actor.Process that watches exactly one actor. So a Terminated that reaches it can only be about that actor,
+// even if another has the same name. Its methods send, and so run outside turns.
 type watch struct {
 	system  *actor.ActorSystem
 	target  *actor.PID

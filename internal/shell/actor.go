@@ -34,7 +34,8 @@ type Config struct {
 	Capacity   int64           // the most bytes that it can lend
 	Parent     backend.Backend // the device that it closes with, or nil
 	Defaults   request.Options // of its buffers
-	// Leases says that its Source allows them. PoolSize is the size of all its buffers, or 0.
+	// Leases allows blocks to be lent ahead; see leases.go. PoolSize is the one size of the buffers of a pool or a queue, and
+	// 0 for a device.
 	Leases   bool
 	PoolSize int
 }
@@ -65,10 +66,11 @@ type Actor struct {
 	state       State
 }
 
-// running finds the issuer of a handle, by incarnation, among the actors of this process that have not stopped.
+// running maps the incarnation of each actor of this process that has not stopped to its *Actor. An incarnation is a random
+// number in every messages.Handle, which tells the handle's issuer from an earlier actor of the same name.
 var running sync.Map
 
-// thisProcess begins the incarnation of each actor here.
+// thisProcess is the top 24 bits of the incarnation of every actor in this process. It is never 0.
 var thisProcess = rand.Uint64N(1<<24-1) + 1
 
 // IsOfAnotherProcess reports whether a handle's issuer is known not to have run in this one.
@@ -125,5 +127,6 @@ func (a *Actor) Root() *Scope { return &a.root }
 // Post queues a turn for do, and does not wait.
 func (a *Actor) Post(do func()) { a.box.Post(work(do), nil) }
 
-// PostAfterStop is Post for a turn in which the actor has stopped: do runs once Proto.Actor knows of that.
+// PostAfterStop is Post for the turn that stops the actor. do runs after Proto.Actor has removed the actor's name, so the
+// sender of a Close can use that name again as soon as it has its answer.
 func (a *Actor) PostAfterStop(do func()) { a.box.Later(func() { a.Post(do) }) }

@@ -17,7 +17,8 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Budget is the inside of a Scope. Only a turn is handed one.
+// Budget is the inside of a Scope: the accounts of the actor itself, or of a share or claim in it, and what waits for them
+// to close. Only a turn is handed one.
 type Budget struct {
 	admission.Budget
 	State *State
@@ -80,13 +81,15 @@ func (b *Budget) Park(w *lending.Waiter, r *request.Request, now time.Time) {
 	b.State.Waiters.Park(w, now)
 }
 
-// Tie parks a waiter until the budget lends nothing more, or the waiter's owner ends.
+// Tie parks a waiter that wants no memory. The waiter is answered when the budget begins to close, or when the waiter's
+// owner ends. A claim with an owner and a subscription to pressure both learn of their end this way.
 func (b *Budget) Tie(w *lending.Waiter) {
 	w.Budget = &b.Budget
 	b.State.Waiters.ParkIn(&b.ties, w)
 }
 
-// Publish lets State.Find find the budget, for a message or an empty buffer that names it.
+// Publish lets State.Find find the budget by its serial. Messages and empty buffers name a budget that way. Most claims
+// have neither, and so never pay for the entry in the map.
 func (b *Budget) Publish() {
 	if !b.IsRoot() && b.Phase != admission.Closed {
 		b.State.published[b.Serial] = b
@@ -128,7 +131,8 @@ func (b *Budget) Resolve(h *messages.Handle) (handle.Ref, error) {
 	return ref, nil
 }
 
-// FreeOwnedBy frees what an owner has in the budget. It calls done in this turn or a later one, with the children that must do the same.
+// FreeOwnedBy frees what an owner has in the budget. It calls done in this turn or a later one, with the budget's pools and
+// queues. The caller must ask each of those to do the same, which a turn cannot wait for.
 func (b *Budget) FreeOwnedBy(owner *actor.PID, done func([]backend.Child, error)) {
 	state := b.State
 	if owner == nil {

@@ -10,7 +10,8 @@ import (
 	"github.com/allot/allot/internal/transfer"
 )
 
-// Custom is a typed call that only one kind of actor has. Unlike Do, it allocates nothing.
+// Custom is a typed call that only one kind of actor has, such as a queue's Commit. Scope.Do would serve too, but its
+// closure costs heap allocations, and a Custom costs none.
 type Custom struct {
 	handler *CustomHandler
 
@@ -26,12 +27,13 @@ type Custom struct {
 // CustomHandler is the turn of a Custom call.
 type CustomHandler struct {
 	Run func(*Custom) error
-	// BesideLeases, which may be nil, is tried first while leases are out. The books are then right only about handles that are not
-	// on lease. Unless it is done, all are recalled, and Run follows.
+	// BesideLeases, which may be nil, is tried first while leases are out. The books are then right only about handles that
+	// are not on lease. If it reports that it is not done, the actor recalls all leases and calls Run.
 	BesideLeases func(*Custom) (done bool, err error)
 }
 
-// Call runs a Custom call's handler in a turn. ctx ends a wait. region, unless it is nil, gets the call's.
+// Call runs a handler in a turn, with key and size in its Custom, and gives the Key that the handler left there. If the
+// handler sets WaitIn, Call blocks until it is answered or ctx ends. Unless region is nil, it gets the handler's Region.
 func (a *Actor) Call(ctx context.Context, handler *CustomHandler, key ledger.Key, size int, region *transfer.Region) (ledger.Key, error) {
 	stack := a.stackForChecks()
 	record := a.box.Begin()

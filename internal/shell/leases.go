@@ -8,17 +8,32 @@ import (
 	"github.com/allot/allot/internal/lease"
 )
 
+// This file decides when an actor makes leases, and which turns can run while they are out. Package lease has the
+// mechanism.
+//
+// The problem: a turn is serial, so cores that all allocate and free spend their time waiting for the mailbox. A lease is a
+// block lent ahead, which callers take and free without a turn. But while leases are out, the actor's books are out of
+// date.
+//
+// The rule: a turn that needs exact books first recalls every lease. Only a grant that fits at once, and a call about one
+// block, run beside the leases. A pool always leases. A device leases only while its mailbox is contended, so that a single
+// goroutine gets the same placement as it would without leases.
+//
+// For example, eight goroutines allocate and free 4 KiB in a loop. After some collisions each request is answered with a
+// lease, and the loops go on with no turns. A call of Stats then recalls the eight leases, and counts the ones that are
+// held.
+
 const (
-	// A device leases only while its mailbox is contended, so one goroutine gets the placement that it would without. Each call that
-	// found the mailbox busy adds to a score, and each request takes one from it.
+	// Each call that found the mailbox busy adds contendedScore to a score, and each request takes 1 from it. A device leases once
+	// the score has reached leastScore.
 	contendedScore, leastScore = 128, 1024
-	// Idle leases go back this often, or idle release would never see them.
+	// A device recalls its leases this often. Otherwise an idle lease would keep its memory from ever going back to the system.
 	leaseTime = time.Second
-	// They are at most this part of the limit.
+	// A device's leases hold at most its limit divided by this.
 	leasedPart = 8
 )
 
-// leases is an actor's policy for them. It is for turns.
+// leases is an actor's state for that decision. Only turns use it.
 type leases struct {
 	lease.Lessor
 	allowed bool
@@ -40,7 +55,7 @@ func (a *Actor) TakeLease() (handle.Ref, bool) {
 // Table gives what may be read without a turn.
 func (a *Actor) Table() *lease.Table { return a.table }
 
-// wantsLease reports whether a request's turn is worth the attempt.
+// wantsLease updates the score of contention, and reports whether to try to answer a request with a new lease.
 func (h *handler) wantsLease() bool {
 	ls := &h.state.leases
 	if contended := h.box.Contended(); contended|ls.score != 0 {
@@ -71,7 +86,8 @@ func (h *handler) lease(c *call) bool {
 	return true
 }
 
-// besideLeases runs a turn while leases are out. It reports whether it has; otherwise all are recalled, and the books are exact.
+// besideLeases tries to serve a call while leases are out, and reports whether it has. If it has not, it has recalled every
+// lease, so that the ordinary handler finds exact books.
 func (h *handler) besideLeases(c *call) (done bool) {
 	s := &h.state
 	switch c.op {
@@ -93,12 +109,14 @@ func (h *handler) besideLeases(c *call) (done bool) {
 	return done
 }
 
+// putRecalled gives the blocks of recalled idle leases back to the source.
 func (h *handler) putRecalled() {
 	for books := &h.state.Books; books.HasSpent(); {
 		h.state.remember(books.PutSpent())
 	}
 }
 
+// grantBesideLeases grants an ordinary block, if that fits at once and the device's credit shows that it makes no new peak.
 func (h *handler) grantBesideLeases(c *call) bool {
 	s, size := &h.state, int64(c.request.Size)
 	if c.request.Stream != nil || size < 0 || !s.leases.TakeCredit(size) {
@@ -108,7 +126,8 @@ func (h *handler) grantBesideLeases(c *call) bool {
 	return c.key != 0 // otherwise the round ends, and its credit with it
 }
 
-// touchBesideLeases serves a call about one block, unless that could ask for memory.
+// touchBesideLeases serves a Free, an Open or an Unpin, for which it recalls at most the lease of that one block. It
+// declines to open a lazy block, since that asks for memory.
 func (h *handler) touchBesideLeases(c *call) bool {
 	s := &h.state
 	if c.op != opUnpin {

@@ -6,12 +6,23 @@ import (
 	"github.com/allot/allot/internal/admission"
 )
 
-// oldestWaiters is who lacks room in a scope. It is published for pools, which cannot ask in the middle of a turn of their own.
+// This file tells pools who is waiting at their device.
+//
+// The problem: a busy pool hands each freed buffer to its own next waiter, and so could starve a request at the device for
+// ever. The pool decides in a turn of its own, which may not wait for an answer from the device.
+//
+// The rule: after each turn, the device publishes the age of the oldest request that lacks room in each scope. A pool reads
+// that without a turn, and gives a buffer above its Keep back if somebody else has waited longer than its own next waiter.
+//
+// For example, an Alloc has waited at the device since 10:00, and the pool's next waiter came at 10:01. The pool gives the
+// next freed buffer to the device. The pool's own request to grow does not count, or the pool would yield to itself.
+
+// oldestWaiters sums up the requests that lack room in one scope.
 type oldestWaiters struct {
 	since      time.Time // of the oldest waiter
-	pool       uint64    // whose request that is, or 0
-	otherSince time.Time // of the oldest that is not that pool's, or zero
-	share      *Scope    // in which they all wait, or nil if that differs
+	pool       uint64    // the pool that made the oldest request, or 0
+	otherSince time.Time // of the oldest waiter that is not from that pool, or zero
+	share      *Scope    // the share that all the waiters are in, or nil if they are in several
 }
 
 func (o *oldestWaiters) include(since time.Time, pool uint64, share *Scope) {
@@ -56,7 +67,7 @@ func (s *State) publishOldest() {
 	}
 }
 
-// share gives the scope in whose order the requests of this one wait.
+// share gives the scope whose queue orders this scope's requests: a claim's parent, or else the scope itself.
 func (s *Scope) share() *Scope {
 	if s.terms.IsClaim {
 		return s.parent()
@@ -64,7 +75,8 @@ func (s *Scope) share() *Scope {
 	return s
 }
 
-// NeedsBack implements backend.Backend. Between shares, the device decides who gets the buffer next.
+// NeedsBack implements backend.Backend. If a request of another share waits, the pool gives back whatever that request's
+// age, because only the device knows which share is next.
 func (s *Scope) NeedsBack(pool uint64, than time.Time) bool {
 	for outer := s; outer != nil; outer = outer.parent() {
 		oldest := outer.oldest.Load()

@@ -7,7 +7,14 @@ import (
 	"github.com/allot/allot/internal/mailbox"
 )
 
-// process is a share or claim as an actor.Process, so that it has a PID at the cost of no actor.
+// This file gives shares and claims their PIDs.
+//
+// A server may open a claim for each request, so a claim must not cost an actor. Its PID leads to a bare actor.Process,
+// which posts each message to the device's mailbox, marked with the scope. A scope without a name registers that process
+// only when somebody first asks for its PID. Watch and Stop work as for an actor: Stop begins a Close, and watchers hear of
+// its end.
+
+// process is a Scope as an actor.Process.
 type process Scope
 
 // PID is where the scope's messages go. A share or claim without a name gets it here.
@@ -37,7 +44,8 @@ func (s *Scope) register(name string) bool {
 	system := s.actor.config.System
 	pid, added := system.ProcessRegistry.Add((*process)(s), name)
 	if added {
-		// A PID remembers the process that it first reached. So a message that races the end is answered, and no dead letter.
+		// A PID remembers the process that it first reached. After this empty message the PID no longer needs the registry, so a
+		// message that races the scope's end still gets an answer, and does not become a dead letter.
 		actor.NewRootContext(system, nil).Send(pid, nil)
 		s.pid.Store(pid)
 	}

@@ -9,10 +9,11 @@ import (
 	"github.com/allot/allot/internal/backend"
 )
 
-// A turn reads this many handles or waiters. So a listing has all that stays while it is made, and may have what comes or goes.
+// A listing reads this many handles or waiters in each turn, to keep turns short. So it includes every entry that lasts
+// from its first turn to its last, and may or may not include one that comes or goes meanwhile.
 const listedInATurn = 2048
 
-// inPages has fill read a page in a turn, and use take it outside, until fill says that it was the last.
+// inPages calls fill in a turn to read one page, and then use outside the turn, until fill reports that there is no more.
 func inPages[T any](ctx context.Context, s *Scope, fill func(b *Budget, page []T, from int) (_ []T, more bool), use func([]T)) error {
 	var page []T
 	for from, more := 0, true; more; from += listedInATurn {
@@ -52,7 +53,8 @@ func (s *Scope) eachHandle(ctx context.Context, use func([]backend.ListedHandle)
 	}, use)
 }
 
-// listChildren is for a caller that will ask them, since a turn may not.
+// listChildren gives the scope's pools and queues. The caller asks them itself, because a turn may not wait for another
+// actor.
 func (s *Scope) listChildren(ctx context.Context) ([]backend.Child, error) {
 	return Ask(ctx, s, func(b *Budget) []backend.Child { return b.children.List() })
 }

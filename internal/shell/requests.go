@@ -81,7 +81,8 @@ func (a *Actor) park(c *call) {
 	}
 }
 
-// callerContext tells a turn whether a context has ended, without a call of its methods, which are foreign code.
+// callerContext lets a turn see that a caller's context has ended, so that it grants nothing to a caller that has left. It
+// keeps only the Done channel, because a context's methods are foreign code, which a turn may not call.
 type callerContext struct{ done atomic.Value }
 
 // watch is called only once a request has parked, because Done allocates.
@@ -123,6 +124,8 @@ type blockedCall struct {
 	inBubble bool
 }
 
+// newBlockedCall reuses an earlier call's record, except in a bubble of testing/synctest, whose channels must stay inside
+// it.
 func (a *Actor) newBlockedCall(now time.Time) *blockedCall {
 	b, bubbled := (*blockedCall)(nil), inBubble(now)
 	if !bubbled {

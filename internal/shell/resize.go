@@ -1,5 +1,3 @@
-// This file changes the size of a buffer, in several turns of its device's actor. It runs on its caller's goroutine, since
-// it may wait and copy. Until its last turn, the old handle is good and has its bytes.
 package shell
 
 import (
@@ -15,6 +13,18 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
+// This file changes the size of a buffer.
+//
+// The problem: growing may have to wait for room and to copy, and a turn may do neither.
+//
+// The rule: Resize runs on its caller's goroutine, and takes several turns. Only the last turn replaces the handle, so
+// after a failure at any earlier step the old handle is still good, and still has its bytes.
+//
+// For example, to grow 1 MiB to 3 MiB, the first turn checks the handle, and a request then asks for 2 MiB right behind the
+// block. If those addresses are taken, Resize waits until no copy uses the block, requests a new block of 3 MiB, copies,
+// and drops the old handle in a last turn. To shrink takes only the first turn.
+
+// A resizing is one call of Resize.
 type resizing struct {
 	ctx   context.Context
 	actor *Actor
@@ -77,7 +87,7 @@ func (j *resizing) fromEmpty() (handle.Ref, error) {
 	return j.scope.Request(j.ctx, &request.Request{Options: zeroed, Size: j.terms.Size, Via: j.terms.Via, Wait: j.terms.Wait})
 }
 
-// begin does all that needs no more memory.
+// begin is the first turn. It finishes a Resize that needs no more memory, and otherwise says which step comes next.
 func (j *resizing) begin(state *State) (handle.Ref, resizeStep, error) {
 	books, key, size := &state.Books, j.old.Key(), j.terms.Size
 	block, err := books.Resizes.Resizable(key)
@@ -115,7 +125,7 @@ func (j *resizing) awaitPins() error {
 	return err
 }
 
-// request gets more memory for the block, or another block. If that is dirty, the caller must Clear it.
+// request asks for size more bytes behind the block, or for another block of that size. The caller must Clear dirty memory.
 func (j *resizing) request(size int, inPlace bool) (_ handle.Ref, dirty bool, _ error) {
 	r := j.like
 	r.Size, r.Most, r.Resizes, r.InPlace = size, 0, j.old.Key(), inPlace

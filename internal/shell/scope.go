@@ -85,7 +85,8 @@ func Ask[T any](ctx context.Context, s *Scope, question func(*Budget) T) (T, err
 	return await(ctx, s, func(b *Budget, finish func(T)) { finish(question(b)) })
 }
 
-// Granted gives the Ref for a key that a request got. If that is 0, the budget must be published. It does not wait.
+// Granted gives the Ref for the key that a request got. Key 0 gives an empty buffer, which names the budget by its serial,
+// so the budget must have been published. It does not wait.
 func (s *Scope) Granted(key ledger.Key, size int) handle.Ref {
 	if key == 0 {
 		return handle.Empty(s.actor.id, s.budget.Serial)
@@ -146,8 +147,8 @@ func (s *Scope) Flush(ctx context.Context) error {
 //go:noinline
 func runReport(report func(error), misuse error) { report(misuse) }
 
-// awaitOwnWork returns when the misuses found so far are reported, and an actor that has stopped is known to have. A caller
-// that is such a report would wait for itself.
+// awaitOwnWork waits for the work that the actor has left in its outbox so far: the reports of misuse, and telling
+// Proto.Actor of a stop. It returns at once if it is called from such a report, which would otherwise wait for itself.
 func (a *Actor) awaitOwnWork(ctx context.Context) error {
 	if a.config.Checks != nil && callstack.Includes("internal/shell.runReport") {
 		return nil
@@ -182,8 +183,8 @@ func (s *Scope) Resolve(h *messages.Handle) (ref handle.Ref, err error) {
 	return ref, err
 }
 
-// Side gives one side of a job that a message asks for: a part of a handle of this scope, which may be at most so long. It does
-// not wait.
+// Side gives the source or the destination of a job that a message asks for: size bytes at offset in a handle of this
+// scope. A size above most fails the job. It does not wait.
 func (s *Scope) Side(h *messages.Handle, offset, size int64, most int) *blockio.Side {
 	return &blockio.Side{Blocks: &s.actor.state.Blocks, Resolve: func() (handle.Ref, error) {
 		ref, err := s.budget.Resolve(h)

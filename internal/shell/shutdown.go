@@ -20,7 +20,8 @@ import (
 // With no buffer out, a shutdown is a few turns from done. Close gives it this long even after its context has ended.
 const lastTurns = 250 * time.Millisecond
 
-// closedError formats late, since most claims close with nobody to hear it.
+// closedError is the refusal of a closing scope. It builds its text only when asked, since most claims close without
+// refusing anybody.
 type closedError Scope
 
 func (e *closedError) Error() string {
@@ -29,7 +30,7 @@ func (e *closedError) Error() string {
 
 func (*closedError) Unwrap() error { return core.ErrClosed }
 
-// remember keeps the first error that nobody was there to hear.
+// remember keeps the first error that had no caller to go to, for Close to report.
 func (b *Budget) remember(err error) {
 	if b.err == nil && b.Phase != admission.Closed {
 		b.err = err
@@ -168,7 +169,8 @@ func (s *Scope) Close(ctx context.Context) error {
 	return s.budget.err // final by now
 }
 
-// beginAndReport is the turn of a share's or claim's Close.
+// beginAndReport begins to close a share or claim, and reports whether that turn also finished it. An empty claim so closes
+// in one turn, with no heap allocation.
 func (s *Scope) beginAndReport() (finished bool) {
 	box := s.actor.box
 	r := box.Begin()

@@ -48,8 +48,8 @@ type State struct {
 
 	actor     *Actor
 	leases    leases
-	nextTurn  Timer                    // for the waiters and the source, which both ask to be called again by some time
-	lacking   map[*Scope]oldestWaiters // as published
+	nextTurn  Timer                    // the earlier of the times by which the waiters and the source want another turn
+	lacking   map[*Scope]oldestWaiters // what each Scope's oldest was last set to
 	published map[uint64]*Budget       // by serial
 	settling  bool
 }
@@ -100,7 +100,9 @@ func (s *State) isSettled() bool {
 		s.Source.IsBalanced()
 }
 
-// settle ends a turn by doing all that its changes have made possible.
+// settle ends a turn by doing all that the turn has made possible. The order matters: first memory comes back (from ended
+// copies, ended owners and frees), then waiters are served from it, then the source adjusts to the demand that is left, and
+// last the budgets that are now empty finish closing.
 func (s *State) settle() {
 	s.settling = true
 	for s.Waiters.HasUnpinned() {

@@ -7,10 +7,21 @@ import (
 	"github.com/allot/allot/internal/treap"
 )
 
-// Timers has all of an actor's deadlines on one timer of the runtime, however many requests wait. It is for turns.
+// This file keeps an actor's deadlines.
 //
-// The exception is a bubble of testing/synctest. It has a clock of its own, and a timer or channel that was made in it ends the
-// process if it is used outside. So there each deadline gets a runtime timer, which is never touched again.
+// The problem: a million requests may wait, each with a deadline. A runtime timer for each would start a goroutine for each
+// when they expire together.
+//
+// The rule: the deadlines are in one sorted tree, and one runtime timer rings no later than the first of them. A turn then
+// fires the deadlines that are due, in order, and sets the runtime timer for the next.
+//
+// For example, with deadlines at 1 s and 5 s the runtime timer is set for 1 s. Stopping the first deadline leaves that
+// timer alone: it rings at 1 s, finds nothing due, and is set for 5 s.
+//
+// The exception is a bubble of testing/synctest. A bubble has its own clock, and a timer that was made in a bubble ends the
+// process if it is used outside. So there each deadline gets its own runtime timer, which is never touched again.
+
+// Timers is the deadlines of one actor. Only turns use it.
 type Timers struct {
 	actor   *Actor
 	pending treap.Tree[*Timer]
@@ -85,8 +96,8 @@ func (t *Timer) fire() {
 	t.do()
 }
 
-// wakeBy sees to it that there is a turn by a deadline, which may be zero for none. It never puts t off, since a turn too many
-// does no harm.
+// wakeBy makes sure of a turn by the deadline, which may be zero for none. It only ever moves t earlier, since a turn too
+// many does no harm.
 func (ts *Timers) wakeBy(t *Timer, deadline, now time.Time) {
 	bubbled := inBubble(now)
 	if bubbled != inBubble(t.setAt) || bubbled && (deadline.IsZero() || now.Before(t.setAt)) {
@@ -109,8 +120,8 @@ func (ts *Timers) ringBy(at, now time.Time) {
 	}
 }
 
-// ring runs on the goroutine of the runtime's timer. Any caller of the actor may end up running its turn. One in a bubble cannot
-// read the real clock, so then ring tries again.
+// ring runs on the goroutine of the runtime's timer. But its turn runs on whichever goroutine holds the mailbox, and that
+// may be in a bubble, where the real clock cannot be read. ring then asks for another turn.
 func (ts *Timers) ring() {
 	for bubbled := true; bubbled; {
 		_ = ts.actor.root.Do(func(*Budget) error { // no timer's function fails

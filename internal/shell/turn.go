@@ -15,6 +15,12 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
+// This file is one turn of an actor: every typed call and every message arrives at Handle as a call.
+//
+// A turn has three parts. If leases are out, it either serves the call beside them or recalls them. Then it runs the call's
+// op. Last it settles, which serves whichever waiters the op has made room for. So the handler of a Free only frees, and
+// never has to think of who is waiting.
+
 type op uint8
 
 const (
@@ -61,7 +67,8 @@ type call struct {
 // work is a message of our own, to be run in a turn.
 type work func()
 
-// send runs a call's turn, and leaves the answer in it. The hottest calls spare themselves its two copies.
+// send runs a call's turn, and leaves the answer in c. It copies the call twice, so the hottest calls fill the mailbox's
+// record themselves.
 func (a *Actor) send(c *call) {
 	r := a.box.Begin()
 	r.Body = *c
@@ -151,7 +158,8 @@ func (h *handler) Handle(c *call) {
 	}
 }
 
-// pinOrUnpin reports whether that has left the budgets as they were. Then the waiters, of which there may be many, need no look.
+// pinOrUnpin serves opOpen or opUnpin, and reports whether the budgets are unchanged. The turn can then skip settling,
+// which is slow while many requests wait.
 func (h *handler) pinOrUnpin(c *call) (unchanged bool) {
 	s := &h.state
 	used, parked := s.Books.Root.Figures().Used, s.Books.Queue.Len()
@@ -164,8 +172,9 @@ func (h *handler) pinOrUnpin(c *call) (unchanged bool) {
 		c.op == opOpen && c.err == nil && used == s.Books.Root.Figures().Used && parked == s.Books.Queue.Len()
 }
 
-// Crashed blames whoever foreign code was working for. Every such call comes before or after a change of state, never
-// in the middle of one, so the books are sound and another turn can do what this one left.
+// Crashed handles a panic of foreign code, such as a user's allocator. The error goes to the request that the code was
+// working for, or to Close if there is none. Foreign code is called before or after a change of state, never in the middle
+// of one, so the books are sound, and the empty turn posted here settles what this turn left.
 func (h *handler) Crashed(c *call, recovered any) {
 	s := &h.state
 	err := fault.Crash(h.config.Place, recovered)

@@ -32,8 +32,9 @@ type Far interface {
 
 // Revocable is host memory that can be taken away. Its addresses then stay valid, and no longer reach its bytes.
 type Revocable interface {
-	// Err says why it was, or is nil.
+	// Err says why the memory was taken away, or is nil.
 	Err() error
+	// Close takes the memory away. It also keeps a user's device that merely has an Err method from counting as Revocable.
 	Close(why error) error
 }
 

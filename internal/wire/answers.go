@@ -13,7 +13,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Asker is the sender of a message, the id that its answer echoes, and whom it asked.
+// Asker is the sender of a message, the id that the answer must echo, and the budget that the message was sent to.
 type Asker struct {
 	PID    *actor.PID // nil if nobody listens
 	ID     uint64
@@ -40,14 +40,16 @@ type Answers struct {
 	allocateds slab[allocated]
 }
 
-// A heldGrant waits for its buffer to be zeroed, or for an earlier one's: each receiver's grants are sent in the order made.
+// A heldGrant is an answer that cannot be sent yet, because its buffer is being zeroed, or because an earlier grant to the
+// same receiver is held. Each receiver gets its grants in the order in which they were made.
 type heldGrant struct {
 	to     Asker
 	answer proto.Message
 	ready  bool
 }
 
-// A slab makes answers several at a time. It is short, because one answer that is kept keeps its neighbours.
+// A slab allocates answers eight at a time, to save heap allocations. It is no longer because a receiver that keeps one
+// answer keeps the whole slab from the collector.
 type slab[T any] []T
 
 func (s *slab[T]) next() *T {
@@ -92,7 +94,7 @@ func (a *Answers) Conclude(to Asker, err error) {
 	}
 }
 
-// grant answers Allocated or AllocatedAll, once the buffers are as the request asked.
+// grant answers Allocated or AllocatedAll. If the buffers are dirty, it first has them cleared outside the turn.
 func (a *Answers) grant(to Asker, r *request.Request, key ledger.Key) {
 	answer := a.allocated(to, r, key)
 	var dirty []ledger.Key

@@ -14,7 +14,8 @@ func (s *Server) Opened(from Asker, opened *shell.Budget) {
 	s.Reply(from, &messages.Opened{Id: from.ID, Pid: opened.PID(), Budget: opened.Serial, Limit: opened.Scope().Terms().Limit})
 }
 
-// findBudget makes the share or claim that a message names the one that was asked. If that is gone, it answers the message.
+// findBudget points from at the share or claim that the message's Budget field names, if it names one. If that budget has
+// closed, findBudget answers the message and reports false.
 func (s *Server) findBudget(from *Asker, message any) bool {
 	m, mayName := message.(interface{ GetBudget() uint64 })
 	if !mayName || m.GetBudget() == 0 {

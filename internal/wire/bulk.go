@@ -1,4 +1,3 @@
-// This file is where a link finds the faster way for its bytes that package node has set up. So only node imports gRPC.
 package wire
 
 import (
@@ -9,6 +8,9 @@ import (
 
 	"github.com/allot/allot/messages"
 )
+
+// This file lets a link find the gRPC channel for large transfers that package node has set up. Node registers a Dialer as
+// an extension of the actor system, so that no other package has to import gRPC.
 
 // Channel moves bytes to and from one node. Both calls end when ctx does.
 type Channel interface {

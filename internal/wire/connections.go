@@ -16,14 +16,24 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// A watch tells of a client that was killed. Only its silence tells of one whose messages stopped coming.
-// The time to its expiry is counted in ticks, each started by a turn, so that a pause of this process or this actor costs a client only one.
+// This file is the server's side of actors.Connect.
+//
+// The problem: a client on another node may vanish with buffers out. A watch reports a client that was killed, but not one
+// whose messages have merely stopped coming.
+//
+// The rule: a connection owns what is allocated through it, and expires unless the client keeps sending Renew. The silence
+// is counted in ticks, and each tick is started by the turn of the one before.
+//
+// For example, a client that is silent for ten ticks of a second loses its buffers. But if this process is paused for a
+// minute, that costs the client one tick and not sixty, so its queued Renew still comes in time.
+
+// A connection expires after expiryTicks ticks without a Renew.
 const expiryTick, expiryTicks = time.Second, 10
 
 const mostConnections = 1 << 16
 
-// A connection is the server's side of actors.Connect: an owner that expires unless it keeps sending Renew. The actors on its node
-// that it names as owners form a group that ends with it.
+// A connection is one attached client. The actors on the client's node that it names as owners form a group that ends with
+// it.
 type connection struct {
 	client   *actor.PID
 	budget   *shell.Budget
@@ -125,7 +135,7 @@ func (s *Server) disconnected() error {
 	return fmt.Errorf("%w: %v: the connection has ended, and its buffers were freed", core.ErrDevice, s.state.Books.Place)
 }
 
-// Via gives the connection with a token, as the owner of what is asked through it. Token 0 is no connection, and nobody.
+// Via gives the connection that a token names, as the owner of what is asked through it. Token 0 gives the zero Owner.
 func (s *Server) Via(token uint64) (request.Owner, error) {
 	if token == 0 {
 		return request.Owner{}, nil

@@ -17,6 +17,14 @@ import (
 	"github.com/allot/allot/messages"
 )
 
+// This file answers GetLive and GetWaiting, whose listings may be too long for one message.
+//
+// The problem: to list everything again for each page takes quadratic time, and skips entries when earlier ones have gone.
+//
+// The rule: the first page makes the whole listing, and the rest is kept as a snapshot for the next page. For example, if
+// 30,000 of 50,000 entries fit in the first page, the other 20,000 wait for a message with Start 30,000. If that snapshot
+// has been dropped, the listing is made again.
+
 // Bounds on one page of a listing.
 const pageBytes, entryBytes, mostTagRunes = 1 << 20, 32, 64 << 10
 
@@ -72,10 +80,10 @@ func (s *Server) getWaiting(from Asker, start int64) {
 	})
 }
 
-// The rest of a listing is kept for its next page, so that paging is linear and skips nothing. One that was dropped is made again.
+// These bound how many snapshots are kept, and for how long.
 const mostSnapshots, snapshotTime = 8, 30 * time.Second
 
-// snapshots is used outside the turns.
+// snapshots has the unsent rests of listings. Workers use it outside the turns, hence the lock.
 type snapshots[T any] struct {
 	mu   sync.Mutex
 	kept []*snapshot[T]
@@ -87,7 +95,8 @@ type snapshot[T any] struct {
 	rest  []T
 }
 
-// from gives a listing from start on. A sender may differ from page to page, as a future does.
+// from gives a listing from start on: a snapshot if there is one, and otherwise a new list. It prefers the asker's own
+// snapshot, but takes another sender's, because a caller that uses futures has a new PID for each page.
 func (s *snapshots[T]) from(asker Asker, start int64, list func(context.Context) ([]T, error)) ([]T, error) {
 	s.mu.Lock()
 	var found *snapshot[T]

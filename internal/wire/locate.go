@@ -15,6 +15,10 @@ import (
 	"github.com/allot/allot/messages"
 )
 
+// This file serves clients that have mapped the device's file, and so copy bytes by themselves. Locate tells a client where
+// a buffer is in the file, once earlier work on the buffer has ended. It can also pin the block until an Unpin, so that a
+// Free during the client's copy does not let the memory be lent again.
+
 func (s *Server) locate(from Asker, m *messages.Locate) {
 	ref, err := from.Budget.Resolve(m.GetHandle())
 	file, access := s.config.File, handle.ToRead
@@ -58,7 +62,8 @@ func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, pin han
 	s.replyOrFail(from, answer, err)
 }
 
-// pins is the blocks that peers copy through a mapping. Each pin is a waiter, so that it ends with its owner.
+// pins has the blocks that clients are copying through a mapping. Each pin is parked as a waiter, so that it ends if its
+// client does.
 type pins struct {
 	waiting line.Line[*lending.Waiter]
 	byToken map[uint64]*lending.Waiter

@@ -18,7 +18,7 @@ import (
 	"github.com/allot/allot/internal/shell"
 )
 
-// A parkedRequest is the lending.Reply of a message.
+// A parkedRequest is a message that waits. It is the lending.Reply that turns the end of the wait into an answer.
 type parkedRequest struct {
 	server   *Server
 	from     Asker
@@ -99,7 +99,8 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 // MostText bounds a tag or name from another node.
 const MostText = 64 << 10
 
-// Once the tags that are kept have mostTagBytes in all, only short ones are taken from other nodes.
+// Once the tags of live buffers and parked requests take mostTagBytes in all, a tag from another node may be only shortTag
+// long.
 const shortTag, mostTagBytes = 256, 32 << 20
 
 // CheckText refuses a tag or name from another node that would take too much of the Go heap.
@@ -118,7 +119,8 @@ func (s *Server) isRemote(from Asker) bool {
 	return from.PID != nil && !owners.IsLocal(s.config.System, from.PID)
 }
 
-// mustZeroFor keeps an earlier holder's bytes from another node.
+// mustZeroFor reports whether a buffer must be cleared for its asker. Another node must never see an earlier holder's
+// bytes.
 func (s *Server) mustZeroFor(from Asker, connection uint64) bool {
 	return connection != 0 || s.isRemote(from)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// Each Resize message has a goroutine until it is answered.
+// Each Resize message has a goroutine until it is answered, so their number has a bound.
 const mostResizing = 1 << 16
 
 func (s *Server) resize(from Asker, m *messages.Resize) {

@@ -27,7 +27,7 @@ type Kind interface {
 	Stats(*shell.Budget) *messages.Stats
 }
 
-// Server is the shell.Protocol of an actor. But for Deliver and Undelivered, its methods are for turns.
+// Server is the shell.Protocol of an actor. Only turns may call its methods, except Deliver and Undelivered.
 type Server struct {
 	Answers
 	actor       *shell.Actor
@@ -124,7 +124,7 @@ func (s *Server) Receive(to *shell.Budget, message any, sender *actor.PID) {
 	case *actor.Touch:
 		s.Reply(from, &actor.Touched{Who: from.Budget.PID()})
 	case *messages.Failed, *actor.DeadLetterResponse:
-		// To answer these could start an endless exchange.
+		// These are answers themselves. To answer one with Failed could start an endless exchange between two actors.
 	default:
 		s.Conclude(from, fmt.Errorf("%w: %v: %s takes no %T", core.ErrInvalid, s.state.Books.Place, from.Budget.Scope().Name(), message))
 	}

@@ -13,13 +13,23 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// This file bounds the Go heap that transfers take.
+// This file bounds the Go heap that Read, Write and Copy messages take.
+//
+// The problem: Proto.Actor's remoting queues outgoing messages without bound. A client that sends many Reads and stops
+// receiving would fill this process with Data answers.
+//
+// The rule: each node has a window of 8 MiB. A Read starts only when its bytes fit in the window, and they leave the window
+// when remoting takes the answer from its queue.
+//
+// For example, of three Reads of 4 MiB from one node, two start at once. The third keeps its place on its block, and starts
+// when the first answer is marshalled.
 
 const (
 	mostTransfers, mostReceivedBytes = 1 << 20, 512 << 20
-	// Remoting queues without bound for a node that does not read. So a Read waits while this much for its node is unsent.
+	// The most bytes of Data that may be unsent for one node.
 	windowBytes = 8 << 20
-	// A window that has not moved for this long is taken for that of a lost link, whose queue is dropped without a word.
+	// Remoting drops the queue of a lost link silently. So a window that has not moved for this long is dropped, and its Reads
+	// fail.
 	windowPatience = 15 * time.Second
 )
 
@@ -65,7 +75,8 @@ func (d *outgoingData) ProtoReflect() protoreflect.Message {
 	return d.Data.ProtoReflect()
 }
 
-// holdForWindow lets a read start once its node's window has room. sent, which is for any goroutine, gives that back.
+// holdForWindow holds a read back until its node's window has room for size bytes. Any goroutine may call sent to give that
+// room back.
 func (s *Server) holdForWindow(node string, job *blockio.Job, size int) (sent func()) {
 	if s.transfers.windows == nil {
 		s.transfers.windows = map[string]*window{}

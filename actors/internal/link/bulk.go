@@ -13,6 +13,11 @@ import (
 	"github.com/allot/allot/messages"
 )
 
+// This file moves large reads and writes over a gRPC stream of their own, so that they do not hold up the link's messages.
+//
+// A large transfer may rightly take longer than the link's timeout. So it fails only when no bulk bytes at all have moved
+// on the link for that long.
+
 // A smaller transfer goes as a message, for which no stream has to be opened.
 const leastBulk = 64 << 10
 
@@ -78,7 +83,8 @@ func (b block) readBulk(caller context.Context, p []byte, addr uintptr) error {
 	return s.bulkError(ctx, err)
 }
 
-// writeBulk returns when its caller's context ends, but lets the stream finish with what it has sent, for later transfers to await.
+// writeBulk returns as soon as its caller's context ends, and reads no more of p after that. The bytes already sent may
+// still be on their way, so the stream is left to finish, and is noted in session.abandoned.
 func (b block) writeBulk(caller context.Context, p []byte, addr uintptr) error {
 	s, t := b.session, b.transferOf(addr, len(p))
 	var reading sync.Mutex // p is not read after the return
@@ -110,7 +116,8 @@ func (b block) writeBulk(caller context.Context, p []byte, addr uintptr) error {
 	return caller.Err()
 }
 
-// awaitAbandoned keeps the last bytes of a write that was given up from landing on those of a later one.
+// awaitAbandoned waits for the bulk writes whose callers have given up. Otherwise the last bytes of such a write could
+// overwrite those of a later one.
 func (s *session) awaitAbandoned(ctx context.Context) error {
 	for {
 		s.mu.Lock()

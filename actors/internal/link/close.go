@@ -31,7 +31,8 @@ func (l *Link) Close(ctx context.Context) error {
 	return nil
 }
 
-// detach waits for no buffer: the device frees them.
+// detach ends the connection. It does not wait for buffers to be freed, because the device frees all that the connection
+// owns.
 func (l *Link) detach(ctx context.Context) error {
 	unmapErr := l.closeMapping(l.refusal())
 	// The Detach is sent even if ctx has ended. If it fails, so does the question after it.

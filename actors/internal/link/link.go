@@ -20,7 +20,7 @@ import (
 type Link struct {
 	*session
 	parent *Link  // nil for what was connected to
-	budget uint64 // 0 for that
+	budget uint64 // the serial of the share or claim; 0 for what was connected to
 	pid    *actor.PID
 	kind   string
 	terms  backend.Terms

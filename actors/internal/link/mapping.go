@@ -28,7 +28,7 @@ func (s *session) openMapping() error {
 	return nil
 }
 
-// A farPin is a pin in the device's books.
+// A farPin is a pin that the device holds for this client, while the client copies through its mapping.
 type farPin struct {
 	session *session
 	token   uint64
@@ -39,7 +39,8 @@ func (p farPin) Unpin(ledger.BlockID) { p.session.tell(&messages.Unpin{Pin: p.to
 // Cleared is never called, since the device clears a connection's buffers itself.
 func (p farPin) Cleared(id ledger.BlockID, _ bool) { p.Unpin(id) }
 
-// closeMapping must come before the device can lend this connection's memory again, or as soon after as can be.
+// closeMapping cuts this process off from the device's file. Once the connection has ended, the device lends its memory to
+// others. So a Close calls this before it detaches, and a lost link as soon as it knows.
 func (s *session) closeMapping(why error) error {
 	if s.mapping == nil {
 		return nil

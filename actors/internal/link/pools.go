@@ -62,7 +62,8 @@ func (s *session) countWaiters() {
 	})
 }
 
-// NeedsBack implements backend.Backend. It goes by the last renewal, and takes any waiter then for older.
+// NeedsBack implements backend.Backend. A link knows only how many requests waited at the device at the last renewal. If
+// any was not the pool's own, the link assumes that it is older than the pool's next waiter.
 func (s *session) NeedsBack(pool uint64, _ time.Time) bool {
 	p := &s.pools
 	p.mu.Lock()

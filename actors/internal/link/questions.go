@@ -15,7 +15,16 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// This file matches answers to requests.
+// This file matches the device's answers to the link's questions.
+//
+// The problem: an answer can race its question's timeout, its caller's context, or the loss of the link. Proto.Actor's
+// futures can drop an answer in that race, and a dropped grant is a leak.
+//
+// The rule: each open question is in session.pending under its id, and whoever removes it from there calls its callback. An
+// answer that finds no question is undone.
+//
+// For example, a TryAlloc times out and its caller gets an error. The Allocated arrives a moment later, finds no question
+// with its id, and is answered with a Free.
 
 // tell sends a message that gets no answer. On a lost link that would only dial again.
 func (s *session) tell(m proto.Message) {

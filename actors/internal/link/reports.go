@@ -21,7 +21,8 @@ func unlessGone(err error) error {
 	return err
 }
 
-// deviceStats gives the last figures that came once the connection has closed, and only their peaks once a budget has.
+// deviceStats asks the device for its figures. Stats must work after Close too: a closed connection gives the last figures
+// that came, and a closed share or claim only their peaks and limit.
 func (l *Link) deviceStats(ctx context.Context) (*messages.DeviceStats, error) {
 	stats, err := ask[*messages.Stats](ctx, l.session, untimed, &messages.GetStats{Id: l.newID(), Budget: l.budget})
 	switch last := l.last.Load(); {

@@ -20,6 +20,10 @@ import (
 )
 
 // This file asks the device for buffers.
+//
+// A request that may wait has no timeout. When its caller gives up, the link sends Cancel, and the device decides the race:
+// it answers with either the grant or a failure. If neither comes within withdrawalPatience, the link fails the request
+// itself.
 
 const (
 	maxTag = wire.MostText
@@ -101,7 +105,8 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 	return f
 }
 
-// accept gives the one buffer that was granted, or leaves the keys of several in the request.
+// accept checks the handles that the device granted. It gives the one buffer, or for a request for several stores their
+// keys in r.All.
 func (l *Link) accept(r *request.Request, granted []*messages.Handle) (handle.Ref, error) {
 	want := 1
 	if r.All != nil {
@@ -126,7 +131,8 @@ func (l *Link) accept(r *request.Request, granted []*messages.Handle) (handle.Re
 	return empty, nil
 }
 
-// unserved is the error of a wait that we cancelled. It keeps the device's figures, but not its reason: the caller knows better.
+// unserved builds the error of a wait that the link has cancelled. It keeps the figures in the device's answer, but drops
+// the reason. The device only saw a Cancel, and the caller knows whether a deadline was behind it.
 func (s *session) unserved(size int64, answer error) error {
 	figures, fromDevice := strings.CutPrefix(answer.Error(), core.ErrOutOfMemory.Error())
 	if !fromDevice {

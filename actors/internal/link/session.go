@@ -23,7 +23,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// A tenth of the silence after which the device ends a connection.
+// The device lets a connection expire after ten seconds without a Renew, so several in a row may be late.
 const renewEvery = time.Second
 
 // A session is one connection: its open questions, its renewal and its loss. It is the actor.Process to which the answers come.
@@ -44,10 +44,10 @@ type session struct {
 	mapping      *sharedfile.Mapping // or nil
 	channel      wire.Channel        // nil if all bytes go as messages
 
-	mu        sync.Mutex // guards what follows it, and the same in each Link
+	mu        sync.Mutex // guards the fields below, and those that each Link marks
 	pending   map[uint64]func(message, error)
 	abandoned []chan struct{}
-	moved     time.Time // when bulk bytes last did
+	moved     time.Time // when bulk bytes last moved
 	heard     time.Time
 	renewal   *time.Timer
 }

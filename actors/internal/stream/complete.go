@@ -10,7 +10,9 @@ import (
 	"github.com/allot/allot/internal/fault"
 )
 
-// This file is the goroutine that waits for a stream's work, oldest first.
+// This file is the goroutine that a stream has while it has work. It waits for each work, oldest first, does the work
+// itself if that is for the host, and releases the work's pins. Pins are released only when the device is known to be done
+// with the memory, even after a failure, because that memory is lent again at once.
 
 func (s *Stream) completeAll() {
 	var w *work
@@ -112,7 +114,8 @@ func (s *Stream) awaitDevice(w *work, call guard) error {
 	return err
 }
 
-// isDone takes a driver that crashes for one that does nothing more.
+// isDone asks whether the work's event has completed. A driver that crashes on the question is taken to have stopped for
+// good.
 func (s *Stream) isDone(w *work, call guard) (done bool) {
 	crash := call(s.set.place, func() error {
 		_ = w.useEvent(func(event devices.Event) error { // without one, it is not known to be

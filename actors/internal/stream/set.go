@@ -34,7 +34,8 @@ type Set struct {
 	closing bool
 	budgets map[uint64]struct{} // the open shares and claims that have had a stream
 
-	// Work that has finished, but whose pins are not yet gone, must not cause a refusal. So each try waits for one poll.
+	// A TryAlloc must not be refused because of work that has finished but whose pins are not yet released. So while streams
+	// are busy, each TryAlloc that does not fit waits for one poll, which releases those pins.
 	polling      bool
 	polledTicket uint64 // the tries with tickets up to this arrived before the last poll, and may now be refused
 }

@@ -13,9 +13,18 @@ import (
 	"github.com/allot/allot/internal/handle"
 )
 
-// Work is on the device, with an event behind it, or waits for the host to do it. Once some work waits for the host, so
-// does all that follows, which keeps the order. While a stream has work, one goroutine waits for each, oldest first,
-// and releases its pins.
+// This file puts work on a stream.
+//
+// The problem: the device cannot do everything by itself, such as a copy from unpinned host memory, yet a stream's work
+// must happen in order.
+//
+// The rule: work goes to the device, with an event recorded behind it, or else it is queued for the host. While any work is
+// queued for the host, later copies and fences are too, and Run waits.
+//
+// For example, a kernel, a copy from the Go heap and a fence are enqueued. The stream's goroutine waits for the kernel's
+// event, does the copy, and only then completes the fence.
+
+// A work is one entry in the queue of a stream.
 type work struct {
 	handle.Work
 	pinners   []handle.Pinner
