@@ -1,6 +1,6 @@
 // Package mailbox is the Proto.Actor mailbox of all allot's actors, in which the caller runs the turn.
 //
-// A typed call that finds the mailbox idle claims it, and runs its turn on its own goroutine: no queue, no switch, no
+// A typed call that finds the mailbox idle takes it, and runs its turn on its own goroutine: no queue, no switch, no
 // allocation. One that finds it busy backs off, and then queues a record and parks on it. Whoever holds the mailbox
 // drains the queue, and a caller hands over to a fresh goroutine after a bounded number of turns. Posted messages only
 // enqueue, and never run on their sender's goroutine.
@@ -53,7 +53,7 @@ type Mailbox[T any] struct {
 	_      [64]byte // callers that poll the gate must not steal the holder's cache line
 
 	// These belong to the holder.
-	own       Record[T] // for the caller that claimed the idle mailbox, and for posted messages
+	own       Record[T] // for the caller that took the idle mailbox, and for posted messages
 	backlog   *node     // taken from the gate, and not yet run
 	taken     atomic.Int64
 	stopped   bool
@@ -74,7 +74,7 @@ func New[T any](system *actor.ActorSystem, handler Handler[T], posted *atomic.In
 	m.outbox.system, m.outbox.undelivered = system, handler.Undelivered
 	m.records.New = func() any { return new(Record[T]) }
 	// Both are held until Start: a named actor can be sent messages before it has an invoker.
-	m.gate.claim()
+	m.gate.tryHold()
 	m.outbox.isComing, m.outbox.lanes = true, map[laneKey]*lane{}
 	return m
 }
@@ -89,7 +89,7 @@ func (m *Mailbox[T]) Spawn(name string) (*actor.PID, error) {
 // Begin starts a typed call. Fill the record's Body, Run it, read the Body, and End it, with nothing in between that
 // can block or panic: the caller may be holding the mailbox. The Body may be as an earlier call left it.
 func (m *Mailbox[T]) Begin() *Record[T] {
-	if m.gate.claim() {
+	if m.gate.tryHold() {
 		return &m.own
 	}
 	return m.beginContended()
@@ -105,7 +105,7 @@ func (m *Mailbox[T]) beginContended() *Record[T] {
 		if round >= backOffs-yieldingBackOffs {
 			runtime.Gosched()
 		}
-		if m.gate.claim() {
+		if m.gate.tryHold() {
 			m.contended++
 			return &m.own
 		}

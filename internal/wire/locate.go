@@ -15,6 +15,10 @@ import (
 	"github.com/allot/allot/messages"
 )
 
+// This file serves clients that have mapped the device's file, and so copy bytes by themselves. Locate tells a client where
+// a buffer is in the file, once earlier work on the buffer has ended. It can also pin the block until an Unpin, so that a
+// Free during the client's copy does not let the memory be lent again.
+
 func (s *Server) locate(from Asker, m *messages.Locate) {
 	ref, err := from.Budget.Resolve(m.GetHandle())
 	file, access := s.config.File, handle.ToRead
@@ -40,9 +44,7 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 		answer(nil)
 		return
 	}
-	s.state.Blocks.Workers.Go(from.party(), ref.Place(), func() error { return pin.Wait(context.Background()) }, func(err error) {
-		s.actor.Post(func() { answer(err) })
-	})
+	s.state.Blocks.Outside(from.party(), func() error { return pin.Wait(context.Background()) }, answer)
 }
 
 func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, pin handle.Pin, err error) {
@@ -57,14 +59,11 @@ func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, pin han
 		owner.PID = cmp.Or(owner.PID, from.PID)
 		answer.Pin, err = s.pinFor(owner, pin.Block)
 	}
-	if err != nil {
-		s.Conclude(from, err)
-	} else {
-		s.Reply(from, answer)
-	}
+	s.replyOrFail(from, answer, err)
 }
 
-// pins is the blocks that peers copy through a mapping. Each pin is a waiter, so that it ends with its owner.
+// pins has the blocks that clients are copying through a mapping. Each pin is parked as a waiter, so that it ends if its
+// client does.
 type pins struct {
 	waiting line.Line[*lending.Waiter]
 	byToken map[uint64]*lending.Waiter

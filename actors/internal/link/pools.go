@@ -53,7 +53,7 @@ func (p *poolBooks) held() map[ledger.Key]struct{} {
 
 // countWaiters asks how many wait at the device.
 func (s *session) countWaiters() {
-	s.post(func(id uint64) answer { return &messages.GetStats{Id: id} }, func(a answer, _ error) {
+	s.post(untimed, &messages.GetStats{Id: s.newID()}, func(a message, _ error) {
 		stats, _ := a.(*messages.Stats)
 		p := &s.pools
 		p.mu.Lock()
@@ -62,7 +62,8 @@ func (s *session) countWaiters() {
 	})
 }
 
-// NeedsBack implements backend.Backend. It goes by the last renewal, and takes any waiter then for older.
+// NeedsBack implements backend.Backend. A link knows only how many requests waited at the device at the last renewal. If
+// any was not the pool's own, the link assumes that it is older than the pool's next waiter.
 func (s *session) NeedsBack(pool uint64, _ time.Time) bool {
 	p := &s.pools
 	p.mu.Lock()

@@ -20,6 +20,10 @@ import (
 )
 
 // This file asks the device for buffers.
+//
+// A request that may wait has no timeout. When its caller gives up, the link sends Cancel, and the device decides the race:
+// it answers with either the grant or a failure. If neither comes within withdrawalPatience, the link fails the request
+// itself.
 
 const (
 	maxTag = wire.MostText
@@ -40,12 +44,16 @@ func (l *Link) toSend(o request.Options) (request.Options, error) {
 	return o, err
 }
 
-func (l *Link) message(id uint64, r *request.Request) answer {
-	var wait *durationpb.Duration
-	if r.Wait {
-		wait = durationpb.New(-1)
+// waitOf gives the Wait of a message. A link sets no deadline there, and sends Cancel when its caller gives up.
+func waitOf(mayWait bool) *durationpb.Duration {
+	if mayWait {
+		return durationpb.New(-1)
 	}
-	connection := l.attached.Connection
+	return nil
+}
+
+func (l *Link) questionFor(r *request.Request) message {
+	id, wait, connection := l.newID(), waitOf(r.Wait), l.attached.Connection
 	if r.All == nil {
 		one := &messages.Alloc{Id: id, Size: int64(r.Size), Wait: wait, Lazy: r.Lazy, Passive: r.Passive, Connection: connection, Budget: l.budget}
 		return request.WithOptions(one, &r.Options)
@@ -67,13 +75,10 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 		return handle.Failed(err)
 	}
 	f := handle.NewFuture(ctx)
-	post := timed
-	if r.Wait {
-		post = untimed
-	}
+	question, limit := l.questionFor(&r), patience(!r.Wait) // a wait for room may be of any length
 	var withdrawing atomic.Bool
 	l.pools.asking(r.Pool, +1)
-	id := post(l.session, func(id uint64) answer { return l.message(id, &r) }, func(a answer, err error) {
+	l.post(limit, question, func(a message, err error) {
 		l.pools.asking(r.Pool, -1)
 		switch {
 		case err == nil:
@@ -94,13 +99,14 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 		case <-f.Done():
 		default:
 			withdrawing.Store(true)
-			l.withdraw(id)
+			l.withdraw(question.GetId())
 		}
 	})
 	return f
 }
 
-// accept gives the one buffer that was granted, or leaves the keys of several in the request.
+// accept checks the handles that the device granted. It gives the one buffer, or for a request for several stores their
+// keys in r.All.
 func (l *Link) accept(r *request.Request, granted []*messages.Handle) (handle.Ref, error) {
 	want := 1
 	if r.All != nil {
@@ -125,7 +131,8 @@ func (l *Link) accept(r *request.Request, granted []*messages.Handle) (handle.Re
 	return empty, nil
 }
 
-// unserved is the error of a wait that we cancelled. It keeps the device's figures, but not its reason: the caller knows better.
+// unserved builds the error of a wait that the link has cancelled. It keeps the figures in the device's answer, but drops
+// the reason. The device only saw a Cancel, and the caller knows whether a deadline was behind it.
 func (s *session) unserved(size int64, answer error) error {
 	figures, fromDevice := strings.CutPrefix(answer.Error(), core.ErrOutOfMemory.Error())
 	if !fromDevice {
@@ -135,8 +142,10 @@ func (s *session) unserved(size int64, answer error) error {
 	return fmt.Errorf("%w on %s%s", core.ErrOutOfMemory, s.device.Address, figures)
 }
 
+func (s *session) cancel(id uint64) { s.send(&messages.Cancel{Id: id}) }
+
 // withdraw lets the device decide the race between a cancellation and its answer.
 func (s *session) withdraw(id uint64) {
-	s.followUp(&messages.Cancel{Id: id})
+	s.cancel(id)
 	time.AfterFunc(withdrawalPatience, func() { s.giveUp(id, context.Canceled) })
 }
