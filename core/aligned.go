@@ -20,6 +20,9 @@ func NewAligned(under Allocator, alignment int) (*Aligned, error) {
 // Alloc implements Allocator. It asks below for size plus the alignment, and reports that minus the offset of the
 // first aligned address. A sum that overflows is ErrTooLarge.
 func (a *Aligned) Alloc(size int) (Block, error) {
+	if a.under == nil {
+		return Block{}, errUnmade
+	}
 	if size <= 0 {
 		return Block{}, refuseSize(size)
 	}
@@ -50,4 +53,9 @@ func (a *Aligned) Free(b Block) error {
 }
 
 // Flush implements Allocator.
-func (a *Aligned) Flush() error { return a.under.Flush() }
+func (a *Aligned) Flush() error {
+	if a.under == nil {
+		return errUnmade
+	}
+	return a.under.Flush()
+}

@@ -18,6 +18,9 @@ func NewBestFit(region Block) *BestFit {
 
 // Alloc implements Allocator. It gives ErrOutOfMemory only when no free block is large enough.
 func (a *BestFit) Alloc(size int) (Block, error) {
+	if a.space == nil {
+		return Block{}, errUnmade
+	}
 	if size <= 0 {
 		return Block{}, refuseSize(size)
 	}
@@ -30,15 +33,17 @@ func (a *BestFit) Alloc(size int) (Block, error) {
 
 // Free implements Allocator.
 func (a *BestFit) Free(b Block) error {
-	if a.space.releaseOn(b, front) == 0 {
-		return refuseBlock(b)
-	}
-
-	return nil
+	_, err := a.space.release(b)
+	return err
 }
 
 // Flush implements Allocator. It does nothing, as there is no layer below.
 func (a *BestFit) Flush() error { return nil }
 
 // FreeBlocks counts the separate free ranges.
-func (a *BestFit) FreeBlocks() int { return a.space.holes[front].count }
+func (a *BestFit) FreeBlocks() int {
+	if a.space == nil {
+		return 0
+	}
+	return a.space.holes[front].count
+}

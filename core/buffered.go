@@ -14,6 +14,9 @@ func NewBuffered(under Allocator) *Buffered { return &Buffered{under: under, spa
 // Alloc implements Allocator. When the layer below is out of memory, it evicts cached blocks, largest first, until
 // the request fits or the cache is empty.
 func (a *Buffered) Alloc(size int) (Block, error) {
+	if a.under == nil {
+		return Block{}, errUnmade
+	}
 	if size <= 0 {
 		return Block{}, refuseSize(size)
 	}
@@ -44,19 +47,22 @@ func (a *Buffered) fetch(size int) (Block, error) {
 
 // Free implements Allocator. The block stays cached.
 func (a *Buffered) Free(b Block) error {
-	if a.space.releaseOn(b, front) == 0 {
-		return refuseBlock(b)
-	}
-
-	return nil
+	_, err := a.space.release(b)
+	return err
 }
 
 // Flush implements Allocator. A block that the layer below fails to take stays cached.
-func (a *Buffered) Flush() error {
-	if err := returnRegions(a.space, front, a.under); err != nil {
+func (a *Buffered) Flush() error { return flushRegions(a.space, front, a.under) }
+
+// flushRegions is the Flush of an allocator whose regions are blocks of under, and whose idle regions are on one list.
+func flushRegions(s *space, idle holeList, under Allocator) error {
+	if under == nil {
+		return errUnmade
+	}
+	if err := returnRegions(s, idle, under); err != nil {
 		return err
 	}
-	return a.under.Flush()
+	return under.Flush()
 }
 
 // returnRegion frees a hole that is a whole block of under, and keeps it if that fails.
@@ -64,7 +70,7 @@ func returnRegion(s *space, r ref, under Allocator) error {
 	if err := under.Free(s.segments[r].block()); err != nil {
 		return err
 	}
-	s.dropRegion(r)
+	s.drop(r)
 	return nil
 }
 

@@ -17,27 +17,15 @@ type Controls struct {
 	AllocInHole func(size, alignment int) (b Block, found bool)
 }
 
-type controller interface {
-	TakeControls(Controls)
-}
-
 // An addressSource is a Pager that has another region when no hole is large enough.
 type addressSource interface {
 	MoreAddresses(least int) (Block, error)
 }
 
-func (a *Paged) handOverControls() {
-	if c, takes := a.pager.(controller); takes {
-		c.TakeControls(Controls{
-			InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid,
-			SetLimit: a.setLimit, AllocGrowable: a.allocGrowable,
-		})
-	}
-}
-
-func (a *Growing) handOverControls() {
-	if c, takes := a.under.(controller); takes {
-		c.TakeControls(Controls{InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, AllocInHole: a.allocInHole})
+// handOver gives an allocator's controls to the layer below it, if that layer takes them.
+func handOver(below any, controls Controls) {
+	if taker, takes := below.(interface{ TakeControls(Controls) }); takes {
+		taker.TakeControls(controls)
 	}
 }
 

@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -42,6 +43,23 @@ func TestEveryAllocatorHasOneRuleForOddSizes(t *testing.T) {
 			require.NoError(t, err)
 		})
 	}
+}
+
+func TestZeroAllocatorsGiveErrorsAndNeverPanic(t *testing.T) {
+	overNil, err := NewAligned(nil, 64)
+	require.NoError(t, err)
+	for _, a := range []Allocator{
+		new(BestFit), new(Buffered), new(Aligned), new(Growing), new(Paged), NewBuffered(nil), NewGrowing(nil, 512), overNil,
+	} {
+		t.Run(fmt.Sprintf("%T", a), func(t *testing.T) {
+			_, err := a.Alloc(1)
+			require.ErrorIs(t, err, ErrInvalid)
+			require.Error(t, a.Free(Block{Addr: 64, Size: 1}))
+			require.NotPanics(t, func() { _ = a.Flush() })
+		})
+	}
+	require.Zero(t, new(BestFit).FreeBlocks())
+	require.Empty(t, slices.Collect(new(Paged).Committed()))
 }
 
 func TestBadConfigurationIsInvalid(t *testing.T) {

@@ -23,7 +23,10 @@ var (
 	ErrDevice = errors.New("allot: device failure")
 )
 
-var errNoAddressesAbove = fmt.Errorf("%w: the addresses above the block are taken", ErrTooLarge)
+var (
+	errNoAddressesAbove = fmt.Errorf("%w: the addresses above the block are taken", ErrTooLarge)
+	errUnmade           = fmt.Errorf("%w: the allocator is a zero value, or was made with nil for the layer below", ErrInvalid)
+)
 
 // noRoom formats late, because a full device meets it on every free while requests wait.
 type noRoom struct {

@@ -26,7 +26,7 @@ const (
 // Flush gives the idle ones back.
 func NewGrowing(under Allocator, chunk int) *Growing {
 	a := &Growing{under: under, chunk: chunk, space: newSpace()}
-	a.handOverControls()
+	handOver(under, Controls{InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, AllocInHole: a.allocInHole})
 	return a
 }
 
@@ -35,6 +35,9 @@ func (a *Growing) Alloc(size int) (Block, error) { return a.AllocAligned(size, 1
 
 // AllocAligned is Alloc at a multiple of alignment, which must be a power of two. The padding stays free for others.
 func (a *Growing) AllocAligned(size, alignment int) (Block, error) {
+	if a.under == nil {
+		return Block{}, errUnmade
+	}
 	if err := checkAlignment(alignment); err != nil {
 		return Block{}, err
 	}
@@ -67,11 +70,10 @@ func (a *Growing) allocInHole(size, alignment int) (b Block, found bool) {
 func (a *Growing) bytesInUse() int64 { return a.inUse }
 
 func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
-	if seg := &a.space.segments[chunk]; seg.prev == 0 && seg.next == 0 {
+	if seg := &a.space.segments[chunk]; seg.isRegion() {
 		a.inUse += int64(seg.size)
 	}
-	a.space.unfile(chunk)
-	a.space.file(chunk, partChunks)
+	a.space.refile(chunk, partChunks)
 	return a.space.carve(chunk, addr, size)
 }
 
@@ -120,26 +122,19 @@ func (a *Growing) fromNewChunk(chunkSize, size, alignment int) (Block, error) {
 
 // Free implements Allocator. A chunk that falls idle stays cached.
 func (a *Growing) Free(b Block) error {
-	hole := a.space.release(b)
+	hole, err := a.space.release(b)
 	if hole == 0 {
-		return refuseBlock(b)
+		return err
 	}
-	if seg := &a.space.segments[hole]; seg.prev == 0 && seg.next == 0 {
+	if seg := &a.space.segments[hole]; seg.isRegion() {
 		a.inUse -= int64(seg.size)
-		a.space.file(hole, idleChunks)
-	} else {
-		a.space.file(hole, partChunks)
+		a.space.refile(hole, idleChunks)
 	}
 	return nil
 }
 
 // Flush implements Allocator. A chunk that the layer below fails to take stays cached.
-func (a *Growing) Flush() error {
-	if err := returnRegions(a.space, idleChunks, a.under); err != nil {
-		return err
-	}
-	return a.under.Flush()
-}
+func (a *Growing) Flush() error { return flushRegions(a.space, idleChunks, a.under) }
 
 // resize is as that of Paged, within the block's chunk.
 func (a *Growing) resize(b Block, size int) (Block, error) {

@@ -62,7 +62,10 @@ func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, err
 	if err := a.addRegion(region); err != nil {
 		return nil, err
 	}
-	a.handOverControls()
+	handOver(pager, Controls{
+		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid,
+		SetLimit: a.setLimit, AllocGrowable: a.allocGrowable,
+	})
 	return a, nil
 }
 
@@ -110,6 +113,9 @@ func (a *Paged) AllocAligned(size, alignment int) (Block, error) {
 
 // refuse answers a request that is bad, empty or too large.
 func (a *Paged) refuse(size, alignment int) error {
+	if a.space == nil { // a zero Paged has a limit of 0, so all its requests come here
+		return errUnmade
+	}
 	if err := checkAlignment(alignment); err != nil || size <= 0 {
 		return cmp.Or(err, refuseSize(size))
 	}
@@ -154,7 +160,7 @@ func (a *Paged) back(at site, size int) error {
 
 // commit backs the bare pages among those given, all or none.
 func (a *Paged) commit(hole ref, pages span) error {
-	a.refile(hole, a.space.segments[hole].list.front()) // a roll-back that fails leaves cached pages
+	a.space.refile(hole, a.space.segments[hole].list.front()) // a roll-back that fails leaves cached pages
 	in := a.regionOf(hole)
 	var few [4]span
 	done := few[:0]
@@ -183,9 +189,9 @@ func (a *Paged) decommit(in *region, run span) error {
 
 // Free implements Allocator. The block's pages stay cached.
 func (a *Paged) Free(b Block) error {
-	hole := a.space.releaseOn(b, cachedHoles)
+	hole, err := a.space.release(b)
 	if hole == 0 {
-		return refuseBlock(b)
+		return err
 	}
 	a.used -= a.alone(hole, b.Addr, b.Size)
 	return nil

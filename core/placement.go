@@ -92,7 +92,7 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 	var stillCached []ref
 	defer func() {
 		for _, hole := range stillCached {
-			a.refile(hole, a.space.segments[hole].list.front())
+			a.space.refile(hole, a.space.segments[hole].list.front())
 		}
 	}()
 	for count > 0 {
@@ -113,7 +113,7 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 			count -= evicted
 		}
 		if count > 0 {
-			a.refile(hole, a.space.segments[hole].list.back())
+			a.space.refile(hole, a.space.segments[hole].list.back())
 			if in.committed.first(idle, true) < idle.hi {
 				stillCached = append(stillCached, hole)
 			}
@@ -142,9 +142,4 @@ func (a *Paged) evictFrom(in *region, part span, count int) (evicted int, _ erro
 		}
 	}
 	return evicted, nil
-}
-
-func (a *Paged) refile(hole ref, on holeList) {
-	a.space.unfile(hole)
-	a.space.file(hole, on)
 }

@@ -2,22 +2,14 @@ package core
 
 import (
 	"errors"
-	"flag"
-	"os"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
-)
 
-func TestMain(m *testing.M) {
-	// A default only: -rapid.seed on the command line wins.
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
+	_ "github.com/allot/allot/internal/testdata/seeded"
+)
 
 // subject drives one allocator against the byte model.
 type subject struct {

@@ -36,6 +36,9 @@ type segment struct {
 func (s *segment) end() uintptr { return s.addr + uintptr(s.size) }
 func (s *segment) block() Block { return Block{Addr: s.addr, Size: s.size} }
 
+// isRegion reports whether the segment has no neighbour, and so is a whole region.
+func (s *segment) isRegion() bool { return s.prev == 0 && s.next == 0 }
+
 // holds reports whether size bytes fit at the segment's first aligned address, and gives that address.
 func (s *segment) holds(size, alignment int) (uintptr, bool) {
 	pad := -s.addr & uintptr(alignment-1)
@@ -84,6 +87,12 @@ func (s *space) file(r ref, on holeList) {
 
 func (s *space) unfile(r ref) { s.holes[s.segments[r].list].remove(s.segments, r) }
 
+// refile moves a hole to another list.
+func (s *space) refile(r ref, on holeList) {
+	s.unfile(r)
+	s.file(r, on)
+}
+
 // move changes the range of a hole that is filed.
 func (s *space) move(r ref, addr uintptr, size int) {
 	hole := &s.segments[r]
@@ -102,8 +111,8 @@ func (s *space) addRegion(b Block, on holeList) ref {
 	return r
 }
 
-// dropRegion forgets a hole that is a whole region.
-func (s *space) dropRegion(r ref) {
+// drop forgets a hole. Its addresses go to a neighbour, or back to the layer below.
+func (s *space) drop(r ref) {
 	s.unfile(r)
 	s.destroy(r)
 }
@@ -193,35 +202,22 @@ func (s *space) carve(r ref, addr uintptr, size int) Block {
 	return Block{Addr: addr, Size: size}
 }
 
-// release merges a live block with its free neighbours, and gives the hole for the caller to file. It gives 0 if b
-// is not live.
-func (s *space) release(b Block) ref {
-	r := s.live.remove(s.segments, b)
-	if r != 0 {
-		s.merge(r)
+// release turns a live block into a hole on the front list, merged with its free neighbours, and returns that hole. If b is not
+// live it returns 0, with the error that Allocator.Free gives. In a zero allocator, s is nil.
+func (s *space) release(b Block) (ref, error) {
+	if s == nil {
+		return 0, errUnmade
 	}
-	return r
-}
-
-// releaseOn is release that files the hole.
-func (s *space) releaseOn(b Block, on holeList) ref {
 	r := s.live.remove(s.segments, b)
 	if r == 0 {
-		return 0
+		return 0, refuseBlock(b)
 	}
 	seg := &s.segments[r]
-	if above := seg.next; s.segments[above].list == on && s.segments[seg.prev].list > back { // it undoes carve's usual case
+	if above := seg.next; s.segments[above].list == front && s.segments[seg.prev].list > back { // it undoes carve's usual case
 		s.move(above, b.Addr, b.Size+s.segments[above].size)
 		s.destroy(r)
-		return above
+		return above, nil
 	}
-	s.merge(r)
-	s.file(r, on)
-	return r
-}
-
-func (s *space) merge(r ref) {
-	seg := &s.segments[r]
 	if below := seg.prev; s.segments[below].list <= back {
 		seg.addr = s.segments[below].addr
 		s.absorb(seg, below)
@@ -229,12 +225,13 @@ func (s *space) merge(r ref) {
 	for s.segments[seg.next].list != inUse { // what was set aside, and a hole
 		s.absorb(seg, seg.next)
 	}
+	s.file(r, front)
+	return r, nil
 }
 
 func (s *space) absorb(into *segment, neighbour ref) {
 	into.size += s.segments[neighbour].size
-	s.unfile(neighbour)
-	s.destroy(neighbour)
+	s.drop(neighbour)
 }
 
 // findLive gives the segment of a block that is to get a new size.
@@ -286,8 +283,7 @@ func (s *space) extend(r ref, more int) {
 	if above := &s.segments[hole]; above.size > more || above.list > back {
 		s.move(hole, above.addr+uintptr(more), above.size-more)
 	} else {
-		s.unfile(hole)
-		s.destroy(hole)
+		s.drop(hole)
 	}
 	s.segments[r].size += more
 }
