@@ -15,13 +15,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/devices/internal/sizes"
+	"github.com/allot/allot/devices/internal/direct"
 )
 
 // The largest file of ext4.
 const mostFileBytes = 1 << 44
 
 type file struct {
+	direct.Memory
 	info    Info
 	file    *os.File
 	offsets *core.BestFit
@@ -152,34 +153,9 @@ func (f *file) Decommit(b core.Block) error {
 	return f.failed(core.ErrDevice, "decommit", b.Size, punchHole(f.file, offset, int64(b.Size)))
 }
 
-func (f *file) Alloc(size int) (core.Block, error) {
-	size, err := sizes.Round(f.info.Place, f.info.Capacity, size, f.PageSize())
-	if size == 0 {
-		return core.Block{}, err
-	}
-	b, err := f.Reserve(size)
-	if err != nil {
-		return core.Block{}, err
-	}
-	if err := f.Commit(b); err != nil {
-		return core.Block{}, errors.Join(err, f.Release(b))
-	}
-	return b, nil
-}
+func (f *file) Alloc(size int) (core.Block, error) { return allocPages(f, f.info, size) }
 
 func (f *file) Free(b core.Block) error { return f.Release(b) }
-
-func (*file) Bytes(addr uintptr, size int) []byte { return bytesOf(core.Block{Addr: addr, Size: size}) }
-
-func (f *file) ReadAt(p []byte, addr uintptr) error {
-	copy(p, f.Bytes(addr, len(p)))
-	return nil
-}
-
-func (f *file) WriteAt(p []byte, addr uintptr) error {
-	copy(f.Bytes(addr, len(p)), p)
-	return nil
-}
 
 // Close does not shorten the file, since a process that still maps it would get a SIGBUS.
 func (f *file) Close() (err error) {

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"unsafe"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices/internal/direct"
 	"github.com/allot/allot/devices/internal/sizes"
 )
 
@@ -16,6 +16,7 @@ const hostAlignment = 64
 const hugePage = 2 << 20
 
 type host struct {
+	direct.Memory
 	info   Info
 	page   int
 	mapped map[core.Block]*mapping
@@ -26,12 +27,6 @@ type mapping struct {
 	core.Block
 	whole    core.Block // as the system gave it
 	writable []bool     // by part; see commit
-}
-
-func reserveMapping(size, page int) (*mapping, error) {
-	padded := size + page - os.Getpagesize()
-	addr, err := reservePages(padded, page == hugePage)
-	return &mapping{Block: core.Block{Addr: addr + -addr&uintptr(page-1), Size: size}, whole: core.Block{Addr: addr, Size: padded}}, err
 }
 
 // Host returns ordinary memory, mapped from the system and unknown to the garbage collector and the race detector.
@@ -47,17 +42,20 @@ func Host(opts ...Option) Device {
 func (h *host) Info() Info    { return h.info }
 func (h *host) PageSize() int { return h.page }
 
-func (h *host) Alloc(size int) (core.Block, error) {
-	size, err := sizes.Round(h.info.Place, h.info.Capacity, size, h.PageSize())
+func (h *host) Alloc(size int) (core.Block, error) { return allocPages(h, h.info, size) }
+
+// allocPages is the Alloc of a device that has pages: it reserves whole pages, and commits them all.
+func allocPages(pager Pager, info Info, size int) (core.Block, error) {
+	size, err := sizes.Round(info.Place, info.Capacity, size, pager.PageSize())
 	if size == 0 {
 		return core.Block{}, err
 	}
-	b, err := h.Reserve(size)
+	b, err := pager.Reserve(size)
 	if err != nil {
 		return core.Block{}, err
 	}
-	if err := h.failed(core.ErrOutOfMemory, "commit", size, h.mapped[b].commit(b)); err != nil {
-		return core.Block{}, errors.Join(err, h.Release(b))
+	if err := pager.Commit(b); err != nil {
+		return core.Block{}, errors.Join(err, pager.Release(b))
 	}
 	return b, nil
 }
@@ -65,12 +63,15 @@ func (h *host) Alloc(size int) (core.Block, error) {
 func (h *host) Free(b core.Block) error { return h.Release(b) }
 
 func (h *host) Reserve(size int) (core.Block, error) {
-	m, err := reserveMapping(size, h.page)
+	// The system aligns only to its own page size, so ask for enough more to find a multiple of ours.
+	padded := size + h.page - os.Getpagesize()
+	addr, err := reservePages(padded, h.page == hugePage)
 	if err != nil {
 		return core.Block{}, h.failed(core.ErrOutOfMemory, "reserve", size, err)
 	}
-	h.mapped[m.Block] = m
-	return m.Block, nil
+	b := core.Block{Addr: addr + -addr&uintptr(h.page-1), Size: size}
+	h.mapped[b] = &mapping{Block: b, whole: core.Block{Addr: addr, Size: padded}}
+	return b, nil
 }
 
 func (h *host) Release(b core.Block) error {
@@ -85,7 +86,10 @@ func (h *host) Release(b core.Block) error {
 }
 
 func (h *host) Commit(b core.Block) error {
-	for _, m := range h.mapped { // a paged device has few
+	if m := h.mapped[b]; m != nil { // Alloc makes a mapping for each block, so there may be too many to search
+		return h.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
+	}
+	for _, m := range h.mapped { // under core.Paged there are only a few
 		if b.Addr-m.Addr < uintptr(m.Size) {
 			return h.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
 		}
@@ -102,23 +106,6 @@ func (h *host) failed(kind error, action string, size int, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %v: cannot %s %d bytes: %w", kind, h.info.Place, action, size, err)
-}
-
-// pointerTo is sound because mapped memory is outside the Go heap, and never moves.
-func pointerTo(addr uintptr) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&addr)) }
-
-func (*host) Bytes(addr uintptr, size int) []byte {
-	return unsafe.Slice((*byte)(pointerTo(addr)), size)
-}
-
-func (h *host) ReadAt(p []byte, addr uintptr) error {
-	copy(p, h.Bytes(addr, len(p)))
-	return nil
-}
-
-func (h *host) WriteAt(p []byte, addr uintptr) error {
-	copy(h.Bytes(addr, len(p)), p)
-	return nil
 }
 
 func (h *host) Close() (err error) {

@@ -4,11 +4,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices/internal/direct"
 )
 
 // macOS takes madvise as a hint, so fresh pages are mapped over the old ones.
 func decommitPages(b core.Block) error {
-	_, err := unix.MmapPtr(-1, 0, pointerTo(b.Addr), uintptr(b.Size), readWrite, mapFlags|unix.MAP_FIXED)
+	_, err := unix.MmapPtr(-1, 0, direct.Pointer(b.Addr), uintptr(b.Size), readWrite, mapFlags|unix.MAP_FIXED)
 	return err
 }
 

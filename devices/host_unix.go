@@ -4,11 +4,11 @@ package devices
 
 import (
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices/internal/direct"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 	mostParts = 1024
 )
 
-func bytesOf(b core.Block) []byte { return unsafe.Slice((*byte)(pointerTo(b.Addr)), b.Size) }
+func bytesOf(b core.Block) []byte { return direct.Bytes(b.Addr, b.Size) }
 
 // reservePages gives addresses that cannot be accessed. So they count in no limit on data, no core dump and no overcommit.
 func reservePages(size int, huge bool) (uintptr, error) {
@@ -50,4 +50,4 @@ func (m *mapping) commit(b core.Block) error {
 	return nil
 }
 
-func releasePages(b core.Block) error { return unix.MunmapPtr(pointerTo(b.Addr), uintptr(b.Size)) }
+func releasePages(b core.Block) error { return unix.MunmapPtr(direct.Pointer(b.Addr), uintptr(b.Size)) }

@@ -23,8 +23,8 @@ type sim struct {
 	mu       sync.RWMutex // copies run beside the calls that change the maps
 	next     uintptr
 	used     int64
-	blocks   map[core.Block]struct{}
-	reserved map[core.Block]struct{}
+	blocks   map[core.Block]bool
+	reserved map[core.Block]bool
 	pages    map[uintptr]*simPageData // by page number; a page is here while it can be accessed
 	streams  map[uintptr]*simStream
 }
@@ -37,8 +37,8 @@ func Sim(capacity int64, opts ...Option) Device {
 	return &sim{
 		info:     describe("sim", capacity, simAlignment, opts),
 		next:     simFirstAddress,
-		blocks:   map[core.Block]struct{}{},
-		reserved: map[core.Block]struct{}{},
+		blocks:   map[core.Block]bool{},
+		reserved: map[core.Block]bool{},
 		pages:    map[uintptr]*simPageData{},
 		streams:  map[uintptr]*simStream{},
 	}
@@ -94,14 +94,14 @@ func (s *sim) Alloc(size int) (core.Block, error) {
 	if err != nil {
 		return core.Block{}, err
 	}
-	s.blocks[b] = struct{}{}
+	s.blocks[b] = true
 	return b, nil
 }
 
 func (s *sim) Free(b core.Block) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ours := s.blocks[b]; !ours {
+	if !s.blocks[b] {
 		return s.info.notOurs(b)
 	}
 	delete(s.blocks, b)
@@ -114,7 +114,7 @@ func (s *sim) Reserve(size int) (core.Block, error) {
 	defer s.mu.Unlock()
 	b, err := s.addresses(size)
 	if err == nil {
-		s.reserved[b] = struct{}{}
+		s.reserved[b] = true
 	}
 	return b, err
 }
@@ -122,7 +122,7 @@ func (s *sim) Reserve(size int) (core.Block, error) {
 func (s *sim) Release(b core.Block) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ours := s.reserved[b]; !ours {
+	if !s.reserved[b] {
 		return s.info.notOurs(b)
 	}
 	delete(s.reserved, b)

@@ -51,19 +51,13 @@ type simStream struct {
 var lastSimStream atomic.Uintptr
 
 func (s *sim) NewStream() (Stream, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.stream(simFirstAddress + lastSimStream.Add(1)), nil
+	return s.BorrowStream(simFirstAddress + lastSimStream.Add(1))
 }
 
 // BorrowStream takes any name. A name that Run gave shares that stream's queue.
 func (s *sim) BorrowStream(native uintptr) (Stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.stream(native), nil
-}
-
-func (s *sim) stream(native uintptr) *simStream {
 	stream := s.streams[native]
 	if stream == nil {
 		stream = &simStream{sim: s, native: native, last: &simEvent{done: make(chan struct{})}}
@@ -71,7 +65,7 @@ func (s *sim) stream(native uintptr) *simStream {
 		s.streams[native] = stream
 	}
 	stream.users++
-	return stream
+	return stream, nil
 }
 
 func (s *simStream) enqueue(work func() error) {

@@ -14,48 +14,59 @@ const cardAlignment = 256
 
 // card is a GPU's memory, by plain cuMemAlloc.
 type card struct {
-	*context
-	info  devices.Info
-	lanes lanes
+	chunks
+	lanes *lanes
 }
 
 func newCard(c *context, capacity int64) *card {
-	return &card{
-		context: c,
-		info:    devices.Info{Place: c.place, Capacity: capacity, Alignment: cardAlignment, FreeWaits: true},
-		lanes:   newLanes(c),
-	}
+	info := devices.Info{Place: c.place, Capacity: capacity, Alignment: cardAlignment, FreeWaits: true}
+	return &card{chunks{context: c, info: info, get: c.allocOnCard, put: cuMemFree}, newLanes(c)}
 }
 
-// cardOf gives the card that d is, or nil.
-func cardOf(d devices.Device) *card {
-	switch d := d.(type) {
-	case *card:
-		return d
-	case *pagedCard:
-		return d.card
+func (c *context) allocOnCard(size int) (addr uintptr, err error) {
+	err = c.do(cuMemAlloc, uintptr(unsafe.Pointer(&addr)), uintptr(size))
+	return addr, err
+}
+
+// cardOf returns the card that d is. It returns nil for any other device, and for a card of another driver library, whose
+// addresses and handles mean nothing to this one.
+func (c *context) cardOf(d devices.Device) *card {
+	if paged, isPaged := d.(*pagedCard); isPaged {
+		d = paged.card
+	}
+	if other, isCard := d.(*card); isCard && other.library == c.library {
+		return other
 	}
 	return nil
 }
 
-func (c *card) Info() devices.Info { return c.info }
+func (c *card) Close() error { return errors.Join(c.lanes.close(), c.context.Close()) }
 
-func (c *card) Alloc(size int) (b core.Block, err error) {
-	b.Size, err = sizes.Round(c.info.Place, c.info.Capacity, size, cardAlignment)
+// chunks is what a card and pinned memory share: each block is one allocation of the driver.
+type chunks struct {
+	*context
+	info devices.Info
+	get  func(size int) (addr uintptr, _ error)
+	put  function // frees what get returned
+}
+
+func (c *chunks) Info() devices.Info { return c.info }
+
+func (c *chunks) Alloc(size int) (b core.Block, err error) {
+	b.Size, err = sizes.Round(c.info.Place, c.info.Capacity, size, c.info.Alignment)
 	if b.Size == 0 {
 		return core.Block{}, err
 	}
-	if err := c.do(cuMemAlloc, uintptr(unsafe.Pointer(&b.Addr)), uintptr(b.Size)); err != nil {
+	b.Addr, err = c.get(b.Size)
+	if err != nil {
 		return core.Block{}, err
 	}
 	return b, nil
 }
 
-func (c *card) Free(b core.Block) error {
+func (c *chunks) Free(b core.Block) error {
 	if b == (core.Block{}) {
 		return nil
 	}
-	return c.undo(cuMemFree, b.Addr)
+	return c.undo(c.put, b.Addr)
 }
-
-func (c *card) Close() error { return errors.Join(c.lanes.close(), c.context.Close()) }

@@ -95,10 +95,7 @@ func (c *context) insist(fn function, args ...uintptr) error {
 	if err != nil {
 		err = c.call(fn, args...)
 	}
-	if c.failed.Load() {
-		return nil
-	}
-	return err
+	return c.unlessFailed(err)
 }
 
 // bound runs our own calls with the context current, and in the relaxed capture mode. Otherwise they would fail while any thread
@@ -157,10 +154,15 @@ func (c *context) do(fn function, args ...uintptr) error {
 
 // undo is one insistent call, with the context bound.
 func (c *context) undo(fn function, args ...uintptr) error {
-	if err := c.bound(func() error { return c.insist(fn, args...) }); !c.failed.Load() {
-		return err
+	return c.unlessFailed(c.bound(func() error { return c.insist(fn, args...) }))
+}
+
+// unlessFailed drops the error of a clean-up if the context has failed for good, because nothing is left to clean up then.
+func (c *context) unlessFailed(err error) error {
+	if c.failed.Load() {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // Close drops the reference. The driver resets the context when the last one goes.

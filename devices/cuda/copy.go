@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/devices/internal/direct"
 )
 
 const (
@@ -25,16 +26,15 @@ type lanes struct {
 	*context
 	staging chan uintptr // 0 for a chunk that is not made yet
 
-	busy chan struct{}
-	mu   *sync.Mutex
-	idle []lane
+	busy chan struct{} // has a token for each copy that is running
+	idle chan lane     // the lanes that are made and not in use
 }
 
 // A lane waits on an event, which lets its thread sleep. A wait on the stream would spin a core.
 type lane struct{ stream, event uintptr }
 
-func newLanes(c *context) lanes {
-	l := lanes{context: c, staging: make(chan uintptr, stagingChunks), busy: make(chan struct{}, mostLanes), mu: new(sync.Mutex)}
+func newLanes(c *context) *lanes {
+	l := &lanes{context: c, staging: make(chan uintptr, stagingChunks), busy: make(chan struct{}, mostLanes), idle: make(chan lane, mostLanes)}
 	for range stagingChunks {
 		l.staging <- 0
 	}
@@ -53,7 +53,7 @@ func (l *lanes) run(fn function, dst, src uintptr, size int) error {
 		if err != nil {
 			return err
 		}
-		defer l.put(own)
+		defer func() { l.idle <- own }()
 		if err := l.call(fn, dst, src, uintptr(size), own.stream); err != nil {
 			return err
 		}
@@ -65,11 +65,10 @@ func (l *lanes) run(fn function, dst, src uintptr, size int) error {
 }
 
 func (l *lanes) take() (own lane, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if last := len(l.idle) - 1; last >= 0 {
-		own, l.idle = l.idle[last], l.idle[:last]
+	select {
+	case own = <-l.idle:
 		return own, nil
+	default:
 	}
 	own.stream, err = l.createStream()
 	if err != nil {
@@ -79,12 +78,6 @@ func (l *lanes) take() (own lane, err error) {
 		return own, errors.Join(err, l.insist(cuStreamDestroy, own.stream))
 	}
 	return own, nil
-}
-
-func (l *lanes) put(own lane) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.idle = append(l.idle, own)
 }
 
 // staged calls move for each part of size bytes, several at a time, with a pinned chunk to pass it through.
@@ -119,10 +112,10 @@ func (l *lanes) staged(size int, move func(chunk uintptr, offset, size int) erro
 }
 
 func (l *lanes) close() (err error) {
-	for _, idle := range l.idle {
+	for len(l.idle) > 0 {
+		idle := <-l.idle
 		err = errors.Join(err, l.undo(cuEventDestroy, idle.event), l.undo(cuStreamDestroy, idle.stream))
 	}
-	l.idle = nil
 	for range stagingChunks {
 		if chunk := <-l.staging; chunk != 0 {
 			err = errors.Join(err, l.undo(cuMemFreeHost, chunk))
@@ -134,7 +127,7 @@ func (l *lanes) close() (err error) {
 
 func (c *card) WriteAt(p []byte, addr uintptr) error {
 	return c.lanes.staged(len(p), func(chunk uintptr, offset, size int) error {
-		copy(bytesAt(chunk, size), p[offset:])
+		copy(direct.Bytes(chunk, size), p[offset:])
 		return c.lanes.run(cuMemcpyHtoDAsync, addr+uintptr(offset), chunk, size)
 	})
 }
@@ -143,7 +136,7 @@ func (c *card) ReadAt(p []byte, addr uintptr) error {
 	return c.lanes.staged(len(p), func(chunk uintptr, offset, size int) error {
 		err := c.lanes.run(cuMemcpyDtoHAsync, chunk, addr+uintptr(offset), size)
 		if err == nil {
-			copy(p[offset:], bytesAt(chunk, size))
+			copy(p[offset:], direct.Bytes(chunk, size))
 		}
 		return err
 	})
@@ -154,8 +147,8 @@ func (c *card) Zero(addr uintptr, size int) error { return c.lanes.run(cuMemsetD
 // directCopy gives the call with which this context copies between two devices, or "".
 func (c *context) directCopy(dst, src devices.Device) function {
 	onCard := func(d devices.Device) bool {
-		card := cardOf(d)
-		return card != nil && card.library == c.library && card.handle == c.handle
+		card := c.cardOf(d)
+		return card != nil && card.handle == c.handle
 	}
 	isPinned := func(d devices.Device) bool {
 		p, ok := d.(*pinned)
@@ -177,8 +170,8 @@ func (c *card) CopyFrom(dstAddr uintptr, src devices.Device, srcAddr uintptr, si
 	if fn := c.directCopy(c, src); fn != "" {
 		return c.lanes.run(fn, dstAddr, srcAddr, size)
 	}
-	other := cardOf(src)
-	if other == nil || other.library != c.library {
+	other := c.cardOf(src)
+	if other == nil {
 		return errors.ErrUnsupported
 	}
 	return c.lanes.staged(size, func(chunk uintptr, offset, size int) error {

@@ -136,10 +136,7 @@ func (c *pagedCard) mapPage(addr uintptr) error {
 }
 
 func (c *pagedCard) Decommit(b core.Block) error {
-	if err := c.bound(func() error { return c.unmap(b) }); !c.failed.Load() {
-		return err
-	}
-	return nil
+	return c.unlessFailed(c.bound(func() error { return c.unmap(b) }))
 }
 
 func (c *pagedCard) unmap(b core.Block) error {

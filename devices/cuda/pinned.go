@@ -4,22 +4,21 @@ import (
 	"errors"
 	"unsafe"
 
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
-	"github.com/allot/allot/devices/internal/sizes"
+	"github.com/allot/allot/devices/internal/direct"
 )
 
-// pinned is page-locked host memory. It has no pages, so it gets core.Growing, which never merges chunks: the driver
-// refuses a copy that spans two.
+// pinned is page-locked host memory. It is no devices.Pager, so it gets core.Growing, which never merges chunks. That matters,
+// because the driver refuses a copy that spans two of its allocations.
 type pinned struct {
-	*context
-	info devices.Info
+	chunks
+	direct.Memory
 }
 
 func newPinned(c *context) *pinned {
 	info := devices.Host().Info()
 	info.Place, info.FreeWaits = c.place, true
-	return &pinned{c, info}
+	return &pinned{chunks: chunks{context: c, info: info, get: c.pin, put: cuMemFreeHost}}
 }
 
 // pin gets page-locked memory that every context can use.
@@ -29,47 +28,9 @@ func (c *context) pin(size int) (addr uintptr, err error) {
 	return addr, err
 }
 
-func (p *pinned) Info() devices.Info { return p.info }
-
-func (p *pinned) Alloc(size int) (b core.Block, err error) {
-	b.Size, err = sizes.Round(p.info.Place, p.info.Capacity, size, p.info.Alignment)
-	if b.Size == 0 {
-		return core.Block{}, err
-	}
-	b.Addr, err = p.pin(b.Size)
-	if err != nil {
-		return core.Block{}, err
-	}
-	return b, nil
-}
-
-func (p *pinned) Free(b core.Block) error {
-	if b == (core.Block{}) {
-		return nil
-	}
-	return p.undo(cuMemFreeHost, b.Addr)
-}
-
-// bytesAt is sound because pinned memory is outside the Go heap, and never moves.
-func bytesAt(addr uintptr, size int) []byte {
-	return unsafe.Slice(*(**byte)(unsafe.Pointer(&addr)), size)
-}
-
-func (*pinned) Bytes(addr uintptr, size int) []byte { return bytesAt(addr, size) }
-
-func (*pinned) ReadAt(p []byte, addr uintptr) error {
-	copy(p, bytesAt(addr, len(p)))
-	return nil
-}
-
-func (*pinned) WriteAt(p []byte, addr uintptr) error {
-	copy(bytesAt(addr, len(p)), p)
-	return nil
-}
-
 func (p *pinned) CopyFrom(dstAddr uintptr, src devices.Device, srcAddr uintptr, size int) error {
-	from := cardOf(src)
-	if from == nil || from.library != p.library {
+	from := p.cardOf(src)
+	if from == nil {
 		return errors.ErrUnsupported
 	}
 	return from.lanes.run(cuMemcpyDtoHAsync, dstAddr, srcAddr, size)
