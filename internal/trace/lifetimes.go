@@ -2,8 +2,6 @@ package trace
 
 import (
 	"cmp"
-	"errors"
-	"io"
 	"math"
 	"regexp"
 	"slices"
@@ -36,18 +34,15 @@ func (p *player) lifetimes(t *table, columns lifetimeColumns) error {
 		return err
 	}
 	var moments []moment
-	err := t.next()
-	for ; err == nil && !p.stopped; err = t.next() {
+	err := p.eachRow(t, func() error {
 		ofRow, err := columns.moments(t)
-		if err != nil {
-			return err
-		}
-		if len(ofRow) == 0 {
+		if err == nil && len(ofRow) == 0 {
 			p.emit(Event{Action: Skip, Line: t.line})
 		}
 		moments = append(moments, ofRow...)
-	}
-	if !errors.Is(err, io.EOF) {
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	// At equal times frees come first.

@@ -13,8 +13,8 @@ func logColumnsOf(t *table) logColumns {
 
 func (c logColumns) areThere() bool { return min(c.action, c.pointer, c.size) >= 0 }
 
-func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) error {
-	action := strings.ToLower(t.row[actionColumn])
+func (p *player) logRow(t *table, columns logColumns) error {
+	action := strings.ToLower(t.row[columns.action])
 	switch action {
 	case "allocate failure":
 		p.emit(Event{Action: Skip, Line: t.line})
@@ -23,9 +23,9 @@ func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) e
 		action = "free"
 	case "allocate", "free", "gap":
 	default:
-		return t.errorf("Action is %.40q; it must be allocate, free, deallocate, allocate failure or gap", t.row[actionColumn])
+		return t.errorf("Action is %.40q; it must be allocate, free, deallocate, allocate failure or gap", t.row[columns.action])
 	}
-	size, err := t.size(sizeColumn)
+	size, err := t.size(columns.size)
 	if err != nil {
 		return err
 	}
@@ -35,9 +35,9 @@ func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) e
 		return nil
 	}
 	var pointer uint64
-	if text := strings.ToLower(t.row[pointerColumn]); text != "(nil)" {
+	if text := strings.ToLower(t.row[columns.pointer]); text != "(nil)" {
 		if pointer, err = strconv.ParseUint(strings.TrimPrefix(text, "0x"), 16, 64); err != nil {
-			return t.errorf("Pointer is %.40q; it must be hexadecimal or (nil)", t.row[pointerColumn])
+			return t.errorf("Pointer is %.40q; it must be hexadecimal or (nil)", t.row[columns.pointer])
 		}
 	}
 	earlier, live := p.live[pointer]

@@ -77,7 +77,7 @@ type card struct {
 func (p *player) snapshot(r io.Reader, cards *Cards) error {
 	decoded, cause := pickle.NewDecoder(r).Decode()
 	if cause != nil {
-		return fmt.Errorf("the file begins as a pickle, but is cut short, or has more than dicts, lists, numbers and text: %v", cause) //nolint:errorlint // io.EOF would pass for the end
+		return fmt.Errorf("the file begins as a pickle, but is cut short, or has more than dicts, lists, numbers and text: %v", cause) //nolint:errorlint // a caller could take io.EOF for a clean end
 	}
 	top, _ := decoded.(map[any]any)
 	all := cardsOf(top)

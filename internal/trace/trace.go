@@ -46,7 +46,7 @@ func Events(r io.Reader) iter.Seq2[Event, error] { return EventsOf(r, &Cards{Cho
 func EventsOf(r io.Reader, cards *Cards) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		p := &player{yield: yield, live: map[uint64]Event{}}
-		if err := p.read(r, cards); err != nil && !errors.Is(err, io.EOF) {
+		if err := p.read(r, cards); err != nil && !p.stopped {
 			yield(Event{}, err)
 		}
 	}
@@ -127,16 +127,20 @@ func (p *player) read(r io.Reader, cards *Cards) error {
 		return err
 	}
 	if columns := logColumnsOf(t); columns.areThere() {
-		for err = t.next(); err == nil && !p.stopped; err = t.next() {
-			if err := p.logRow(t, columns.action, columns.pointer, columns.size); err != nil {
-				return err
-			}
-		}
-	} else {
-		err = p.lifetimes(t, lifetimeColumnsOf(t))
+		return p.eachRow(t, func() error { return p.logRow(t, columns) })
 	}
-	if p.stopped {
-		return nil
+	return p.lifetimes(t, lifetimeColumnsOf(t))
+}
+
+// eachRow calls play for each row of t, until the table ends, an error comes, or the consumer stops.
+func (p *player) eachRow(t *table, play func() error) (err error) {
+	for err == nil && !p.stopped {
+		err = t.next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			err = play()
+		}
 	}
 	return err
 }
