@@ -122,14 +122,16 @@ func TestPageShowsNamedSharesAndSumsClaims(t *testing.T) {
 	require.Contains(t, get(inspect.Handler(share), "?format=json").Body.String(), `"kind":"share","allocated":1048576`)
 }
 
-func TestNilArgumentsAreInvalid(t *testing.T) {
+func TestZeroValuesAndNilArgumentsAreInvalid(t *testing.T) {
 	dev := leaktest.Device(t, devices.Host())
 	var noContext context.Context
 	for i, err := range []error{
 		inspect.WriteProfile(noContext, io.Discard, dev), inspect.WriteProfile(Background, nil, dev), inspect.WriteProfile(Background, io.Discard, nil),
 		ErrorOf(inspect.RegisterMetrics(nil, dev)), ErrorOf(inspect.RegisterMetrics(noop.Meter{}, dev, nil)),
+		inspect.WriteProfile(Background, io.Discard, new(actors.Device)), ErrorOf(inspect.RegisterMetrics(noop.Meter{}, new(actors.Device))),
 	} {
 		require.ErrorIs(t, err, core.ErrInvalid, "call %d", i)
 	}
 	require.Equal(t, http.StatusServiceUnavailable, get(inspect.Handler(nil), "").Code)
+	require.Equal(t, http.StatusServiceUnavailable, get(inspect.Handler(new(actors.Device)), "").Code)
 }

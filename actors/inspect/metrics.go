@@ -26,106 +26,98 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 		return nil, fmt.Errorf("%w: the meter is nil", core.ErrInvalid)
 	}
 	devs = slices.Clone(devs)
-	forDevices, deviceErr := newInstruments(meter, "allot.device.")
-	forPools, poolErr := newInstruments(meter, "allot.pool.")
-	forBudgets, budgetErr := newBudgetInstruments(meter)
-	if err := errors.Join(checkDevices(devs), deviceErr, poolErr, budgetErr); err != nil {
+	all := &instruments{meter: meter}
+	forDevices, forPools, forShares, forClaims := all.usage("allot.device."), all.usage("allot.pool."), all.shares(), all.claims()
+	if err := errors.Join(checkDevices(devs), all.err); err != nil {
 		return nil, err
 	}
-	return meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
+	return meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		reports, err := reportsOf(ctx, devs, false)
 		for _, device := range reports {
 			place, name := attribute.String("place", text(device.place.String())), attribute.String("device", text(device.Name))
-			forDevices.observe(observer, device.Report, metric.WithAttributes(place, name))
-			forBudgets.observe(observer, device.Report, place, name)
+			forDevices(o, device.Report, metric.WithAttributes(place, name))
+			forClaims(o, device.Report, metric.WithAttributes(place, name))
+			for _, share := range device.Shares {
+				forShares(o, share, metric.WithAttributes(place, name, attribute.String("share", text(share.Name))))
+			}
 			for _, pool := range device.Pools {
-				forPools.observe(observer, pool, metric.WithAttributes(place, name, attribute.String("pool", text(pool.Name))))
+				forPools(o, pool, metric.WithAttributes(place, name, attribute.String("pool", text(pool.Name))))
 			}
 		}
 		return err
-	}, slices.Concat(forDevices.all(), forPools.all(), forBudgets.all())...)
+	}, all.made...)
 }
 
-// instruments are the figures that a device, a pool and a share all have.
+// instruments makes instruments, and collects them and their errors, so that RegisterMetrics registers and checks them once.
 type instruments struct {
-	allocated, reserved, limit, waiters, waiting metric.Int64ObservableUpDownCounter
-	oldestWait                                   metric.Float64ObservableGauge
-	waited                                       metric.Float64ObservableCounter
-	refusals                                     metric.Int64ObservableCounter
+	meter metric.Meter
+	made  []metric.Observable
+	err   error
 }
 
-func newInstruments(meter metric.Meter, prefix string) (in instruments, err error) {
-	level := levels(meter, prefix, &err)
-	in.allocated = level("allocated", "By", "Memory in live buffers.")
-	in.reserved = level("reserved", "By", "Memory held, idle or not.")
-	in.limit = level("limit", "By", "The most memory that may be held.")
-	in.waiters = level("waiters", "{request}", "Requests that wait for memory.")
-	in.waiting = level("waiting", "By", "Memory that requests wait for.")
-	var oldestErr, waitedErr, refusalsErr error
-	in.oldestWait, oldestErr = meter.Float64ObservableGauge(prefix+"oldest_wait", metric.WithUnit("s"),
+// An observation records the figures of one report in a group of instruments.
+type observation func(o metric.Observer, r backend.Report, attributes metric.ObserveOption)
+
+func (in *instruments) add(made metric.Observable, err error) {
+	in.made = append(in.made, made)
+	in.err = errors.Join(in.err, err)
+}
+
+// level makes an up-down counter.
+func (in *instruments) level(name, unit, description string) metric.Int64Observable {
+	made, err := in.meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.add(made, err)
+	return made
+}
+
+// usage makes the instruments that a device, a pool and a share all have.
+func (in *instruments) usage(prefix string) observation {
+	allocated := in.level(prefix+"allocated", "By", "Memory in live buffers.")
+	reserved := in.level(prefix+"reserved", "By", "Memory held, idle or not.")
+	limit := in.level(prefix+"limit", "By", "The most memory that may be held.")
+	waiters := in.level(prefix+"waiters", "{request}", "Requests that wait for memory.")
+	waiting := in.level(prefix+"waiting", "By", "Memory that requests wait for.")
+	oldestWait, err := in.meter.Float64ObservableGauge(prefix+"oldest_wait", metric.WithUnit("s"),
 		metric.WithDescription("Time that the oldest waiting request has waited so far."))
-	in.waited, waitedErr = meter.Float64ObservableCounter(prefix+"waited", metric.WithUnit("s"),
+	in.add(oldestWait, err)
+	waited, err := in.meter.Float64ObservableCounter(prefix+"waited", metric.WithUnit("s"),
 		metric.WithDescription("Time that requests waited, counted as each wait ends."))
-	in.refusals, refusalsErr = meter.Int64ObservableCounter(prefix+"refusals", metric.WithUnit("{request}"),
+	in.add(waited, err)
+	refusals, err := in.meter.Int64ObservableCounter(prefix+"refusals", metric.WithUnit("{request}"),
 		metric.WithDescription("Requests that ended without memory for lack of it."))
-	return in, errors.Join(err, oldestErr, waitedErr, refusalsErr)
-}
-
-func (in instruments) all() []metric.Observable {
-	return []metric.Observable{in.allocated, in.reserved, in.limit, in.waiters, in.waiting, in.oldestWait, in.waited, in.refusals}
-}
-
-func (in instruments) observe(o metric.Observer, r backend.Report, attributes metric.ObserveOption) {
-	o.ObserveInt64(in.allocated, r.Allocated, attributes)
-	o.ObserveInt64(in.reserved, r.Reserved, attributes)
-	o.ObserveInt64(in.limit, r.Limit, attributes)
-	o.ObserveInt64(in.waiters, int64(r.Waiters), attributes)
-	o.ObserveInt64(in.waiting, r.WaitingBytes, attributes)
-	o.ObserveFloat64(in.oldestWait, r.OldestWait.Seconds(), attributes)
-	o.ObserveFloat64(in.waited, r.Waited.Seconds(), attributes)
-	o.ObserveInt64(in.refusals, r.Refusals, attributes)
-}
-
-// levels returns a function that makes an up-down counter whose name starts with prefix. That function joins any error to *err,
-// so that its caller can make many counters and check once.
-func levels(meter metric.Meter, prefix string, err *error) func(name, unit, description string) metric.Int64ObservableUpDownCounter {
-	return func(name, unit, description string) metric.Int64ObservableUpDownCounter {
-		made, madeErr := meter.Int64ObservableUpDownCounter(prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
-		*err = errors.Join(*err, madeErr)
-		return made
+	in.add(refusals, err)
+	return func(o metric.Observer, r backend.Report, attributes metric.ObserveOption) {
+		o.ObserveInt64(allocated, r.Allocated, attributes)
+		o.ObserveInt64(reserved, r.Reserved, attributes)
+		o.ObserveInt64(limit, r.Limit, attributes)
+		o.ObserveInt64(waiters, int64(r.Waiters), attributes)
+		o.ObserveInt64(waiting, r.WaitingBytes, attributes)
+		o.ObserveFloat64(oldestWait, r.OldestWait.Seconds(), attributes)
+		o.ObserveFloat64(waited, r.Waited.Seconds(), attributes)
+		o.ObserveInt64(refusals, r.Refusals, attributes)
 	}
 }
 
-// budgetInstruments are the figures of each named share, and the sums over all claims.
-type budgetInstruments struct {
-	shares                              instruments
-	min, open, allocated, most, waiters metric.Int64ObservableUpDownCounter
-}
-
-func newBudgetInstruments(meter metric.Meter) (in budgetInstruments, err error) {
-	in.shares, err = newInstruments(meter, "allot.share.")
-	level := levels(meter, "allot.", &err)
-	in.min = level("share.min", "By", "Memory that is set aside.")
-	in.open = level("claims.open", "{claim}", "Claims that have not finished closing.")
-	in.allocated = level("claims.allocated", "By", "Memory that claims hold.")
-	in.most = level("claims.most", "By", "The most that the claims may hold, summed.")
-	in.waiters = level("claims.waiters", "{request}", "Requests of claims that wait for memory.")
-	return in, err
-}
-
-func (in budgetInstruments) all() []metric.Observable {
-	return append(in.shares.all(), in.min, in.open, in.allocated, in.most, in.waiters)
-}
-
-func (in budgetInstruments) observe(o metric.Observer, r backend.Report, place, device attribute.KeyValue) {
-	for _, share := range r.Shares {
-		attributes := metric.WithAttributes(place, device, attribute.String("share", text(share.Name)))
-		in.shares.observe(o, share, attributes)
-		o.ObserveInt64(in.min, share.Min, attributes)
+// shares makes the instruments of a named share.
+func (in *instruments) shares() observation {
+	usage := in.usage("allot.share.")
+	least := in.level("allot.share.min", "By", "Memory that is set aside.")
+	return func(o metric.Observer, share backend.Report, attributes metric.ObserveOption) {
+		usage(o, share, attributes)
+		o.ObserveInt64(least, share.Min, attributes)
 	}
-	attributes := metric.WithAttributes(place, device)
-	o.ObserveInt64(in.open, int64(r.Claims.Open), attributes)
-	o.ObserveInt64(in.allocated, r.Claims.Allocated, attributes)
-	o.ObserveInt64(in.most, r.Claims.Most, attributes)
-	o.ObserveInt64(in.waiters, int64(r.Claims.Waiters), attributes)
+}
+
+// claims makes the instruments for the sums over a device's claims.
+func (in *instruments) claims() observation {
+	open := in.level("allot.claims.open", "{claim}", "Claims that have not finished closing.")
+	allocated := in.level("allot.claims.allocated", "By", "Memory that claims hold.")
+	most := in.level("allot.claims.most", "By", "The most that the claims may hold, summed.")
+	waiters := in.level("allot.claims.waiters", "{request}", "Requests of claims that wait for memory.")
+	return func(o metric.Observer, r backend.Report, attributes metric.ObserveOption) {
+		o.ObserveInt64(open, int64(r.Claims.Open), attributes)
+		o.ObserveInt64(allocated, r.Claims.Allocated, attributes)
+		o.ObserveInt64(most, r.Claims.Most, attributes)
+		o.ObserveInt64(waiters, int64(r.Claims.Waiters), attributes)
+	}
 }
