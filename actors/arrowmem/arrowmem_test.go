@@ -85,8 +85,10 @@ func TestARequestThatFindsRoomMakesNoTimer(t *testing.T) {
 
 func TestZeroValuesAndNilArgumentsAreInvalid(t *testing.T) {
 	var noContext context.Context
-	require.ErrorIs(t, ErrorOf(arrowmem.New(nil)), core.ErrInvalid)
-	require.ErrorIs(t, ErrorOf(arrowmem.NewWaiting(Background, nil)), core.ErrInvalid)
+	for _, dev := range []*actors.Device{nil, new(actors.Device)} {
+		require.ErrorIs(t, ErrorOf(arrowmem.New(dev)), core.ErrInvalid)
+		require.ErrorIs(t, ErrorOf(arrowmem.NewWaiting(Background, dev)), core.ErrInvalid)
+	}
 	require.ErrorIs(t, ErrorOf(arrowmem.NewWaiting(noContext, leaktest.Device(t, devices.Host()))), core.ErrInvalid)
 	for _, a := range []*arrowmem.Allocator{nil, {}} {
 		require.ErrorIs(t, panicOf(func() { a.Allocate(1) }), core.ErrInvalid)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"flag"
 	"io"
 	"io/fs"
 	"os"
@@ -22,6 +21,7 @@ import (
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	_ "github.com/allot/allot/internal/testdata/seeded"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -52,7 +52,6 @@ type file interface {
 }
 
 func TestASpoolBehavesAsAFile(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	local, path := leaktest.Device(t, devices.Host(), actors.WithChecks(nil)), filepath.Join(t.TempDir(), "twin")
 	devs, noise := []*actors.Device{local, leaktest.Device(t, devices.Sim(GiB))}, Pattern(1, 200*KiB)
 	rapid.Check(t, func(r *rapid.T) {
@@ -158,6 +157,28 @@ func TestHostBytesMoveWithNoCopyAndOutliveACloseMeanwhile(t *testing.T) {
 	require.ErrorIs(t, err, core.ErrClosed)
 }
 
+func TestReadFromAfterAWriteShowsNoBytesFromOutsideTheClaim(t *testing.T) {
+	const secret = 0xee
+	dev := PlainDevice(t, devices.Host(), actors.WithLimit(MiB)) // the checks would overwrite the secret at its Free
+	for _, written := range []int{1, 64 * KiB, 64*KiB + 1} {     // within a segment, to its end, and into the next
+		outside := Alloc(t, dev, MiB)
+		Write(t, outside, bytes.Repeat([]byte{secret}, MiB))
+		Free(t, outside)
+
+		claim := Claim(t, dev, MiB)
+		spool := bufferio.NewSpool(Background, claim)
+		Must(spool.Write(make([]byte, written))).In(t)
+		seen := 0
+		peek := ioFunc(func(p []byte) (int, error) {
+			seen += bytes.Count(p[:cap(p)], []byte{secret})
+			return len(p), nil
+		})
+		Must(spool.ReadFrom(io.LimitReader(peek, 200*KiB))).In(t)
+		require.NoError(t, errors.Join(spool.Close(), claim.Close(Background)))
+		require.Zero(t, seen, "after a Write of %d bytes", written)
+	}
+}
+
 func TestCloseEndsAWriteThatWaits(t *testing.T) {
 	OnFakeClock(t, 2*MiB, func(t *testing.T, dev *actors.Device) {
 		defer Free(t, Alloc(t, dev, 2*MiB))
@@ -244,7 +265,9 @@ func TestZeroValuesAndNilArgumentsAreInvalid(t *testing.T) {
 	defer good.Close()
 	errs := []error{ErrorOf(good.ReadFrom(nil)), ErrorOf(good.WriteTo(nil)), ErrorOf(bufferio.NewReader(actors.Buffer{}))}
 	zeros := []readable{new(bufferio.Reader), (*bufferio.Reader)(nil)}
-	for _, s := range []*bufferio.Spool{nil, {}, bufferio.NewSpool(Background, nil), bufferio.NewSpool(noContext, dev)} {
+	for _, s := range []*bufferio.Spool{
+		nil, {}, bufferio.NewSpool(Background, nil), bufferio.NewSpool(Background, new(actors.Device)), bufferio.NewSpool(noContext, dev),
+	} {
 		errs = append(errs, ErrorOf(s.Write(p)), ErrorOf(s.ReadFrom(strings.NewReader(""))), ErrorOf(s.NewReader()))
 		zeros = append(zeros, s)
 	}
