@@ -48,6 +48,23 @@ func TestFileRemovesOnlyLeftoversAndGivesBlocksBack(t *testing.T) {
 	require.ErrorIs(t, err, fs.ErrNotExist)
 }
 
+func TestAFailedFreeLeavesTheBlockMapped(t *testing.T) {
+	d, err := File(t.TempDir(), 1<<30)
+	if errors.Is(err, errors.ErrUnsupported) {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+	b, err := d.Alloc(1)
+	require.NoError(t, err)
+	isMapped := func() bool { return unix.Msync(bytesOf(b), unix.MS_ASYNC) == nil }
+
+	require.NoError(t, d.(*file).file.Close()) // so that no hole can be punched
+	require.ErrorIs(t, d.Free(b), core.ErrDevice)
+	require.True(t, isMapped(), "an allocator keeps a block that it failed to free, and lends it again")
+	require.ErrorIs(t, d.Close(), core.ErrDevice)
+	require.False(t, isMapped())
+}
+
 func TestAFullTmpfsIsOutOfMemory(t *testing.T) {
 	dir := t.TempDir()
 	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, "size=4m"); err != nil {

@@ -3,7 +3,6 @@
 package devices
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -120,7 +119,12 @@ func (f *file) Release(b core.Block) error {
 	if m == nil || m.Block != b {
 		return f.info.notOurs(b)
 	}
-	if err := cmp.Or(punchHole(f.file, offset, int64(m.inFile.Size)), releasePages(b)); err != nil {
+	// After an error the caller still has b, and may use it. So unmap b last, and only if all else went well.
+	err := punchHole(f.file, offset, int64(m.inFile.Size))
+	if err == nil {
+		err = releasePages(b)
+	}
+	if err != nil {
 		return f.failed(core.ErrDevice, "release", b.Size, err)
 	}
 	f.mu.Lock()
@@ -159,9 +163,13 @@ func (f *file) Free(b core.Block) error { return f.Release(b) }
 
 // Close does not shorten the file, since a process that still maps it would get a SIGBUS.
 func (f *file) Close() (err error) {
-	for _, m := range slices.Clone(f.mapped) {
-		err = errors.Join(err, f.Release(m.Block))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, m := range f.mapped {
+		cause := errors.Join(punchHole(f.file, int64(m.inFile.Addr), int64(m.inFile.Size)), releasePages(m.Block))
+		err = errors.Join(err, f.failed(core.ErrDevice, "release", m.Size, cause))
 	}
+	f.mapped = nil
 	if isNamed(f.file) {
 		err = errors.Join(err, os.Remove(f.file.Name()))
 	}
