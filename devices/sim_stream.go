@@ -132,27 +132,24 @@ func (s *simStream) Copy(dst Device, dstAddr uintptr, src Device, srcAddr uintpt
 
 func (s *simStream) Run(launch func(native uintptr) error) error {
 	launching.Lock()
-	launching.streams[s.native] = append(launching.streams[s.native], s)
+	launching.streams = append(launching.streams, s)
 	launching.Unlock()
 	defer func() {
 		s.enqueue(func() error { return nil }) // stands for a kernel, if launch enqueued none
 		launching.Lock()
 		defer launching.Unlock()
-		others := launching.streams[s.native]
-		at := slices.Index(others, s)
-		launching.streams[s.native] = slices.Delete(others, at, at+1)
-		if len(others) == 1 {
-			delete(launching.streams, s.native)
-		}
+		at := slices.Index(launching.streams, s)
+		launching.streams = slices.Delete(launching.streams, at, at+1)
 	}()
 	return launch(s.native)
 }
 
-// launching has the streams that are inside Run, by name.
-var launching = struct {
+// launching lists the streams that are inside Run, latest last. SimLaunch gets only a stream's name, as a real kernel launch does,
+// and finds the stream here.
+var launching struct {
 	sync.Mutex
-	streams map[uintptr][]*simStream
-}{streams: map[uintptr][]*simStream{}}
+	streams []*simStream
+}
 
 // SimLaunch enqueues a kernel on a stream of a Sim, from inside actors.Stream.Run, which gives native. The kernel runs later, in
 // the stream's order, and takes as long as it takes. It reaches memory through the Sim's ReadAt and WriteAt, at a buffer's Addr. A
@@ -160,15 +157,16 @@ var launching = struct {
 func SimLaunch(native uintptr, kernel func()) error {
 	launching.Lock()
 	defer launching.Unlock()
-	streams := launching.streams[native]
-	if len(streams) == 0 || kernel == nil {
-		return fmt.Errorf("%w: SimLaunch needs a kernel, and the name that Run gives a stream of a Sim; it has %#x", core.ErrInvalid, native)
+	for _, stream := range slices.Backward(launching.streams) {
+		if stream.native == native && kernel != nil {
+			stream.enqueue(func() error {
+				kernel()
+				return nil
+			})
+			return nil
+		}
 	}
-	streams[len(streams)-1].enqueue(func() error {
-		kernel()
-		return nil
-	})
-	return nil
+	return fmt.Errorf("%w: SimLaunch needs a kernel, and the name that Run gives a stream of a Sim; it has %#x", core.ErrInvalid, native)
 }
 
 // Zero enqueues the clearing of the Sim's own memory.

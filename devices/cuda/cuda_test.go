@@ -52,7 +52,7 @@ func stall(t *testing.T, driver *cudatest.Driver, s *actors.Stream, uses ...acto
 func TestUnavailableSaysWhetherDriverOrCardIsMissing(t *testing.T) {
 	unavailable := func(want string, index int, path string) {
 		for _, open := range []func(int, ...cuda.Option) (devices.Device, error){cuda.Open, cuda.Pinned} {
-			err := ErrorOf(open(index, cuda.WithLibrary(path)))
+			err := ErrorOf(open(index, cuda.WithLibrary(path), cuda.Option{}))
 			require.ErrorIs(t, err, cuda.ErrUnavailable)
 			require.ErrorContains(t, err, want)
 		}
