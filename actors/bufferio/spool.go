@@ -158,13 +158,14 @@ func (s *Spool) ReadFrom(r io.Reader) (total int64, err error) {
 func (s *Spool) readOnce(r checkedReader, bounce *[]byte) (int, error) {
 	if s.cursor.offset <= s.Size() {
 		room, err := s.room(false)
-		if err == nil && s.uncleared && s.cursor.offset == s.Size() {
-			err = s.clear(room)
-		}
 		if err == nil {
 			n, err := room.withBytes(handle.ToWrite, bounce, func(bytes []byte) (int, error) {
 				if s.cursor.offset < s.Size() {
 					return readOver(r, bytes)
+				}
+				if s.uncleared { // bytes is all the rest of the segment, unless it is bounce, which never shows the segment
+					clear(bytes)
+					s.uncleared = false
 				}
 				return r.Read(bytes)
 			})
@@ -186,16 +187,6 @@ func (s *Spool) readOnce(r checkedReader, bounce *[]byte) (int, error) {
 	return n, cmp.Or(writeErr, err)
 }
 
-// clear writes zeros to the rest of the last segment.
-func (s *Spool) clear(rest part) error {
-	for done := int64(0); done < rest.size; done += int64(len(zeros)) {
-		if _, err := rest.buffer.WriteAt(zeros[:min(rest.size-done, int64(len(zeros)))], rest.offset+done); err != nil {
-			return err
-		}
-	}
-	s.uncleared = false
-	return nil
-}
 
 // readOver reads over bytes that the spool already holds. It goes through a scratch slice, because a reader may scribble on all
 // of the slice that it is given, and the bytes after its count must survive.
