@@ -44,7 +44,8 @@ func (x *addressIndex) grow(segments []segment) {
 	}
 }
 
-// find gives the link to the segment that is exactly b. The link holds 0 if there is none.
+// find returns the link that points to the segment that is exactly b, so that remove can unlink it. The link holds 0 if b is not
+// live.
 func (x *addressIndex) find(segments []segment, b Block) *ref {
 	link := x.bucket(b.Addr)
 	for *link != 0 && (segments[*link].addr != b.Addr || segments[*link].size != b.Size) {

@@ -74,6 +74,8 @@ func returnRegion(s *space, r ref, under Allocator) error {
 	return nil
 }
 
+// returnRegions frees every hole on a list, each a whole block of under, except those that queued work still uses. Those are taken
+// off the list during the loop, so that it reaches the smaller ones.
 func returnRegions(s *space, on holeList, under Allocator) error {
 	var kept []ref
 	defer func() {

@@ -1,7 +1,8 @@
 package core
 
 // Controls are the calls of Paged and Growing that only a device actor needs. A program has no use for them, and they change with
-// that actor. So they are no methods: the constructors hand them to a Pager or Allocator that has a method TakeControls.
+// that actor, so they are not exported methods. Instead, the constructors hand them to a Pager or Allocator that has a method
+// TakeControls(Controls).
 type Controls struct {
 	_      struct{}
 	InUse  func() int64
@@ -29,9 +30,10 @@ func handOver(below any, controls Controls) {
 	}
 }
 
-// avoid keeps an allocator from free memory that queued work still uses. Each function gives the first part of a range in which no
-// block may be placed, or whose pages may not be given back; or else the zero Block. Nil avoids nothing. Such memory can cause
-// ErrOutOfMemory, and Flush and trim leave it.
+// avoid keeps an allocator away from memory that is free, but that queued work, such as a GPU kernel, still uses. Given a range,
+// placing returns its first part in which no block may be placed, and returning its first part that may not be given back. Each
+// returns the zero Block if there is no such part, and nil avoids nothing. Avoided memory can cause ErrOutOfMemory, and Flush and
+// trim leave it alone.
 func (s *space) avoid(placing, returning func(Block) Block) {
 	s.unplaceable, s.unreturnable = placing, returning
 }

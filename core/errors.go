@@ -28,7 +28,8 @@ var (
 	errUnmade           = fmt.Errorf("%w: the allocator is a zero value, or was made with nil for the layer below", ErrInvalid)
 )
 
-// noRoom formats late, because a full device meets it on every free while requests wait.
+// noRoom is an ErrOutOfMemory that formats its text only when asked. While requests wait, a full device retries after every free,
+// and nobody reads those errors.
 type noRoom struct {
 	size int
 	why  string

@@ -5,6 +5,14 @@ import (
 	"math"
 )
 
+// The problem: some memory, such as pinned memory, comes only in whole allocations, each a slow call. One call for each block would
+// be too slow, and a chunk that serves many blocks can go back only when all of them are free.
+//
+// The rule: fill the chunks that already have a live block, then open an idle chunk, and only then ask for a new one.
+//
+// For example, with chunks of 2M, blocks of 1M and 512K share the first chunk, and another of 1M opens a second. When that last
+// block is freed, a request for 256K still goes to the first chunk, so the second stays idle and Flush can return it.
+
 // Growing is an Allocator that does best fit over chunks taken from another. Blocks never span two chunks, even
 // neighbouring ones, and a chunk goes back only when nothing in it is live.
 type Growing struct {
@@ -69,6 +77,7 @@ func (a *Growing) allocInHole(size, alignment int) (b Block, found bool) {
 // bytesInUse gives the bytes of the chunks that hold a live block.
 func (a *Growing) bytesInUse() int64 { return a.inUse }
 
+// open carves a block from a hole, and counts the chunk as in use if the hole was a whole idle chunk.
 func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
 	if seg := &a.space.segments[chunk]; seg.isRegion() {
 		a.inUse += int64(seg.size)
@@ -77,6 +86,8 @@ func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
 	return a.space.carve(chunk, addr, size)
 }
 
+// grow places a block in a new chunk. If the layer below has no room, grow searches every hole, then returns the idle chunks, and
+// then asks for smaller chunks.
 func (a *Growing) grow(size, alignment int) (Block, error) {
 	padded := size + alignment - 1
 	b, err := a.fromNewChunk(max(padded, a.chunk), size, alignment)
@@ -136,7 +147,7 @@ func (a *Growing) Free(b Block) error {
 // Flush implements Allocator. A chunk that the layer below fails to take stays cached.
 func (a *Growing) Flush() error { return flushRegions(a.space, idleChunks, a.under) }
 
-// resize is as that of Paged, within the block's chunk.
+// resize changes the size of a live block in place, as Paged.resize does. A block cannot grow past the end of its chunk.
 func (a *Growing) resize(b Block, size int) (Block, error) {
 	r, err := a.space.findLive(b, size)
 	switch {
@@ -153,7 +164,7 @@ func (a *Growing) resize(b Block, size int) (Block, error) {
 	return Block{Addr: b.Addr, Size: size}, nil
 }
 
-// trim is as that of Paged. A chunk goes only if all of it is chosen.
+// trim gives back idle chunks, as Paged.trim does pages. A chunk goes back only if choose picks all of it.
 func (a *Growing) trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
 		if chunk := &a.space.segments[hole]; chunk.list != idleChunks || !a.space.mayReturn(chunk.block()) || choose(chunk.block()) != chunk.block() {

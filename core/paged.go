@@ -9,6 +9,17 @@ import (
 	"math/bits"
 )
 
+// This file has Paged and its count of pages. placement.go chooses sites and evicts pages, and resize.go changes a block's size.
+//
+// The problem: in a fixed range of memory, free bytes can be split into holes that are each too small, and a request fails with
+// much of the budget unused.
+//
+// The rule: addresses are plentiful, and only committed pages count against the limit. A block goes wherever addresses are free.
+// If its pages would exceed the limit, cached pages elsewhere are given back first. So used <= committed <= limit always holds.
+//
+// For example, with a limit of 4 pages, blocks A, B, C and D have one page each, and A and C are freed. Neither of their holes
+// holds a block of 2 pages, so that block goes above D. The cached pages of A and C are decommitted, and two new ones committed.
+
 // Pager puts memory behind reserved addresses. Blocks are whole pages, and each call does all its work or none.
 type Pager interface {
 	// Commit backs pages of which none is backed. It gives ErrOutOfMemory when the device is full.
@@ -38,10 +49,10 @@ type region struct {
 }
 
 const (
-	cachedHoles = front // may have cached pages
-	bareHoles   = back  // have none
+	cachedHoles = front // holes that may have cached pages
+	bareHoles   = back  // holes that have no cached page
 
-	// So that a Pager can end a long eviction between two calls.
+	// One Decommit covers at most this many pages, so that a Pager can end a long eviction by failing the next call.
 	mostPagesAtOnce = 8192
 )
 
@@ -122,7 +133,8 @@ func (a *Paged) refuse(size, alignment int) error {
 	return fmt.Errorf("%w: %d bytes asked, and the limit is %d", ErrTooLarge, size, a.limit<<a.pageBits)
 }
 
-// provide finds a site that the limit allows, and commits its pages.
+// provide is the slow path of AllocAligned, for when the best fit, at, is missing or has bare pages. It finds a site that the limit
+// allows, and commits that site's pages.
 func (a *Paged) provide(at site, size, alignment int) (site, error) {
 	if at.hole == 0 && (size-1)>>a.pageBits < a.limit-a.used { // there are pages, so addresses are what is missing
 		if err := a.moreAddresses(size, alignment); err != nil {
@@ -136,7 +148,7 @@ func (a *Paged) provide(at site, size, alignment int) (site, error) {
 	return at, a.back(at, size)
 }
 
-// back commits the pages of a site, if the limit allows it.
+// back commits the pages of a site, and first evicts as many cached pages as the limit requires.
 func (a *Paged) back(at site, size int) error {
 	if at.hole == 0 || a.used+at.claimed > a.limit {
 		return noRoom{size, "and live blocks leave too few pages under the limit"}
@@ -262,7 +274,8 @@ func (a *Paged) within(hole ref) span {
 	return span{a.pageOf(in, seg.addr+uintptr(a.pageSize()-1)), a.pageOf(in, seg.end())}
 }
 
-// alone counts the pages that a block in a hole shares with no other. A count needs no region, since each begins with a page.
+// alone counts the pages of a block in a hole that hold no byte of another live block. Those pages become used when the block is
+// allocated, and cached when it is freed. Every region starts on a page boundary, so the count can use plain addresses.
 func (a *Paged) alone(hole ref, addr uintptr, size int) int {
 	seg, bits, rest := &a.space.segments[hole], a.pageBits%64, uintptr(a.pageSize()-1)
 	first := max((seg.addr+rest)>>bits, addr>>bits)
@@ -270,8 +283,9 @@ func (a *Paged) alone(hole ref, addr uintptr, size int) int {
 	return max(int(end)-int(first), 0)
 }
 
-// trim gives back some of the cached pages. choose gets a run of them, and gives the first whole pages in it that are to go, or
-// the zero Block. A call looks at a few thousand blocks, from where the last one stopped, and reports whether that was the end.
+// trim gives back the cached pages that choose picks. choose gets a run of cached pages, and returns the first whole pages of that
+// run to give back, or the zero Block for none. One call looks at a few thousand segments, starting where the last call stopped, and
+// reports whether it reached the end.
 func (a *Paged) trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
 		if on := a.space.segments[hole].list; on != on.front() {
@@ -296,7 +310,8 @@ func (a *Paged) trim(choose func(cached Block) Block) (done bool, err error) {
 	})
 }
 
-// returnable gives the first pages of a run that may be given back, which may be none, and the page at which to go on.
+// returnable splits a run at the first pages that queued work still uses. It returns the pages before those, which may be given back
+// and may be none, and the page after them, where the caller goes on.
 func (a *Paged) returnable(in *region, run span) (first span, next int) {
 	if a.space.unreturnable != nil {
 		if avoided := a.space.unreturnable(a.block(in, run)); avoided.Size > 0 {

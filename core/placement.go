@@ -3,6 +3,15 @@ package core
 import "cmp"
 
 // This file is Paged's policy: where a block goes, and which cached pages are given back.
+//
+// The problem: the tightest hole may have no committed pages. At the limit, each page that is committed for it means another to
+// decommit, and both are slow calls to the system or the driver.
+//
+// The rule: take the best fit, unless the limit refuses it or it would move many pages. Only then compare some other sites, and
+// take the one with the fewest pages to commit.
+//
+// For example, at the limit a block of 20 pages has as its best fit a bare hole of 20. A hole of 30 has cached pages throughout.
+// The best fit would commit 20 pages and decommit 20, so the block goes into the larger hole, with no call at all.
 
 // A site is a place for a block, and what it would cost. Its hole is 0 if there is none.
 type site struct {
@@ -13,10 +22,11 @@ type site struct {
 }
 
 const (
-	// At the limit each fresh page is also one to give back. For a block that needs this many, some holes of each list
-	// are compared. For fewer it is better to stay with the best fit, which packs tighter.
+	// At the limit, a best fit that needs manyFreshPages is compared with holesCompared holes of each list. A block that needs
+	// fewer pages stays with the best fit, which packs tighter.
 	manyFreshPages, holesCompared = 16, 8
-	// Before a refusal, more are searched for the odd page's worth that a lucky edge can save.
+	// Before a refusal, this many holes are searched. A site that shares a page with a live neighbour needs one page less, and
+	// may just fit under the limit.
 	holesSearched = 256
 )
 
@@ -86,8 +96,11 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 	return best
 }
 
-// evict gives back count cached pages, or as many as may go, but not those in keep, of the hole keepIn. Best fit turns to the top of
-// the largest hole last, so those go first.
+// evict gives back count cached pages, or as many as it may. It spares the pages keep of the hole keepIn, which the caller is about
+// to use. It starts at the top of the largest hole, because best fit would use those pages last.
+//
+// A hole that has been emptied moves to a back list, so the loop reaches the next one. A hole that had to keep some cached pages
+// moves there too, and returns to the front at the end.
 func (a *Paged) evict(count int, keepIn ref, keep span) error {
 	var stillCached []ref
 	defer func() {

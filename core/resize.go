@@ -6,6 +6,14 @@ import (
 )
 
 // This file has the blocks of Paged that change their size.
+//
+// The problem: a block can grow in place only while the addresses above it are free, and best fit would soon put a block there.
+//
+// The rule: a growable block has the addresses that it may need set aside, as a hole on a list that no allocation searches.
+// Those addresses cost no memory until the block grows into them. Freeing the block frees them too.
+//
+// For example, with pages of 4K, a block of 4K that may grow to 1M is [live 4K][aside 1020K], and uses one page. A resize to 12K
+// commits two more pages, and leaves [live 12K][aside 1012K].
 
 // allocGrowable is AllocAligned that sets addresses aside, so that resize up to most always finds them free. They cost no memory.
 func (a *Paged) allocGrowable(size, most, alignment int) (Block, error) {
@@ -15,7 +23,8 @@ func (a *Paged) allocGrowable(size, most, alignment int) (Block, error) {
 	case most < size || most > math.MaxInt/2-alignment:
 		return Block{}, fmt.Errorf("%w: a block of %d bytes cannot be made to grow to %d", ErrInvalid, size, most)
 	}
-	// What is set aside ends with a page, or the page that it shared with a hole would count as used.
+	// The set-aside addresses must end on a page boundary. A page that they shared with the next hole would lie wholly in neither,
+	// and so would count as used.
 	reach := most + a.pageSize() - 1
 	hole, addr := a.bestHole(reach, alignment)
 	if hole == 0 {
@@ -75,7 +84,8 @@ func (a *Paged) grow(r ref, more int) error {
 	return nil
 }
 
-// setMoreAside lets a block grow past its most, if whole pages above that are free.
+// setMoreAside lets a growable block grow past its most. It enlarges the set-aside hole to at least size bytes, by whole pages, if
+// the addresses above it are free. It does nothing if aside is any other kind of segment.
 func (a *Paged) setMoreAside(aside ref, size int) {
 	s := a.space
 	if seg := &s.segments[aside]; seg.list == inUse || seg.list <= back || seg.size >= size {

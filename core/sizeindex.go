@@ -2,9 +2,17 @@ package core
 
 import "math/bits"
 
-// A sizeIndex orders holes by size, then address. Sizes fall into bins, 32 to each power of two, and two levels of
-// bitmap find the next bin in use. A bin is a treap, so the order is exact: most bins hold one hole, and a crowded one
-// costs a logarithm.
+// This file has the sizeIndex, which orders holes by size, then address.
+//
+// The problem: best fit wants exactly the smallest hole that is large enough. One tree of all holes would cost a logarithm on every
+// call, and size classes alone would give only a near fit.
+//
+// The rule: sizes fall into bins, 32 to each power of two, and two levels of bitmap find the next bin that has a hole. Each bin is a
+// treap, a search tree that stays balanced by pseudo-random priorities, so the order is exact. Most bins hold one hole, and only a
+// crowded bin costs a logarithm.
+//
+// For example, sizes from 1024 to 1055 share a bin. With holes of 1030 and 4096, a search for 1040 finds nothing large enough in
+// that bin. The bitmaps then lead straight to the bin of 4096, and its leftmost hole is the answer.
 
 const (
 	binBits  = 5
@@ -101,7 +109,8 @@ func (x *sizeIndex) markEmpty(bin uint) {
 	}
 }
 
-// moveIfAlone spares the treaps their work for a hole that is alone in its bin, and would be in its next. Most are.
+// moveIfAlone is the fast way to refile a hole whose size changes. If the hole is alone in its bin, and would be alone in bin to, it
+// moves there with no work on a treap. Otherwise nothing changes, and the result is false.
 func (x *sizeIndex) moveIfAlone(hole *segment, r ref, to uint) bool {
 	from := uint(hole.bin)
 	if hole.left|hole.right != 0 || x.roots[from] != r || to != from && x.roots[to] != 0 {

@@ -2,16 +2,24 @@ package core
 
 import "fmt"
 
-// A space cuts regions of addresses into segments. Each segment is live (handed out, and found by its address) or a
-// hole (filed in a sizeIndex). Free neighbours always merge, but never across the edge of a region.
+// This file has the space, the record of free and used addresses that BestFit, Buffered, Growing and Paged all build on.
 //
-// Segments link by index into one slice that holds no pointer, so the collector never scans them.
+// The problem: an allocator must find a free range by size, find a live block by address, and merge free neighbours, all in tens of
+// nanoseconds. It cannot keep headers in the memory itself, which may be on a GPU.
+//
+// The rule: each region of addresses is cut into segments, chained in address order. A segment is live (handed out, and found
+// through an addressIndex) or a hole (free, and filed in a sizeIndex). Free neighbours always merge, but never across the edge of a
+// region. Segments link by index into one slice that holds no pointer, so the collector never scans them.
+//
+// For example, carving 30 and then 20 bytes from a region of 100 gives [live 30][live 20][hole 50]. Releasing the first block gives
+// [hole 30][live 20][hole 50], and releasing the second merges all three into [hole 100].
 
 // ref is a segment's index. Segment 0 is a sentinel: always live, so that nothing merges with an edge.
 type ref uint32
 
-// A hole is filed on the front or the back list. What they mean is up to the allocator; freed memory goes to the front.
-// Addresses that are set aside for the live block below them have two such lists of their own.
+// A holeList names one of a space's size indexes. What front and back mean is up to the allocator, but freed memory always goes to
+// the front. Addresses that are set aside for the growth of the live block below them have a front and a back of their own, which
+// no search for a new block reads. inUse is no list: it marks a segment that is not a hole.
 type holeList uint8
 
 const (
@@ -50,16 +58,17 @@ type space struct {
 	unused   ref
 	holes    [holeLists]sizeIndex
 	live     addressIndex
-	// Each gives the first part of a range that may not be placed in, or given back. Both are nil if there is none.
+	// These find the free memory that queued work still uses, and are nil if there is none. See avoid.
 	unplaceable, unreturnable func(Block) Block
-	scanned                   ref // where scan goes on
+	scanned                   ref // the segment at which the next scan starts
 }
 
 func newSpace() *space {
 	return &space{segments: []segment{{list: inUse}}, live: newAddressIndex()}
 }
 
-// create may move the segments: pointers into them do not survive it.
+// create makes a segment between the neighbours prev and next. It may move the slice of segments, so a *segment from before the call
+// must not be used after it.
 func (s *space) create(addr uintptr, size int, prev, next ref) ref {
 	r := s.unused
 	if r == 0 {
@@ -74,6 +83,7 @@ func (s *space) create(addr uintptr, size int, prev, next ref) ref {
 	return r
 }
 
+// destroy unlinks a segment that is in no index, and keeps its slot for create.
 func (s *space) destroy(r ref) {
 	seg := &s.segments[r]
 	s.segments[seg.prev].next, s.segments[seg.next].prev = seg.next, seg.prev
@@ -128,8 +138,10 @@ func (s *space) following(r ref) ref {
 
 func (s *space) largest(on holeList) ref { return s.holes[on].last(s.segments) }
 
-// alignedFit gives a hole that holds an aligned block, or 0. Only an address tells whether a tight hole will do, so
-// it tries that many of those, and then one that is large enough at any address.
+// alignedFit returns a hole that holds an aligned block, and the block's address, or 0 if there is no such hole.
+//
+// Whether a tight hole will do depends on its address: 100 bytes aligned to 64 fit a hole of 100 at address 128, but not one at 130.
+// So it tests the smallest holes one by one, and once tries runs out it skips to a size that fits at any address, here 163.
 func (s *space) alignedFit(on holeList, size, alignment, tries int) (ref, uintptr) {
 	r := s.smallest(on, size)
 	if alignment == 1 && s.unplaceable == nil {
@@ -175,7 +187,7 @@ func (s *space) mayReturn(b Block) bool { return s.unreturnable == nil || s.unre
 const (
 	fewTries  = 8
 	everyHole = -1
-	// After this many more that are to be avoided, only the largest is tried.
+	// If queued work makes this many further holes unusable, alignedFit skips to the largest hole.
 	manyAvoided = 1024
 )
 
@@ -213,7 +225,7 @@ func (s *space) release(b Block) (ref, error) {
 		return 0, refuseBlock(b)
 	}
 	seg := &s.segments[r]
-	if above := seg.next; s.segments[above].list == front && s.segments[seg.prev].list > back { // it undoes carve's usual case
+	if above := seg.next; s.segments[above].list == front && s.segments[seg.prev].list > back { // the usual case: only the hole above grows
 		s.move(above, b.Addr, b.Size+s.segments[above].size)
 		s.destroy(r)
 		return above, nil
@@ -222,7 +234,7 @@ func (s *space) release(b Block) (ref, error) {
 		seg.addr = s.segments[below].addr
 		s.absorb(seg, below)
 	}
-	for s.segments[seg.next].list != inUse { // what was set aside, and a hole
+	for s.segments[seg.next].list != inUse { // twice at most: addresses set aside for the block, then a hole
 		s.absorb(seg, seg.next)
 	}
 	s.file(r, front)
@@ -246,7 +258,8 @@ func (s *space) findLive(b Block, size int) (ref, error) {
 	return r, nil
 }
 
-// shrink gives the end of a live segment to the hole above it, or to a new one. That goes to the front.
+// shrink cuts a live segment down to size, and returns the hole that got the rest: the hole above it, or a new one. That hole goes to
+// a front list, because it now has freed memory.
 func (s *space) shrink(r ref, size int) (hole ref) {
 	seg := &s.segments[r]
 	addr, tail, hole, on := seg.addr+uintptr(size), seg.size-size, seg.next, front
@@ -261,7 +274,7 @@ func (s *space) shrink(r ref, size int) (hole ref) {
 	return hole
 }
 
-// front and back give the lists of the same pair.
+// front and back return the front and the back list of the pair that l belongs to: the ordinary pair, or the set-aside one.
 func (l holeList) front() holeList { return l &^ back }
 func (l holeList) back() holeList  { return l | back }
 
@@ -277,7 +290,8 @@ func (s *space) holeAbove(r ref, more int) (ref, error) {
 	return hole, nil
 }
 
-// extend gives a segment bytes of the hole above it. What is set aside stays, even if nothing is left of it.
+// extend gives a segment the first more bytes of the hole above it. A set-aside hole stays even when it becomes empty, because it
+// marks the block as growable.
 func (s *space) extend(r ref, more int) {
 	hole := s.segments[r].next
 	if above := &s.segments[hole]; above.size > more || above.list > back {
@@ -288,8 +302,8 @@ func (s *space) extend(r ref, more int) {
 	s.segments[r].size += more
 }
 
-// scan visits the holes among the next few thousand segments, and reports whether those were the last. After an error it
-// goes on with the same hole.
+// scan visits the holes among the next few thousand segments, and reports whether it reached the last segment. The bound keeps an
+// actor's turn short. After an error, the next scan starts with the hole that failed.
 func (s *space) scan(visit func(hole ref) error) (done bool, err error) {
 	const mostAtOnce = 4096
 	for range mostAtOnce {

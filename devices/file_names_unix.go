@@ -12,7 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A File's file is locked for as long as its process has it.
+// The problem: a process that is killed leaves its File's file behind, and on tmpfs that file keeps its memory.
+//
+// The rule: a process holds a lock on its file, which the kernel drops when the process ends. So a file with our name pattern that
+// can be locked is a leftover, and the next File in that directory removes it.
+//
+// For example, process A creates its file, and before A locks it, process B takes it for a leftover and removes it. A then finds
+// the lock taken or the name gone, and starts again with a new name.
+
+// fileName matches the names that createLocked makes.
 var fileName = regexp.MustCompile(`^allot-[A-Z2-7]{26}\.mem$`)
 
 func tryLock(f *os.File) error { return unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB) }
@@ -24,7 +32,8 @@ func isNamed(f *os.File) bool {
 	return openErr == nil && namedErr == nil && os.SameFile(open, named)
 }
 
-// createLocked gives nil and no error if another File took the new one for a leftover before it was locked.
+// createLocked makes a new file and locks it. It returns nil and no error if another File took that file for a leftover before it
+// was locked; the caller then tries again.
 func createLocked(dir string) (*os.File, error) {
 	f, err := os.OpenFile(filepath.Join(dir, "allot-"+rand.Text()+".mem"), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

@@ -17,6 +17,16 @@ import (
 	"github.com/allot/allot/devices/internal/direct"
 )
 
+// This file is File: Host's Reserve, Commit, Decommit and Release, on ranges of one sparse file.
+//
+// The problem: a write to a mapped hole of a file makes the file system find a block. If it has none, the process gets a SIGBUS.
+//
+// The rule: Commit allocates the file's blocks before anybody writes, so that a full file system is an error. Decommit punches a
+// hole, which frees the blocks and makes the range read as zeros.
+//
+// For example, two Reserves of 1G map the offsets from 0 and from 1G, in a file of 2G that has no blocks. A Commit of the first 4M
+// of the second mapping allocates 4M of blocks at offset 1G.
+
 // The largest file of ext4.
 const mostFileBytes = 1 << 44
 
@@ -58,7 +68,7 @@ func openFile(dir string, info Info) (Device, error) {
 func (f *file) Info() Info  { return f.info }
 func (*file) PageSize() int { return os.Getpagesize() }
 
-// GivesZeros is as for Host.
+// GivesZeros tells the actor that it need not clear a page that was just committed.
 func (*file) GivesZeros() {}
 
 func (f *file) failed(kind error, action string, size int, err error) error {
@@ -139,7 +149,7 @@ func (f *file) Commit(b core.Block) error {
 		return f.info.notOurs(b)
 	}
 	err := m.commit(b)
-	const step = 8 << 20 // a signal can undo a whole call
+	const step = 8 << 20 // a signal can undo a whole fallocate, so one large call might never finish
 	for done := 0; done < b.Size && err == nil; done += step {
 		err = allocateBlocks(f.file, offset+int64(done), int64(min(step, b.Size-done)))
 	}

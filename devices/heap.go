@@ -97,5 +97,5 @@ func (h *heap) Close() error {
 	return nil
 }
 
-// GivesZeros is as for Host.
+// GivesZeros tells the actor that it need not clear a chunk that is fresh from make.
 func (*heap) GivesZeros() {}

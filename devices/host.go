@@ -10,6 +10,16 @@ import (
 	"github.com/allot/allot/devices/internal/sizes"
 )
 
+// This file is Host on every system. The host_*.go files have the system calls.
+//
+// The problem: core.Paged wants far more addresses than there is memory, and freed memory must really go back to the system.
+//
+// The rule: Reserve maps addresses that cannot be accessed, and that cost no memory. Commit makes pages usable. Decommit returns
+// their memory and keeps their addresses. Release unmaps the addresses.
+//
+// For example, Reserve of 64G uses no RAM. After a Commit of 1M, writing those pages uses 1M. A Decommit returns that 1M, and
+// after another Commit the pages read as zeros.
+
 // A cache line, and what AVX-512 and Arrow ask for.
 const hostAlignment = 64
 
@@ -25,8 +35,8 @@ type host struct {
 // A mapping is reserved addresses, from a multiple of the page size.
 type mapping struct {
 	core.Block
-	whole    core.Block // as the system gave it
-	writable []bool     // by part; see commit
+	whole    core.Block // as the system gave it, with the padding that aligns Block
+	writable []bool     // on Unix, which parts commit has made writable
 }
 
 // Host returns ordinary memory, mapped from the system and unknown to the garbage collector and the race detector.

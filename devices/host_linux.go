@@ -15,7 +15,8 @@ import (
 	"github.com/allot/allot/core"
 )
 
-// adviseReserved ignores errors: each only says that the kernel lacks the feature that the advice is about.
+// adviseReserved sets up a new mapping: huge pages on or off, no core dump, and no eager locking. It ignores errors, because each only
+// says that the kernel lacks the feature that the advice is about.
 func adviseReserved(p []byte, huge bool) {
 	advice := unix.MADV_NOHUGEPAGE // or the kernel could back 2 MiB around each page, past the limit
 	if huge {
@@ -23,7 +24,7 @@ func adviseReserved(p []byte, huge bool) {
 	}
 	_ = unix.Madvise(p, advice)
 	_ = unix.Madvise(p, unix.MADV_DONTDUMP)
-	if err := unix.Madvise(p[:1], unix.MADV_DONTNEED); errors.Is(err, unix.EINVAL) { // it is locked
+	if err := unix.Madvise(p[:1], unix.MADV_DONTNEED); errors.Is(err, unix.EINVAL) { // the mapping is locked, by mlockall
 		lockOnFault(p)
 	}
 }
@@ -41,7 +42,7 @@ func decommitPages(b core.Block) error {
 	if err := unix.Madvise(p, unix.MADV_DONTNEED); !errors.Is(err, unix.EINVAL) {
 		return err
 	}
-	// The pages are locked.
+	// MADV_DONTNEED refuses locked pages, so unlock them for the call.
 	defer lockOnFault(p)
 	return errors.Join(unix.Munlock(p), unix.Madvise(p, unix.MADV_DONTNEED))
 }

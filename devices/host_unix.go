@@ -14,7 +14,8 @@ import (
 const (
 	readWrite = unix.PROT_READ | unix.PROT_WRITE
 	mapFlags  = unix.MAP_PRIVATE | unix.MAP_ANON | unix.MAP_NORESERVE
-	// A process may have only some 65,000 mappings, and each change of protection within one splits it.
+	// A process may have only some 65,000 mappings, and each change of protection within one splits it. So protection
+	// changes in parts, of which a mapping has at most this many.
 	mostParts = 1024
 )
 
@@ -30,6 +31,8 @@ func reservePages(size int, huge bool) (uintptr, error) {
 }
 
 // commit makes the parts of the mapping that a block touches writable, for good. The kernel backs a page when it is first touched.
+// In a mapping of 1 GiB, for example, a part is 2 MiB: committing the first page makes 2 MiB writable, and the next 511 pages of
+// 4 KiB need no system call.
 func (m *mapping) commit(b core.Block) error {
 	part := uintptr(m.Size/mostParts/hugePage+1) * hugePage
 	if m.writable == nil {

@@ -31,8 +31,7 @@ type sim struct {
 
 // Sim returns a simulated GPU of the given capacity: 256-byte alignment, 2 MiB pages, real copies, no Bytes, and
 // streams whose work really runs later. An access outside committed memory is core.ErrDevice.
-// Memory that was never written costs almost no RAM, so it can model
-// a card far larger than the machine.
+// Memory that was never written costs almost no RAM, so it can model a card far larger than the machine.
 func Sim(capacity int64, opts ...Option) Device {
 	return &sim{
 		info:     describe("sim", capacity, simAlignment, opts),
@@ -52,6 +51,7 @@ func pagesOf(b core.Block) (first, end uintptr) {
 	return b.Addr / simPage, (b.Addr + uintptr(b.Size) + simPage - 1) / simPage
 }
 
+// addresses returns size addresses that were never used, with an unused page after them so that an overrun faults.
 func (s *sim) addresses(size int) (core.Block, error) {
 	b := core.Block{Addr: s.next, Size: size}
 	_, end := pagesOf(b)
@@ -62,6 +62,7 @@ func (s *sim) addresses(size int) (core.Block, error) {
 	return b, nil
 }
 
+// back counts a block against the capacity, and makes its pages accessible. unback undoes that. The caller holds mu.
 func (s *sim) back(b core.Block) error {
 	if int64(b.Size) > s.info.Capacity-s.used {
 		return fmt.Errorf("%w: %v: %d bytes asked, %d of %d in use", core.ErrOutOfMemory, s.info.Place, b.Size, s.used, s.info.Capacity)

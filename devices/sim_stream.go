@@ -11,6 +11,17 @@ import (
 	"github.com/allot/allot/core"
 )
 
+// This file has the streams of a Sim.
+//
+// The problem: on a GPU, work runs after the call that enqueued it has returned. A simulator that did the work at once would hide
+// every missing wait.
+//
+// The rule: a stream is a queue of events. While the queue is not empty, one goroutine runs them in order, each no sooner than
+// simLatency after it was enqueued. After a failure, later events run nothing and end with the same error.
+//
+// For example, Copy enqueues event 1, and Record returns that event. A ReadAt right away will most likely see the old bytes. After
+// the event's Wait, it sees the new ones.
+
 // Work on a simulated stream starts this long after it was enqueued, so that code which does not wait for it is found out.
 const simLatency = time.Millisecond
 
@@ -19,7 +30,7 @@ type simEvent struct {
 	work func() error
 	due  time.Time
 	done chan struct{}
-	err  error // its own, or an earlier one's
+	err  error // of this work, or of earlier work on the stream
 }
 
 func (e *simEvent) Done() bool {
@@ -54,7 +65,7 @@ func (s *sim) NewStream() (Stream, error) {
 	return s.BorrowStream(simFirstAddress + lastSimStream.Add(1))
 }
 
-// BorrowStream takes any name. A name that Run gave shares that stream's queue.
+// BorrowStream accepts any number as a stream's name. Streams with the same name share one queue.
 func (s *sim) BorrowStream(native uintptr) (Stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,7 +90,8 @@ func (s *simStream) enqueue(work func() error) {
 	}
 }
 
-// workOff runs the queue from its first event on. After an error it only ends the events.
+// workOff runs the queue, starting with event, until it is empty. Once err is set, it ends each event without running its work. If
+// a kernel panics or exits the goroutine, a new goroutine ends the rest of the queue.
 func (s *simStream) workOff(event *simEvent, err error) {
 	defer func() {
 		if event != nil {
@@ -95,7 +107,7 @@ func (s *simStream) workOff(event *simEvent, err error) {
 	}
 }
 
-// end gives the next event, or nil.
+// end completes the first event of the queue, and returns the next, or nil.
 func (s *simStream) end(event *simEvent, err error) *simEvent {
 	s.mu.Lock()
 	defer s.mu.Unlock()

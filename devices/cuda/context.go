@@ -12,6 +12,22 @@ import (
 	"github.com/allot/allot/core"
 )
 
+// This file is how every driver call is made.
+//
+// The problem: the driver keeps its current context for each thread, and a goroutine may change thread at any moment. Other libraries
+// in the process use the same threads. And some errors, such as an illegal address, ruin a context for good.
+//
+// The rule: lock the thread, make our context current, call the driver, and restore what the thread had. An error that ruins the
+// context is reported once, and from then on cleaning up counts as done. The helpers are:
+//
+// 	call    one call, when the context is bound already
+// 	insist  call, for a clean-up: it tries twice
+// 	do      call, with the context bound around it
+// 	undo    insist, with the context bound around it
+//
+// For example, do(cuMemAlloc, ...) locks the thread, pushes the context, relaxes the capture mode, allocates, and then undoes the
+// first three steps in reverse order.
+
 // A context is one reference to a card's primary context. It is never reset: that would destroy other libraries' memory.
 type context struct {
 	*driver
@@ -61,6 +77,7 @@ func openContext(place core.Place, opts []Option) (*context, error) {
 // OnFailure implements devices.Failer.
 func (c *context) OnFailure(report func(error)) { c.report = report }
 
+// check turns a result into an error, and marks the context as failed if the result ruins it.
 func (c *context) check(fn function, r result) error {
 	if r == success {
 		return nil
@@ -82,7 +99,7 @@ func (c *context) fail(err error) {
 	}
 }
 
-// call needs the context bound, for most functions.
+// call calls the driver, and checks the result. Most functions need the context bound first.
 //
 //go:uintptrescapes
 func (c *context) call(fn function, args ...uintptr) error { return c.check(fn, c.invoke(fn, args...)) }
@@ -110,13 +127,13 @@ func (c *context) bound(work func() error) error {
 		if err := c.insist(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&mode))); err != nil {
 			return err
 		}
-		defer func() { _ = c.insist(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&mode))) }() // as for the pop below
+		defer func() { _ = c.insist(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&mode))) }() // work's result stands
 		return work()
 	})
 }
 
-// await calls a function that waits for the card until that is known to be done, or to do nothing more. A wait that only failed
-// says nothing of the work, which may still write memory.
+// await repeats a call that waits for the card, until the call succeeds or the context has failed for good. Any other error says
+// nothing about the work, which may still be writing memory that the caller would free.
 func (c *context) await(fn function, native uintptr) error {
 	for pause := time.Duration(0); ; pause = min(2*pause+time.Millisecond, time.Second) {
 		time.Sleep(pause)
@@ -126,8 +143,8 @@ func (c *context) await(fn function, native uintptr) error {
 	}
 }
 
-// current runs work with the context current. That belongs to the thread, which a goroutine may leave at any moment unless
-// it is locked. Whatever context the caller had is restored.
+// current runs work with the context current, and then restores the context that the thread had. It locks the goroutine to its
+// thread meanwhile, because the current context belongs to the thread.
 func (c *context) current(work func() error) error {
 	if c.closed.Load() {
 		return fmt.Errorf("%w: %v", core.ErrClosed, c.place)
@@ -140,7 +157,7 @@ func (c *context) current(work func() error) error {
 		}
 	}
 	var popped uintptr
-	// The work's result stands whatever becomes of this: it may be memory that its caller has to free.
+	// A failed pop must not replace the work's result, which may be memory that the caller has to free.
 	defer func() { _ = c.insist(cuCtxPopCurrent, uintptr(unsafe.Pointer(&popped))) }()
 	return work()
 }

@@ -11,17 +11,27 @@ import (
 	"github.com/allot/allot/devices/internal/direct"
 )
 
+// This file has a card's blocking copies.
+//
+// The problem: the driver's own blocking copies will not do. Some return before the bytes have arrived, and none is ordered with
+// non-blocking streams. Also, the card reaches only pinned memory at full speed.
+//
+// The rule: each copy is an asynchronous call on a lane, which is a stream that no other copy is using, followed by a wait.
+// Ordinary memory passes through pinned staging chunks, several at a time.
+//
+// For example, with enough cores, a WriteAt of 6 MiB is three parts on three goroutines. Each copies its 2 MiB into a chunk, sends
+// the chunk on a lane, and waits, so one part is being filled while another is on the bus.
+
 const (
 	// Ordinary memory goes through pinned chunks, each filled by one goroutine while the others' are in flight. One core
 	// cannot copy as fast as the bus.
 	stagingSize   = 2 << 20
 	stagingChunks = 8
-	// Each copy that waits for the card takes a thread.
+	// Each copy that waits for the card takes a thread, so at most this many run at once.
 	mostLanes = 16
 )
 
-// lanes are the streams and the staging memory of a card's blocking copies, made on demand and used again. The driver's
-// own blocking calls will not do: some return early, and none is ordered with non-blocking streams.
+// lanes are the streams and the staging memory of a card's blocking copies, made on demand and used again.
 type lanes struct {
 	*context
 	staging chan uintptr // 0 for a chunk that is not made yet

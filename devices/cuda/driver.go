@@ -82,7 +82,8 @@ const (
 	wrongHardware result = 804
 )
 
-// sticky reports that the context is useless from now on, or gone.
+// sticky reports whether the result means that the context is ruined or gone, so that all later calls will fail. The numbers are
+// those of CUresult in cuda.h: 700, for example, is an illegal address.
 func (r result) sticky(fn function) bool {
 	switch r {
 	case 4, 214, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810:

@@ -9,12 +9,21 @@ import (
 	"github.com/allot/allot/core"
 )
 
-// pagedCard is a card with the virtual-memory calls. The driver cannot unmap part of a handle, so each page has its own.
+// This file makes a card a devices.Pager, with the driver's virtual-memory calls.
+//
+// The problem: core.Paged may decommit any pages, whichever Commit backed them, but the driver cannot unmap part of an allocation.
+//
+// The rule: each page is an allocation of its own, named by a handle. A Commit that fails half way unmaps the pages that it mapped.
+//
+// For example, with pages of 2 MiB, a Commit of 6 MiB creates and maps three handles. A Decommit of the middle page unmaps and
+// releases only the second.
+
+// pagedCard is a card that has pages.
 type pagedCard struct {
 	*card
 	page    int
 	handles map[uintptr]uintptr // by the address that they are mapped at
-	orphans []uintptr           // unmapped, but the driver would not release them; used first
+	orphans []uintptr           // handles that the driver failed to release; mapPage uses them before it creates any
 
 	refusal refusal
 }
@@ -22,7 +31,7 @@ type pagedCard struct {
 // A refusal is the last commit for which the card had no memory.
 type refusal struct {
 	size int
-	free uintptr // as the driver then said
+	free uintptr // the free bytes that the driver reported at that time
 	at   time.Time
 }
 
@@ -97,11 +106,12 @@ func (c *pagedCard) Commit(b core.Block) error {
 	})
 }
 
-// checkRoom spares a large request that is refused, and retried on a timer, from filling the card page by page each time.
+// A refused commit of more than fewPages is remembered for trustRefusalFor. See checkRoom.
 const fewPages, trustRefusalFor = 16, time.Second
 
-// checkRoom spares a large request that was refused, and is retried on a timer, from filling the card page by page each time. What
-// the driver reports as free cannot decide alone: on an integrated GPU it leaves out the page cache.
+// checkRoom refuses a commit at once if one no larger was refused a moment ago, and the card has no more free memory than it had
+// then. A waiting request is retried on a timer, and would otherwise fill the card page by page each time, only to fail again. The
+// driver's figure of free memory cannot decide alone: on an integrated GPU it leaves out the page cache, which could be reclaimed.
 func (c *pagedCard) checkRoom(size int) error {
 	last := c.refusal
 	if size < last.size || time.Since(last.at) >= trustRefusalFor {

@@ -75,7 +75,8 @@ func (s *stream) Zero(d devices.Device, addr uintptr, size int) error {
 	return s.do(cuMemsetD8Async, addr, 0, uintptr(size), s.native)
 }
 
-// CheckReach refuses memory on which a kernel would fault, and so ruin the context: only their own card has access to pages.
+// CheckReach refuses the paged memory of another card. Only the card that owns a page has access to it, so a kernel of this stream
+// would fault there, and ruin the context.
 func (s *stream) CheckReach(d devices.Device) error {
 	if other, paged := d.(*pagedCard); paged && other.handle != s.handle {
 		return fmt.Errorf("%w: %v: a kernel cannot use the paged memory of %v; copy it, or open that card WithoutPaging", core.ErrInvalid, s.place, other.place)
@@ -89,7 +90,7 @@ func (c *context) createEvent(native *uintptr) error {
 	return c.call(cuEventCreate, uintptr(unsafe.Pointer(native)), sleepWhileWaiting|noTiming)
 }
 
-// Record makes an event, and no host callback: those are skipped after an error.
+// Record uses an event and not a host callback, because the driver skips callbacks after an error, and a waiter would hang.
 func (s *stream) Record() (devices.Event, error) {
 	e := &event{context: s.context}
 	return e, s.bound(func() error {

@@ -9,6 +9,15 @@ import (
 	"strings"
 )
 
+// This file reads minimalloc's tables of lifetimes.
+//
+// The problem: a row is a buffer, with the times at which it is live, and the rows are in any order. A replay needs events in order.
+//
+// The rule: each span of a buffer's life gives two moments, an allocation and a free, and all moments are sorted by time. At equal
+// times frees come first, because a span does not include its upper end.
+//
+// For example, a row with lower 0, upper 10 and the gap 4-6 is allocated at 0, freed at 4, allocated at 6 and freed at 10.
+
 // A spreadsheet's row of sums would pass for one huge buffer.
 var totalLabel = regexp.MustCompile(`(?i)^((grand |sub)?totals?|sum)?:?$`)
 
@@ -59,7 +68,7 @@ func (p *player) lifetimes(t *table, columns lifetimeColumns) error {
 	return nil
 }
 
-// moments gives those of the row: its life, less its gaps.
+// moments returns the allocations and frees of the current row: a pair for each part of its life that no gap covers.
 func (c lifetimeColumns) moments(t *table) (moments []moment, _ error) {
 	lower, lowerErr := t.number(c.lower)
 	upper, upperErr := t.number(c.upper)
@@ -84,7 +93,8 @@ func (c lifetimeColumns) moments(t *table) (moments []moment, _ error) {
 	return moments, err
 }
 
-// pastEnd is 1 in the older files, whose ends are inclusive, those of gaps too.
+// pastEnd returns what to add to an upper end to make it exclusive. That is 1 in older files, which name the column "end", and in
+// which the ends of lives and of gaps are inclusive.
 func (c lifetimeColumns) pastEnd(t *table) int {
 	if strings.EqualFold(t.header[c.upper], "end") {
 		return 1

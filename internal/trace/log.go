@@ -5,6 +5,12 @@ import (
 	"strings"
 )
 
+// This file reads the log of RAPIDS RMM, in which each row is one allocation or free, and a pointer names the buffer.
+//
+// A log may lack rows. The free of an unknown pointer is skipped, since its buffer may be older than the log. A second allocation
+// at a live pointer is an error, unless a gap row lies between the two: then the free was lost in that gap, and is supplied. So
+// "allocate 0xa0, gap, allocate 0xa0" plays as Allocate, Gap, Free, Allocate.
+
 type logColumns struct{ action, pointer, size int }
 
 func logColumnsOf(t *table) logColumns {

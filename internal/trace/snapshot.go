@@ -25,7 +25,7 @@ import (
 // For example, a trace has alloc A, free_requested A, alloc B, and its segment holds only B. No free_completed was recorded, so
 // A ends at its free_requested. Without that event too, nothing says whether A and B were live together, which is an error.
 
-// Every pickle of protocol 2 or later begins so. The decoder builds plain values, and runs nothing.
+// Every pickle of protocol 2 or later begins with this byte. The decoder builds plain values, and runs no code from the file.
 const pickleMagic = 0x80
 
 // Cards chooses one card of a snapshot, and is told what the snapshot has.
@@ -77,7 +77,7 @@ type card struct {
 func (p *player) snapshot(r io.Reader, cards *Cards) error {
 	decoded, cause := pickle.NewDecoder(r).Decode()
 	if cause != nil {
-		return fmt.Errorf("the file begins as a pickle, but is cut short, or has more than dicts, lists, numbers and text: %v", cause) //nolint:errorlint // a caller could take io.EOF for a clean end
+		return fmt.Errorf("the file begins as a pickle, but is cut short, or has more than dicts, lists, numbers and text: %v", cause) //nolint:errorlint // io.EOF would pass for the end
 	}
 	top, _ := decoded.(map[any]any)
 	all := cardsOf(top)
@@ -186,8 +186,8 @@ func (c *card) check(beganLive bool) (warning string, _ error) {
 			lostAllocs++
 		}
 	}
-	hasGrown := c.actions["segment_alloc"]+c.actions["segment_map"] > 0 // which only an allocation causes
-	isFreedTwice := len(c.changes) > len(endsLive)                      // if all the changes are frees
+	hasGrown := c.actions["segment_alloc"]+c.actions["segment_map"] > 0 // only an allocation makes the segments grow
+	isFreedTwice := len(c.changes) > len(endsLive)                      // used only when all the changes are frees
 	knowsSegments := len(c.segments)+c.actions["segment_free"]+c.actions["segment_unmap"] > 0
 	switch {
 	case c.actions["alloc"] == 0 && (hasGrown || isFreedTwice):

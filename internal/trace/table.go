@@ -17,13 +17,24 @@ import (
 	"golang.org/x/text/transform"
 )
 
+// This file reads CSV as people and spreadsheets save it.
+//
+// The problem: a trace may have passed through Excel, R or pandas. It can then have a byte-order mark, title lines, another
+// separator, other line ends, and numbers such as 1e+05.
+//
+// The rule: accept every form that has one meaning, and refuse any other with its line number. The header is the first line that
+// names the wanted columns, and it decides the separator.
+//
+// For example, "Run 7", "lower;upper;size", "0;4;1e+05" is a title, a header and one buffer of 100000 bytes. A size of 1.23457E+11
+// is refused, because a spreadsheet has rounded it.
+
 const maxRowBytes = 1 << 20
 
 // A table is a CSV file whose columns are found by name.
 type table struct {
 	csv    *csv.Reader
-	budget *io.LimitedReader // for the row being read
-	above  int               // the lines up to the header
+	budget *io.LimitedReader // bounds the bytes of the row being read
+	above  int               // the count of lines up to and including the header
 	header []string
 	row    []string
 	line   int
@@ -100,7 +111,7 @@ func (l *lineEnds) Read(p []byte) (int, error) {
 
 func newCSV(r io.Reader, separator rune) *csv.Reader {
 	reader := csv.NewReader(r)
-	// To trim would also take the tab after an empty cell.
+	// With tabs as separators, TrimLeadingSpace would also swallow the tab after an empty cell.
 	reader.Comma, reader.FieldsPerRecord, reader.ReuseRecord, reader.TrimLeadingSpace = separator, -1, true, separator != '\t'
 	return reader
 }
@@ -161,7 +172,8 @@ func (t *table) column(names ...string) int {
 	return at
 }
 
-// checkOnce refuses a header that has one of these columns twice. It would be taken for one that has none.
+// checkOnce refuses a header that has one of these optional columns twice. column gives -1 for such a name, so its values would
+// otherwise be ignored silently.
 func (t *table) checkOnce(names ...string) error {
 	for _, name := range names {
 		if t.column(name) < 0 && slices.ContainsFunc(t.header, func(cell string) bool { return strings.EqualFold(cell, name) }) {

@@ -34,7 +34,7 @@ type Event struct {
 	Size int
 	// Alignment is that of an Allocate, or 0.
 	Alignment int
-	// Line is the number of the event in a snapshot, from 1, and 0 for what was live before.
+	// Line is the line of a CSV file. In a snapshot it is the number of the event, from 1, or 0 for a buffer older than the trace.
 	Line int
 }
 
@@ -76,13 +76,15 @@ func Load(r io.Reader) (events []Event, peak int64, err error) {
 	return events, peak, nil
 }
 
-// A player gives slots to the buffers of a trace, whatever that calls them.
+// A player turns what a reader of one format finds into events. Each format has its own name for a buffer, such as a pointer or a
+// line. The player replaces that name by a small slot number, so that a replay can keep its buffers in a slice. For example,
+// allocate 0xa0, allocate 0xb0, free 0xa0, allocate 0xc0 get the slots 0, 1, 0 and 0.
 type player struct {
 	yield   func(Event, error) bool
-	stopped bool
-	live    map[uint64]Event
-	unused  []int
-	lastGap int // its line
+	stopped bool             // the consumer has left its loop
+	live    map[uint64]Event // the Allocate of each live buffer, by the trace's name for it
+	unused  []int            // slots that were freed
+	lastGap int              // the line of the last Gap
 }
 
 func (p *player) emit(e Event) { p.stopped = p.stopped || !p.yield(e, nil) }
