@@ -44,7 +44,12 @@ type lanes struct {
 type lane struct{ stream, event uintptr }
 
 func newLanes(c *context) *lanes {
-	l := &lanes{context: c, staging: make(chan uintptr, stagingChunks), busy: make(chan struct{}, mostLanes), idle: make(chan lane, mostLanes)}
+	l := &lanes{
+		context: c,
+		staging: make(chan uintptr, stagingChunks),
+		busy:    make(chan struct{}, mostLanes),
+		idle:    make(chan lane, mostLanes),
+	}
 	for range stagingChunks {
 		l.staging <- 0
 	}
