@@ -133,13 +133,19 @@ func (a *Growing) fromNewChunk(chunkSize, size, alignment int) (Block, error) {
 
 // Free implements Allocator. A chunk that falls idle stays cached.
 func (a *Growing) Free(b Block) error {
-	hole, err := a.space.release(b)
-	if hole == 0 {
-		return err
+	if a.under == nil {
+		return errUnmade
 	}
+	hole := a.space.live.remove(a.space.segments, b)
+	if hole == 0 {
+		return refuseBlock(b)
+	}
+	a.space.merge(hole)
 	if seg := &a.space.segments[hole]; seg.isRegion() {
 		a.inUse -= int64(seg.size)
-		a.space.refile(hole, idleChunks)
+		a.space.file(hole, idleChunks)
+	} else {
+		a.space.file(hole, partChunks)
 	}
 	return nil
 }

@@ -230,6 +230,14 @@ func (s *space) release(b Block) (ref, error) {
 		s.destroy(r)
 		return above, nil
 	}
+	s.merge(r)
+	s.file(r, front)
+	return r, nil
+}
+
+// merge joins a segment that has just stopped being live with its free neighbours. The caller files the result.
+func (s *space) merge(r ref) {
+	seg := &s.segments[r]
 	if below := seg.prev; s.segments[below].list <= back {
 		seg.addr = s.segments[below].addr
 		s.absorb(seg, below)
@@ -237,8 +245,6 @@ func (s *space) release(b Block) (ref, error) {
 	for s.segments[seg.next].list != inUse { // twice at most: addresses set aside for the block, then a hole
 		s.absorb(seg, seg.next)
 	}
-	s.file(r, front)
-	return r, nil
 }
 
 func (s *space) absorb(into *segment, neighbour ref) {
