@@ -187,7 +187,6 @@ func (s *Spool) readOnce(r checkedReader, bounce *[]byte) (int, error) {
 	return n, cmp.Or(writeErr, err)
 }
 
-
 // readOver reads over bytes that the spool already holds. It goes through a scratch slice, because a reader may scribble on all
 // of the slice that it is given, and the bytes after its count must survive.
 func readOver(r checkedReader, bytes []byte) (int, error) {
