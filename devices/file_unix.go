@@ -3,7 +3,6 @@
 package devices
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -15,13 +14,24 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/devices/internal/sizes"
+	"github.com/allot/allot/devices/internal/direct"
 )
+
+// This file is File: Host's Reserve, Commit, Decommit and Release, on ranges of one sparse file.
+//
+// The problem: a write to a mapped hole of a file makes the file system find a block. If it has none, the process gets a SIGBUS.
+//
+// The rule: Commit allocates the file's blocks before anybody writes, so that a full file system is an error. Decommit punches a
+// hole, which frees the blocks and makes the range read as zeros.
+//
+// For example, two Reserves of 1G map the offsets from 0 and from 1G, in a file of 2G that has no blocks. A Commit of the first 4M
+// of the second mapping allocates 4M of blocks at offset 1G.
 
 // The largest file of ext4.
 const mostFileBytes = 1 << 44
 
 type file struct {
+	direct.Memory
 	info    Info
 	file    *os.File
 	offsets *core.BestFit
@@ -58,7 +68,7 @@ func openFile(dir string, info Info) (Device, error) {
 func (f *file) Info() Info  { return f.info }
 func (*file) PageSize() int { return os.Getpagesize() }
 
-// GivesZeros is as for Host.
+// GivesZeros tells the actor that it need not clear a page that was just committed.
 func (*file) GivesZeros() {}
 
 func (f *file) failed(kind error, action string, size int, err error) error {
@@ -119,7 +129,12 @@ func (f *file) Release(b core.Block) error {
 	if m == nil || m.Block != b {
 		return f.info.notOurs(b)
 	}
-	if err := cmp.Or(punchHole(f.file, offset, int64(m.inFile.Size)), releasePages(b)); err != nil {
+	// After an error the caller still has b, and may use it. So unmap b last, and only if all else went well.
+	err := punchHole(f.file, offset, int64(m.inFile.Size))
+	if err == nil {
+		err = releasePages(b)
+	}
+	if err != nil {
 		return f.failed(core.ErrDevice, "release", b.Size, err)
 	}
 	f.mu.Lock()
@@ -134,7 +149,7 @@ func (f *file) Commit(b core.Block) error {
 		return f.info.notOurs(b)
 	}
 	err := m.commit(b)
-	const step = 8 << 20 // a signal can undo a whole call
+	const step = 8 << 20 // a signal can undo a whole fallocate, so one large call might never finish
 	for done := 0; done < b.Size && err == nil; done += step {
 		err = allocateBlocks(f.file, offset+int64(done), int64(min(step, b.Size-done)))
 	}
@@ -152,40 +167,19 @@ func (f *file) Decommit(b core.Block) error {
 	return f.failed(core.ErrDevice, "decommit", b.Size, punchHole(f.file, offset, int64(b.Size)))
 }
 
-func (f *file) Alloc(size int) (core.Block, error) {
-	size, err := sizes.Round(f.info.Place, f.info.Capacity, size, f.PageSize())
-	if size == 0 {
-		return core.Block{}, err
-	}
-	b, err := f.Reserve(size)
-	if err != nil {
-		return core.Block{}, err
-	}
-	if err := f.Commit(b); err != nil {
-		return core.Block{}, errors.Join(err, f.Release(b))
-	}
-	return b, nil
-}
+func (f *file) Alloc(size int) (core.Block, error) { return allocPages(f, f.info, size) }
 
 func (f *file) Free(b core.Block) error { return f.Release(b) }
 
-func (*file) Bytes(addr uintptr, size int) []byte { return bytesOf(core.Block{Addr: addr, Size: size}) }
-
-func (f *file) ReadAt(p []byte, addr uintptr) error {
-	copy(p, f.Bytes(addr, len(p)))
-	return nil
-}
-
-func (f *file) WriteAt(p []byte, addr uintptr) error {
-	copy(f.Bytes(addr, len(p)), p)
-	return nil
-}
-
 // Close does not shorten the file, since a process that still maps it would get a SIGBUS.
 func (f *file) Close() (err error) {
-	for _, m := range slices.Clone(f.mapped) {
-		err = errors.Join(err, f.Release(m.Block))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, m := range f.mapped {
+		cause := errors.Join(punchHole(f.file, int64(m.inFile.Addr), int64(m.inFile.Size)), releasePages(m.Block))
+		err = errors.Join(err, f.failed(core.ErrDevice, "release", m.Size, cause))
 	}
+	f.mapped = nil
 	if isNamed(f.file) {
 		err = errors.Join(err, os.Remove(f.file.Name()))
 	}

@@ -23,22 +23,21 @@ type sim struct {
 	mu       sync.RWMutex // copies run beside the calls that change the maps
 	next     uintptr
 	used     int64
-	blocks   map[core.Block]struct{}
-	reserved map[core.Block]struct{}
+	blocks   map[core.Block]bool
+	reserved map[core.Block]bool
 	pages    map[uintptr]*simPageData // by page number; a page is here while it can be accessed
 	streams  map[uintptr]*simStream
 }
 
 // Sim returns a simulated GPU of the given capacity: 256-byte alignment, 2 MiB pages, real copies, no Bytes, and
 // streams whose work really runs later. An access outside committed memory is core.ErrDevice.
-// Memory that was never written costs almost no RAM, so it can model
-// a card far larger than the machine.
+// Memory that was never written costs almost no RAM, so it can model a card far larger than the machine.
 func Sim(capacity int64, opts ...Option) Device {
 	return &sim{
 		info:     describe("sim", capacity, simAlignment, opts),
 		next:     simFirstAddress,
-		blocks:   map[core.Block]struct{}{},
-		reserved: map[core.Block]struct{}{},
+		blocks:   map[core.Block]bool{},
+		reserved: map[core.Block]bool{},
 		pages:    map[uintptr]*simPageData{},
 		streams:  map[uintptr]*simStream{},
 	}
@@ -52,6 +51,7 @@ func pagesOf(b core.Block) (first, end uintptr) {
 	return b.Addr / simPage, (b.Addr + uintptr(b.Size) + simPage - 1) / simPage
 }
 
+// addresses returns size addresses that were never used, with an unused page after them so that an overrun faults.
 func (s *sim) addresses(size int) (core.Block, error) {
 	b := core.Block{Addr: s.next, Size: size}
 	_, end := pagesOf(b)
@@ -62,6 +62,7 @@ func (s *sim) addresses(size int) (core.Block, error) {
 	return b, nil
 }
 
+// back counts a block against the capacity, and makes its pages accessible. unback undoes that. The caller holds mu.
 func (s *sim) back(b core.Block) error {
 	if int64(b.Size) > s.info.Capacity-s.used {
 		return fmt.Errorf("%w: %v: %d bytes asked, %d of %d in use", core.ErrOutOfMemory, s.info.Place, b.Size, s.used, s.info.Capacity)
@@ -94,14 +95,14 @@ func (s *sim) Alloc(size int) (core.Block, error) {
 	if err != nil {
 		return core.Block{}, err
 	}
-	s.blocks[b] = struct{}{}
+	s.blocks[b] = true
 	return b, nil
 }
 
 func (s *sim) Free(b core.Block) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ours := s.blocks[b]; !ours {
+	if !s.blocks[b] {
 		return s.info.notOurs(b)
 	}
 	delete(s.blocks, b)
@@ -114,7 +115,7 @@ func (s *sim) Reserve(size int) (core.Block, error) {
 	defer s.mu.Unlock()
 	b, err := s.addresses(size)
 	if err == nil {
-		s.reserved[b] = struct{}{}
+		s.reserved[b] = true
 	}
 	return b, err
 }
@@ -122,7 +123,7 @@ func (s *sim) Reserve(size int) (core.Block, error) {
 func (s *sim) Release(b core.Block) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, ours := s.reserved[b]; !ours {
+	if !s.reserved[b] {
 		return s.info.notOurs(b)
 	}
 	delete(s.reserved, b)

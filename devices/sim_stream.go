@@ -11,6 +11,17 @@ import (
 	"github.com/allot/allot/core"
 )
 
+// This file has the streams of a Sim.
+//
+// The problem: on a GPU, work runs after the call that enqueued it has returned. A simulator that did the work at once would hide
+// every missing wait.
+//
+// The rule: a stream is a queue of events. While the queue is not empty, one goroutine runs them in order, each no sooner than
+// simLatency after it was enqueued. After a failure, later events run nothing and end with the same error.
+//
+// For example, Copy enqueues event 1, and Record returns that event. A ReadAt right away will most likely see the old bytes. After
+// the event's Wait, it sees the new ones.
+
 // Work on a simulated stream starts this long after it was enqueued, so that code which does not wait for it is found out.
 const simLatency = time.Millisecond
 
@@ -19,7 +30,7 @@ type simEvent struct {
 	work func() error
 	due  time.Time
 	done chan struct{}
-	err  error // its own, or an earlier one's
+	err  error // of this work, or of earlier work on the stream
 }
 
 func (e *simEvent) Done() bool {
@@ -51,19 +62,13 @@ type simStream struct {
 var lastSimStream atomic.Uintptr
 
 func (s *sim) NewStream() (Stream, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.stream(simFirstAddress + lastSimStream.Add(1)), nil
+	return s.BorrowStream(simFirstAddress + lastSimStream.Add(1))
 }
 
-// BorrowStream takes any name. A name that Run gave shares that stream's queue.
+// BorrowStream accepts any number as a stream's name. Streams with the same name share one queue.
 func (s *sim) BorrowStream(native uintptr) (Stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.stream(native), nil
-}
-
-func (s *sim) stream(native uintptr) *simStream {
 	stream := s.streams[native]
 	if stream == nil {
 		stream = &simStream{sim: s, native: native, last: &simEvent{done: make(chan struct{})}}
@@ -71,7 +76,7 @@ func (s *sim) stream(native uintptr) *simStream {
 		s.streams[native] = stream
 	}
 	stream.users++
-	return stream
+	return stream, nil
 }
 
 func (s *simStream) enqueue(work func() error) {
@@ -85,7 +90,8 @@ func (s *simStream) enqueue(work func() error) {
 	}
 }
 
-// workOff runs the queue from its first event on. After an error it only ends the events.
+// workOff runs the queue, starting with event, until it is empty. Once err is set, it ends each event without running its work. If
+// a kernel panics or exits the goroutine, a new goroutine ends the rest of the queue.
 func (s *simStream) workOff(event *simEvent, err error) {
 	defer func() {
 		if event != nil {
@@ -101,7 +107,7 @@ func (s *simStream) workOff(event *simEvent, err error) {
 	}
 }
 
-// end gives the next event, or nil.
+// end completes the first event of the queue, and returns the next, or nil.
 func (s *simStream) end(event *simEvent, err error) *simEvent {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -138,27 +144,24 @@ func (s *simStream) Copy(dst Device, dstAddr uintptr, src Device, srcAddr uintpt
 
 func (s *simStream) Run(launch func(native uintptr) error) error {
 	launching.Lock()
-	launching.streams[s.native] = append(launching.streams[s.native], s)
+	launching.streams = append(launching.streams, s)
 	launching.Unlock()
 	defer func() {
 		s.enqueue(func() error { return nil }) // stands for a kernel, if launch enqueued none
 		launching.Lock()
 		defer launching.Unlock()
-		others := launching.streams[s.native]
-		at := slices.Index(others, s)
-		launching.streams[s.native] = slices.Delete(others, at, at+1)
-		if len(others) == 1 {
-			delete(launching.streams, s.native)
-		}
+		at := slices.Index(launching.streams, s)
+		launching.streams = slices.Delete(launching.streams, at, at+1)
 	}()
 	return launch(s.native)
 }
 
-// launching has the streams that are inside Run, by name.
-var launching = struct {
+// launching lists the streams that are inside Run, latest last. SimLaunch gets only a stream's name, as a real kernel launch does,
+// and finds the stream here.
+var launching struct {
 	sync.Mutex
-	streams map[uintptr][]*simStream
-}{streams: map[uintptr][]*simStream{}}
+	streams []*simStream
+}
 
 // SimLaunch enqueues a kernel on a stream of a Sim, from inside actors.Stream.Run, which gives native. The kernel runs later, in
 // the stream's order, and takes as long as it takes. It reaches memory through the Sim's ReadAt and WriteAt, at a buffer's Addr. A
@@ -166,15 +169,16 @@ var launching = struct {
 func SimLaunch(native uintptr, kernel func()) error {
 	launching.Lock()
 	defer launching.Unlock()
-	streams := launching.streams[native]
-	if len(streams) == 0 || kernel == nil {
-		return fmt.Errorf("%w: SimLaunch needs a kernel, and the name that Run gives a stream of a Sim; it has %#x", core.ErrInvalid, native)
+	for _, stream := range slices.Backward(launching.streams) {
+		if stream.native == native && kernel != nil {
+			stream.enqueue(func() error {
+				kernel()
+				return nil
+			})
+			return nil
+		}
 	}
-	streams[len(streams)-1].enqueue(func() error {
-		kernel()
-		return nil
-	})
-	return nil
+	return fmt.Errorf("%w: SimLaunch needs a kernel, and the name that Run gives a stream of a Sim; it has %#x", core.ErrInvalid, native)
 }
 
 // Zero enqueues the clearing of the Sim's own memory.

@@ -5,6 +5,12 @@ import (
 	"strings"
 )
 
+// This file reads the log of RAPIDS RMM, in which each row is one allocation or free, and a pointer names the buffer.
+//
+// A log may lack rows. The free of an unknown pointer is skipped, since its buffer may be older than the log. A second allocation
+// at a live pointer is an error, unless a gap row lies between the two: then the free was lost in that gap, and is supplied. So
+// "allocate 0xa0, gap, allocate 0xa0" plays as Allocate, Gap, Free, Allocate.
+
 type logColumns struct{ action, pointer, size int }
 
 func logColumnsOf(t *table) logColumns {
@@ -13,8 +19,8 @@ func logColumnsOf(t *table) logColumns {
 
 func (c logColumns) areThere() bool { return min(c.action, c.pointer, c.size) >= 0 }
 
-func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) error {
-	action := strings.ToLower(t.row[actionColumn])
+func (p *player) logRow(t *table, columns logColumns) error {
+	action := strings.ToLower(t.row[columns.action])
 	switch action {
 	case "allocate failure":
 		p.emit(Event{Action: Skip, Line: t.line})
@@ -23,9 +29,9 @@ func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) e
 		action = "free"
 	case "allocate", "free", "gap":
 	default:
-		return t.errorf("Action is %.40q; it must be allocate, free, deallocate, allocate failure or gap", t.row[actionColumn])
+		return t.errorf("Action is %.40q; it must be allocate, free, deallocate, allocate failure or gap", t.row[columns.action])
 	}
-	size, err := t.size(sizeColumn)
+	size, err := t.size(columns.size)
 	if err != nil {
 		return err
 	}
@@ -35,9 +41,9 @@ func (p *player) logRow(t *table, actionColumn, pointerColumn, sizeColumn int) e
 		return nil
 	}
 	var pointer uint64
-	if text := strings.ToLower(t.row[pointerColumn]); text != "(nil)" {
+	if text := strings.ToLower(t.row[columns.pointer]); text != "(nil)" {
 		if pointer, err = strconv.ParseUint(strings.TrimPrefix(text, "0x"), 16, 64); err != nil {
-			return t.errorf("Pointer is %.40q; it must be hexadecimal or (nil)", t.row[pointerColumn])
+			return t.errorf("Pointer is %.40q; it must be hexadecimal or (nil)", t.row[columns.pointer])
 		}
 	}
 	earlier, live := p.live[pointer]
