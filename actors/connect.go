@@ -42,7 +42,7 @@ func WithMapping() ConnectOption { return ConnectOption{func(s *connectSettings)
 //
 // The Device and its buffers behave as local ones do, with these differences:
 //   - Each call is a round trip, so none belongs in an actor's Receive. Those without a context end at the timeout.
-//   - Bytes, View and Addr are core.ErrNotHost, unless WithMapping, and there are no streams. New buffers are always zeroed.
+//   - Bytes, View and Addr are core.ErrNotHost, unless WithMapping, and there are no streams. The device zeroes each new buffer.
 //   - The connection owns what it allocates. Close frees all that at once, and leaves the device running.
 //   - If the link is lost, the device frees it too, and every call is core.ErrDevice from then on: Connect again.
 func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opts ...ConnectOption) (*Device, error) {
@@ -52,7 +52,7 @@ func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opt
 			opt.apply(&settings)
 		}
 	}
-	if system == nil || pid == nil || settings.timeout <= 0 {
+	if system == nil || system.ProcessRegistry == nil || pid == nil || settings.timeout <= 0 {
 		return nil, fmt.Errorf("%w: Connect needs an actor system, a PID, and a timeout above 0", core.ErrInvalid)
 	}
 	here, _ := netip.ParseAddrPort(system.Address())

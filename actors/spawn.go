@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
@@ -18,6 +19,9 @@ import (
 func SpawnDevice(system *actor.ActorSystem, d devices.Device, opts ...Option) (*Device, error) {
 	if d == nil {
 		return nil, fmt.Errorf("%w: the device is nil", core.ErrInvalid)
+	}
+	if system != nil && system.ProcessRegistry == nil {
+		return nil, errors.Join(fmt.Errorf("%w: the actor system is zero; actor.NewActorSystem makes one", core.ErrInvalid), d.Close())
 	}
 	settings := device.Settings{Limit: math.MaxInt64, MaxWaiters: shell.DefaultMaxWaiters, LeakError: newLeakError}
 	for _, opt := range opts {

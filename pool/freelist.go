@@ -98,6 +98,9 @@ func (f *freeList) Admit(r *request.Request) error {
 		return fmt.Errorf("%w: %v: %s: its buffers cannot be Growable", core.ErrInvalid, f.place(), f.title)
 	}
 	r.Size, r.Alignment = f.cfg.Size, 1
+	// The device has cleared each item for the pool's budget, unless a claim's default skipped that. And the checks poison it.
+	mayBeForeign := f.device.Terms().Defaults.Uninitialized || f.checks != nil && f.device.BudgetName() != ""
+	r.Zeroed = r.Zeroed || mayBeForeign && !r.Uninitialized
 	if r.All == nil {
 		return nil
 	}
@@ -157,7 +160,7 @@ func (f *freeList) Resize(*ledger.Block, int, lending.Want) (admission.Obstacle,
 	return admission.None, lending.ErrMustMove
 }
 
-// Inspect is asked only for a Zeroed request. The device has cleared each item for the pool's budget once and for all.
+// Inspect is asked only for a Zeroed request.
 func (f *freeList) Inspect(dirty []core.Block, block *ledger.Block, _ int, _ uint64) []core.Block {
 	return append(dirty, core.Block{Addr: f.Locate(block).Addr, Size: block.Size})
 }

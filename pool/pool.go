@@ -49,7 +49,8 @@ type Pool struct {
 }
 
 // Spawn starts a pool on dev's actor system, which the caller must Close, itself or through dev. It blocks until dev has
-// room for all Keep buffers, and holds none meanwhile. If ctx ends first, the error is as from dev.Alloc. A bad Config is
+// room for all Keep buffers, and holds none meanwhile unless they are more than 65,536.
+// If ctx ends first, the error is as from dev.Alloc. A bad Config is
 // core.ErrInvalid, and a Size or Keep that could never fit, or in a claim a Max, core.ErrTooLarge.
 func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	p := &Pool{buffers: new(buffers)}

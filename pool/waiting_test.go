@@ -214,3 +214,12 @@ func TestAPoolThatItsClaimKeepsFromGrowingIsOutOfMemory(t *testing.T) {
 		require.ErrorIs(t, TryAndFree(p), core.ErrOutOfMemory)
 	})
 }
+
+func TestARequestForMoreThanTheDeviceCanLendIsTooLarge(t *testing.T) {
+	OnFakeClock(t, 16*MiB, func(t *testing.T, dev *actors.Device) {
+		p := SpawnPool(t, dev, pool.Config{Size: 2 * MiB, Keep: 2, Max: 8})
+		Share(t, dev, "", 8*MiB, 0)
+		require.ErrorIs(t, ErrorOf(p.RequestAll(Background, 5)), core.ErrTooLarge)
+		require.ErrorIs(t, ErrorOf(pool.Spawn(Background, dev, pool.Config{Size: 10 * MiB, Max: 1})), core.ErrTooLarge)
+	})
+}

@@ -403,3 +403,24 @@ func TestTheTableHasEveryOption(t *testing.T) {
 	}
 	require.ElementsMatch(t, options, slices.Collect(maps.Keys(optionTrials)))
 }
+
+func TestBadOptionsAreRefusedByADeviceAndByAPool(t *testing.T) {
+	dev := PlainDevice(t, devices.Host())
+	p := SpawnPool(t, dev, pool.Config{Size: KiB, Keep: 4})
+	require.NoError(t, TryAndFree(p)) // so that a lease is out
+	for _, bad := range []actors.AllocOption{actors.AlignedTo(0), actors.AlignedTo(3), actors.Growable(-1), actors.OnStream(new(actors.Stream))} {
+		require.ErrorIs(t, ErrorOf(dev.TryAlloc(1, bad)), core.ErrInvalid)
+		require.ErrorIs(t, ErrorOf(p.TryRequest(bad)), core.ErrInvalid)
+	}
+	Refused(t, NewProbe(dev.System()), dev.PID(), &messages.Alloc{Size: 1, Overrides: []string{"colour"}}, core.ErrInvalid)
+}
+
+func TestAPoolClearsForAMessageThatDeclinesUninitialized(t *testing.T) {
+	x := &trial{T: t, dev: PlainDevice(t, devices.Host(), actors.WithLimit(trialLimit))}
+	x.soil()
+	p := trialPool(t, Claim(t, x.dev, MiB, actors.Uninitialized()), trialSize)
+	grant := Ask[*messages.Allocated](t, NewProbe(x.dev.System()), p.PID(), &messages.Request{Wait: Forever, Overrides: []string{"uninitialized"}})
+	b := Must(x.dev.Buffer(grant.GetHandle())).In(t)
+	defer Free(t, b)
+	require.Equal(t, make([]byte, trialSize), Contents(t, b))
+}

@@ -94,7 +94,7 @@ func (a *Allocator) ask(request func(ctx context.Context, wait bool) (actors.Buf
 // Allocate returns size bytes, for the caller to Free.
 func (a *Allocator) Allocate(size int) []byte {
 	a.mustBeMade()
-	opts := []actors.AllocOption{actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow")}
+	opts := []actors.AllocOption{actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow"), actors.Growable(0)}
 	buffer := must(a.ask(func(ctx context.Context, wait bool) (actors.Buffer, error) {
 		if wait {
 			return a.dev.Alloc(ctx, size, opts...)

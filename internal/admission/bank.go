@@ -1,6 +1,3 @@
-// This file is the banker's algorithm for one resource. Each party holds some of it and may need more, and gives all back
-// once it has had what it needs. If any order lets every party finish, that of their needs does, so they are kept in that
-// order, and each question takes logarithmic time.
 package admission
 
 import (
@@ -8,6 +5,10 @@ import (
 
 	"github.com/allot/allot/internal/treap"
 )
+
+// This file is the banker's algorithm for one resource. Each party holds some of it and may need more, and gives all back
+// once it has had what it needs. If any order lets every party finish, that of their needs does, so they are kept in that
+// order, and each question takes logarithmic time.
 
 // Party is a place in a Bank. Its holder owns the memory.
 type Party struct {

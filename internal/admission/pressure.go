@@ -1,6 +1,3 @@
-// This file decides which cache is asked to give memory back, and when. It is a plain state machine.
-//
-// For each shortage one subscriber is asked at a time, or each would evict the whole need. They take turns.
 package admission
 
 import (
@@ -9,6 +6,10 @@ import (
 
 	"github.com/allot/allot/internal/line"
 )
+
+// This file decides which cache is asked to give memory back, and when. It is a plain state machine.
+//
+// For each shortage one subscriber is asked at a time, or each would evict the whole need. They take turns.
 
 const (
 	// The next subscriber is asked once a call has taken this long, so that a slow one costs only itself.

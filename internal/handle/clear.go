@@ -1,8 +1,10 @@
 package handle
 
 import (
+	"context"
 	"errors"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/transfer"
 )
@@ -28,7 +30,11 @@ func Ready(answer Ref, r *request.Request) (_ Ref, err error) {
 		}
 	}()
 	for _, ref := range refs {
-		if err := zero(ref); err != nil {
+		err := zero(ref)
+		if errors.Is(err, core.ErrClosed) { // a stream that takes no more work is no reason to refuse memory
+			err = Clear(ref)
+		}
+		if err != nil {
 			return Ref{}, err
 		}
 	}
@@ -47,6 +53,9 @@ func Clear(r Ref) error {
 	}
 	succeeded := false
 	defer func() { pin.Unpinner.Cleared(pin.Block, succeeded) }()
+	if err := pin.Wait(context.Background()); err != nil { // for the work of the memory's last holder
+		return err
+	}
 	err = pin.Dirt.Each(pin.Region, transfer.Zero)
 	succeeded = err == nil
 	return err

@@ -64,11 +64,14 @@ type Step struct {
 func (p *Pin) IsReady() bool { return p.After == nil && len(p.Queued) == 0 }
 
 // Wait returns when the messages that reached the block earlier have taken effect, and the stream work on these bytes has
-// completed. The failure of such work is for its stream to report.
+// completed. If that work fails, so does Wait, since the bytes are not what the caller expects.
 func (p *Pin) Wait(ctx context.Context) error {
 	for _, w := range p.Queued {
 		if err := w.await(ctx); err != nil {
 			return err
+		}
+		if w.Failure != nil {
+			return w.Failure
 		}
 	}
 	if p.After == nil {

@@ -16,6 +16,8 @@ type Work struct {
 	Number atomic.Uint64
 	// Clears says that the work zeroes new buffers. Every other use of those buffers waits for it, and fails if it fails.
 	Clears bool
+	// Failure is set before Done closes, if the work or earlier work on its stream has failed.
+	Failure error
 	// UseEvent calls use with the event behind the work, or gives errors.ErrUnsupported if there is none.
 	UseEvent func(use func(devices.Event) error) error
 }

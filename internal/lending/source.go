@@ -47,7 +47,8 @@ type Source interface {
 type Reuser interface {
 	// PutBusy is Put for such a block. w is the last of that work.
 	PutBusy(block *ledger.Block, w *handle.Work) error
-	// Inherit gives the last work that still uses the memory of a block that was just taken, or nil. That is the block's from then on.
+	// Inherit returns the stream work that may still be using a newly allocated block's memory, or nil. The block must wait for that
+	// work before any other use.
 	Inherit(*ledger.Block) *handle.Work
 	// Ended reports whether the end of some work has left memory idle.
 	Ended(*handle.Work) bool

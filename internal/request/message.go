@@ -1,6 +1,7 @@
 package request
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -40,7 +41,7 @@ func OptionsOf(m Message) Options {
 	o.Given = ifSet(Zeroed, o.Zeroed) | ifSet(Uninitialized, o.Uninitialized) | ifSet(IfSpare, o.Spare) | ifSet(AlignedTo, o.Alignment) |
 		ifSet(Priority, o.Priority) | ifSet(Growable, o.Most) | ifSet(Tagged, o.Tag) | ifSet(OwnedBy, o.Owner)
 	for _, name := range m.GetOverrides() {
-		o.Given |= fieldNames[name]
+		o.Given |= cmp.Or(fieldNames[name], unknown)
 	}
 	if o.Given&AlignedTo != 0 && o.Alignment == 0 {
 		o.Alignment = 1 // a message says 0 for the device's own

@@ -42,7 +42,9 @@ const (
 	Tagged
 	OwnedBy
 	OnStream
-	EveryKind Kind = 1<<iota - 1
+	unknown // a name in a message that is no option's
+
+	EveryKind = unknown - 1
 )
 
 // Stream is a queue of work on a device. A request needs only to tell one from another.
@@ -101,12 +103,20 @@ func (o *Options) Without(kinds Kind) (rest Options) {
 }
 
 // IsEmpty reports that the options change nothing, unless they override a default.
-func (o *Options) IsEmpty() bool { return o.Given == 0 || *o == Options{Given: o.Given} }
+func (o *Options) IsEmpty() bool {
+	return o.Given == 0 || o.Given&(AlignedTo|unknown) == 0 && *o == Options{Given: o.Given}
+}
 
 // Check refuses values that no device takes.
 func (o *Options) Check(place core.Place) error {
 	if o.Most < 0 {
 		return fmt.Errorf("%w: %v: Growable to %d bytes, which is negative", core.ErrInvalid, place, o.Most)
+	}
+	if o.Given&unknown != 0 {
+		return fmt.Errorf("%w: %v: overrides has a name that is no option's", core.ErrInvalid, place)
+	}
+	if o.Stream != nil && o.Stream.Place() == (core.Place{}) {
+		return fmt.Errorf("%w: %v: OnStream has the zero Stream", core.ErrInvalid, place)
 	}
 	if o.Given&AlignedTo == 0 {
 		return nil

@@ -96,12 +96,13 @@ func (j *resizing) begin(state *State) (handle.Ref, resizeStep, error) {
 	}
 	budget := budgetOf(books.Budgets.Of(block))
 	j.scope, j.like, j.ceiling = budget.Scope(), books.Like(key), budget.Ceiling()
+	isGrowing := books.Visible(books.Ledger.Find(key)) < block.Size // by another call on the same handle
 	switch grows := size > block.Size; {
 	case j.old.Offset() != 0 || j.old.Size() != block.Size:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes of a block of %d cannot be resized", core.ErrInvalid, books.Place, j.old.Size(), block.Size)
 	case grows && int64(size) > j.ceiling:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: %d bytes asked, and %s may have %d", core.ErrTooLarge, books.Place, size, j.scope.Name(), j.ceiling)
-	case block.IsPinned() && (block.Lazy || block.Dirty || block.Clearing || grows && books.Resizes.HasTail(key)):
+	case block.IsPinned() && (block.Lazy || block.Dirty || isGrowing || grows && (block.Clearing || books.Resizes.HasTail(key))):
 		return handle.Ref{}, awaitPins, nil
 	case block.Dirty && !block.Lazy:
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: the buffer could not be zeroed", core.ErrDevice, books.Place)

@@ -52,7 +52,7 @@ func (s *Stream) oldest() *work {
 }
 
 func (s *Stream) finish(w *work, err error) {
-	w.err = err
+	w.Failure = err
 	if w.Clears {
 		w.Err = err
 	}

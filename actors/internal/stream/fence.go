@@ -23,7 +23,7 @@ func (f *Fence) Err() error {
 	case !isClosed(f.work.Done):
 		return nil
 	}
-	return f.work.err
+	return f.work.Failure
 }
 
 // Done is closed when the work before the fence has ended.
@@ -42,8 +42,8 @@ func (f *Fence) PipeTo(pid *actor.PID, id uint64) {
 	s := f.stream
 	send := func() {
 		s.set.Post(func() {
-			if f.work.err != nil {
-				s.set.Send(pid, messages.NewFailed(id, f.work.err))
+			if f.work.Failure != nil {
+				s.set.Send(pid, messages.NewFailed(id, f.work.Failure))
 			} else {
 				s.set.Send(pid, &messages.Done{Id: id})
 			}

@@ -51,13 +51,18 @@ type asRequested Stream
 
 // ForRequests gives the stream of an OnStream.
 func ForRequests(s *Stream) request.Stream {
-	if s.check() != nil {
+	if s == nil {
 		return nil
 	}
 	return (*asRequested)(s)
 }
 
-func (s *asRequested) Place() core.Place { return s.set.place }
+func (s *asRequested) Place() core.Place {
+	if s.set == nil {
+		return core.Place{}
+	}
+	return s.set.place
+}
 
 // A zeroer is a devices.Stream that can enqueue the clearing of memory. Otherwise the host does that, in the stream's order.
 type zeroer interface {
@@ -247,12 +252,12 @@ func (s *Stream) After(f *Fence) error {
 	defer s.leave()
 	return s.submit(s.newWork(), func() error {
 		if isClosed(f.work.Done) {
-			return f.work.err
+			return f.work.Failure
 		}
 		return f.work.UseEvent(s.native.After)
 	}, func() error {
 		<-f.work.Done
-		return f.work.err
+		return f.work.Failure
 	})
 }
 

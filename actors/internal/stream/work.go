@@ -36,7 +36,6 @@ type work struct {
 	mu    sync.RWMutex  // keeps the event from being closed under another goroutine
 	event devices.Event // nil if there is none, or no longer
 
-	err  error
 	then []func() // for the end of the work
 }
 
@@ -145,7 +144,7 @@ func (s *Stream) submit(w *work, onDevice, onHost func() error) error {
 		return err
 	case s.borrowed: // foreign code may enqueue work at any time, so this has a place in the order only once it is done
 		<-w.Done
-		return w.err
+		return w.Failure
 	}
 	return nil
 }
@@ -198,5 +197,5 @@ func (s *Stream) awaitHost() error {
 		return nil
 	}
 	<-w.Done
-	return w.err
+	return w.Failure
 }
