@@ -15,28 +15,37 @@ import (
 // A span is the bytes of a block that one work has named.
 type span struct {
 	work     *handle.Work
-	pinned   *pinned // what this actor knows of that work
 	from, to int
 }
 
 func (s span) isQueued() bool { return s.work.Number.Load() != 0 }
 
-// name adds a span. A loop that names the same bytes again and again keeps only three, since a later work stands for an earlier one.
-func (u *use) name(next span) {
-	if n := len(u.spans); n >= 2 {
-		earlier, later := u.spans[n-2], u.spans[n-1]
-		isCovered := later.from <= earlier.from && earlier.to <= later.to && earlier.isQueued() && later.isQueued()
-		if isCovered && earlier.work.Stream == later.work.Stream && earlier.work.Number.Load() <= later.work.Number.Load() {
-			u.spans[n-2], u.spans[n-1] = later, next
-			return
+// name records that a work names some bytes of a block. Mostly all work on a block names the same bytes, on one stream. Then the last
+// two works stand for all, the later of which may not be queued yet, and the block needs no spans.
+func (u *use) name(w *handle.Work, from, to int) {
+	if len(u.spans) == 0 && !u.mixed && (u.alike[1] == nil || u.from == from && u.to == to) {
+		if u.alike[1] != w {
+			u.alike[0], u.alike[1], u.from, u.to = u.alike[1], w, from, to
+		}
+		return
+	}
+	u.spans, u.alike = append(u.allSpans(), span{w, from, to}), [2]*handle.Work{}
+}
+
+// allSpans gives a block's spans, in whichever way they are kept.
+func (u *use) allSpans() []span {
+	spans := u.spans
+	for _, w := range u.alike {
+		if w != nil {
+			spans = append(spans, span{w, u.from, u.to})
 		}
 	}
-	u.spans = append(u.spans, next)
+	return spans
 }
 
 // forget drops the spans at the front whose work has ended. Those further back go when they get there.
-func (u *use) forget() {
-	for len(u.spans) > 1 && u.spans[0].pinned.ended {
+func (ws *Works) forget(u *use) {
+	for len(u.spans) > 1 && ws.pinned[u.spans[0].work] == nil {
 		u.spans[0], u.spans = span{}, u.spans[1:]
 	}
 }
@@ -48,8 +57,8 @@ func (ws *Works) queuedOn(ref handle.Ref) (last []*handle.Work) {
 		return nil
 	}
 	u := &ws.uses[id]
-	for _, s := range slices.Backward(u.spans) {
-		if s.to <= ref.Offset() || ref.Offset()+ref.Size() <= s.from || !s.isQueued() || s.pinned.ended {
+	for _, s := range slices.Backward(u.allSpans()) {
+		if s.to <= ref.Offset() || ref.Offset()+ref.Size() <= s.from || !s.isQueued() || ws.pinned[s.work] == nil {
 			continue
 		}
 		switch at := slices.IndexFunc(last, func(w *handle.Work) bool { return w.Stream == s.work.Stream }); {

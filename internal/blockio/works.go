@@ -35,7 +35,6 @@ type Works struct {
 type pinned struct {
 	named, asStep []ledger.BlockID
 	then          []func()
-	ended         bool
 }
 
 // freed is the blocks that have no handle left, and that only the work of one stream still pins.
@@ -56,7 +55,11 @@ func (ws *Works) freedOn(stream request.Stream) *freed {
 
 // A use is the stream work on one block.
 type use struct {
+	// These say which bytes it has named; see name.
 	spans    []span // oldest first
+	alike    [2]*handle.Work
+	from, to int
+
 	last     *handle.Work
 	pins     uint32
 	inFreed  uint32 // one more than the block's index in its stream's freed, or 0
@@ -109,7 +112,7 @@ func (ws *Works) Pin(w *handle.Work, refs []handle.Ref, access handle.Access, pi
 			bs.steps[id].clearedBy = w
 		} else {
 			of.named = append(of.named, id)
-			ws.uses[id].name(span{w, of, ref.Offset(), ref.Offset() + ref.Size()})
+			ws.uses[id].name(w, ref.Offset(), ref.Offset()+ref.Size())
 		}
 	}
 	return pins, nil
@@ -141,11 +144,10 @@ func (ws *Works) Inherited(id ledger.BlockID, w *handle.Work) {
 // End is handle.Pinner's EndWork.
 func (ws *Works) End(w *handle.Work, failure error) {
 	bs, of := ws.blocks, ws.of(w)
-	of.ended = true
 	delete(ws.pinned, w)
 	bs.books.Table.Works.Add(-1)
 	for _, id := range of.named {
-		ws.uses[id].forget()
+		ws.forget(&ws.uses[id])
 		ws.unuse(id)
 		bs.books.Unpin(id)
 	}
@@ -168,8 +170,7 @@ func (ws *Works) unuse(id ledger.BlockID) {
 	u.pins--
 	if u.pins == 0 {
 		ws.unlist(id)
-		clear(u.spans)
-		*u = use{spans: u.spans[:0]}
+		*u = use{}
 	}
 }
 

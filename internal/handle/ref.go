@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"unsafe"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -265,4 +266,9 @@ func Buffers[B Buffer](answer Ref, all *request.All) []B {
 		buffers[i] = B(r)
 	}
 	return buffers
+}
+
+// Refs gives the same slice as one of Refs.
+func Refs[B Buffer](buffers []B) []Ref {
+	return unsafe.Slice((*Ref)(unsafe.Pointer(unsafe.SliceData(buffers))), len(buffers))
 }

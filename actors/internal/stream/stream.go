@@ -179,9 +179,13 @@ func Run[B handle.Buffer](s *Stream, launch func(native uintptr) error, uses []B
 type group []handle.Ref
 
 func groupByIssuer[B handle.Buffer](s *Stream, uses []B) (groups []group, _ error) {
+	refs := handle.Refs(uses)
+	isApart := func(b handle.Ref) bool { return b.Size() == 0 || !b.SameIssuer(refs[0]) }
+	if len(refs) > 0 && !slices.ContainsFunc(refs, isApart) { // as is usual, so there is no need for a copy
+		return []group{refs}, s.checkLocal(refs[0])
+	}
 	at := 0
-	for i := range uses {
-		b := handle.Ref(uses[i])
+	for _, b := range refs {
 		if b.Size() == 0 {
 			if err := cmp.Or(s.checkLocal(b), b.Check()); err != nil {
 				return nil, err
@@ -196,9 +200,6 @@ func groupByIssuer[B handle.Buffer](s *Stream, uses []B) (groups []group, _ erro
 				return nil, err
 			}
 			at, groups = len(groups), append(groups, nil)
-			if at == 0 { // there is mostly one
-				groups[0] = make(group, 0, len(uses))
-			}
 		}
 		groups[at] = append(groups[at], b)
 	}
