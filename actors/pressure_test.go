@@ -22,7 +22,7 @@ func TestACacheGivesWayAndNoMore(t *testing.T) {
 	for name, ask := range map[string]func(*testing.T, *actors.Device){
 		"a request": func(t *testing.T, dev *actors.Device) { Free(t, Must(dev.Alloc(Background, size)).In(t)) },
 		"a claim": func(t *testing.T, dev *actors.Device) {
-			Free(t, Must(Claim(t, dev, size).Alloc(Background, MiB)).In(t))
+			Free(t, Must(Claim(t, dev, size).Alloc(Background, size)).In(t))
 		},
 		"a try that comes again": func(t *testing.T, dev *actors.Device) {
 			require.ErrorIs(t, ErrorOf(dev.TryAlloc(size)), core.ErrOutOfMemory)

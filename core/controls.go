@@ -10,7 +10,14 @@ type Controls struct {
 	Trim   func(choose func(cached Block) Block) (done bool, err error)
 	Avoid  func(placing, returning func(Block) Block)
 
+	// These are for the blocks of a share or claim, which shares no page or chunk with another.
+	AllocApart  func(terms Tenancy, size, most, alignment int) (Block, error)
+	FreeApart   func(tenant uint32, b Block) error
+	ResizeApart func(terms Tenancy, b Block, size int) (Block, error)
+	Footprint   func(tenant uint32) (footprint, largestGap int)
+
 	// These are nil without pages.
+	CutHead       func(tenant uint32, b Block, at uintptr) (Block, error)
 	SetLimit      func(limit int64) error
 	AllocGrowable func(size, most, alignment int) (Block, error)
 

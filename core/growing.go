@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"math"
 )
@@ -34,7 +35,10 @@ const (
 // Flush gives the idle ones back.
 func NewGrowing(under Allocator, chunk int) *Growing {
 	a := &Growing{under: under, chunk: chunk, space: newSpace()}
-	handOver(under, Controls{InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, AllocInHole: a.allocInHole})
+	handOver(under, Controls{
+		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, AllocInHole: a.allocInHole,
+		AllocApart: a.allocApart, FreeApart: a.freeApart, ResizeApart: a.resizeApart, Footprint: a.space.footprint,
+	})
 	return a
 }
 
@@ -117,18 +121,24 @@ func (a *Growing) grow(size, alignment int) (Block, error) {
 func isShortage(err error) bool { return errors.Is(err, ErrOutOfMemory) || errors.Is(err, ErrTooLarge) }
 
 func (a *Growing) fromNewChunk(chunkSize, size, alignment int) (Block, error) {
-	b, err := a.under.Alloc(chunkSize)
+	chunk, addr, err := a.newChunk(chunkSize, size, alignment)
 	if err != nil {
 		return Block{}, err
 	}
+	return a.open(chunk, addr, size), nil
+}
+
+// newChunk gives an idle chunk from the layer below, and the address in it for a block.
+func (a *Growing) newChunk(chunkSize, size, alignment int) (ref, uintptr, error) {
+	b, err := a.under.Alloc(chunkSize)
+	if err != nil {
+		return 0, 0, err
+	}
 	chunk := a.space.addRegion(b, idleChunks)
 	if addr, ok := a.space.segments[chunk].holds(size, alignment); ok {
-		return a.open(chunk, addr, size), nil
+		return chunk, addr, nil
 	}
-	if err := returnRegion(a.space, chunk, a.under); err != nil {
-		return Block{}, err
-	}
-	return Block{}, noRoom{size, "and there is no room to align them"}
+	return 0, 0, cmp.Or[error](returnRegion(a.space, chunk, a.under), noRoom{size, "and there is no room to align them"})
 }
 
 // Free implements Allocator. A chunk that falls idle stays cached.

@@ -75,7 +75,8 @@ func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, err
 	}
 	handOver(pager, Controls{
 		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid,
-		SetLimit: a.setLimit, AllocGrowable: a.allocGrowable,
+		SetLimit: a.setLimit, AllocGrowable: a.allocGrowable, CutHead: a.cutHead,
+		AllocApart: a.allocApart, FreeApart: a.freeApart, ResizeApart: a.resizeApart, Footprint: a.space.footprint,
 	})
 	return a, nil
 }

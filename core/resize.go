@@ -73,13 +73,9 @@ func (a *Paged) grow(r ref, more int) error {
 	if err != nil {
 		return err
 	}
-	at := a.siteAt(hole, a.space.segments[hole].addr, more)
-	if at.fresh > 0 {
-		if err := a.back(at, more); err != nil {
-			return err
-		}
+	if err := a.use(a.siteAt(hole, a.space.segments[hole].addr, more), more); err != nil {
+		return err
 	}
-	a.used += at.claimed
 	a.space.extend(r, more)
 	return nil
 }

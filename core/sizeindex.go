@@ -57,7 +57,12 @@ func (x *sizeIndex) insert(segments []segment, r ref) {
 	x.count++
 	x.markUsed(bin)
 
-	link := &x.roots[bin]
+	insertInto(segments, &x.roots[bin], r)
+}
+
+// insertInto adds a segment to the treap at link.
+func insertInto(segments []segment, link *ref, r ref) {
+	seg := &segments[r]
 	for *link != 0 && link.priority() > r.priority() {
 		link = segments[*link].toward(seg)
 	}
@@ -74,11 +79,16 @@ func (x *sizeIndex) insert(segments []segment, r ref) {
 }
 
 func (x *sizeIndex) remove(segments []segment, r ref) {
-	seg := &segments[r]
-	bin := uint(seg.bin)
+	bin := uint(segments[r].bin)
 	x.count--
+	removeFrom(segments, &x.roots[bin], r)
+	if x.roots[bin] == 0 {
+		x.markEmpty(bin)
+	}
+}
 
-	link := &x.roots[bin]
+func removeFrom(segments []segment, link *ref, r ref) {
+	seg := &segments[r]
 	for *link != r {
 		link = segments[*link].toward(seg)
 	}
@@ -91,10 +101,6 @@ func (x *sizeIndex) remove(segments []segment, r ref) {
 		}
 	}
 	*link = left | right
-
-	if x.roots[bin] == 0 {
-		x.markEmpty(bin)
-	}
 }
 
 func (x *sizeIndex) markUsed(bin uint) {
@@ -127,14 +133,7 @@ func (x *sizeIndex) moveIfAlone(hole *segment, r ref, to uint) bool {
 // ceiling gives the first hole at or after (size, addr), or 0.
 func (x *sizeIndex) ceiling(segments []segment, size int, addr uintptr) ref {
 	bin := binOf(size)
-	var found ref
-	for r := x.roots[bin]; r != 0; {
-		if node := &segments[r]; node.before(size, addr) {
-			r = node.right
-		} else {
-			found, r = r, node.left
-		}
-	}
+	found := ceilingIn(segments, x.roots[bin], size, addr)
 	if found != 0 {
 		return found
 	}
@@ -161,7 +160,21 @@ func (x *sizeIndex) last(segments []segment) ref {
 		return 0
 	}
 	word := bits.Len64(x.summary) - 1
-	r := x.roots[word*64+bits.Len64(x.used[word])-1]
+	return lastIn(segments, x.roots[word*64+bits.Len64(x.used[word])-1])
+}
+
+func ceilingIn(segments []segment, r ref, size int, addr uintptr) (found ref) {
+	for r != 0 {
+		if node := &segments[r]; node.before(size, addr) {
+			r = node.right
+		} else {
+			found, r = r, node.left
+		}
+	}
+	return found
+}
+
+func lastIn(segments []segment, r ref) ref {
 	for segments[r].right != 0 {
 		r = segments[r].right
 	}

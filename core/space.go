@@ -58,6 +58,7 @@ type space struct {
 	unused   ref
 	holes    [holeLists]sizeIndex
 	live     addressIndex
+	tenants  []tenant // by number; see tenant.go
 	// These find the free memory that queued work still uses, and are nil if there is none. See avoid.
 	unplaceable, unreturnable func(Block) Block
 	scanned                   ref // the segment at which the next scan starts

@@ -165,9 +165,6 @@ func (f *freeList) Inspect(dirty []core.Block, block *ledger.Block, _ int, _ uin
 	return append(dirty, core.Block{Addr: f.Locate(block).Addr, Size: block.Size})
 }
 
-// Vacate has nothing to remember, since a pool has no shares or claims.
-func (*freeList) Vacate(core.Block, uint64) {}
-
 // maySoonGrow reports whether a TryRequest should wait a moment: the pool may still ask the device for a buffer, or has a
 // request there that will be answered promptly.
 func (f *freeList) maySoonGrow() bool { return f.mayAdd() > 0 || !f.growth.allParked() }

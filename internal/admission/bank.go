@@ -1,50 +1,53 @@
 package admission
 
 import (
-	"math"
+	"cmp"
 
 	"github.com/allot/allot/internal/treap"
 )
 
-// This file is the banker's algorithm for one resource. Each party holds some of it and may need more, and gives all back
-// once it has had what it needs. If any order lets every party finish, that of their needs does, so they are kept in that
-// order, and each question takes logarithmic time.
+// This file is the banker's algorithm. Each party holds some memory and may need more, and gives all back once it has had what it
+// needs. The question is whether some order lets every party finish.
+//
+// With 10 free, a party that holds 30 and needs 10 can finish. That leaves 40, so one that needs 35 can finish next. In one
+// measure, the order of the needs works if any order does. So the parties are kept in the order of the footprint that they need, and
+// each question takes logarithmic time. Where the order in bytes differs, an answer may be too cautious, but is never unsafe.
 
 // Party is a place in a Bank. Its holder owns the memory.
 type Party struct {
 	node       treap.Node[*Party]
 	serial     uint64 // 0 while it is in no bank
-	need, held int64
+	need, held Amount
 
-	// Of its subtree.
-	allHeld  int64
-	required int64 // what must be free for those with a need to finish; noNeed if there is none
+	// These cover the party's subtree.
+	allHeld  Amount
+	required Amount // what must be free for those with a need to finish
 }
 
-const noNeed = math.MinInt64 / 2
+var noNeed = both(-2 * unbounded)
 
 // Before implements treap.Item.
 func (p *Party) Before(other *Party) bool {
-	return p.need < other.need || p.need == other.need && p.serial < other.serial
+	return cmp.Or(cmp.Compare(p.need.Footprint, other.need.Footprint), cmp.Compare(p.need.Bytes, other.need.Bytes), cmp.Compare(p.serial, other.serial)) < 0
 }
 
 // Summarize implements treap.Item.
 func (p *Party) Summarize(left, right *Party) bool {
 	held, required := left.subtree()
-	if p.need > 0 {
-		required = max(required, p.need-held)
+	if p.need != (Amount{}) {
+		required = required.atLeast(p.need.minus(held))
 	}
-	held += p.held
+	held = held.plus(p.held)
 	rightHeld, rightRequired := right.subtree()
-	held, required = held+rightHeld, max(required, rightRequired-held)
+	held, required = held.plus(rightHeld), required.atLeast(rightRequired.minus(held))
 	changed := held != p.allHeld || required != p.required
 	p.allHeld, p.required = held, required
 	return changed
 }
 
-func (p *Party) subtree() (held, required int64) {
+func (p *Party) subtree() (held, required Amount) {
 	if p == nil {
-		return 0, noNeed
+		return Amount{}, noNeed
 	}
 	return p.allHeld, p.required
 }
@@ -56,7 +59,7 @@ type Bank struct {
 }
 
 // Set enters a party, or changes it. One that neither holds nor needs leaves.
-func (b *Bank) Set(p *Party, need, held int64) {
+func (b *Bank) Set(p *Party, need, held Amount) {
 	if need == p.need && held == p.held {
 		return
 	}
@@ -64,7 +67,7 @@ func (b *Bank) Set(p *Party, need, held int64) {
 		b.tree.Remove(&p.node)
 	}
 	*p = Party{need: need, held: held}
-	if need > 0 || held > 0 {
+	if need.plus(held) != (Amount{}) {
 		b.serial++
 		p.serial = b.serial
 		b.tree.Insert(&p.node, p)
@@ -72,35 +75,35 @@ func (b *Bank) Set(p *Party, need, held int64) {
 }
 
 // Held sums what the parties hold.
-func (b *Bank) Held() int64 {
+func (b *Bank) Held() Amount {
 	held, _ := b.tree.Root().subtree()
 	return held
 }
 
-// Required gives the least that must be free for every party to finish, if each that needs anything needs margin more.
-func (b *Bank) Required(margin int64) int64 {
+// Required gives the least that must be free for every party to finish.
+func (b *Bank) Required() Amount {
 	_, required := b.tree.Root().subtree()
-	return max(required+margin, 0)
+	return required.atLeast(Amount{})
 }
 
 // Finishing gives what comes back from the parties that can finish with free, which may be negative; and how many cannot,
 // counting no further than 2.
-func (b *Bank) Finishing(free int64) (returned int64, others int) {
+func (b *Bank) Finishing(free Amount) (returned Amount, others int) {
 	for p := b.tree.Root(); p != nil; {
 		left, right := p.node.Children()
 		leftHeld, leftRequired := left.subtree()
-		if leftRequired > free+returned {
+		if !leftRequired.fits(free.plus(returned)) {
 			p, others = left, 1
 			continue
 		}
-		returned += leftHeld
-		if p.need > max(free+returned, 0) {
+		returned = returned.plus(leftHeld)
+		if p.need != (Amount{}) && !p.need.fits(free.plus(returned)) {
 			if right != nil || others > 0 {
 				return returned, 2
 			}
 			return returned, 1
 		}
-		p, returned = right, returned+p.held
+		p, returned = right, returned.plus(p.held)
 	}
 	return returned, 0
 }

@@ -29,14 +29,14 @@ func TestBankAgreesWithASearchOfAllOrders(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){"set": func(t *rapid.T) {
 			i := rapid.IntRange(0, len(jobs)-1).Draw(t, "party")
 			jobs[i] = job{rapid.Int64Range(0, 30).Draw(t, "need"), rapid.Int64Range(0, 10).Draw(t, "held")}
-			bank.Set(&parties[i], jobs[i].need, jobs[i].held)
+			bank.Set(&parties[i], both(jobs[i].need), both(jobs[i].held))
 			require.NoError(t, bank.Check())
 
-			required := bank.Required(0)
+			required := bank.Required().Bytes
 			require.True(t, jobsCanFinish(jobs, required))
 			require.False(t, required > 0 && jobsCanFinish(jobs, required-1))
 			free := rapid.Int64Range(0, 30).Draw(t, "free")
-			returned, others := bank.Finishing(free)
+			returned, others := bank.Finishing(both(free))
 			require.Equal(t, jobsCanFinish(jobs, free), others == 0)
 			require.True(t, others > 0 || returned == bank.Held())
 		}})

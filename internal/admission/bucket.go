@@ -12,6 +12,7 @@ import (
 // keep their order, and a hundred thousand of them cost no more than one. In a claim, sizes of the same power of two count as
 // equal, because each change in a claim refreshes all its buckets.
 type bucket struct {
+	queue   *Queue
 	key     Request
 	entries line.Line[*Entry]
 	rank    rank // of the first entry
@@ -19,23 +20,31 @@ type bucket struct {
 	node     treap.Node[*bucket]
 	own, all summary // of this bucket, and of its subtree
 
-	refusal refusal
+	setback setback
 	inClaim line.Entry[*bucket]
 }
 
 func (r Request) key() Request {
 	if r.Budget.IsClaim() {
-		r.Size, r.Shape = int64(bits.Len64(uint64(r.Size))), 0
+		r.Size, r.Extent, r.Worst, r.Shape = int64(bits.Len64(uint64(r.Size))), 0, 0, 0
 	}
 	return r
 }
 
 func (b *bucket) first() *Entry { return b.entries.Oldest().Value }
 
+func (b *bucket) firstOrNil() *Entry {
+	if b == nil {
+		return nil
+	}
+	return b.first()
+}
+
 // refresh follows any change in the bucket but that of its first entry.
 func (b *bucket) refresh() {
 	b.own = b.summarizeOwn()
 	b.node.Update()
+	b.queue.touch(b.key.Budget)
 }
 
 // Before implements treap.Item.
@@ -111,12 +120,21 @@ func (o *order) hasAgeBetween(from, until rank) bool {
 	return o.hasBetween(from, until)
 }
 
+// summary covers all the buckets.
+func (o *order) summary() *summary {
+	if o.tree.Root() == nil {
+		return &emptySummary
+	}
+	return &o.tree.Root().all
+}
+
 func (o *order) first() *bucket { return o.find(func(*summary) bool { return true }) }
 
-func (o *order) add(e *Entry) {
+func (o *order) add(q *Queue, e *Entry) {
 	b := o.byKey[e.key()]
 	if b == nil {
 		b = o.newBucket(e.key())
+		b.queue = q
 	}
 	e.bucket = b
 	b.entries.Join(&e.inBucket, e)
@@ -153,7 +171,7 @@ func (o *order) remove(e *Entry) {
 	if !wasFirst {
 		return
 	}
-	b.refusal.forget()
+	b.setback.forget()
 	o.tree.Remove(&b.node)
 	if b.entries.Len() > 0 {
 		o.insert(b)

@@ -26,21 +26,30 @@ type Budget struct {
 	inParent   line.Entry[*Budget]
 	entries    line.Line[*Entry] // its own waiters and tries, oldest first
 	depth      uint8
-	min, limit int64
+	min, limit Amount
+
+	// These are of its own blocks alone.
+	footprint int64
+	gap       int64 // what a request can use of that footprint: the largest gap, or at the root all the gaps
 
 	// These cover the budgets inside it too.
-	used, peak   int64
-	unusedMins   int64 // set aside for the shares inside it, and not in use
-	claimed      int64 // the part of used that is in claims
-	returning    int64 // the part of used that was freed, and is still pinned
+	used         Amount
+	unusedMins   Amount // set aside for the shares inside it, and not in use
+	peak         int64
+	claimed      int64 // the bytes of used that are in claims
+	returning    int64 // the bytes of used that were freed, and are still pinned
+	freed        int64 // all the bytes that were ever credited
 	blocks       int
 	waiters      int
 	waitingBytes int64
 
-	party Party               // its place in its parent's bank
-	stale line.Entry[*Budget] // while that is out of date
+	party     Party               // its place in its parent's bank
+	sureWaste int64               // its part of the parent's
+	stale     line.Entry[*Budget] // while those are out of date
+	chore     chore
 
 	interior *interior // nil for a claim
+	pressure *pressure // nil for a claim that has no cache
 	claim    claim
 }
 
@@ -60,19 +69,27 @@ const (
 // An interior is what only the root and shares have: waiters of their own, and budgets inside them.
 type interior struct {
 	inner    line.Line[*Budget] // the shares and claims directly inside, oldest first
-	order    order              // its own waiters, and those of its claims
-	arrivals line.Line[*Entry]  // the same, oldest first
-	drain    drain
-	crowd    crowd
-	freed    int64 // all that was ever credited
+	setAside Amount             // for the shares inside it
+	inShares int64              // the bytes of used that are theirs
 
-	bank  Bank
-	stale line.Line[*Budget]
+	order    order             // its own waiters, and those of its claims
+	arrivals line.Line[*Entry] // the same, oldest first
+	shares   waitingShares     // the shares directly inside that have a waiter
+	place    sharePlace        // its own place among its parent's
 
-	setAside      int64     // for the shares inside it
-	inShares      int64     // the part of used that is theirs
-	waitingShares []*Budget // those with a waiter inside
-	shortage      shortage
+	drain      drain
+	crowd      crowd
+	precedence precedence
+	jam        jam
+
+	bank      Bank
+	sureWaste int64 // summed over the bank; see Queue.sureWaste
+	stale     line.Line[*Budget]
+	// Its own IfSpare buffers are a party too, while it has a cache that can be asked for them.
+	spareBytes int64
+	spareParty Party
+
+	pressure pressure
 }
 
 // MostDepth is how deep budgets nest below the root.
@@ -87,6 +104,7 @@ type Mark struct {
 // Figures is the state of a budget, with those inside it.
 type Figures struct {
 	Min, Limit, Used, Peak int64
+	Footprint              int64
 	// SetAside is the part of Min that shares inside it do not use, and Returning what was freed and is still pinned.
 	SetAside, Returning int64
 	Blocks, Waiters     int
@@ -95,11 +113,11 @@ type Figures struct {
 
 // Figures gives them.
 func (b *Budget) Figures() Figures {
-	return Figures{b.min, b.limit, b.used, b.peak, b.unusedMins, b.returning, b.blocks, b.waiters, b.waitingBytes}
+	return Figures{b.min.Bytes, b.limit.Bytes, b.used.Bytes, b.peak, b.used.Footprint, b.unusedMins.Bytes, b.returning, b.blocks, b.waiters, b.waitingBytes}
 }
 
 // ResetPeak makes the peak what is used now.
-func (b *Budget) ResetPeak() { b.peak = b.used }
+func (b *Budget) ResetPeak() { b.peak = b.used.Bytes }
 
 // Parent gives the budget around b, or nil for the root.
 func (b *Budget) Parent() *Budget { return b.parent }
@@ -139,107 +157,20 @@ func (b *Budget) member() *Budget {
 	return b
 }
 
-// taken is what nobody else in b can have, and footprint what nobody else in its parent can.
-func (b *Budget) taken() int64     { return b.used + b.unusedMins }
-func (b *Budget) footprint() int64 { return max(b.taken(), b.min) }
-func (b *Budget) unusedMin() int64 { return b.footprint() - b.taken() }
+// taken is what nobody else in b can have, and reserved what nobody else in its parent can.
+func (b *Budget) taken() Amount     { return b.used.plus(b.unusedMins) }
+func (b *Budget) reserved() Amount  { return b.taken().atLeast(b.min) }
+func (b *Budget) unusedMin() Amount { return b.min.beyond(b.taken()) }
 
-// guarantee is the footprint of a share when nothing is lent.
-func (b *Budget) guarantee() int64 { return max(b.min, b.interior.setAside) }
+// guarantee is what a share has reserved when nothing is lent.
+func (b *Budget) guarantee() Amount { return b.min.atLeast(b.interior.setAside) }
 
-// borrowedAt gives the part of a request in b that must come from an enclosing budget, past the unused Mins on the way.
+// borrowedAt gives the bytes of a request in b that must come from an enclosing budget, past the unused Mins on the way.
 func (b *Budget) borrowedAt(outer *Budget, size int64) int64 {
 	for ; b != outer; b = b.parent {
-		size -= b.unusedMin()
+		size -= b.unusedMin().Bytes
 	}
 	return max(size, 0)
-}
-
-// Charge counts a block that is lent. e is the entry that waited for it, or nil.
-func (q *Queue) Charge(b *Budget, size int64, e *Entry) Mark {
-	if q.exceptions == 0 && e == nil {
-		return q.ChargeOpen(size)
-	}
-	mark := Mark{epoch: q.drains.epoch}
-	if e != nil {
-		e.served, mark.passed = true, e.passed
-	}
-	q.account(b, size, +1, mark)
-	return mark
-}
-
-// ChargeOpen is Charge for a request that IsOpen has let through.
-func (q *Queue) ChargeOpen(size int64) Mark {
-	b := q.root
-	b.used += size
-	b.blocks++
-	b.peak = max(b.peak, b.used)
-	return Mark{epoch: q.drains.epoch}
-}
-
-// Credit undoes Charge.
-func (q *Queue) Credit(b *Budget, size int64, mark Mark) {
-	if b.parent == nil && mark.passed == 0 && len(b.interior.drain.lasting) == 0 {
-		b.used -= size
-		b.blocks--
-		b.interior.freed += size
-	} else {
-		q.account(b, -size, -1, mark)
-	}
-}
-
-// Shrink is Credit for a part of a block.
-func (q *Queue) Shrink(b *Budget, by int64, mark Mark) { q.account(b, -by, 0, mark) }
-
-// Returning changes the bytes that were freed and are still pinned. Take a block's away before its Credit.
-func (q *Queue) Returning(b *Budget, change int64) {
-	for outer := b; outer != nil; outer = outer.parent {
-		outer.returning += change
-	}
-	if b.IsClaim() {
-		q.claims.returning += change
-		q.claims.changed(b)
-	}
-}
-
-// account adds a block to a budget and those around it, or takes one away.
-func (q *Queue) account(from *Budget, size int64, blocks int, mark Mark) {
-	inClaim, taken := from.IsClaim(), size
-	for b := from; b != nil; b = b.parent {
-		before := b.footprint()
-		b.used += size
-		b.unusedMins += taken - size
-		b.blocks += blocks
-		b.peak = max(b.peak, b.used)
-		if b.claimed > 0 || inClaim {
-			q.markStale(b)
-		}
-		if inClaim {
-			b.claimed += size
-		}
-		if b.interior != nil {
-			b.account(size, taken, mark, inClaim)
-		}
-		taken = b.footprint() - before
-	}
-	if inClaim {
-		q.claims.changed(from)
-	}
-}
-
-// account is the part of Queue.account for the root and shares. taken is the change in what is taken there.
-func (b *Budget) account(size, taken int64, mark Mark, inClaim bool) {
-	d := &b.interior.drain
-	if b.parent != nil {
-		b.parent.interior.inShares += size
-	}
-	if mark.passed>>b.depth&1 != 0 && mark.epoch >= d.epoch {
-		d.passing += size
-	}
-	if size < 0 {
-		b.interior.freed -= size
-		d.lasting.credit(-taken, mark.epoch, inClaim, -size)
-	}
 }
 
 // OldestWait gives the time for which the oldest waiter, in b or inside it, has waited.

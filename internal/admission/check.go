@@ -19,22 +19,20 @@ func (q *Queue) Check() error {
 		if e.bucket != e.Budget.member().interior.order.byKey[e.key()] || e.rank().before(e.bucket.rank) || e.bucket.own != e.bucket.summarizeOwn() {
 			return fmt.Errorf("the bucket of entry %d is stale", e.Ticket)
 		}
-		if r := &e.bucket.refusal; r.stands() != (r.inLine.Line() != nil) {
+		if r := &e.bucket.setback; r.stands() != (r.inLine.Line() != nil) {
 			return fmt.Errorf("entry %d was refused, and would never be retried", e.Ticket)
 		}
 	}
-	unusedMins, holders := map[*Budget]int64{}, 0
+	unusedMins, holders := map[*Budget]Amount{}, 0
 	for _, b := range budgets {
-		unusedMins[b.parent] += b.footprint() - b.used
-		if b.IsClaim() && b.used > 0 {
-			holders++
-		}
+		unusedMins[b.parent] = unusedMins[b.parent].plus(b.reserved()).minus(b.used)
+		holders += oneIf(b.IsClaim() && b.blocks > 0)
 	}
-	if holders != q.claims.holders {
-		return fmt.Errorf("%d claims hold memory, and %d are counted", holders, q.claims.holders)
+	if counted := q.root.interior.jam.holders; holders != counted {
+		return fmt.Errorf("%d claims hold memory, and %d are counted", holders, counted)
 	}
 	for _, b := range append(budgets, q.root) {
-		if bytes[b] != b.waitingBytes || unusedMins[b] != b.unusedMins || b.returning > b.used || b.taken()-b.returning > b.limit {
+		if bytes[b] != b.waitingBytes || unusedMins[b] != b.unusedMins || b.returning > b.used.Bytes || b.taken().Bytes-b.returning > b.limit.Bytes {
 			return fmt.Errorf("a budget has %+v, with %d bytes waited for and %d set aside", b.Figures(), bytes[b], unusedMins[b])
 		}
 		if b.interior != nil {
@@ -48,13 +46,13 @@ func (q *Queue) Check() error {
 
 func (b *Budget) checkInterior() error {
 	d := &b.interior.drain
-	if lasting := d.lasting.of(rank{priority: math.MinInt}).bytes; d.passing < 0 || d.passing > b.used || lasting > b.taken() {
+	if lasting := d.lasting.of(rank{priority: math.MinInt}).bytes; d.passing < 0 || d.passing > b.used.Bytes || lasting > b.taken().Bytes {
 		return fmt.Errorf("%d lasting and %d passing bytes, of %d taken", lasting, d.passing, b.taken())
 	}
 	if d.head != nil && (!d.head.Waiting() || d.head.drainedIn != b) {
 		return errors.New("there is a drain for an entry that has left")
 	}
-	return cmp.Or(b.interior.order.tree.Check(), b.interior.bank.Check())
+	return cmp.Or(b.interior.order.tree.Check(), b.interior.shares.tree.Check(), b.interior.bank.Check())
 }
 
 func appendInner(budgets []*Budget, b *Budget) []*Budget {

@@ -1,169 +1,160 @@
 package admission
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
-// unbounded is more than any limit, and can still be added to.
-const unbounded = 1 << 60
+// This file names the waiter that is served next.
+//
+// The chooser goes down the tree of budgets in the order of service. In each it takes the first waiter that passes the gate. On its way
+// it meets waiters that do not fit, and the first of those for which a drain could work holds back all behind it.
 
-// passage gives the largest request in b that passes a bound of each budget around it. Only what it borrows from one counts.
-func (b *Budget) passage(bound func(*Budget) int64) int64 {
-	own := max(bound(b), 0)
-	if b.parent == nil {
-		return own
-	}
-	return min(own, b.unusedMin()+b.parent.passage(bound))
+// A share that may only have a waiter to drain for is looked into this many times for each choice in its parent. Without a bound,
+// shares whose waiters all turn out to be beyond help would each be looked into every time.
+const mostLooksForAHead = 16
+
+// A choice is an entry and what is to be done with it. The zero choice is none.
+type choice struct {
+	entry   *Entry
+	verdict Verdict
 }
 
-// whileLowering bounds what is lent in a budget whose limit is being lowered. Its own Min is still there.
-func (b *Budget) whileLowering() int64 {
-	if b.interior.shortage.lowering {
-		return b.unusedMin()
-	}
-	return unbounded
-}
-
-// A gate is what the requests of one member must pass.
-type gate struct {
-	view
-	member    *Budget
-	unclaimed int64 // what the limits and the claims leave
-	open      int64 // what a limit that is being lowered leaves
-	lane      int64 // what passes the drains
-}
-
-func (q *Queue) gate(member *Budget) gate {
-	v := q.view()
-	return gate{v, member, v.unclaimed(member), member.passage((*Budget).whileLowering), unbounded}
-}
-
-func (g *gate) passes(s *summary) bool {
-	lane := min(g.lane, g.open)
-	openers := lane
-	if g.member.interior.crowd.isFull() {
-		openers = min(lane, g.unclaimed)
-	}
-	return s.ready[unclaimed].size <= min(g.unclaimed, lane) ||
-		g.passesClaim(s.ready[holding], unbounded, true) ||
-		g.passesClaim(s.ready[opening], openers, false)
-}
-
-func (g *gate) passesClaim(d demand, most int64, holds bool) bool {
-	return max(d.size, d.need) <= most && g.isSafe(g.member, d, holds)
-}
-
-// A chooser names the waiter that is served next.
+// A chooser makes one choice.
 type chooser struct {
-	queue   *Queue
-	members []*Budget // the budgets in whose order somebody waits, as of the last choice
+	*Queue
+	now time.Time
 }
 
-// choose gives the first waiter that fits and that no drain holds back. If there is none, it settles whom to drain for.
-func (c *chooser) choose(now time.Time) (*Entry, Verdict) {
-	q := c.queue
+// choose gives the first waiter that fits and that nothing holds back. If there is none, it settles whom to drain for.
+func (q *Queue) choose(now time.Time) choice {
+	c := chooser{q, now}
 	if e, decided := c.amongEquals(); decided {
-		return e, Attempt
+		return choice{entry: e}
 	}
-	c.members = q.root.appendMembers(c.members[:0])
-	q.root.eachWithWaiters(func(b *Budget) {
-		q.drains.judge(b, now)
-		b.interior.drain.candidate = nil
-	})
-	q.retries.retrySome(c.members, now)
-	for _, member := range c.members {
-		member.interior.crowd.loosen(now)
-		ceiling := member.Ceiling()
-		if doomed := member.interior.order.find(func(s *summary) bool { return s.largest > ceiling }); doomed != nil {
-			return doomed.first(), TooLarge
-		}
-		if e := c.inMember(member, now); e != nil {
-			return e, Attempt
-		}
+	q.retries.retrySome(q.root, now)
+	q.reorder(q.root)
+	if found := c.visit(q.root); found.entry != nil || q.spareEntries == 0 {
+		return found
 	}
-	q.root.eachWithWaiters(func(b *Budget) { q.drains.followCandidate(b, now) })
-	for _, member := range c.members {
-		member.interior.crowd.tighten(now)
-	}
-	q.Shortages.find()
-	if e, verdict := q.claims.unstick(now); e != nil {
-		e.passed = 0
-		return e, verdict
-	}
-	return c.amongSpare(), Attempt
+	return choice{entry: c.amongSpare(q.root)}
 }
 
 // amongEquals is choose for a pool whose waiters all ask for one block, in the same way. No request is smaller, so none could
 // pass, and there is no need for a drain.
-func (c *chooser) amongEquals() (_ *Entry, decided bool) {
-	q := c.queue
-	interior := q.root.interior
-	if q.unit == 0 || len(interior.order.byKey) != 1 || interior.drain.head != nil || !interior.drain.restEnds.IsZero() || q.retries.any() {
+func (c chooser) amongEquals() (_ *Entry, decided bool) {
+	interior := c.root.interior
+	if c.unit == 0 || len(interior.order.byKey) != 1 || interior.drain.head != nil || !interior.drain.restEnds.IsZero() || c.retries.any() {
 		return nil, false
 	}
 	e := interior.order.tree.Root().first()
 	switch {
-	case e.Size != q.unit || e.Spare:
+	case e.Size != c.unit || e.Spare:
 		return nil, false
-	case e.Size > q.root.limit-q.root.used:
+	case e.Size > c.root.limit.Bytes-c.root.used.Bytes:
 		return nil, true
 	}
 	e.passed = 0
 	return e, true
 }
 
-// eachWithWaiters visits b, and the shares inside it that have a waiter inside.
-func (b *Budget) eachWithWaiters(visit func(*Budget)) {
-	visit(b)
-	for _, share := range b.interior.waitingShares {
-		share.eachWithWaiters(visit)
+// visit chooses among the waiters inside a share or the root. If it finds none, it brings that budget's own state up to date.
+func (c chooser) visit(b *Budget) choice {
+	h := b.interior
+	c.drains.judge(b, c.now)
+	h.drain.candidate = nil
+	h.crowd.loosen(c.now)
+	c.judgePrecedence(b, c.now)
+
+	var found choice
+	if h.shares.tree.Root() == nil {
+		found = c.amongOwn(b)
+	} else {
+		found = c.amongAll(b)
 	}
+	if found.entry != nil {
+		return found
+	}
+
+	c.drains.followCandidate(b, c.now)
+	h.crowd.tighten(c.now)
+	c.findShortage(b)
+	found, staysAwake := c.unjam(b, c.now)
+	if b.parent != nil && found.entry == nil {
+		h.place.own = c.borrowing(b)
+		h.place.own.touched = staysAwake
+		h.place.node.Update()
+		c.addChore(b)
+	}
+	return found
 }
 
-func (c *chooser) inMember(member *Budget, now time.Time) *Entry {
-	g, order := c.queue.gate(member), &member.interior.order
-	head := c.firstHopeful(&g, now)
-	g.lane = member.passage((*Budget).lane)
+func (c chooser) amongAll(b *Budget) choice {
+	g, ceiling, reach, looks := c.view().gate(b), b.ceiling(), b.widestReach(), 0
+	mustLook := func(s *summary) bool { return s.touched || !s.largest.fits(ceiling) || g.mayPass(s) }
+	mayHaveHead := func(s *summary) bool {
+		return looks < mostLooksForAHead && slices.Min(s.drainable[:]) <= reach && b.wantsAHead()
+	}
+	own := func() choice {
+		defer func() { g.lane = g.passage(b, (*Budget).lane) }()
+		return c.amongOwn(b)
+	}
+	return inOrder(b, own, func(s *summary) bool { return mustLook(s) || mayHaveHead(s) }, func(share *Budget) choice {
+		defer func() { g.lane = g.passage(b, (*Budget).lane) }()
+		looks += oneIf(!mustLook(&share.interior.place.own))
+		return c.visit(share)
+	})
+}
+
+// amongOwn chooses among the waiters of a budget and its claims.
+func (c chooser) amongOwn(b *Budget) choice {
+	order, ceiling := &b.interior.order, b.ceiling()
+	if doomed := order.find(func(s *summary) bool { return !s.largest.fits(ceiling) }); doomed != nil {
+		return choice{doomed.first(), TooLarge}
+	}
+	head := c.firstHopeful(b)
+	g := c.view().gate(b)
 	next := order.find(g.passes)
-	if head != nil && (next == nil || head.Before(next)) && c.nominate(&g, head, now) {
-		g.lane = member.passage((*Budget).lane)
+	if head != nil && (next == nil || head.Before(next)) && c.nominate(head) {
+		g.lane = g.passage(b, (*Budget).lane)
 		next = order.find(g.passes)
 	}
 	if next == nil {
-		return nil
+		return choice{}
 	}
 	e := next.first()
-	e.passed = 0
-	for b := member; b != nil && e.class() != holding && e.drainSize() <= g.lane; b = b.parent {
-		if b.interior.drain.candidate != nil && e.Budget.borrowedAt(b, e.Size) > 0 {
-			e.passed |= 1 << b.depth
+	e.passed, e.unjams = 0, false
+	for outer := b; outer != nil && e.class() != holding && e.drainSize() <= g.lane; outer = outer.parent {
+		if outer.interior.drain.candidate != nil && e.Budget.borrowedAt(outer, e.Size) > 0 {
+			e.passed |= 1 << outer.depth
 		}
 	}
-	return e
+	return choice{entry: e}
 }
 
 // nominate makes a bucket the head of the drain that it needs, unless that rests or is for an earlier one.
-func (c *chooser) nominate(g *gate, head *bucket, now time.Time) bool {
+func (c chooser) nominate(head *bucket) bool {
 	e := head.first()
-	if !head.refusal.stands() && g.allows(e.Request) {
+	if !head.setback.stands() && c.view().allows(e.Request) {
 		return false // it is only held back itself
 	}
-	e.madeWay(now)
-	d := &g.drainPlace(e).interior.drain
-	if d.candidate != nil || !d.restEnds.IsZero() {
+	e.madeWay(c.now)
+	d := &c.drainPlace(e).interior.drain
+	if !d.wantsAHead() {
 		return false
 	}
 	d.candidate = e
 	return true
 }
 
-// firstHopeful gives the first bucket for which a drain could work, or nil.
-func (c *chooser) firstHopeful(g *gate, now time.Time) *bucket {
-	q := c.queue
+// firstHopeful gives the first of a budget's own buckets for which a drain could work, or nil.
+func (c chooser) firstHopeful(b *Budget) *bucket {
 	for {
 		var head *bucket
 		for class := range holding + 1 {
-			found := g.member.withinReach(class)
-			// The request of a holder that is only unsafe holds up nobody.
-			if found == nil || class == holding && !found.refusal.stands() && found.first().Size <= g.room(g.member, 0) {
+			found := b.withinReach(class)
+			// A holder whose request is only unsafe needs no drain. precedence.go keeps new claims from getting in its way.
+			if found == nil || class == holding && !found.setback.stands() && found.own.ready[holding].size.fits(c.view().room(b)) {
 				continue
 			}
 			if head == nil || found.Before(head) {
@@ -171,35 +162,29 @@ func (c *chooser) firstHopeful(g *gate, now time.Time) *bucket {
 			}
 		}
 		switch {
-		case head == nil || !head.refusal.stands():
+		case head == nil || !head.setback.stands():
 			return head
-		case q.retries.isDue(head, now):
+		case c.retries.isDue(head, c.now):
 			head.retry()
-		case q.root.mayHelp(head.first(), head.refusal.obstacle, &q.retries.supply):
+		case c.root.mayHelp(head.first(), head.setback.obstacle, &c.retries.supply):
 			return head
-		case head.first() == q.root.interior.drain.head:
-			q.drains.fail(q.root, now) // nothing is left to drain, so the window need not run out
+		case head.first() == c.root.interior.drain.head:
+			c.drains.fail(c.root, c.now) // nothing is left to drain, so the window need not run out
 		default:
-			head.refusal.hopeless = true
+			head.setback.hopeless = true
 			head.refresh()
 		}
 	}
 }
 
-func (c *chooser) amongSpare() *Entry {
-	for _, member := range c.members {
-		order := &member.interior.order
-		if ready := &order.tree.Root().all.ready; ready[spareUnclaimed].size == nothing && ready[spareClaimed].size == nothing {
-			continue
-		}
-		g, spare := c.queue.gate(member), c.queue.Shortages.spare(member)
-		found := order.find(func(s *summary) bool {
-			claimed := s.ready[spareClaimed]
-			return s.ready[spareUnclaimed].size <= min(g.unclaimed, spare) || claimed.size <= spare && g.isSafe(member, claimed, false)
-		})
-		if found != nil {
+// amongSpare chooses among the waiters inside b that take only what nobody needs.
+func (c chooser) amongSpare(b *Budget) *Entry {
+	g := c.view().gate(b).forSpare()
+	own := func() *Entry {
+		if found := b.interior.order.find(func(s *summary) bool { return g.admits(s, spareUnclaimed) || g.admits(s, spareClaimed) }); found != nil {
 			return found.first()
 		}
+		return nil
 	}
-	return nil
+	return inOrder(b, own, func(s *summary) bool { return g.mayAdmit(s, spareUnclaimed) || g.mayAdmit(s, spareClaimed) }, c.amongSpare)
 }

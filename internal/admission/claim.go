@@ -7,135 +7,107 @@ import (
 )
 
 // A claim is a job that allocates as it goes, and has said the most that it will hold. Memory is lent only if every claim
-// that holds some can still finish in some order; safety.go has that test.
+// that holds some can still finish in some order. safety.go has that test, and forecast.go what a claim may yet need.
 type claim struct {
 	age     uint64 // a ticket
+	begunAt uint64 // the ticket at which it last began to hold memory; 0 if it never has
 	holds   bool
+	begun   line.Entry[*Budget] // from its first block until its Close
 	buckets line.Line[*bucket]
-	blocked int                 // its waiters that it cannot go on without
-	inLine  line.Entry[*Budget] // while it holds memory and is blocked
+
+	blocked   int                 // its waiters that it cannot go on without
+	isBlocked line.Entry[*Budget] // while it holds memory and has such a waiter
+
+	forecast
 }
 
-// claims is what a queue knows of all its claims together.
-type claims struct {
-	queue      *Queue
-	holders    int
-	blocked    line.Line[*Budget]
-	returning  int64
-	stuckSince time.Time // zero while any can move
-}
-
-// Claims count bytes and the limit counts pages, so they can all be stuck though the test of safety passed. Then the
-// youngest is failed, after a time in which another of a job's goroutines, or a holder outside claims, may yet free.
-const stuckAlone, stuckBesideOthers = time.Second, 5 * time.Second
-
-// OpenClaim makes b a claim in parent.
-func (q *Queue) OpenClaim(b, parent *Budget, most int64) {
+// OpenClaim makes b a claim in parent. wasteful says that its default options make blocks keep more than their size.
+func (q *Queue) OpenClaim(b, parent *Budget, most int64, wasteful bool) {
 	q.lastTicket++
-	b.claim.age = q.lastTicket
+	b.claim.age, b.claim.declared = q.lastTicket, wasteful
 	q.open(b, parent, most)
 }
 
-// need is what a claim may yet ask for.
-func (b *Budget) need() int64 {
+// remaining gives the bytes that a claim may yet ask for.
+func (b *Budget) remaining() int64 {
 	if b.Phase != Open {
 		return 0
 	}
-	return max(b.limit-b.used, 0)
+	return max(b.limit.Bytes-b.used.Bytes, 0)
 }
 
-// Left gives the most that a request in b could get without a free in b's own claim, if it is one.
-func (b *Budget) Left() int64 {
-	if !b.IsClaim() {
-		return b.Ceiling()
+// CouldServe reports whether a request could be served if all others freed what they hold. In a claim, that leaves out what the claim
+// itself holds, unless it can be asked to spill.
+func (q *Queue) CouldServe(r Request) bool { return r.largest().fits(r.Budget.member().ceiling()) }
+
+// largest gives what must be under the ceiling for a request ever to be served.
+func (r Request) largest() Amount {
+	b := r.Budget
+	switch {
+	case !b.IsClaim():
+		return Amount{r.Size, r.Extent}
+	case r.Size > b.limit.Bytes || r.Size > b.remaining()+b.returning && !r.maySpill():
+		return both(unbounded)
+	case !b.claim.holds:
+		return Amount{b.limit.Bytes, max(b.limit.Bytes, r.Extent)} // a claim that could never finish must not begin
 	}
-	if b.used == 0 && b.limit > b.parent.Ceiling() {
-		return 0 // it could never finish, so it must not begin
-	}
-	return b.limit - b.used + b.returning
+	return Amount{r.Size, r.Extent}
 }
 
-func (all *claims) changed(b *Budget) {
+func (r Request) maySpill() bool {
+	p := r.Budget.pressure
+	return p != nil && p.ownCaches > 0 && !p.spilledAll && !r.Spare && !r.Try
+}
+
+// claimChanged follows any change in what a claim holds or may need.
+func (q *Queue) claimChanged(b *Budget) {
 	c := &b.claim
-	if holds := b.used > 0; holds && !c.holds {
-		all.holders++
-		b.parent.interior.crowd.holders++
-	} else if !holds && c.holds {
-		all.holders--
-		b.parent.interior.crowd.holders--
+	if holds := b.blocks > 0; holds != c.holds {
+		c.holds = holds
+		q.countHolder(b)
 	}
-	c.holds, all.stuckSince = b.used > 0, time.Time{}
-	all.noteBlocked(b)
+	b.noteBlocked()
+	if q.waiters.Len() > 0 {
+		for outer := b.parent; outer != nil; outer = outer.parent {
+			outer.interior.jam.since = time.Time{}
+		}
+	}
 	for bucket := range c.buckets.All() {
 		bucket.refresh()
 	}
 }
 
-func (all *claims) noteBlocked(b *Budget) {
-	c := &b.claim
-	switch is, was := c.holds && c.blocked > 0, c.inLine.Line() != nil; {
-	case is && !was:
-		all.blocked.Join(&c.inLine, b)
-		b.parent.interior.crowd.blocked++
-	case was && !is:
-		c.inLine.Leave()
-		b.parent.interior.crowd.blocked--
-	}
-}
-
-func (all *claims) countBlocked(e *Entry, change int) {
-	if e.Budget.IsClaim() && !e.Passive && !e.Spare {
-		e.Budget.claim.blocked += change
-		all.noteBlocked(e.Budget)
-	}
-}
-
-// unstick acts once every claim that holds memory waits. It lets the one nearest its end use the margin, and as a last
-// resort fails the youngest.
-func (all *claims) unstick(now time.Time) (*Entry, Verdict) {
-	if all.holders == 0 || all.blocked.Len() < all.holders || all.returning > 0 || all.queue.retries.byDriver.Len() > 0 {
-		all.stuckSince = time.Time{}
-		return nil, Attempt
-	}
-	var nearest, youngest *Entry
-	for b := range all.blocked.All() {
-		for bucket := range b.claim.buckets.All() {
-			e := bucket.first()
-			if e.Passive || e.Spare {
-				continue
-			}
-			if obstacle := bucket.refusal.obstacle; obstacle == AwaitsReclaim || obstacle == AwaitsWork {
-				all.stuckSince = time.Time{}
-				return nil, Attempt
-			}
-			if youngest == nil || b.claim.age > youngest.Budget.claim.age {
-				youngest = e
-			}
-			isNearer := nearest == nil || b.need() < nearest.Budget.need()
-			if isNearer && !bucket.refusal.stands() && (view{queue: all.queue}).allows(e.Request) {
-				nearest = e
-			}
+// countHolder follows a claim's first block, or its last.
+func (q *Queue) countHolder(b *Budget) {
+	c, change := &b.claim, -1
+	if c.holds {
+		change, c.begunAt = +1, q.lastTicket
+		if c.begun.Line() == nil && b.Phase == Open {
+			q.begunClaims.Join(&c.begun, b)
 		}
 	}
-	if nearest != nil {
-		return nearest, Attempt
+	b.parent.interior.crowd.holders += change
+	for outer := b.parent; outer != nil; outer = outer.parent {
+		outer.interior.jam.holders += change
+		if !c.holds {
+			outer.interior.precedence.claimEnded()
+		}
 	}
-	if all.stuckSince.IsZero() {
-		all.stuckSince = now
-	}
-	if now.Before(all.stuckDeadline()) {
-		return nil, Attempt
-	}
-	return youngest, Deadlocked
 }
 
-func (all *claims) stuckDeadline() time.Time {
-	switch since := all.stuckSince; {
-	case since.IsZero():
-		return since
-	case all.queue.root.used > all.queue.root.claimed:
-		return since.Add(stuckBesideOthers)
+func (b *Budget) noteBlocked() {
+	c, change := &b.claim, 0
+	switch is, was := c.holds && c.blocked > 0, c.isBlocked.Line() != nil; {
+	case is == was:
+		return
+	case is:
+		b.parent.interior.crowd.blocked.Join(&c.isBlocked, b)
+		change = +1
 	default:
-		return since.Add(stuckAlone)
+		c.isBlocked.Leave()
+		change = -1
+	}
+	for outer := b.parent; outer != nil; outer = outer.parent {
+		outer.interior.jam.blocked += change
 	}
 }

@@ -1,6 +1,10 @@
 package admission
 
-import "time"
+import (
+	"time"
+
+	"github.com/allot/allot/internal/line"
+)
 
 // Safety alone lets every job begin, until their first bytes have taken all that the first to finish can spare. From then on they
 // run one at a time, while the others sit on most of the memory. So once claims that hold memory have to wait, fewer begin, as a
@@ -13,9 +17,10 @@ const (
 
 // A crowd is the claims directly in one budget that hold memory.
 type crowd struct {
-	holders, blocked int
-	most             int       // 0 while there is no bound
-	growsAt          time.Time // zero while a holder waits
+	holders int
+	blocked line.Line[*Budget] // the holders that wait
+	most    int                // 0 while there is no bound
+	growsAt time.Time          // zero while a holder waits
 }
 
 func (c *crowd) isFull() bool { return c.most > 0 && c.holders >= c.most }
@@ -30,8 +35,8 @@ func (c *crowd) loosen(now time.Time) {
 // tighten runs once none of them can be served.
 func (c *crowd) tighten(now time.Time) {
 	switch {
-	case c.blocked > 0:
-		c.most, c.growsAt = max(c.holders-c.blocked, leastCrowd), time.Time{}
+	case c.blocked.Len() > 0:
+		c.most, c.growsAt = max(c.holders-c.blocked.Len(), leastCrowd), time.Time{}
 	case !c.isFull():
 		c.growsAt = time.Time{}
 	case c.growsAt.IsZero():

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/treap"
@@ -61,7 +60,7 @@ type drainHistory struct {
 // lastingFor gives what a drain for e cannot hope to get, in b itself.
 func (b *Budget) lastingFor(e *Entry) int64 {
 	c := b.interior.drain.lasting.of(e.rankIn(b))
-	lasting := max(c.bytes, b.interior.setAside)
+	lasting := max(c.bytes, b.interior.setAside.Bytes)
 	if c.inClaims > 0 && e.class() == unclaimed {
 		lasting += c.required
 	}
@@ -72,14 +71,32 @@ func (b *Budget) lastingFor(e *Entry) int64 {
 func (b *Budget) reach(e *Entry) int64 {
 	lasting := b.lastingFor(e)
 	if b.parent == nil {
-		return b.limit - lasting
+		// The tenants' lasting blocks keep their share of the tenants' waste too.
+		waste := b.used.Footprint - b.gap - b.used.Bytes
+		return b.limit.Bytes - lasting - int64(float64(waste)*float64(lasting)/float64(max(b.taken().Bytes, 1)))
 	}
-	return min(b.limit-lasting, max(b.min-lasting, b.unusedMin()+b.parent.reach(e)))
+	return min(b.limit.Bytes-lasting, max(b.min.Bytes-lasting, b.unusedMin().Bytes+b.parent.reach(e)))
+}
+
+// widestReach bounds the reach of any waiter inside b.
+func (b *Budget) widestReach() int64 {
+	reach := b.limit.Bytes - max(b.interior.drain.lasting.of(foremost).bytes, b.interior.setAside.Bytes)
+	if b.parent == nil {
+		return reach
+	}
+	return min(reach, b.min.Bytes+b.parent.widestReach())
+}
+
+func (d *drain) wantsAHead() bool { return d.candidate == nil && d.restEnds.IsZero() }
+
+// wantsAHead reports whether b, or a budget around it, could still begin a drain.
+func (b *Budget) wantsAHead() bool {
+	return b.interior.drain.wantsAHead() || b.parent != nil && b.parent.wantsAHead()
 }
 
 // withinReach gives the first bucket of a class that would fit if only lasting blocks remained, or nil.
 func (b *Budget) withinReach(of class) *bucket {
-	for reach := b.limit; ; {
+	for reach := b.limit.Bytes; ; {
 		found := b.interior.order.find(func(s *summary) bool { return s.drainable[of] <= reach })
 		if found == nil {
 			return nil
@@ -92,13 +109,13 @@ func (b *Budget) withinReach(of class) *bucket {
 }
 
 // drainPlace gives the budget that must drain for e: the innermost that has no room for it, or whose Min is to cover it.
-func (v view) drainPlace(e *Entry) *Budget {
+func (q *Queue) drainPlace(e *Entry) *Budget {
 	b := e.Budget.member()
 	if b.parent == nil {
 		return b
 	}
-	obstruction := v.obstruction(e.Request)
-	for b.parent != nil && b != obstruction && (obstruction == nil || e.drainSize() > b.min-b.lastingFor(e)) {
+	obstruction := q.obstruction(e.Request)
+	for b.parent != nil && b != obstruction && (obstruction == nil || e.drainSize() > b.min.Bytes-b.lastingFor(e)) {
 		b = b.parent
 	}
 	return b
@@ -110,13 +127,13 @@ func (b *Budget) lane() int64 {
 	if head == nil {
 		return unbounded
 	}
-	spared := b.limit - b.lastingFor(head) - head.Budget.borrowedAt(b, head.drainSize())
+	spared := b.limit.Bytes - b.lastingFor(head) - head.Budget.borrowedAt(b, head.drainSize())
 	return min(head.drainSize()/smallFactor, spared/smallFactor-b.interior.drain.passing)
 }
 
 // drainable is what a drain for e can hope to get back.
 func (b *Budget) drainable(e *Entry) int64 {
-	return b.taken() - b.lastingFor(e) - b.interior.drain.passing
+	return b.taken().Bytes - b.lastingFor(e) - b.interior.drain.passing
 }
 
 // mayHelp reports whether a drain of the root could help a request that fits by its bytes, and that the source has refused.
@@ -141,7 +158,7 @@ func (e *Entry) madeWay(now time.Time) {
 	took := float64(now.Sub(h.gaveWay))
 	// One block that was held for an hour must not stall for an hour holders that come and go in milliseconds. Little's law
 	// gives the mean hold. Quick holders can hide slow ones, so this bound loosens with each failure.
-	meanHold := took * float64(h.in.used) / float64(max(h.in.interior.freed-h.freed, 1))
+	meanHold := took * float64(h.in.used.Bytes) / float64(max(h.in.freed-h.freed, 1))
 	took = min(took, max(meanHold, float64(firstWindow))*math.Pow(mostStretch, float64(h.failures)))
 	random := float64(treap.Scramble(e.Ticket+uint64(h.failures)<<32)) / math.MaxUint64
 	window := time.Duration(max(took, float64(firstWindow)) * (1 + random*(mostStretch-1)))
@@ -165,6 +182,8 @@ func (ds *drains) followCandidate(b *Budget, now time.Time) {
 	}
 	if elsewhere := d.candidate.drainedIn; elsewhere != nil {
 		elsewhere.endDrain()
+		elsewhere.interior.drain.candidate = nil
+		ds.queue.touch(elsewhere)
 	}
 	d.head, d.candidate.drainedIn, d.began = d.candidate, b, now
 	if !wasOn {
@@ -180,11 +199,11 @@ func (b *Budget) endDrain() {
 
 func (ds *drains) openWindow(b *Budget, now time.Time) {
 	d := &b.interior.drain
-	shortfall := ds.queue.view().shortfall(b, d.head.Request)
+	shortfall := ds.queue.shortfall(b, d.head.Request)
 	if shortfall == 0 {
 		shortfall = max(min(d.head.Size, b.drainable(d.head)), 1)
 	}
-	d.windowBegan, d.goal = now, b.taken()-(shortfall+3)/4
+	d.windowBegan, d.goal = now, b.taken().Bytes-(shortfall+3)/4
 }
 
 // judge ends a window that is over.
@@ -195,7 +214,7 @@ func (ds *drains) judge(b *Budget, now time.Time) {
 	}
 	switch {
 	case d.head == nil || now.Before(d.deadline()):
-	case b.taken() <= d.goal:
+	case b.taken().Bytes <= d.goal:
 		ds.openWindow(b, now)
 	default:
 		ds.fail(b, now)
@@ -206,7 +225,7 @@ func (ds *drains) fail(b *Budget, now time.Time) {
 	d, h := &b.interior.drain, &b.interior.drain.head.history
 	h.failures++
 	h.window = max(h.window, firstWindow)
-	h.gaveWay, h.in, h.freed, h.misfit = now, b, b.interior.freed, d.head.drainSize() <= ds.queue.view().unclaimed(d.head.Budget.member())
+	h.gaveWay, h.in, h.freed, h.misfit = now, b, b.freed, d.head.drainSize() <= ds.queue.view().unclaimed(d.head.Budget.member()).smaller()
 	ds.makeLasting(b, d.head.rankIn(b))
 	d.restEnds = now.Add(h.window * time.Duration(h.failures))
 	b.endDrain()
@@ -230,16 +249,21 @@ func (ds *drains) makeLasting(b *Budget, from rank) {
 	ds.epoch++
 	d.epoch, d.passing, d.wasted = ds.epoch, 0, 0
 	d.lasting.add(cohort{
-		from: from, epoch: ds.epoch, bytes: b.taken(), inClaims: b.claimed,
-		lastTicket: ds.queue.lastTicket, firstBytes: b.taken(), required: ds.queue.view().required(b),
+		from: from, epoch: ds.epoch, bytes: b.taken().Bytes, inClaims: b.claimed,
+		lastTicket: ds.queue.lastTicket, firstBytes: b.taken().Bytes, required: ds.queue.required(b).larger(),
 	}, b.anyWaiterBetween)
 }
 
-// anyWaiterBetween looks in each share at the priority of its first waiter only.
+// anyWaiterBetween looks in each share inside b at the priority of its first waiter only, and not at all in one that keeps its waiters
+// out by itself.
 func (b *Budget) anyWaiterBetween(from, until rank) bool {
-	return b.interior.order.hasBetween(from, until) || slices.ContainsFunc(b.appendMembers(nil), func(member *Budget) bool {
-		return member != b && member.interior.order.hasAgeBetween(from, until)
-	})
+	isNeedy := func(s *summary) bool { return s.needy != nothing }
+	var hasNone func(share *Budget) bool
+	hasNone = func(share *Budget) bool {
+		h := share.interior
+		return (h.arrivals.Len() == 0 || !h.order.hasAgeBetween(from, until)) && h.shares.tree.Root().walk(isNeedy, hasNone)
+	}
+	return b.interior.order.hasBetween(from, until) || !b.interior.shares.tree.Root().walk(isNeedy, hasNone)
 }
 
 // forgetLasting is for a change of what is set aside, after which the cohorts' sums are wrong.

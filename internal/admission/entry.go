@@ -11,6 +11,9 @@ import (
 type Request struct {
 	Budget *Budget
 	Size   int64
+	// Extent is the least footprint that it adds where its budget has no gap to use. Worst is the most that each of many such
+	// requests would add. With pages of 4 KiB, 1,500 bytes have an Extent of 1,536, and a Worst of 2,048 since only two fit in a page.
+	Extent, Worst int64
 	// Shape tells apart requests of one size that a source could answer differently, such as by their alignment.
 	Shape    uint64
 	Stream   Stream
@@ -18,6 +21,8 @@ type Request struct {
 	Try      bool // it may wait only for a reclaim
 	Passive  bool // it takes what comes free, and nobody is held back for it
 	Spare    bool // it takes only what nobody needs
+	Apart    bool // it can use no gap
+	Moves    bool // it is the growth of a claim's block that must move
 }
 
 // Stream tells apart requests that may be given different memory. It is comparable, or nil.
@@ -37,6 +42,7 @@ type Entry struct {
 	bucket    *bucket // nil for a try
 	passed    uint16  // a bit for each depth at which Next named it during a drain for another
 	drainedIn *Budget // while it is the head of a drain
+	unjams    bool    // Next has named it though it is not safe, since no claim can move otherwise
 	served    bool    // a block was charged for it
 	triedAt   uint64  // for a try: one more than the version of the supply at its last attempt
 	isSlow    bool    // for a try: it awaits the driver, and holds up no other
@@ -70,6 +76,6 @@ const (
 	Attempt Verdict = iota
 	// TooLarge means that it could no longer ever be served.
 	TooLarge
-	// Deadlocked means that no claim can move, and its own is the youngest.
+	// Deadlocked means that no claim in some budget can move, and its own is the youngest.
 	Deadlocked
 )

@@ -1,138 +1,255 @@
 package admission
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/treap"
 )
 
-// This file decides which cache is asked to give memory back, and when. It is a plain state machine.
+// This file decides which cache is asked to give memory back, and when.
 //
-// For each shortage one subscriber is asked at a time, or each would evict the whole need. They take turns.
+// Each budget that lacks memory asks the caches inside it, in turn. A call that has not returned counts as bringing what it was asked
+// for, or six slow caches would each give up the whole need. A call that brought nothing is repeated after a pause that grows, so a
+// tenant that waits for long costs ever less.
 
 const (
-	// The next subscriber is asked once a call has taken this long, so that a slow one costs only itself.
-	slowCall = 100 * time.Millisecond
-	// A call that brought nothing is repeated after a pause that doubles.
-	firstPause, longestPause = 20 * time.Millisecond, 200 * time.Millisecond
+	// A call that has not returned is counted on for this long. Only then is the next cache asked in its place.
+	callPatience = 5 * time.Second
+	// A pause doubles up to usualPause, and a millisecond more for each cache of the device, so that together they are called at most
+	// a thousand times a second. From there it grows slowly.
+	firstPause, usualPause, longestPause = 20 * time.Millisecond, 200 * time.Millisecond, 10 * time.Second
+	// One chore looks at this many caches.
+	mostSeatsAtOnce = 64
 )
 
 // Subscriber is a cache in a budget. Its holder owns the memory.
 type Subscriber struct {
 	Budget *Budget
-	// Call starts a reclaim, which must lead to Returned. It does not wait.
+	// Call starts a reclaim, which must lead to Queue.Returned. It does not wait.
 	Call func(need int64)
-	// Patience, unless it is 0, is the time after which a call that has not returned counts as if it had.
-	Patience time.Duration
+	// MayNotReturn says that a call also counts as having returned once it has brought all that it was asked for, or callPatience is over.
+	MayNotReturn bool
 
-	inLine   line.Entry[*Subscriber]
-	calling  bool
+	seats   []seat // in its budget, and in each around that
+	calling *seat  // whose budget has made the call that is running, or nil
+}
+
+// A seat is a subscriber's place among the caches of one budget. It is ready, called or resting.
+type seat struct {
+	subscriber *Subscriber
+	in         *Budget
+	inLine     line.Entry[*seat] // while it is ready or called
+
+	// These are of the last call.
 	calledAt time.Time
-	last     Shortage // of the last call, until its outcome is known
-	pause    time.Duration
-	resumes  time.Time
+	asked    int64
+	freed    int64    // the subscriber's budget's count at that time
+	cause    shortage // as it was then
+
+	pause   time.Duration
+	resumes time.Time // zero unless it is resting
+	number  uint64
+	node    treap.Node[*seat]
 }
 
-// Returned ends a call.
-func (s *Subscriber) Returned() { s.calling = false }
-
-// Leave ends the subscription.
-func (s *Subscriber) Leave() { s.inLine.Leave() }
-
-// Board has the subscribers of one actor. The zero Board is empty.
-type Board struct {
-	subscribers line.Line[*Subscriber] // the one asked longest ago is first
-	shortages   []Shortage
+// Before implements treap.Item.
+func (s *seat) Before(other *seat) bool {
+	return cmp.Or(s.resumes.Compare(other.resumes), cmp.Compare(s.number, other.number)) < 0
 }
 
-// Add subscribes.
-func (b *Board) Add(s *Subscriber) { b.subscribers.Join(&s.inLine, s) }
+// Summarize implements treap.Item.
+func (*seat) Summarize(_, _ *seat) bool { return false }
 
-// Any reports whether there is a subscriber.
-func (b *Board) Any() bool { return b.subscribers.Len() > 0 }
+// pressure is a budget's lack of memory, and the caches that it can ask.
+type pressure struct {
+	lack
+	caches, ownCaches int // inside it, and in the budget itself
 
-// IsQuiet reports that the last Notify found no shortage.
-func (b *Board) IsQuiet() bool { return len(b.shortages) == 0 }
+	ready, called line.Line[*seat]
+	resting       treap.Tree[*seat]
+	ticket        uint64 // of the waiter that they were last asked for
+	restsLong     bool   // some pause is far above usualPause
+	spilledAll    bool   // a claim's caches have all been asked in vain, so its requests past its most fail
+}
 
-// Notify starts the calls that are due. It gives the time by which it must be called again, or the zero time.
-func (b *Board) Notify(lacking *Shortages, now time.Time) (deadline time.Time) {
-	if resumes := b.allRest(now); !resumes.IsZero() && lacking.MayLack() {
-		return resumes // to measure a shortage takes a while, and nobody would be told
+// Subscribe adds a cache, until Unsubscribe.
+func (q *Queue) Subscribe(s *Subscriber) {
+	if s.Budget.pressure == nil {
+		s.Budget.pressure = new(pressure)
 	}
-	wasQuiet := b.IsQuiet()
-	b.shortages = b.shortages[:0]
-	if b.Any() {
-		b.shortages = lacking.Append(b.shortages)
+	s.seats = make([]seat, s.Budget.depth+1)
+	for b := s.Budget; b != nil; b = b.parent {
+		s.seats[b.depth] = seat{subscriber: s, in: b}
+		b.pressure.ready.Join(&s.seats[b.depth].inLine, &s.seats[b.depth])
 	}
-	if wasQuiet && b.IsQuiet() {
-		return deadline
+	q.countCache(s.Budget, +1)
+}
+
+// Unsubscribe ends a subscription.
+func (q *Queue) Unsubscribe(s *Subscriber) {
+	for i := range s.seats {
+		s.seats[i].getUp()
 	}
-	for s := range b.subscribers.All() {
-		s.judge(b.shortages, now)
+	s.calling = nil
+	q.countCache(s.Budget, -1)
+}
+
+func (q *Queue) countCache(in *Budget, change int) {
+	in.pressure.ownCaches += change
+	for b := in; b != nil; b = b.parent {
+		b.pressure.caches += change
 	}
-	for _, shortage := range b.shortages {
-		deadline = Earliest(deadline, b.ask(shortage, now))
+	if in.IsClaim() {
+		q.claimChanged(in)
+	}
+	q.markStale(in)
+	q.touch(in)
+}
+
+// Returned ends a subscriber's call.
+func (q *Queue) Returned(s *Subscriber) {
+	if s.calling != nil {
+		q.addChore(s.calling.in)
+		s.calling = nil
+	}
+}
+
+func (s *seat) getUp() {
+	s.inLine.Leave()
+	if !s.resumes.IsZero() {
+		s.in.pressure.resting.Remove(&s.node)
+		s.resumes = time.Time{}
+	}
+}
+
+func (s *seat) makeReady() {
+	s.getUp()
+	s.in.pressure.ready.Join(&s.inLine, s)
+}
+
+func (q *Queue) rest(s *seat, now time.Time) {
+	s.getUp()
+	doublesTo := usualPause + time.Duration(q.root.pressure.caches)*time.Millisecond
+	s.pause = min(max(firstPause, min(2*s.pause, doublesTo), s.pause+s.pause/32), longestPause)
+	q.reorderings++
+	s.resumes, s.number = now.Add(s.pause), q.reorderings
+	p := s.in.pressure
+	p.resting.Insert(&s.node, s)
+	p.restsLong = p.restsLong || s.pause > 2*usualPause
+}
+
+// endPauses is for a shortage that is over, or is another's.
+func (p *pressure) endPauses() {
+	for s := p.resting.First(); s != nil; s = p.resting.First() {
+		s.pause = 0
+		s.makeReady()
+	}
+	p.restsLong = false
+}
+
+// press starts the calls that are due in a budget. It gives the time by which it must be called again, or the zero time.
+func (q *Queue) press(b *Budget, now time.Time) (deadline time.Time) {
+	p := b.pressure
+	if p.refused.Budget != nil && p.refusedEnds.IsZero() {
+		p.refusedEnds = now.Add(refusalMemory)
+	}
+	if p.caches == 0 {
+		return p.refusedEnds
+	}
+	if p.waiter != nil && p.waiter.Ticket != p.ticket && p.restsLong {
+		p.endPauses()
+	}
+	for s := p.resting.First(); s != nil && !now.Before(s.resumes); s = p.resting.First() {
+		s.makeReady()
+	}
+	if p.ready.Len()+p.called.Len() == 0 && p.isAlert() && !b.IsClaim() {
+		return Earliest(p.refusedEnds, p.resting.First().resumes) // to measure a shortage takes a while, and nobody would be told
+	}
+	q.shortages = q.appendShortages(q.shortages[:0], b)
+	coming, deadline := q.judgeCalls(p, now)
+	if len(q.shortages) == 0 {
+		p.endPauses()
+	} else {
+		p.ticket = q.shortages[0].ticket
+		deadline = Earliest(deadline, q.askCaches(p, coming, now))
+	}
+	if b.IsClaim() {
+		deadline = Earliest(deadline, q.judgeSpill(b, deadline, now))
+	}
+	if s := p.resting.First(); s != nil {
+		deadline = Earliest(deadline, s.resumes)
+	}
+	return Earliest(deadline, p.refusedEnds)
+}
+
+// judgeCalls deals with the calls that have returned. It gives what the others are counted on to bring, and until when.
+func (q *Queue) judgeCalls(p *pressure, now time.Time) (coming int64, deadline time.Time) {
+	for s := range p.called.All() {
+		owed, patienceEnds := s.asked-(s.subscriber.Budget.freed-s.freed), s.calledAt.Add(callPatience)
+		isOverdue := !now.Before(patienceEnds)
+		if s.subscriber.MayNotReturn && s.subscriber.calling == s && (owed <= 0 || isOverdue) {
+			s.subscriber.calling = nil
+		}
+		wasNotEased := func(now shortage) bool { return now.ticket == s.cause.ticket && now.need >= s.cause.need }
+		switch {
+		case s.subscriber.calling == s && !isOverdue:
+			coming, deadline = coming+max(owed, 0), Earliest(deadline, patienceEnds)
+		case s.subscriber.calling == s:
+		case owed == s.asked && slices.ContainsFunc(q.shortages, wasNotEased):
+			q.rest(s, now)
+		default:
+			s.pause = 0
+			s.makeReady()
+		}
+	}
+	return coming, deadline
+}
+
+// askCaches calls the caches that are ready, until all that is missing is coming. It gives now if there are more to look at.
+func (q *Queue) askCaches(p *pressure, coming int64, now time.Time) (deadline time.Time) {
+	for looks := 0; p.ready.Len() > 0; looks++ {
+		s, cache := p.ready.Oldest().Value, p.ready.Oldest().Value.subscriber
+		var uncovered bool
+		s.asked = 0
+		for _, missing := range q.shortages {
+			rest := shortage{missing.asker, missing.need - coming, missing.ticket}
+			uncovered = uncovered || rest.need > 0
+			if need := rest.needFrom(cache.Budget); need > s.asked {
+				s.asked, s.cause = need, missing
+			}
+		}
+		switch {
+		case !uncovered:
+			return deadline
+		case looks == mostSeatsAtOnce:
+			return now
+		case s.asked == 0 || cache.calling != nil:
+			q.rest(s, now)
+			continue
+		}
+		s.getUp()
+		p.called.Join(&s.inLine, s)
+		s.calledAt, s.freed, cache.calling = now, cache.Budget.freed, s
+		coming, deadline = coming+s.asked, now.Add(callPatience)
+		cache.Call(s.asked)
 	}
 	return deadline
 }
 
-// allRest gives the end of the first pause, if every subscriber is in one; and otherwise the zero time.
-func (b *Board) allRest(now time.Time) (resumes time.Time) {
-	for s := range b.subscribers.All() {
-		if s.calling || !now.Before(s.resumes) {
-			return time.Time{}
-		}
-		resumes = Earliest(resumes, s.resumes)
+// judgeSpill gives up on a claim's caches once all have been asked in vain. callsEnd is zero if no call is counted on.
+func (q *Queue) judgeSpill(b *Budget, callsEnd, now time.Time) (deadline time.Time) {
+	p, e := b.pressure, b.firstPastMost()
+	spilledAll := e != nil && e.Size > b.remaining()+b.returning && p.ready.Len() == 0 && callsEnd.IsZero()
+	if spilledAll == p.spilledAll {
+		return time.Time{}
 	}
-	return resumes
+	p.spilledAll = spilledAll
+	q.claimChanged(b)
+	return now
 }
 
-// judge sets the pause after a call that has ended.
-func (s *Subscriber) judge(shortages []Shortage, now time.Time) {
-	if s.calling && s.Patience > 0 && now.Sub(s.calledAt) >= s.Patience {
-		s.Returned()
-	}
-	switch {
-	case s.calling:
-		return
-	case !slices.ContainsFunc(shortages, func(now Shortage) bool { return now.NeedFrom(s.Budget) > 0 }):
-		s.pause, s.resumes = 0, time.Time{}
-	case s.last.In == nil:
-	case slices.ContainsFunc(shortages, s.wasNotEased):
-		s.pause = min(max(2*s.pause, firstPause), longestPause)
-		s.resumes = now.Add(s.pause)
-	default:
-		s.pause = 0
-	}
-	s.last = Shortage{}
-}
-
-func (s *Subscriber) wasNotEased(now Shortage) bool {
-	return now.In == s.last.In && now.Ticket == s.last.Ticket && now.Need >= s.last.Need
-}
-
-func (b *Board) ask(shortage Shortage, now time.Time) (deadline time.Time) {
-	var next *Subscriber
-	for s := range b.subscribers.All() {
-		switch slowAt := s.calledAt.Add(slowCall); {
-		case s.calling && s.last.In == shortage.In && now.Before(slowAt):
-			return slowAt
-		case shortage.NeedFrom(s.Budget) == 0 || s.calling && s.Patience == 0:
-		case s.calling:
-			deadline = Earliest(deadline, s.calledAt.Add(s.Patience))
-		case now.Before(s.resumes):
-			deadline = Earliest(deadline, s.resumes)
-		case next == nil:
-			next = s
-		}
-	}
-	if next == nil {
-		return deadline
-	}
-	next.Leave()
-	b.Add(next)
-	next.calling, next.calledAt, next.last = true, now, shortage
-	next.Call(shortage.NeedFrom(next.Budget))
-	return now.Add(slowCall)
-}
+// HasCaches reports whether there is any subscriber.
+func (q *Queue) HasCaches() bool { return q.root.pressure.caches > 0 }

@@ -9,11 +9,10 @@ import (
 
 func TestCachesAreAskedInTurnAndAnIdleOneEverLessOften(t *testing.T) {
 	var root Budget
-	q, now := NewQueue(&root, Config{Limit: 100}), time.Unix(1, 0)
-	q.Charge(&root, 100, nil)
-	q.Add(&Entry{Request: Request{Budget: &root, Size: 30}, Since: now})
-
-	var board Board
+	began := time.Unix(1, 0)
+	q, now := NewQueue(&root, Config{Limit: 100}), began
+	q.Charge(&root, Lent{Size: 100}, nil)
+	q.Add(&Entry{Request: Request{Budget: &root, Size: 30, Extent: 30}, Since: now})
 	var asked []int
 	caches := make([]Subscriber, 2)
 	for i := range caches {
@@ -21,21 +20,28 @@ func TestCachesAreAskedInTurnAndAnIdleOneEverLessOften(t *testing.T) {
 			require.EqualValues(t, 30, need)
 			asked = append(asked, i)
 		}}
-		board.Add(&caches[i])
+		q.Subscribe(&caches[i])
 	}
-	notify := func() time.Time {
+	settle := func() time.Time {
 		q.Next(Supply{}, now)
-		return board.Notify(&q.Shortages, now)
+		return q.DoChores(now, func(*Budget) {})
 	}
-	notify()
-	now = notify()
-	require.Equal(t, []int{0}, asked, "one at a time")
-	notify()
-	require.Equal(t, []int{0, 1}, asked, "a slow one is passed over")
+	for ; now.Sub(began) < callPatience; now = settle() {
+		require.NotContains(t, asked, 1, "the first call is counted on")
+	}
+	settle()
+	require.Equal(t, []int{0, 1}, asked, "only then is that cache passed over")
 
-	for end := now.Add(10 * time.Second); now.Before(end); now = notify() {
-		caches[1].Returned()
+	callsIn := func(d time.Duration) int {
+		before := len(asked)
+		for end := now.Add(d); now.Before(end); now = settle() {
+			settle()
+			q.Returned(&caches[1])
+		}
+		return len(asked) - before
 	}
+	require.InDelta(t, 12, callsIn(2*time.Second), 3)
+	callsIn(time.Hour)
+	require.InDelta(t, 6, callsIn(time.Minute), 1)
 	require.NotContains(t, asked[1:], 0, "it has not returned")
-	require.InDelta(t, 40, len(asked), 20)
 }

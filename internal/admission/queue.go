@@ -11,50 +11,52 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/treap"
 )
 
 // Config describes a queue.
 type Config struct {
 	Limit int64
-	Page  int64 // the unit in which the source holds memory, or 0
+	// Page is the unit in which a source with pages holds memory, or 0. Grain is that, or else the size of its usual chunk.
+	Page, Grain int64
 	// Unit is the size of every block of a pool, which has no shares or claims; or 0.
 	Unit int64
 }
 
 // Queue holds the entries of one actor.
 type Queue struct {
-	Shortages Shortages
+	root              *Budget
+	page, grain, unit int64 // as in Config, but page is 1 for none
 
-	root *Budget
-	// exceptions counts what keeps a newcomer from going by the root's room alone: waiters, shares, claims and shortages.
-	exceptions int
-	lastTicket uint64
-	lastServed time.Time
-	unit       int64
-
-	page, margin int64
-	chooser      chooser
-	drains       drains
-	retries      retries
-	claims       claims
-	isolated     *Budget // see isolate
+	// exceptions counts what keeps a newcomer from going by the root's room alone: waiters, shares, claims, refused tries and limits
+	// that are being lowered.
+	exceptions  int
+	lastTicket  uint64
+	lastServed  time.Time
+	reorderings uint64 // breaks ties in the trees
 
 	waiters, tries line.Line[*Entry] // in the order of their arrival
 	spareEntries   int
 	serving        bool // Next has named a waiter, and has yet to say that there is no other
+	drains         drains
+	retries        retries
+
+	begunClaims   line.Line[*Budget]
+	inRootsClaims int64   // the bytes in the claims directly in the root
+	isolated      *Budget // see isolate
+
+	chores    line.Line[*Budget]
+	deadlines treap.Tree[*chore]
+	refusals  int        // the budgets that remember a refused try
+	shortages []shortage // of the budget whose caches are being asked
 }
 
 // NewQueue makes an empty queue around a root, whose memory the caller owns.
 func NewQueue(root *Budget, config Config) *Queue {
-	root.limit, root.interior = config.Limit, new(interior)
-	// What a claim frees may share its pages with others, and what it asks for may begin in the middle of one. Hundreds of
-	// jobs in 256 MiB need about 1 MiB for that with pages of 4 KiB, and 16 MiB with pages of 2 MiB.
-	margin := min(config.Limit/16, max(8*config.Page, config.Limit/256))
-	if config.Page == 0 {
-		margin = 0
-	}
-	q := &Queue{root: root, page: config.Page, unit: config.Unit, margin: margin}
-	q.Shortages.queue, q.chooser.queue, q.drains.queue, q.claims.queue = q, q, q, q
+	root.limit, root.interior = both(config.Limit), new(interior)
+	root.pressure = &root.interior.pressure
+	q := &Queue{root: root, page: max(config.Page, 1), grain: config.Grain, unit: config.Unit}
+	q.drains.queue = q
 	return q
 }
 
@@ -79,7 +81,7 @@ func (q *Queue) Demand() Demand {
 	}
 	if order := &q.root.interior.order; order.tree.Root() != nil {
 		all := &order.tree.Root().all
-		d.Smallest, d.Largest, d.Priority = all.any, all.largest, order.first().rank.priority
+		d.Smallest, d.Largest, d.Priority = all.smallest, all.largest.Bytes, order.first().rank.priority
 	}
 	return d
 }
@@ -88,7 +90,7 @@ func (q *Queue) Demand() Demand {
 func (q *Queue) Len() int { return q.waiters.Len() + q.tries.Len() }
 
 // IsQuiet reports that Next would do nothing.
-func (q *Queue) IsQuiet() bool { return q.Len()|q.Shortages.tracked.Len() == 0 }
+func (q *Queue) IsQuiet() bool { return q.Len()|q.chores.Len() == 0 && q.deadlines.Root() == nil }
 
 // NextTicket gives the ticket that a newcomer would get.
 func (q *Queue) NextTicket() uint64 { return q.lastTicket + 1 }
@@ -97,21 +99,29 @@ func (q *Queue) NextTicket() uint64 { return q.lastTicket + 1 }
 func (q *Queue) Waiters() iter.Seq[*Entry] { return q.waiters.All() }
 
 // IsOpen is the quick part of MayAttempt: it reports that there is nothing to consider but room, and that there is room.
-func (q *Queue) IsOpen(size int64) bool { return q.exceptions == 0 && size <= q.root.limit-q.root.used }
-
-// MayAttempt reports whether a newcomer may go to the source at once, or a try that was parked again. A request that may
-// wait must otherwise be added, and Next decides.
-func (q *Queue) MayAttempt(r Request, supply Supply) bool {
-	q.retries.observe(supply)
-	member := r.Budget.member()
-	if q.waiters.Len() > 0 && !r.Try && q.isBehindOthers(r) || r.Spare && (q.serving || r.Size > q.Shortages.spare(member)) {
-		return false
-	}
-	if q.Shortages.tracked.Len() > 0 && r.class() != holding && r.drainSize() > member.passage((*Budget).whileLowering) {
-		return false
-	}
-	return q.view().allows(r)
+func (q *Queue) IsOpen(size int64) bool {
+	return q.exceptions == 0 && size <= q.root.limit.Bytes-q.root.used.Bytes
 }
+
+// MayAttempt reports whether a request may try to allocate now, without joining the queue. It is asked for each new request, and
+// again for a try that was parked during a reclaim. A request that may wait must otherwise be added, and Next decides.
+func (q *Queue) MayAttempt(r Request) bool {
+	v, member, class := q.view(), r.Budget.member(), r.class()
+	switch {
+	case q.waiters.Len() > 0 && !r.Try && q.isBehindOthers(r):
+		return false
+	case r.Spare && (q.serving || r.Size > v.passage(member, q.spare)):
+		return false
+	case class == opening && q.waiters.Len() > 0 && r.Size > v.passage(member, (*Budget).whileBegunWait):
+		return false
+	case class != holding && r.drainSize() > v.passage(member, (*Budget).whileLowering):
+		return false
+	}
+	return v.allows(r)
+}
+
+// Waiting counts the waiters of b's share: its own, and those of its claims.
+func (b *Budget) Waiting() int { return b.member().interior.arrivals.Len() }
 
 func (q *Queue) isBehindOthers(r Request) bool {
 	member := r.Budget.member()
@@ -131,7 +141,7 @@ func (q *Queue) isBehindOthers(r Request) bool {
 func (q *Queue) Add(e *Entry) {
 	q.lastTicket++
 	e.Ticket = q.lastTicket
-	q.count(e, +1)
+	q.countEntry(e, +1)
 	e.Budget.entries.Join(&e.inBudget, e)
 	if e.Try {
 		q.tries.Join(&e.arrival, e)
@@ -140,17 +150,28 @@ func (q *Queue) Add(e *Entry) {
 	q.waiters.Join(&e.arrival, e)
 	member := e.Budget.member().interior
 	member.arrivals.Join(&e.inMember, e)
-	member.order.add(e)
+	member.order.add(q, e)
+	q.touch(e.Budget)
 }
 
-func (q *Queue) count(e *Entry, change int) {
+func (q *Queue) countEntry(e *Entry, change int) {
 	if e.Spare {
 		q.spareEntries += change
 	}
-	if !e.Try {
-		q.exceptions += change
-		e.Budget.countWaiter(e.Size, change)
-		q.claims.countBlocked(e, change)
+	if e.Try {
+		return
+	}
+	q.exceptions += change
+	for b := e.Budget; b != nil; b = b.parent {
+		b.waiters += change
+		b.waitingBytes += e.Size * int64(change)
+		if b.waiters == 0 && !b.IsClaim() {
+			b.interior.precedence, b.interior.jam.since = precedence{}, time.Time{}
+		}
+	}
+	if e.Budget.IsClaim() && !e.Passive && !e.Spare {
+		e.Budget.claim.blocked += change
+		e.Budget.noteBlocked()
 	}
 }
 
@@ -159,7 +180,7 @@ func (q *Queue) Remove(e *Entry, now time.Time) {
 	e.arrival.Leave()
 	e.inBudget.Leave()
 	if e.Try {
-		q.count(e, -1)
+		q.countEntry(e, -1)
 		return
 	}
 	if e.served {
@@ -168,29 +189,34 @@ func (q *Queue) Remove(e *Entry, now time.Time) {
 	e.inMember.Leave()
 	member := e.Budget.member().interior
 	member.order.remove(e)
-	q.count(e, -1)
+	q.countEntry(e, -1)
 	if member.arrivals.Len() == 0 {
 		member.crowd.most, member.crowd.growsAt = 0, time.Time{}
 	}
 	if e.drainedIn != nil {
 		q.drains.headLeft(e.drainedIn, now)
 	}
-	q.Shortages.forget()
+	q.forgetWaiter(e)
+	q.touch(e.Budget)
+	if e.Budget.IsClaim() && e.Budget.pressure != nil {
+		q.addChore(e.Budget)
+	}
 	if q.waiters.Len() == 0 {
-		q.serving, q.claims.stuckSince = false, time.Time{}
+		q.serving = false
+		q.reorder(q.root)
 	}
 }
 
 // Next gives an entry and its verdict, or nil. The caller must Remove it, or say that its attempt Failed. Call Next until it
-// gives nil after every change to the queue or the supply, and at the Deadline.
+// gives nil, and then DoChores, after every change to the queue or the supply.
 func (q *Queue) Next(supply Supply, now time.Time) (*Entry, Verdict) {
-	q.retries.observe(supply)
-	q.Shortages.refusalEnds = q.Shortages.ageRefusals(now)
+	q.Observe(supply)
+	q.wakeDue(now)
 	if q.waiters.Len() > 0 {
-		next, verdict := q.chooser.choose(now)
-		q.serving = next != nil
-		if next != nil {
-			return next, verdict
+		next := q.choose(now)
+		q.serving = next.entry != nil
+		if q.serving {
+			return next.entry, next.verdict
 		}
 	}
 	for try := range q.tries.All() {
@@ -208,24 +234,11 @@ func (q *Queue) Next(supply Supply, now time.Time) (*Entry, Verdict) {
 func (q *Queue) Failed(e *Entry, obstacle Obstacle, supply Supply, now time.Time) {
 	// What the attempt did to the cache, another could have done itself. If that counted, two could wake each other for ever.
 	q.retries.supply.Reserved = supply.Reserved
-	q.retries.observe(supply)
+	q.Observe(supply)
 	if e.Try {
 		e.triedAt, e.isSlow = q.retries.version+1, obstacle == AwaitsDriver
 		return
 	}
 	q.retries.add(e.bucket, obstacle, now)
 	e.bucket.refresh()
-}
-
-// Deadline gives the time at which Next may have an entry though nothing else has changed, or the zero time.
-func (q *Queue) Deadline() time.Time {
-	at := q.Shortages.refusalEnds
-	if q.waiters.Len() == 0 {
-		return at
-	}
-	at = Earliest(Earliest(at, q.retries.deadline()), q.claims.stuckDeadline())
-	q.root.eachWithWaiters(func(b *Budget) {
-		at = Earliest(Earliest(at, b.interior.drain.deadline()), b.interior.crowd.growsAt)
-	})
-	return at
 }

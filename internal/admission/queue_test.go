@@ -18,7 +18,7 @@ type model struct {
 	root              Budget
 	limit, page, used int64
 	returned          uint64
-	now               time.Time
+	now, deadline     time.Time
 	waiting           []*Entry // in the order of their arrival
 	held              []heldBlock
 }
@@ -30,7 +30,9 @@ type heldBlock struct {
 
 func (m *model) pages(size int64) int64 { return (size + m.page - 1) / m.page * m.page }
 func (m *model) fits(size int64) bool   { return m.used+m.pages(size) <= m.limit }
-func (m *model) supply() Supply         { return Supply{Free: m.limit - m.used, Returned: m.returned} }
+func (m *model) supply() Supply {
+	return Supply{Free: m.limit - m.used, InUse: m.used, Returned: m.returned}
+}
 
 func (m *model) grant(r Request, e *Entry) {
 	for _, older := range m.waiting {
@@ -40,11 +42,13 @@ func (m *model) grant(r Request, e *Entry) {
 		require.NotEqual(m, r, older.Request, "it passed an equal request")
 	}
 	m.used += m.pages(r.Size)
-	m.held = append(m.held, heldBlock{r.Size, m.queue.Charge(&m.root, r.Size, e)})
+	m.held = append(m.held, heldBlock{r.Size, m.queue.Charge(&m.root, Lent{Size: r.Size}, e)})
 }
 
 func (m *model) ask(r Request) {
-	if m.queue.MayAttempt(r, m.supply()) && m.fits(r.Size) {
+	r.Extent = r.Size
+	m.queue.Observe(m.supply())
+	if m.queue.MayAttempt(r) && m.fits(r.Size) {
 		m.grant(r, nil)
 		return
 	}
@@ -63,7 +67,7 @@ func (m *model) free(i int) {
 	m.held = slices.Delete(m.held, i, i+1)
 	m.used -= m.pages(block.size)
 	m.returned++
-	m.queue.Credit(&m.root, block.size, block.mark)
+	m.queue.Credit(&m.root, Lent{Size: block.size}, block.mark)
 }
 
 func (m *model) settle() {
@@ -71,6 +75,7 @@ func (m *model) settle() {
 		require.Less(m, attempts, 1000, "it spins")
 		switch e, _ := m.queue.Next(m.supply(), m.now); {
 		case e == nil:
+			m.deadline = m.queue.DoChores(m.now, func(*Budget) {})
 			require.NoError(m, m.queue.Check())
 			return
 		case m.fits(e.Size):
@@ -84,9 +89,9 @@ func (m *model) settle() {
 
 // runOut goes from deadline to deadline with no other event, until there is none. Then nobody who fits may be waiting.
 func (m *model) runOut() {
-	for steps := 0; !m.queue.Deadline().IsZero(); steps++ {
+	for steps := 0; !m.deadline.IsZero(); steps++ {
 		require.Less(m, steps, 1000, "the timer never stops")
-		m.now = m.queue.Deadline()
+		m.now = m.deadline
 		m.settle()
 	}
 	for _, e := range m.waiting {

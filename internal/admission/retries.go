@@ -16,8 +16,8 @@ const (
 	driverRetryInterval = 20 * time.Millisecond
 )
 
-// A refusal is the source's last answer to a bucket.
-type refusal struct {
+// A setback is the refusal of a bucket by the source, until that is tried again.
+type setback struct {
 	inLine   line.Entry[*bucket]
 	obstacle Obstacle
 	version  uint64    // of the supply
@@ -25,15 +25,15 @@ type refusal struct {
 	hopeless bool      // no drain could help it
 }
 
-func (r *refusal) stands() bool { return r.obstacle != None }
+func (r *setback) stands() bool { return r.obstacle != None }
 
-func (r *refusal) forget() {
+func (r *setback) forget() {
 	r.inLine.Leave()
-	*r = refusal{}
+	*r = setback{}
 }
 
 func (b *bucket) retry() {
-	b.refusal.forget()
+	b.setback.forget()
 	b.refresh()
 }
 
@@ -57,31 +57,29 @@ func (r *retries) observe(supply Supply) {
 func (r *retries) any() bool { return r.byDriver.Len()+r.others.Len() > 0 }
 
 func (r *retries) add(b *bucket, obstacle Obstacle, now time.Time) {
-	b.refusal.obstacle, b.refusal.version = obstacle, r.version
+	b.setback.obstacle, b.setback.version = obstacle, r.version
 	if obstacle.isRetriedByTime() {
-		b.refusal.retryAt = now.Add(driverRetryInterval)
-		r.byDriver.Join(&b.refusal.inLine, b)
+		b.setback.retryAt = now.Add(driverRetryInterval)
+		r.byDriver.Join(&b.setback.inLine, b)
 	} else {
-		r.others.Join(&b.refusal.inLine, b)
+		r.others.Join(&b.setback.inLine, b)
 	}
 }
 
 func (r *retries) isDue(b *bucket, now time.Time) bool {
-	return b.refusal.version != r.version || b.refusal.obstacle.isRetriedByTime() && !now.Before(b.refusal.retryAt)
+	return b.setback.version != r.version || b.setback.obstacle.isRetriedByTime() && !now.Before(b.setback.retryAt)
 }
 
 // retrySome makes a few buckets untried again: the first in order, since they are owed what came free, and those refused
 // longest ago, so that each has its turn.
-func (r *retries) retrySome(members []*Budget, now time.Time) {
+func (r *retries) retrySome(root *Budget, now time.Time) {
 	if !r.any() || r.lastVersion == r.version && now.Before(r.pauseEnds) {
 		return
 	}
 	r.lastVersion, r.pauseEnds = r.version, now.Add(retryPause)
 	for range retriesAtOnce {
-		for _, member := range members[:min(len(members), retriesAtOnce)] {
-			if b := member.interior.order.find(func(s *summary) bool { return s.refused != nothing }); b != nil && r.isDue(b, now) {
-				b.retry()
-			}
+		if b := root.firstInside(func(s *summary) bool { return s.refused }); b != nil && r.isDue(b, now) {
+			b.retry()
 		}
 		for _, l := range [...]*line.Line[*bucket]{&r.byDriver, &r.others} {
 			if oldest := l.Oldest(); oldest != nil && r.isDue(oldest.Value, now) {
@@ -97,11 +95,11 @@ func (r *retries) deadline() (at time.Time) {
 		if oldest == nil {
 			continue
 		}
-		refusal := &oldest.Value.refusal
-		if refusal.version != r.version || refusal.obstacle.isRetriedByTime() && refusal.retryAt.Before(r.pauseEnds) {
+		setback := &oldest.Value.setback
+		if setback.version != r.version || setback.obstacle.isRetriedByTime() && setback.retryAt.Before(r.pauseEnds) {
 			return r.pauseEnds
 		}
-		at = Earliest(at, refusal.retryAt)
+		at = Earliest(at, setback.retryAt)
 	}
 	return at
 }

@@ -1,8 +1,13 @@
 package admission
 
+import "sort"
+
+// This file tests whether a grant leaves every claim able to finish.
+//
 // Each share and the root has a bank, whose parties are its claims that hold memory. A share is one party in its parent's
 // bank: it needs what all its claims need to finish, less its unused Min. That is exact without shares, and with them it can
-// only make a request wait that might have gone.
+// only make a request wait that might have gone. Memory outside claims is taken never to come back, but for the IfSpare buffers of a
+// budget that has a cache: those are a party that needs nothing.
 //
 // Banks are brought up to date only when asked, since a claim that can finish with what is free now need not ask.
 
@@ -13,41 +18,63 @@ func (q *Queue) markStale(b *Budget) {
 	}
 }
 
-func (b *Budget) updateBank() {
+func (q *Queue) updateBank(b *Budget) {
+	bank := &b.interior.bank
 	for inner := range b.interior.stale.All() {
 		inner.stale.Leave()
-		var need, held int64
+		var need, held Amount
+		var sureWaste int64
 		if !inner.IsClaim() {
-			inner.updateBank()
-			need = max(inner.interior.bank.Required(0)-inner.unusedMin(), 0)
-			held = inner.footprint() - max(inner.taken()-inner.interior.bank.Held(), inner.min)
-		} else if inner.used > 0 {
-			need, held = inner.need(), inner.used
+			q.updateBank(inner)
+			sureWaste = inner.interior.sureWaste
+			need = inner.interior.bank.Required().atMost(inner.limit.minus(inner.taken())).beyond(inner.unusedMin())
+			held = inner.reserved().beyond(inner.taken().minus(inner.interior.bank.Held()).atLeast(inner.min))
+		} else if inner.claim.holds {
+			need, held = q.need(inner), inner.used
+			sureWaste = q.sureWaste(inner, need)
+			if inner.claim.watchedSince.IsZero() && q.isHopeless(inner, need) {
+				q.addChore(inner)
+			}
 		}
-		b.interior.bank.Set(&inner.party, need, held)
+		bank.Set(&inner.party, need, held)
+		inner.setSureWaste(sureWaste)
 	}
+	bank.Set(&b.interior.spareParty, Amount{}, both(b.yielding()))
 }
 
-// required gives what must stay free in b for its claims to finish.
-func (v view) required(b *Budget) int64 {
-	if b.claimed == 0 {
+func (b *Budget) setSureWaste(waste int64) {
+	b.parent.interior.sureWaste += waste - b.sureWaste
+	b.sureWaste = waste
+}
+
+// yielding gives the bytes that b's own caches can be asked for.
+func (b *Budget) yielding() int64 {
+	if b.pressure.ownCaches == 0 {
 		return 0
 	}
-	if v.queue.root.interior.stale.Len() > 0 {
-		v.queue.isolated = nil
-		v.queue.root.updateBank()
+	return b.interior.spareBytes
+}
+
+// required gives what requests outside claims must leave free in b for its claims to finish.
+func (q *Queue) required(b *Budget) Amount {
+	if b.interior.jam.holders == 0 {
+		return Amount{}
 	}
-	return b.interior.bank.Required(v.marginAt(b))
+	q.isolated = nil
+	q.updateBank(q.root)
+	required := b.interior.bank.Required()
+	required.Footprint = min(required.Footprint, required.Bytes+max(b.interior.sureWaste, b.ceiling().Footprint/guessedPart))
+	return required
 }
 
 // isolate takes a share, and those around it, out of their parents' banks until the next update.
 func (q *Queue) isolate(share *Budget) {
-	if q.isolated == share {
+	if q.isolated == share && q.root.interior.spareParty.held.Bytes == q.root.yielding() {
 		return
 	}
-	q.root.updateBank()
+	q.updateBank(q.root)
 	for b := share; b.parent != nil; b = b.parent {
-		b.parent.interior.bank.Set(&b.party, 0, 0)
+		b.parent.interior.bank.Set(&b.party, Amount{}, Amount{})
 	}
 	q.markStale(share)
 	q.isolated = share
@@ -55,154 +82,129 @@ func (q *Queue) isolate(share *Budget) {
 
 // A view is how the budgets are looked at for one question.
 type view struct {
-	queue  *Queue
-	margin int64   // for page edges, and so at the root only
-	top    *Budget // if set, those around it are ignored, and it has extra bytes more
-	extra  int64
+	queue *Queue
+	// top, if it is set, is taken for the root: the budgets around it are ignored. With onlyMin it has no more room than its Min.
+	top     *Budget
+	onlyMin bool
+	// extra is taken to have come back in the budget at, and so in those around it.
+	at    *Budget
+	extra Amount
 }
 
-// view has the margin, and what the edges of pages take already. Waiting claims take all that the first to finish can spare, and
-// the edges change with every block. So they count in steps of half the margin, or that claim would be stopped again and again.
-func (q *Queue) view() view {
-	edges := q.pageEdges()
-	if step := q.margin / 2; edges >= step {
-		return view{queue: q, margin: q.margin + edges - edges%max(step, 1)}
-	}
-	return view{queue: q, margin: q.margin}
-}
+func (q *Queue) view() view { return view{queue: q} }
 
-func (q *Queue) pageEdges() int64 { return max(q.root.limit-q.root.used-q.retries.supply.Free, 0) }
-
-func (v view) marginAt(b *Budget) int64 {
-	if b.parent != nil {
-		return 0
-	}
-	return v.margin
-}
+// within gives the view that ignores all around b.
+func (q *Queue) within(b *Budget) view { return view{queue: q, top: b} }
 
 func (v view) isTop(b *Budget) bool { return b.parent == nil || b == v.top }
 
-func (v view) free(b *Budget) int64 {
-	if b == v.top {
-		return b.limit - b.taken() + v.extra
+func (v view) free(b *Budget) Amount {
+	free := b.limit.minus(b.taken())
+	if v.at != nil && b.depth <= v.at.depth {
+		free = free.plus(v.extra)
 	}
-	return b.limit - b.taken()
+	if v.onlyMin && b == v.top {
+		free = free.atMost(b.unusedMin())
+	}
+	return free
 }
 
-// room gives what could be lent in b now. With margin, it is what a claim there can count on.
-func (v view) room(b *Budget, margin int64) int64 {
-	switch {
-	case b.parent == nil:
-		return max(v.free(b)-margin, 0)
-	case b == v.top:
-		return v.free(b)
+// room gives what could be lent in b now.
+func (v view) room(b *Budget) Amount {
+	free := v.free(b).atLeast(Amount{})
+	if v.isTop(b) {
+		return free
 	}
-	return min(v.free(b), b.unusedMin()+v.room(b.parent, margin))
+	return free.atMost(b.unusedMin().plus(v.room(b.parent)))
 }
 
 // unclaimed gives what could be lent in b for good, and still let every claim finish.
-func (v view) unclaimed(b *Budget) int64 {
-	required := v.required(b)
-	own := max(v.free(b)-required, 0)
+func (v view) unclaimed(b *Budget) Amount {
+	required := v.queue.required(b)
+	own := v.free(b).beyond(required)
 	if v.isTop(b) {
 		return own
 	}
-	return min(own, max(b.unusedMin()-required, 0)+v.unclaimed(b.parent))
+	return own.atMost(b.unusedMin().beyond(required).plus(v.unclaimed(b.parent)))
 }
 
 // eventually gives the room in b once all claims have finished that can while size more is lent there, and how many cannot.
-func (v view) eventually(b *Budget, size int64) (room int64, others int) {
-	room = v.free(b) - v.marginAt(b)
+func (v view) eventually(b *Budget, size Amount) (room Amount, others int) {
+	room = v.free(b)
 	if !v.isTop(b) {
-		outer, outerOthers := v.eventually(b.parent, max(size-b.unusedMin(), 0))
-		room, others = min(room, b.unusedMin()+max(outer, 0)), 2*outerOthers
+		outer, outerOthers := v.eventually(b.parent, size.beyond(b.unusedMin()))
+		room, others = room.atMost(b.unusedMin().plus(outer.atLeast(Amount{}))), 2*outerOthers
 	}
-	returned, unfinished := b.interior.bank.Finishing(room - size)
-	return room + returned, others + unfinished
-}
-
-// A demand is a request's size, and what its claim may need in all, with that size. The need is 0 if that is all of it.
-type demand struct{ size, need int64 }
-
-func demandOf(r Request) demand {
-	if r.Budget.IsClaim() && r.Budget.need() > r.Size {
-		return demand{r.Size, r.Budget.need()}
-	}
-	return demand{size: r.Size}
+	returned, unfinished := b.interior.bank.Finishing(room.minus(size))
+	return room.plus(returned), others + unfinished
 }
 
 // isSafe reports whether a claim in b could still finish after a grant. Then so can all who could before, since it gives
-// everything back. holds says whether it is in the bank itself.
+// everything back. holds says whether the claim is in the bank itself.
+//
+// The last claim to finish will have all that there is. More it cannot have, so its forecast is not held against it.
 func (v view) isSafe(b *Budget, d demand, holds bool) bool {
-	if d.size > v.room(b, 0) {
+	now := v.room(b)
+	if !d.size.fits(now) {
 		return false
 	}
-	if d.need <= v.room(b, v.margin) {
+	if d.need.fits(now) {
 		return true
 	}
 	v.queue.isolate(b)
-	room, others := v.eventually(b, d.size)
-	if isLast := others == 0 || holds && others == 1; d.need <= room || !isLast {
-		return d.need <= room
+	isEnough := func(v view) bool {
+		room, others := v.eventually(b, d.size)
+		room = room.atLeast(Amount{})
+		isLast := others == 0 || holds && others == 1
+		return d.need.fits(room) || isLast && Amount{d.need.Bytes, d.frugal}.fits(room)
 	}
-	v.margin = 0 // the last claim to finish may use it
-	room, _ = v.eventually(b, d.size)
-	return d.need <= room
+	if isEnough(v) {
+		return true
+	}
+	for share := b; !v.isTop(share); share = share.parent { // within a Min, it matters not who else cannot finish
+		if inMin := (view{queue: v.queue, top: share, onlyMin: true}); share.min.Bytes > 0 && d.size.fits(inMin.room(b)) && isEnough(inMin) {
+			return true
+		}
+	}
+	return false
 }
 
 // allows reports whether the limits, the Mins and the claims' safety leave room for a request, whoever waits.
 func (v view) allows(r Request) bool {
-	b := r.Budget
+	b, d := r.Budget, v.queue.demandOf(r)
 	if !b.IsClaim() {
-		return r.Size <= v.unclaimed(b)
+		return d.size.fits(v.unclaimed(b))
 	}
-	return r.Size <= b.need() && v.isSafe(b.parent, demandOf(r), b.used > 0)
+	return r.Size <= b.remaining() && v.isSafe(b.parent, d, b.claim.holds)
 }
 
-// obstruction gives the innermost budget that has no room for a request, or nil.
-func (v view) obstruction(r Request) *Budget {
-	for v.top = r.Budget.member(); v.top != nil && v.allows(r); {
-		v.top = v.top.parent
+// obstruction gives the innermost share, or else the root, that has no room for a request; or nil.
+func (q *Queue) obstruction(r Request) *Budget {
+	b := r.Budget.member()
+	for b != nil && q.within(b).allows(r) {
+		b = b.parent
 	}
-	return v.top
+	return b
 }
 
 // shortfall gives the least that must come back in b, of memory outside claims, for a request to be served. It is 0 if
 // nothing measurable is missing.
-func (v view) shortfall(b *Budget, r Request) int64 {
-	v.top = b
-	low, high := int64(0), b.taken()
-	for low < high {
-		v.extra = (low + high) / 2
-		if v.allows(r) {
-			high = v.extra
-		} else {
-			low = v.extra + 1
-		}
+func (q *Queue) shortfall(b *Budget, r Request) int64 {
+	if b.IsClaim() {
+		return max(r.Size-b.remaining(), 0)
 	}
-	if b.parent != nil {
-		return low
+	v := view{queue: q, top: b, at: b}
+	allowsWith := func(extra int) bool {
+		v.extra = both(int64(extra))
+		return v.allows(r)
 	}
-	return max(low, r.Size+v.queue.MustLeave(r.Budget, r.Size)-v.queue.retries.supply.Free)
-}
-
-// MustLeave gives the bytes for which the source must still have pages after a grant: the unused Mins.
-func (q *Queue) MustLeave(b *Budget, size int64) int64 {
-	if q.root.unusedMins == 0 {
-		return 0
+	// Mostly only the request's own room is missing, which spares the search.
+	missing := int(max(q.demandOf(r).size.minus(v.room(r.Budget.member())).larger(), 0))
+	if allowsWith(missing) {
+		return int64(missing)
 	}
-	if borrowed := b.borrowedAt(q.root, size); borrowed > 0 {
-		return q.root.unusedMins - (size - borrowed)
-	}
-	// Within its own Min, a share answers only for its own partly used pages. The others' blocks have at most two each.
-	share := b.member()
-	others := q.root.unusedMins - share.unusedMins
-	for outer := share; outer.parent != nil; outer = outer.parent {
-		others -= outer.unusedMin()
-	}
-	theirEdges := 2*q.page*int64(q.root.blocks-share.blocks) + q.retries.supply.Slack
-	return max(others-theirEdges-q.margin, 0)
+	return int64(sort.Search(int(b.taken().larger()), allowsWith))
 }
 
 // Required gives what must stay free for the claims inside b to finish.
-func (q *Queue) Required(b *Budget) int64 { return view{queue: q}.required(b.member()) }
+func (q *Queue) Required(b *Budget) int64 { return q.required(b.member()).larger() }

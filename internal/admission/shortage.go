@@ -4,253 +4,199 @@ import (
 	"cmp"
 	"iter"
 	"time"
-
-	"github.com/allot/allot/internal/line"
 )
+
+// This file finds who lacks memory in a budget, and how much. pressure.go asks caches for that.
 
 // How long a try that was refused counts as a need, so that a cache can give way before it comes again.
 const refusalMemory = 250 * time.Millisecond
 
-// Shortages knows who lacks memory, and where, so that caches can be asked for it.
-type Shortages struct {
-	queue       *Queue
-	found       []Shortage         // those of the waiters, without their needs
-	tracked     line.Line[*Budget] // the budgets that are lowering their limit, or have refused a try
-	refusalEnds time.Time          // when the next refused try is forgotten
-}
-
-// shortage is who lacks memory in one budget.
-type shortage struct {
-	waiter *Entry // the first for which it has no room, as of the last Next
+// lack is who lacks memory in one budget.
+type lack struct {
+	// These are as of the chooser's last visit.
+	waiter  *Entry // the first for which this budget has no room
+	outward *Entry // the first that only a budget around this one keeps waiting
 
 	lowering bool
 	target   int64
 
-	refused     Request // a try; its Size is 0 if there is none
+	refused     Request // a try; its Budget is nil if there is none
 	refusedEnds time.Time
-	inLine      line.Entry[*Budget] // while it is lowering, or has a refused try
 }
 
-// Shortage is memory that is missing in a budget, less what is on its way back.
-type Shortage struct {
-	In, Asker *Budget
-	Need      int64
-	Ticket    uint64 // of the waiter, or 0
-	waiter    *Entry // in Shortages.found
+func (l *lack) isAlert() bool {
+	return l.waiter != nil || l.outward != nil || l.lowering || l.refused.Budget != nil
 }
 
-// NeedFrom gives what a holder in b could usefully free. It is 0 unless that would reach the asker.
-func (s Shortage) NeedFrom(b *Budget) int64 {
-	if !b.IsWithin(s.In) {
-		return 0
-	}
-	need := s.Need
-	for ; !s.Asker.IsWithin(b); b = b.parent {
-		need = min(need, b.used-b.returning-b.min)
+// A shortage is memory that is missing in a budget, less what is on its way back.
+type shortage struct {
+	asker  *Budget
+	need   int64
+	ticket uint64 // of the waiter, or 0
+}
+
+// needFrom gives what a holder in b could usefully free. What it holds within a Min would not reach an asker outside that share.
+func (s shortage) needFrom(b *Budget) int64 {
+	need := s.need
+	for ; !s.asker.IsWithin(b); b = b.parent {
+		need = min(need, b.used.Bytes-b.returning-b.min.Bytes)
 	}
 	return max(need, 0)
 }
 
-// find notes in which budgets the waiters lack room. In each member it looks at the first, the smallest, and the first that
-// each share around them has room for.
-func (ss *Shortages) find() {
-	ss.forget()
-	for _, member := range ss.queue.chooser.members {
-		order := &member.interior.order
-		least := order.tree.Root().all.needy
-		if least == nothing {
-			continue
+// findShortage notes a budget's waiter and outward. Of its own waiters it looks at the first, the smallest and the first that it has room
+// for, and likewise of the shares inside.
+func (q *Queue) findShortage(b *Budget) {
+	h, l := b.interior, &b.pressure.lack
+	l.waiter, l.outward = nil, nil
+	g := gate{q.within(b), b, q.within(b).unclaimed(b), unbounded, unbounded, unbounded}
+	note := func(e *Entry) *Entry {
+		switch {
+		case e == nil:
+		case e.bucket.setback.stands() && b.parent == nil || !g.allows(e.Request):
+			l.waiter = cmp.Or(l.waiter, e)
+		case b.parent != nil:
+			l.outward = cmp.Or(l.outward, e)
 		}
-		ss.note(order.find(func(s *summary) bool { return s.needy != nothing }))
-		ss.note(order.find(func(s *summary) bool { return s.needy <= least }))
-		v := ss.queue.view()
-		for v.top = member; v.top.parent != nil; v.top = v.top.parent {
-			g := gate{v, member, v.unclaimed(member), unbounded, unbounded}
-			ss.note(order.find(func(s *summary) bool { return s.needy != nothing && (s.refused != nothing || g.passes(s)) }))
+		return e
+	}
+	least := min(h.order.summary().needy, h.shares.summary().needy)
+	look := func(own, inner func(*summary) bool) {
+		inOrder(b, func() *Entry { return note(h.order.find(own).firstOrNil()) }, inner, func(share *Budget) *Entry { return note(share.pressure.outward) })
+	}
+	isNeedy, isSmallest := func(s *summary) bool { return s.needy != nothing }, func(s *summary) bool { return s.needy <= least }
+	if least != nothing {
+		look(isNeedy, isNeedy)
+	}
+	if least != nothing && l.waiter == nil {
+		look(isSmallest, isSmallest)
+	}
+	if least != nothing && l.outward == nil && b.parent != nil {
+		look(func(s *summary) bool { return isNeedy(s) && (s.refused || g.passes(s)) }, func(s *summary) bool { return isNeedy(s) && (s.refused || g.mayPass(s)) })
+	}
+}
+
+// forgetWaiter follows the Remove of an entry.
+func (q *Queue) forgetWaiter(e *Entry) {
+	for b := e.Budget.member(); b != nil; b = b.parent {
+		l := &b.pressure.lack
+		if d := &b.interior.drain; d.candidate == e {
+			d.candidate = nil
 		}
-	}
-}
-
-func (ss *Shortages) note(waiter *bucket) {
-	if waiter == nil {
-		return
-	}
-	e := waiter.first()
-	in, asker := ss.queue.view().obstruction(e.Request), e.Budget.member()
-	if in == nil && waiter.refusal.stands() {
-		in = ss.queue.root
-	}
-	if in == nil {
-		return
-	}
-	for i := len(ss.found) - 1; i >= 0 && ss.found[i].Asker == asker; i-- {
-		if ss.found[i].In == in {
-			return
+		if l.waiter == e {
+			l.waiter = nil
+			q.addChore(b)
 		}
-	}
-	ss.found = append(ss.found, Shortage{In: in, Asker: asker, waiter: e})
-	if in.interior.shortage.waiter == nil {
-		in.interior.shortage.waiter = e
-	}
-}
-
-// hasMinInside reports whether b, or a share around it inside outer, has a Min.
-func (b *Budget) hasMinInside(outer *Budget) bool {
-	for b != outer && b.min == 0 {
-		b = b.parent
-	}
-	return b != outer
-}
-
-func (ss *Shortages) forget() {
-	for _, s := range ss.found {
-		s.In.interior.shortage.waiter = nil
-	}
-	ss.found = ss.found[:0]
-}
-
-// Lacking yields each budget that a waiter lacks room in, with that waiter and all who share its order, oldest first.
-func (ss *Shortages) Lacking() iter.Seq2[*Budget, iter.Seq[*Entry]] {
-	return func(yield func(*Budget, iter.Seq[*Entry]) bool) {
-		for _, s := range ss.found {
-			if !yield(s.In, s.Asker.interior.arrivals.All()) {
-				return
-			}
+		if l.outward == e {
+			l.outward = nil
+			q.addChore(b)
 		}
 	}
 }
 
-// spare gives what may be lent in b without taking anything that somebody needs.
-func (ss *Shortages) spare(b *Budget) int64 {
-	q := ss.queue
-	return b.passage(func(b *Budget) int64 {
-		switch s := &b.interior.shortage; {
-		case s.waiter != nil || s.lowering || b.interior.drain.head != nil:
-			return 0
-		case s.refused.Size == 0:
-			return unbounded
-		case b.parent == nil:
-			return q.view().unclaimed(b) - s.refused.drainSize() - q.pageEdges() - q.page
-		default:
-			return q.view().unclaimed(b) - s.refused.drainSize()
-		}
-	})
+// Lacking yields, oldest first, the waiters of the share that b first has no room for. That is nobody if b has room for all.
+func (b *Budget) Lacking() iter.Seq[*Entry] {
+	if b.IsClaim() || b.pressure.waiter == nil {
+		return func(func(*Entry) bool) {}
+	}
+	return b.pressure.waiter.Budget.member().interior.arrivals.All()
+}
+
+// spare gives what may be lent in b without taking anything that somebody needs there.
+func (q *Queue) spare(b *Budget) int64 {
+	switch l := &b.pressure.lack; {
+	case l.waiter != nil || l.lowering || b.interior.drain.head != nil:
+		return 0
+	case l.refused.Budget == nil:
+		return unbounded
+	case b.parent == nil:
+		return q.view().unclaimed(b).smaller() - max(l.refused.Size, l.refused.Extent) - q.grain
+	default:
+		return q.within(b).unclaimed(b).smaller() - l.refused.Size
+	}
 }
 
 // Refused remembers a try for a while, as a need.
-func (ss *Shortages) Refused(r Request, supply Supply) {
-	q := ss.queue
-	q.retries.observe(supply)
-	if r.Spare || r.Budget.IsClaim() && r.Size > r.Budget.need() {
+func (q *Queue) Refused(r Request) {
+	if r.Spare || !q.HasCaches() {
 		return
 	}
-	in := cmp.Or(q.view().obstruction(r), q.root)
-	if s := &in.interior.shortage; r.Size >= s.refused.Size {
-		s.refused, s.refusedEnds = r, time.Time{}
-		ss.track(in)
+	in := r.Budget
+	if !r.isPastMost() {
+		in = cmp.Or(q.obstruction(r), q.root)
+	}
+	if in.pressure != nil && r.Size >= in.pressure.refused.Size {
+		q.setRefused(in, r)
 	}
 }
 
 // Served forgets a refused try that this request may have repeated.
-func (ss *Shortages) Served(r Request) {
-	for b := r.Budget.member(); b != nil && ss.tracked.Len() > 0 && !r.Spare; b = b.parent {
-		if s := &b.interior.shortage; s.refused.Budget == r.Budget && r.Size >= s.refused.Size {
-			s.refused = Request{}
-			ss.track(b)
+func (q *Queue) Served(r Request) {
+	for b := r.Budget; b != nil && q.refusals > 0 && !r.Spare; b = b.parent {
+		if b.pressure != nil && b.pressure.refused.Budget == r.Budget && r.Size >= b.pressure.refused.Size {
+			q.setRefused(b, Request{})
 		}
 	}
 }
 
-// Lower stops lending in b, so that what it holds can fall to a lower limit. Claims that hold memory go on, or they could
-// never give it back. A negative target ends that.
-func (ss *Shortages) Lower(b *Budget, target int64) {
-	b.interior.shortage.lowering, b.interior.shortage.target = target >= 0, target
-	ss.track(b)
+func (q *Queue) setRefused(b *Budget, r Request) {
+	l := &b.pressure.lack
+	change := oneIf(r.Budget != nil) - oneIf(l.refused.Budget != nil)
+	q.exceptions, q.refusals = q.exceptions+change, q.refusals+change
+	l.refused, l.refusedEnds = r, time.Time{}
+	q.touch(b)
+	q.addChore(b)
 }
 
-// Excess gives how much must come back in b before a limit holds, and its claims can finish under it.
-func (q *Queue) Excess(b *Budget, limit int64) int64 { return b.taken() + q.Required(b) - limit }
-
-// Planned gives b's Ceiling, less what would be above a limit around it that is being lowered.
-func (b *Budget) Planned() int64 {
-	ceiling := b.Ceiling()
-	for outer := b; outer != nil; outer = outer.parent {
-		if s := &outer.interior.shortage; s.lowering {
-			ceiling = min(ceiling, ceiling-(outer.LeastLimit(b, ceiling)-s.target))
-		}
-	}
-	return ceiling
-}
-
-func (ss *Shortages) track(b *Budget) {
-	s := &b.interior.shortage
-	wanted, tracked := s.lowering || s.refused.Size > 0, s.inLine.Line() != nil
-	if wanted && !tracked {
-		ss.tracked.Join(&s.inLine, b)
-		ss.queue.exceptions++
-	} else if tracked && !wanted {
-		s.inLine.Leave()
-		ss.queue.exceptions--
-	}
-}
-
-// ageRefusals forgets the refused tries that are old, and gives the time at which the next will be.
-func (ss *Shortages) ageRefusals(now time.Time) (deadline time.Time) {
-	for b := range ss.tracked.All() {
-		s := &b.interior.shortage
-		if s.refused.Size == 0 {
-			continue
-		}
-		if s.refusedEnds.IsZero() {
-			s.refusedEnds = now.Add(refusalMemory)
-		}
-		if now.Before(s.refusedEnds) && s.refused.Budget.Phase == Open {
-			deadline = Earliest(deadline, s.refusedEnds)
-		} else {
-			s.refused = Request{}
-			ss.track(b)
-		}
-	}
-	return deadline
-}
-
-// Append adds what is missing now. Call it once Next has given nil.
-func (ss *Shortages) Append(all []Shortage) []Shortage {
-	q := ss.queue
+// appendShortages adds what is missing in b now.
+func (q *Queue) appendShortages(all []shortage, b *Budget) []shortage {
 	add := func(in, asker *Budget, need int64, ticket uint64) {
 		if need > in.returning {
-			all = append(all, Shortage{In: in, Asker: asker, Need: need - in.returning, Ticket: ticket})
+			all = append(all, shortage{asker, need - in.returning, ticket})
 		}
 	}
-	for _, s := range ss.found {
-		// The first waiter of a budget speaks for the rest, but caches within a Min give way only to their own share.
-		e := s.waiter
-		if !e.Waiting() || e != s.In.interior.shortage.waiter && !s.Asker.hasMinInside(s.In) {
-			continue
-		}
-		switch need, obstacle := q.view().shortfall(s.In, e.Request), e.bucket.refusal.obstacle; {
-		case obstacle.HoldsATry() || obstacle == AwaitsWork && need == 0:
-		case obstacle == AwaitsTime:
-			add(s.In, e.Budget, e.Size, e.Ticket)
-		case obstacle == AwaitsFree:
-			add(s.In, e.Budget, max(need, q.page), e.Ticket) // it lacks pages, which may not show in the bytes
-		default:
-			add(s.In, e.Budget, need, e.Ticket)
+	l := &b.pressure.lack
+	if e := b.firstPastMost(); e != nil {
+		add(b, b, q.shortfall(b, e.Request), e.Ticket)
+	}
+	if e := l.waiter; e != nil {
+		add(b, e.Budget, q.missing(b, e), e.Ticket)
+	}
+	// The first waiter of a budget speaks for the rest. But caches within a Min give way only to their own share.
+	if e := l.outward; e != nil && b.min.Bytes > 0 {
+		if in := cmp.Or(q.obstruction(e.Request), q.root); in.pressure.waiter != e {
+			add(in, e.Budget, q.missing(in, e), e.Ticket)
 		}
 	}
-	for b := range ss.tracked.All() {
-		s := &b.interior.shortage
-		if s.refused.Size > 0 {
-			add(b, s.refused.Budget, q.view().shortfall(b, s.refused), 0)
-		}
-		if s.lowering && b.parent == nil {
-			add(b, b, max(q.Excess(b, s.target), b.limit-q.retries.supply.Free-s.target), 0)
-		} else if s.lowering {
-			add(b, b, q.Excess(b, s.target), 0)
-		}
+	if r := l.refused; r.Budget != nil && r.Budget.Phase == Open {
+		add(b, r.Budget, q.shortfall(b, r), 0)
+	}
+	if l.lowering {
+		add(b, b, q.Excess(b, l.target), 0)
 	}
 	return all
 }
 
-// MayLack reports whether Append could add any.
-func (ss *Shortages) MayLack() bool { return len(ss.found)+ss.tracked.Len() > 0 }
+// firstPastMost gives the oldest waiter of a claim that needs a spill, or nil.
+func (b *Budget) firstPastMost() (first *Entry) {
+	for bucket := range b.claim.buckets.All() {
+		if e := bucket.first(); e.isPastMost() && !e.Spare && (first == nil || e.Ticket < first.Ticket) {
+			first = e
+		}
+	}
+	return first
+}
+
+// missing gives what must come back in b for a waiter. The source may have refused it for more than admission can measure.
+func (q *Queue) missing(b *Budget, e *Entry) int64 {
+	switch need, obstacle := q.shortfall(b, e.Request), e.bucket.setback.obstacle; {
+	case obstacle.HoldsATry():
+		return 0
+	case obstacle == AwaitsTime:
+		return e.Size
+	case obstacle == AwaitsFree:
+		return max(need, e.Extent+q.root.unusedMins.Footprint-q.retries.supply.Free, min(q.grain, q.whole(e.Extent)))
+	default:
+		return need
+	}
+}

@@ -14,37 +14,50 @@ const (
 	classes
 )
 
-// A summary has the least that is asked for, among the buckets that each kind of search may find.
+// A summary has the least that is asked for, among some waiters, for each kind of search. If the summary does not pass a test, none
+// of those waiters does, so a search skips them all.
 type summary struct {
-	ready     [classes]demand    // the source has not refused it, or has changed since
+	// These are of the waiters that the source has not refused, or has changed since. Outside claims the footprint is an Extent, since
+	// the gap changes too often to be worked into each bucket.
+	present uint8 // a bit for each class that has any
+	ready   [classes]demand
+
 	drainable [holding + 1]int64 // a drain may be started for it
-	any       int64
-	needy     int64 // it lacks memory, and is not spare
-	refused   int64
-	largest   int64 // the one that is not a least: what must be under the ceiling
+	smallest  int64
+	needy     int64  // it lacks memory, and is not spare
+	largest   Amount // the one that is not a least: what must be under the ceiling
+	refused   bool   // the source has refused one
+	begun     bool   // one is of a claim that holds memory, and lacks room
+	touched   bool   // a share has changed since the chooser last saw it
 }
 
 // nothing is the size of a request that is not there. It fits nowhere.
 const nothing = math.MaxInt64
 
-var emptySummary = func() summary {
-	s := summary{drainable: [...]int64{nothing, nothing, nothing}, any: nothing, needy: nothing, refused: nothing}
-	for class := range s.ready {
-		s.ready[class] = demand{nothing, nothing}
+var emptySummary = summary{drainable: [...]int64{nothing, nothing, nothing}, smallest: nothing, needy: nothing}
+
+func (s *summary) has(c class) bool { return s.present>>c&1 != 0 }
+
+func (s *summary) addReady(c class, d *demand) {
+	if own := &s.ready[c]; s.has(c) {
+		own.size, own.need, own.frugal = own.size.atMost(d.size), own.need.atMost(d.need), min(own.frugal, d.frugal)
+	} else {
+		*own = *d
+		s.present |= 1 << c
 	}
-	return s
-}()
+}
 
 func (s *summary) include(other *summary) {
-	for class := range s.ready {
-		own, theirs := &s.ready[class], &other.ready[class]
-		own.size, own.need = min(own.size, theirs.size), min(own.need, theirs.need)
+	for c := class(0); other.present>>c != 0; c++ {
+		if other.has(c) {
+			s.addReady(c, &other.ready[c])
+		}
 	}
-	for class := range s.drainable {
-		s.drainable[class] = min(s.drainable[class], other.drainable[class])
+	for c := range s.drainable {
+		s.drainable[c] = min(s.drainable[c], other.drainable[c])
 	}
-	s.any, s.needy, s.refused = min(s.any, other.any), min(s.needy, other.needy), min(s.refused, other.refused)
-	s.largest = max(s.largest, other.largest)
+	s.smallest, s.needy, s.largest = min(s.smallest, other.smallest), min(s.needy, other.needy), s.largest.atLeast(other.largest)
+	s.refused, s.begun, s.touched = s.refused || other.refused, s.begun || other.begun, s.touched || other.touched
 }
 
 func (r Request) class() class {
@@ -55,7 +68,7 @@ func (r Request) class() class {
 		return spareUnclaimed
 	case !b.IsClaim():
 		return unclaimed
-	case b.used == 0:
+	case !b.claim.holds:
 		return opening
 	}
 	return holding
@@ -64,31 +77,35 @@ func (r Request) class() class {
 // drainSize is what a drain for a request must gather. Once a claim has begun it may take all of its need.
 func (r Request) drainSize() int64 {
 	if r.class() == opening {
-		return max(r.Budget.limit, r.Size)
+		return max(r.Budget.limit.Bytes, r.Size)
 	}
 	return r.Size
 }
 
+// isPastMost reports that a request waits for its own claim: for blocks that are freed and still pinned, or for a spill.
+func (r Request) isPastMost() bool { return r.Budget.IsClaim() && r.Size > r.Budget.remaining() }
+
 func (b *bucket) summarizeOwn() summary {
 	e, s := b.first(), emptySummary
-	s.any, s.largest = e.Size, e.drainSize()
-	if claim := e.Budget; claim.IsClaim() && e.Size > claim.need() {
-		if e.Size > claim.limit-claim.used+claim.returning {
-			s.largest = nothing
-		}
-		return s // it waits for its own claim's pins
+	s.smallest, s.largest = e.Size, e.largest()
+	if e.isPastMost() {
+		return s
 	}
 	class := e.class()
-	if b.refusal.stands() {
-		s.refused = e.Size
-	} else {
-		s.ready[class] = demandOf(e.Request)
+	switch {
+	case b.setback.stands():
+		s.refused = true
+	case e.Budget.IsClaim():
+		s.addReady(class, new(b.queue.demandOf(e.Request)))
+	default:
+		s.addReady(class, &demand{size: Amount{e.Size, e.Extent}})
 	}
 	if e.Spare {
 		return s
 	}
 	s.needy = e.Size
-	if !e.Passive && !b.refusal.hopeless {
+	s.begun = class == holding && !e.Passive && (!s.refused || b.setback.obstacle == AwaitsFree)
+	if !e.Passive && !b.setback.hopeless {
 		s.drainable[class] = e.drainSize()
 	}
 	return s

@@ -6,8 +6,9 @@ import "time"
 // when the supply differs from what it was then, and nobody has to remember to ask for that.
 type Supply struct {
 	Free       int64  // what the limit leaves once live blocks have their whole pages, or chunks
+	InUse      int64  // those pages or chunks, or 0 if the source does not know them
 	Reserved   int64  // what the source holds, cache included
-	Slack      int64  // what may be kept from use beyond the live blocks and the pages at their ends
+	Busy       int64  // free memory that stream work still uses
 	Returned   uint64 // counts the blocks that have come back
 	Completed  uint64 // counts the source's background tasks that have ended
 	Reclaiming bool   // the source would answer a try with AwaitsReclaim

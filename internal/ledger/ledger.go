@@ -34,6 +34,7 @@ type Memory struct {
 type Block struct {
 	Memory        Memory // zero while the block is lazy
 	Size          int    // as requested
+	Most          int    // that it may grow to without a move, or 0
 	handles, pins uint32
 	Mark          admission.Mark
 	Budget        uint32 // the Slot of its share or claim, or 0
@@ -44,6 +45,8 @@ type Block struct {
 	Watched   bool // something is to happen when its last pin goes
 	ForPool   bool // lent to a pool, which answers for it
 	Returning bool // is counted as freed and still pinned
+	Leaving   bool // its bytes count as those of the block that is about to replace it
+	Arriving  bool // it replaces another piece by piece, and has yet to get all its memory
 
 	// These say what its bytes are; lending/clearing.go has the rules.
 	Dirty    bool // some must be cleared before anybody sees them, and nobody has begun to
@@ -51,7 +54,7 @@ type Block struct {
 	Foreign  bool // some were written outside its budget, and were left so
 
 	// These are its options, with which it also grows. Those that take more room are kept apart, if it has any.
-	Zeroed, Uninitialized, Spare, Growable, HasExtras bool
+	Zeroed, Uninitialized, Spare, HasExtras bool
 }
 
 // IsFreed reports that the block has no handle left.

@@ -56,9 +56,12 @@ func (b *Books) retire(key ledger.Key) (owner ledger.Owner, spent bool) {
 // GrantIfOpen serves a request for one buffer if there is nothing to consider but room, and there is room. Otherwise it gives 0.
 func (ws *Waiters) GrantIfOpen(in *admission.Budget, r *request.Request) ledger.Key {
 	b := ws.books
-	if r.All != nil || r.Lazy || r.InPlace || ws.check(in, r) != nil || b.Source.Admit(r) != nil || r.Size == 0 || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.All != nil || r.Lazy || r.Resizes != 0 || ws.check(in, r) != nil || b.Source.Admit(r) != nil || r.Size == 0 || !ws.queue.IsOpen(int64(r.Size)) {
 		return 0
 	}
-	key, _, _ := b.grant(in, r, 0, nil)
-	return key
+	memory, _, err := b.Source.Take(b.want(in, r, nil))
+	if err != nil {
+		return 0
+	}
+	return b.lend(in, r, r.Size, memory, b.useOwner(r.Who()), nil)
 }

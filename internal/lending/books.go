@@ -23,6 +23,7 @@ type Config struct {
 	Owners  Owners
 	Table   *lease.Table // or nil
 	Works   Works        // or nil
+	Tenants Tenants      // nil if there can be no share or claim
 	Tracker Tracker      // or nil
 	Checks  *checks.Book // nil while they are off
 }
@@ -47,8 +48,8 @@ type Books struct {
 
 // extras are the options of a block that few have, and that would make every entry of the ledger larger.
 type extras struct {
-	most, priority int
-	stream         request.Stream // of a lazy block, for when it gets its memory
+	priority int
+	stream   request.Stream // of a lazy block, for when it gets its memory
 }
 
 type spentBlock struct {
@@ -61,7 +62,7 @@ func (b *Books) Init(config Config) {
 	b.Config, b.Ledger = config, ledger.New()
 	b.extras, b.dirt = map[ledger.BlockID]extras{}, map[ledger.BlockID]dirt{}
 	b.Budgets = Budgets{books: b}
-	b.Resizes = Resizes{books: b, watches: map[ledger.BlockID]*pinWatch{}}
+	b.Resizes = Resizes{books: b, watches: map[ledger.BlockID]*pinWatch{}, moves: map[ledger.Key]*PiecewiseMove{}}
 }
 
 // Stale is the error for a handle that is not live.
@@ -78,6 +79,29 @@ func (b *Books) supply() admission.Supply {
 	supply := b.Source.Supply()
 	supply.Returned = b.returned + b.changes
 	return supply
+}
+
+// Observe tells the queue the state of the source, for a question outside the usual course of a request.
+func (b *Books) Observe() { b.Queue.Observe(b.supply()) }
+
+// lent gives what admission counts of a block, if it had some size.
+func (b *Books) lent(block *ledger.Block, size int) admission.Lent {
+	if block.Leaving {
+		return admission.Lent{}
+	}
+	lent := admission.Lent{Size: int64(size), Spare: block.Spare}
+	if block.Budget != 0 && size > 0 {
+		_, lent.Worst = b.Tenants.Measure(size, block.Alignment(), block.Most)
+	}
+	return lent
+}
+
+// noteFootprint follows each change in the memory of a budget.
+func (b *Books) noteFootprint(in *admission.Budget) {
+	if in.Slot != 0 {
+		footprint, gap := b.Tenants.Footprint(in.Slot)
+		b.Queue.SetFootprint(in, footprint, gap)
+	}
 }
 
 // CheckOwner refuses an owner that cannot be watched.
@@ -106,6 +130,7 @@ func (b *Books) PutEarly(id ledger.BlockID, w *handle.Work) error {
 	b.discharge(block)
 	block.Lazy, block.Returning, block.Budget = true, false, 0
 	b.returned++
+	defer b.noteFootprint(b.Budgets.Of(&busy))
 	return b.Source.Reuser().PutBusy(&busy, w)
 }
 
@@ -148,7 +173,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 func (b *Books) noteReturning(id ledger.BlockID) {
 	if block := b.Ledger.Block(id); block.IsFreed() && block.IsCounted() {
 		block.Returning = true
-		b.Queue.Returning(b.Budgets.Of(block), int64(block.Size))
+		b.Queue.Returning(b.Budgets.Of(block), b.lent(block, block.Size).Size)
 		if b.Works != nil {
 			b.Works.Freed(id)
 		}
@@ -157,7 +182,7 @@ func (b *Books) noteReturning(id ledger.BlockID) {
 
 func (b *Books) put(block *ledger.Block) error {
 	if block.Budget == 0 && !block.Returning && block.IsCounted() && b.Checks == nil { // all that the rest would do for the usual block
-		b.Queue.Credit(b.Root, int64(block.Size), block.Mark)
+		b.Queue.Credit(b.Root, admission.Lent{Size: int64(block.Size), Spare: block.Spare}, block.Mark)
 		b.returned++
 		return b.Source.Put(block)
 	}
@@ -167,6 +192,7 @@ func (b *Books) put(block *ledger.Block) error {
 		return nil
 	}
 	b.returned++
+	defer b.noteFootprint(b.Budgets.Of(block))
 	if b.Checks != nil && !block.Adopted {
 		b.Checks.Return(b.Source.Locate(block).Addr)
 	}
@@ -176,10 +202,10 @@ func (b *Books) put(block *ledger.Block) error {
 func (b *Books) discharge(block *ledger.Block) {
 	in := b.Budgets.Of(block)
 	if block.Returning {
-		b.Queue.Returning(in, -int64(block.Size))
+		b.Queue.Returning(in, -b.lent(block, block.Size).Size)
 	}
 	if block.IsCounted() {
-		b.Queue.Credit(in, int64(block.Size), block.Mark)
+		b.Queue.Credit(in, b.lent(block, block.Size), block.Mark)
 	}
 	if in.Slot != 0 {
 		in.Own--
@@ -290,7 +316,7 @@ func (b *Books) Disown(key ledger.Key) {
 
 func (b *Books) heldBytes() (sum int64) {
 	for block := range b.Ledger.Blocks() {
-		if block.IsCounted() {
+		if block.IsCounted() && !block.Leaving {
 			sum += int64(block.Size)
 		}
 	}
@@ -298,7 +324,7 @@ func (b *Books) heldBytes() (sum int64) {
 		sum += int64(watch.tail)
 	}
 	for _, block := range b.spent {
-		if block.IsCounted() && !block.uncounted {
+		if block.IsCounted() && !block.uncounted && !block.Leaving {
 			sum += int64(block.Size)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/slots"
 )
 
@@ -45,15 +46,39 @@ func (bs *Budgets) CheckNesting(parent *admission.Budget) error {
 	return nil
 }
 
-// CheckMin refuses a Min that cannot be set aside in parent now.
+// CheckMin refuses a Min that cannot be set aside in parent now. Caches hear of that, as of a try that was refused.
 func (bs *Budgets) CheckMin(parent *admission.Budget, least int64) error {
-	b := bs.books
-	if most := parent.Planned(); least > most {
-		return fmt.Errorf("%w: %v: a Min of %d, and the limits and the other shares' Min leave %d in %s",
-			core.ErrTooLarge, b.Place, least, most, parent.Keeper.Name())
+	if least == 0 {
+		return nil
 	}
-	if least > 0 && !b.Queue.MayAttempt(admission.Request{Budget: parent, Size: least, Try: true}, b.supply()) {
-		return fmt.Errorf("%w: %v: a Min of %d is not free%s", core.ErrOutOfMemory, b.Place, least, bs.describe(parent))
+	b := bs.books
+	r := b.Queue.MinRequest(parent, least)
+	if most := parent.Planned(); least > most || r.Extent > parent.FootprintCeiling() {
+		return fmt.Errorf("%w: %v: a Min of %d, which keeps %d in whole pages, and the limits and the other shares' Min leave %d in %s",
+			core.ErrTooLarge, b.Place, least, r.Extent, most, parent.Keeper.Name())
+	}
+	if claim := b.Queue.SqueezedBy(parent, least); claim != nil {
+		return fmt.Errorf("%w: %v: a Min of %d would leave too little for %s, which has begun and may need %d of the %d that it can have now",
+			core.ErrOutOfMemory, b.Place, least, claim.Keeper.Name(), claim.Figures().Limit, claim.Parent().Ceiling())
+	}
+	b.Observe()
+	if !b.Queue.MayAttempt(r) {
+		b.Queue.Refused(r)
+		return fmt.Errorf("%w: %v: a Min of %d is not free, since live blocks keep %d in whole pages%s",
+			core.ErrOutOfMemory, b.Place, least, b.Root.Figures().Footprint, bs.describe(parent))
+	}
+	b.Queue.Served(r)
+	return nil
+}
+
+// CheckDefaults refuses the options of a claim in parent with which not even one byte could be lent.
+func (bs *Budgets) CheckDefaults(parent *admission.Budget, defaults *request.Options) error {
+	if defaults.Most == 0 {
+		return nil
+	}
+	if extent, _ := bs.books.Tenants.Measure(1, 1, defaults.Most); extent > parent.FootprintCeiling() {
+		return fmt.Errorf("%w: %v: Growable to %d keeps %d for each buffer here, and %s may keep %d",
+			core.ErrTooLarge, bs.books.Place, defaults.Most, extent, parent.Keeper.Name(), parent.FootprintCeiling())
 	}
 	return nil
 }
@@ -65,12 +90,12 @@ func (bs *Budgets) OpenShare(share, parent *admission.Budget, least, limit int64
 }
 
 // OpenClaim opens a claim in parent, after CheckNesting.
-func (bs *Budgets) OpenClaim(claim, parent *admission.Budget, most int64) error {
+func (bs *Budgets) OpenClaim(claim, parent *admission.Budget, most int64, defaults *request.Options) error {
 	if ceiling := parent.Planned(); most > ceiling {
 		return fmt.Errorf("%w: %v: a claim of %d, and the limits and the shares' Min leave %d in %s",
 			core.ErrTooLarge, bs.books.Place, most, ceiling, parent.Keeper.Name())
 	}
-	bs.books.Queue.OpenClaim(claim, parent, most)
+	bs.books.Queue.OpenClaim(claim, parent, most, defaults.Alignment > 1 || defaults.Most > 0)
 	bs.number(claim)
 	return nil
 }

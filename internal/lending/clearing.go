@@ -37,6 +37,9 @@ func (b *Books) inspect(in *admission.Budget, r *request.Request, id ledger.Bloc
 	}
 	b.parts = b.Source.Inspect(b.parts[:0], block, from, mayShow)
 	isResize := r.Resizes != 0
+	if block.Arriving { // the memory that it will get is not known yet
+		b.parts = append(b.parts[:0], core.Block{Addr: block.Addr() + uintptr(from), Size: block.Size - from})
+	}
 	if isResize && b.Ledger.Block(b.Ledger.Find(r.Resizes)).Foreign {
 		block.Foreign = true // it gets the bytes of that block
 	}
@@ -88,6 +91,9 @@ func (b *Books) forgetDirt(id ledger.BlockID) {
 
 // Visible gives how many bytes of a block a message may name. Those that a Resize has yet to clear are left out.
 func (b *Books) Visible(id ledger.BlockID) int {
+	if b.Ledger.Block(id).Arriving {
+		return 0
+	}
 	if block := b.Ledger.Block(id); !block.Clearing || b.dirt[id].from == 0 {
 		return block.Size
 	}
@@ -97,6 +103,6 @@ func (b *Books) Visible(id ledger.BlockID) int {
 // vacate tells the source whose bytes a part of a block has, just before it takes that back.
 func (b *Books) vacate(block *ledger.Block, from, to int) {
 	if block.Budget != 0 && block.IsCounted() && !block.Dirty && !block.Clearing && !block.Foreign {
-		b.Source.Vacate(core.Block{Addr: block.Addr() + uintptr(from), Size: to - from}, b.Budgets.Of(block).Serial)
+		b.Tenants.Vacate(core.Block{Addr: block.Addr() + uintptr(from), Size: to - from}, b.Budgets.Of(block).Serial)
 	}
 }

@@ -9,12 +9,17 @@ import (
 )
 
 // grant gets memory for a new buffer, for several, or for a lazy block. w is nil for a newcomer.
-func (b *Books) grant(in *admission.Budget, r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
+func (b *Books) grant(admitted admission.Request, r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
+	in := admitted.Budget
 	want := b.want(in, r, w)
-	want.Leave = b.Queue.MustLeave(in, int64(r.Size))
 	var entry *admission.Entry
 	if w != nil {
 		entry = &w.entry
+	}
+	want.Allowance = b.Queue.Allowance(admitted, entry)
+	defer b.noteFootprint(in)
+	if r.Moves {
+		return b.Resizes.move(in, r, *want, w, entry)
 	}
 	if r.InPlace {
 		obstacle, err := b.Resizes.grow(in, r, *want, entry)
@@ -41,7 +46,8 @@ func (b *Books) grant(in *admission.Budget, r *request.Request, lazy ledger.Bloc
 // just stored in pieces stalls the processor.
 func (b *Books) want(in *admission.Budget, r *request.Request, w *Waiter) *Want {
 	want := &b.wanted
-	want.Size, want.Alignment, want.Most, want.Stream, want.Leave = r.Size, max(r.Alignment, 1), r.Most, r.Stream, 0
+	want.Size, want.Alignment, want.Most, want.Stream, want.Tenant = r.Size, max(r.Alignment, 1), r.Most, r.Stream, in.Slot
+	want.Allowance = admission.Allowance{}
 	want.Inspects, want.Holds, want.Try, want.Ticket = inspects(in, r), r.Resizes != 0, !r.Wait, b.Queue.NextTicket()
 	if w != nil {
 		want.Ticket = w.entry.Ticket
@@ -76,7 +82,7 @@ func (b *Books) ownerFor(r *request.Request, w *Waiter) ledger.Owner {
 // lend records a new block and its first handle, which takes over a use of the owner. e is the entry that waited, or nil.
 func (b *Books) lend(in *admission.Budget, r *request.Request, size int, memory ledger.Memory, owner ledger.Owner, e *admission.Entry) ledger.Key {
 	id, block := b.Ledger.Add()
-	block.Memory, block.Size, block.Lazy, block.ForPool = memory, size, r.Lazy, r.Pool != 0
+	block.Memory, block.Size, block.Lazy, block.ForPool, block.Arriving = memory, size, r.Lazy, r.Pool != 0, b.Resizes.arriving
 	if r.Given != 0 {
 		b.keepOptions(id, r)
 	}
@@ -98,9 +104,9 @@ func (b *Books) lend(in *admission.Budget, r *request.Request, size int, memory 
 
 // keepOptions notes in a block what Like reads back. The tag and the owner belong to its handles.
 func (b *Books) keepOptions(id ledger.BlockID, r *request.Request) {
-	block, extra := b.Ledger.Block(id), extras{most: r.Most, priority: r.Priority}
+	block, extra := b.Ledger.Block(id), extras{priority: r.Priority}
 	block.AlignBits = uint8(bits.TrailingZeros(uint(max(r.Alignment, 1))))
-	block.Zeroed, block.Uninitialized, block.Spare, block.Growable = r.Zeroed, r.Uninitialized, r.Spare, r.Most > 0
+	block.Zeroed, block.Uninitialized, block.Spare, block.Most = r.Zeroed, r.Uninitialized, r.Spare, r.Most
 	if r.Lazy {
 		extra.stream = r.Stream
 	}
@@ -122,7 +128,7 @@ func (b *Books) Like(key ledger.Key) request.Request {
 	block, extra, note := b.Ledger.Block(id), b.extrasOf(id), b.Ledger.Note(key)
 	r := request.Request{Size: block.Size, Stack: note.Stack, Options: request.Options{
 		Given: request.EveryKind, Zeroed: block.Zeroed, Uninitialized: block.Uninitialized, Spare: block.Spare,
-		Alignment: block.Alignment(), Priority: extra.priority, Most: extra.most, Tag: note.Tag, Stream: extra.stream,
+		Alignment: block.Alignment(), Priority: extra.priority, Most: block.Most, Tag: note.Tag, Stream: extra.stream,
 	}}
 	if owner := b.Ledger.OwnerOf(key); owner != 0 {
 		r.Via = b.Owners.Who(owner)
@@ -133,7 +139,7 @@ func (b *Books) Like(key ledger.Key) request.Request {
 // charge counts a block that has just got its memory, and finds out what must happen before its first use.
 func (b *Books) charge(in *admission.Budget, id ledger.BlockID, r *request.Request, e *admission.Entry) {
 	block := b.Ledger.Block(id)
-	block.Mark = b.Queue.Charge(in, int64(block.Size), e)
+	block.Mark = b.Queue.Charge(in, b.lent(block, block.Size), e)
 	if inspects(in, r) {
 		b.forgetDirt(id)                                                    // of an earlier block with this id
 		b.inspect(in, r, id, b.Ledger.Block(b.Ledger.Find(r.Resizes)).Size) // a block that moves gets the old one's bytes up to there

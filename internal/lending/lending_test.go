@@ -51,8 +51,7 @@ func (s *bytesSource) Resize(_ *ledger.Block, from int, want Want) (admission.Ob
 	return obstacle, err
 }
 
-func (*bytesSource) Reuser() Reuser            { return nil }
-func (*bytesSource) Vacate(core.Block, uint64) {}
+func (*bytesSource) Reuser() Reuser { return nil }
 func (*bytesSource) Inspect(dirty []core.Block, _ *ledger.Block, _ int, _ uint64) []core.Block {
 	return dirty
 }
@@ -61,6 +60,19 @@ func (s *bytesSource) Supply() admission.Supply                { return admissio
 func (*bytesSource) Shortage(int, error, *ledger.Ledger) error { return core.ErrOutOfMemory }
 
 // countedOwners knows an owner by the length of its name, and counts its uses.
+// wasteless is the Tenants of a source whose blocks keep just their bytes.
+type wasteless struct {
+	Tenants
+	books *Books
+}
+
+func (wasteless) Measure(size, _, _ int) (extent, worst int64) { return int64(size), int64(size) }
+func (wasteless) Vacate(core.Block, uint64)                    {}
+
+func (w wasteless) Footprint(slot uint32) (footprint, largestGap int64) {
+	return (*w.books.Budgets.bySlot.At(slot)).Figures().Used, 0
+}
+
 type countedOwners map[ledger.Owner]int
 
 func (countedOwners) Check(request.Owner) error  { return nil }
@@ -107,12 +119,12 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 		root := &admission.Budget{Keeper: quietKeeper{}}
 		queue := admission.NewQueue(root, admission.Config{Limit: limit})
 		var books Books
-		books.Init(Config{Source: source, Owners: uses, Root: root, Queue: queue})
+		books.Init(Config{Source: source, Tenants: wasteless{books: &books}, Owners: uses, Root: root, Queue: queue})
 		budgets := []*admission.Budget{root}
 		anyBudget := func(t *rapid.T) *admission.Budget {
 			return budgets[rapid.IntRange(0, len(budgets)-1).Draw(t, "budget")]
 		}
-		ws := NewWaiters(&books, 8)
+		ws := NewWaiters(&books, 8, func(*admission.Budget) {})
 		var keys []ledger.Key // some are stale
 		var pins []ledger.BlockID
 		var callers []*caller
@@ -152,7 +164,7 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 				least := rapid.Int64Range(0, most/2).Draw(t, "min")
 				switch isClaim := rapid.Bool().Draw(t, "claim"); {
 				case books.Budgets.CheckNesting(parent) != nil:
-				case isClaim && books.Budgets.OpenClaim(a, parent, most) == nil:
+				case isClaim && books.Budgets.OpenClaim(a, parent, most, new(request.Options)) == nil:
 					budgets = append(budgets, a)
 				case !isClaim && books.Budgets.CheckMin(parent, least) == nil:
 					books.Budgets.OpenShare(a, parent, least, most)

@@ -15,8 +15,9 @@ func (ws *Waiters) refuse(in *admission.Budget, r *request.Request, cause error)
 	if !errors.Is(cause, core.ErrOutOfMemory) {
 		return cause
 	}
-	if ws.Pressure.Any() {
-		ws.queue.Shortages.Refused(toAdmit(in, r), ws.books.supply())
+	if ws.queue.HasCaches() {
+		ws.books.Observe()
+		ws.queue.Refused(ws.books.toAdmit(in, r))
 	}
 	err := ws.shortage(in, r.Size, cause)
 	if r.Spare {
@@ -45,21 +46,23 @@ func (ws *Waiters) unserved(w *Waiter, now time.Time) error {
 		return fmt.Errorf("allot: %v: nothing came", ws.books.Place)
 	}
 	all := ws.books.Root.Figures()
-	return fmt.Errorf("%w; %d waiting for %d bytes, and nothing was freed in the last %v",
-		ws.shortage(w.Budget, w.Request.Size, nil), all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
+	return fmt.Errorf("%w; %s; %d waiting for %d bytes, and nothing was freed in the last %v",
+		ws.shortage(w.Budget, w.Request.Size, nil), ws.Reason(w), all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
 }
 
 func (ws *Waiters) deadlocked(w *Waiter) error {
-	return fmt.Errorf("%w; every claim that holds memory waits, since the free bytes lie in pages that are partly used, and this one is the youngest",
+	return fmt.Errorf("%w; every claim that holds memory waits, since their buffers keep more pages than was forecast, and this one is the youngest",
 		ws.shortage(w.Budget, w.Request.Size, nil))
 }
 
-func (ws *Waiters) tooLarge(in *admission.Budget, size int) error {
+func (ws *Waiters) tooLarge(r admission.Request) error {
 	refuse := func(format string, args ...any) error {
-		return fmt.Errorf("%w: %v: %d bytes asked, and %s", core.ErrTooLarge, ws.books.Place, size, fmt.Sprintf(format, args...))
+		return fmt.Errorf("%w: %v: %d bytes asked, and %s", core.ErrTooLarge, ws.books.Place, r.Size, fmt.Sprintf(format, args...))
 	}
-	f := in.Figures()
+	in, f := r.Budget, r.Budget.Figures()
 	switch {
+	case r.Size <= in.Ceiling() && r.Extent > in.FootprintCeiling():
+		return refuse("they would keep %d in whole pages or chunks, of the %d that %s may", r.Extent, in.FootprintCeiling(), in.Keeper.Name())
 	case !in.IsClaim():
 		return refuse("the limits and the shares' Min leave %d in %s", in.Ceiling(), in.Keeper.Name())
 	case in.Ceiling() < f.Limit:

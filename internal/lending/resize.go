@@ -13,8 +13,10 @@ import (
 // Resizes changes the sizes of live blocks, without taking memory from under a pin.
 type Resizes struct {
 	books    *Books
-	watches  map[ledger.BlockID]*pinWatch // of the blocks that are Watched
-	unpinned []ledger.BlockID             // those of them that have lost their last pin in this turn
+	watches  map[ledger.BlockID]*pinWatch  // of the blocks that are Watched
+	moves    map[ledger.Key]*PiecewiseMove // by the handle of the new block, until its Resize takes it
+	arriving bool                          // the block that is being lent is of such a move
+	unpinned []ledger.BlockID              // those of them that have lost their last pin in this turn
 }
 
 // A pinWatch is what is to happen when a block's last pin goes.
@@ -39,6 +41,8 @@ func (rs *Resizes) Resizable(key ledger.Key) (*ledger.Block, error) {
 		return nil, b.Stale()
 	case block.Adopted:
 		return nil, fmt.Errorf("%w: %v: adopted memory cannot be resized", core.ErrInvalid, b.Place)
+	case block.Leaving:
+		return nil, fmt.Errorf("%w: %v: two calls have resized one handle at once", core.ErrInvalid, b.Place)
 	case block.Handles() > 1:
 		return nil, fmt.Errorf("%w: %v: a block with a second handle cannot be resized", core.ErrInvalid, b.Place)
 	default:
@@ -86,7 +90,8 @@ func (rs *Resizes) cutTail(id ledger.BlockID, from, to int) error {
 	}
 	block := b.Ledger.Block(id)
 	b.vacate(block, to, from)
-	b.Queue.Shrink(b.Budgets.Of(block), int64(from-to), block.Mark)
+	b.Queue.Shrink(b.Budgets.Of(block), b.lent(block, from), b.lent(block, to), block.Mark)
+	b.noteFootprint(b.Budgets.Of(block))
 	b.returned++
 	return nil
 }
@@ -104,7 +109,7 @@ func (rs *Resizes) rejoinTail(id ledger.BlockID) {
 func (rs *Resizes) resizeMemory(id ledger.BlockID, from int, want Want) (admission.Obstacle, error) {
 	b := rs.books
 	block := b.Ledger.Block(id)
-	want.Alignment, want.Most = block.Alignment(), b.extrasOf(id).most
+	want.Alignment, want.Most, want.Tenant = block.Alignment(), block.Most, block.Budget
 	if b.Checks == nil {
 		return b.Source.Resize(block, from, want)
 	}
@@ -135,8 +140,7 @@ func (rs *Resizes) grow(in *admission.Budget, r *request.Request, want Want, e *
 	if obstacle, err := rs.resizeMemory(id, from, want); err != nil {
 		return obstacle, err
 	}
-	b.Queue.Credit(in, int64(block.Size), block.Mark)
-	block.Mark = b.Queue.Charge(in, int64(want.Size), e)
+	block.Mark = b.Queue.Replace(in, b.lent(block, from), block.Mark, b.lent(block, want.Size), e)
 	b.Ledger.SetSize(r.Resizes, want.Size)
 	if want.Inspects {
 		b.inspect(in, r, id, from)

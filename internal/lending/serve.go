@@ -27,7 +27,7 @@ func (ws *Waiters) Request(in *admission.Budget, r *request.Request) (key ledger
 	if err := b.Source.Admit(r); err != nil || r.Size == 0 && r.Most == 0 {
 		return 0, false, err
 	}
-	if r.Lazy || r.All != nil || r.InPlace || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.Lazy || r.All != nil || r.Resizes != 0 || !ws.queue.IsOpen(int64(r.Size)) {
 		return ws.serveNewcomer(in, r, 0)
 	}
 	// There is nothing to consider but room, so the source decides.
@@ -67,46 +67,84 @@ func (ws *Waiters) Fill(key ledger.Key, w *Waiter) (mustPark bool, err error) {
 
 func (ws *Waiters) serveNewcomer(in *admission.Budget, r *request.Request, lazy ledger.BlockID) (key ledger.Key, mustPark bool, err error) {
 	b := ws.books
+	admitted := b.toAdmit(in, r)
 	switch {
-	case r.Lazy && int64(r.Size) <= in.Ceiling():
+	case r.Lazy && int64(r.Size) <= in.Ceiling() && admitted.Extent <= in.FootprintCeiling():
 		return b.lend(in, r, r.Size, ledger.Memory{}, b.useOwner(r.Who()), nil), false, nil
-	case int64(r.Size) > in.Left() || r.Lazy:
-		return 0, false, ws.tooLarge(in, r.Size)
+	case r.Lazy:
+		return 0, false, ws.tooLarge(admitted)
+	case !ws.queue.CouldServe(admitted):
+		if in.IsClaim() && admitted.Size <= in.Ceiling() {
+			ws.queue.Refused(admitted) // the claim's own cache may make room for the next try
+		}
+		return 0, false, ws.tooLarge(admitted)
 	}
-	key, obstacle, err := ws.grantIfAdmitted(in, r, lazy, nil)
+	key, obstacle, err := ws.grantIfAdmitted(admitted, r, lazy, nil)
 	if err != nil {
 		mustPark, err = ws.parkOrRefuse(in, r, obstacle, err)
 	}
 	return key, mustPark, err
 }
 
-func (ws *Waiters) grantIfAdmitted(in *admission.Budget, r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
-	b, admitted := ws.books, toAdmit(in, r)
+func (ws *Waiters) grantIfAdmitted(admitted admission.Request, r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
+	b, in := ws.books, admitted.Budget
+	if w == nil {
+		b.Observe()
+	}
 	switch {
 	case w != nil && !w.entry.Try: // the queue has named it
-	case ws.queue.MayAttempt(admitted, b.supply()):
+	case ws.queue.MayAttempt(admitted):
 	case r.Wait:
 		return 0, admission.AwaitsFree, core.ErrOutOfMemory
 	default:
 		return 0, b.Source.Awaits(*b.want(in, r, w)), core.ErrOutOfMemory
 	}
-	key, obstacle, err := b.grant(in, r, lazy, w)
+	key, obstacle, err := b.grant(admitted, r, lazy, w)
 	if err == nil {
-		ws.queue.Shortages.Served(admitted)
+		ws.queue.Served(admitted)
 	}
 	return key, obstacle, err
 }
 
-func toAdmit(in *admission.Budget, r *request.Request) admission.Request {
-	shape := uint64(r.Alignment) + treap.Scramble(uint64(r.Most)+treap.Scramble(uint64(r.Resizes)))
+func (b *Books) toAdmit(in *admission.Budget, r *request.Request) admission.Request {
+	admitted := admission.Request{
+		Budget: in, Size: int64(r.Size), Extent: int64(r.Size), Worst: int64(r.Size), Stream: r.Stream, Priority: r.Priority,
+		Shape: uint64(r.Alignment) + treap.Scramble(uint64(r.Most)+treap.Scramble(uint64(r.Resizes))),
+		Try:   !r.Wait, Passive: r.Passive, Spare: r.Spare, Moves: r.Moves,
+	}
 	if r.All != nil {
 		for _, size := range r.All.Sizes {
-			shape = treap.Scramble(shape) + uint64(size)
+			admitted.Shape = treap.Scramble(admitted.Shape) + uint64(size)
 		}
 	}
-	return admission.Request{
-		Budget: in, Size: int64(r.Size), Shape: shape, Stream: r.Stream, Priority: r.Priority, Try: !r.Wait, Passive: r.Passive, Spare: r.Spare,
+	if in.Slot != 0 {
+		admitted.Extent, admitted.Worst = b.measure(r)
 	}
+	return admitted
+}
+
+// measure gives the Extent and the Worst of a request in a share or claim.
+func (b *Books) measure(r *request.Request) (extent, worst int64) {
+	add := func(size, most int, sign int64) {
+		if size > 0 || most > 0 {
+			least, each := b.Tenants.Measure(size, r.Alignment, most)
+			extent, worst = extent+sign*least, worst+sign*each*int64(min(size, 1)) // an empty buffer says nothing of the waste to come
+		}
+	}
+	switch {
+	case r.All != nil:
+		for _, size := range r.All.Sizes {
+			add(size, r.Most, +1)
+		}
+	case r.InPlace || r.Moves:
+		block := b.Ledger.Block(b.Ledger.Find(r.Resizes))
+		add(block.Size+r.Size, block.Most, +1)
+		add(block.Size, block.Most, -1)
+		worst = max(worst, extent)
+	default:
+		add(r.Size, r.Most, +1)
+	}
+	return extent, worst
 }
 
 func mayWait(r *request.Request, obstacle admission.Obstacle) bool {
@@ -117,13 +155,20 @@ func (ws *Waiters) parkOrRefuse(in *admission.Budget, r *request.Request, obstac
 	switch {
 	case !mayWait(r, obstacle):
 		return false, ws.refuse(in, r, cause)
-	case !r.Wait || ws.books.Root.Figures().Waiters < ws.most:
+	case !r.Wait || ws.hasPlace(in):
 		return true, nil
 	case obstacle.HoldsATry():
 		r.Wait = false // there is no place for another waiter, but it may stay as a try does
 		return true, nil
 	}
-	return false, fmt.Errorf("%w; %d requests already wait, the most allowed", ws.refuse(in, r, cause), ws.most)
+	return false, fmt.Errorf("%w; %d requests already wait, the most allowed", ws.refuse(in, r, cause), in.Waiting())
+}
+
+// hasPlace reports whether one more request may wait in a budget. The bound is for each share, so that a tenant's flood costs only
+// itself. Shares can be many, so once very many wait in all, each gets only a few places.
+func (ws *Waiters) hasPlace(in *admission.Budget) bool {
+	const veryMany, few = 1 << 21, 16
+	return in.Waiting() < ws.most && (ws.queue.Len() < max(veryMany, ws.most) || in.Waiting() < few)
 }
 
 // Serve answers the waiters that can be answered, and then asks caches for what the others lack. It gives the time by which it
@@ -136,11 +181,11 @@ func (ws *Waiters) Serve(now time.Time) (deadline time.Time) {
 		defer func() { deadline = now }()
 	}
 	answers, failures := 0, 0
-	for !ws.queue.IsQuiet() || !ws.Pressure.IsQuiet() {
+	for !ws.queue.IsQuiet() {
 		e, verdict := ws.queue.Next(ws.books.supply(), now)
 		switch {
 		case e == nil:
-			return admission.Earliest(ws.queue.Deadline(), ws.Pressure.Notify(&ws.queue.Shortages, now))
+			return ws.queue.DoChores(now, ws.lacks)
 		case answers == mostGrantsInATurn || failures == mostFailuresInATurn:
 			return now
 		case ws.attempt(ws.waiterOf(e), verdict, now):
@@ -161,14 +206,14 @@ func (ws *Waiters) attempt(w *Waiter, verdict admission.Verdict, now time.Time) 
 		ws.answer(w, 0, w.Budget.Refusal, now)
 		return true
 	case verdict == admission.TooLarge:
-		ws.answer(w, 0, ws.tooLarge(w.Budget, w.Request.Size), now)
+		ws.answer(w, 0, ws.tooLarge(w.entry.Request), now)
 		return true
 	case verdict == admission.Deadlocked:
 		ws.answer(w, 0, ws.deadlocked(w), now)
 		return true
 	}
 	ws.attempting = w
-	key, obstacle, err := ws.grantIfAdmitted(w.Budget, &w.Request, w.Lazy, w)
+	key, obstacle, err := ws.grantIfAdmitted(w.entry.Request, &w.Request, w.Lazy, w)
 	ws.attempting = nil
 	if err != nil && mayWait(&w.Request, obstacle) {
 		ws.queue.Failed(&w.entry, obstacle, ws.books.supply(), now)

@@ -28,8 +28,6 @@ type Source interface {
 	// Inspect must follow each grant of a Want that Inspects. It appends the parts of a block, from an offset on, that may hold
 	// anything but zeros and the bytes of the budget with that serial.
 	Inspect(dirty []core.Block, block *ledger.Block, from int, budget uint64) []core.Block
-	// Vacate says that a range, which is about to come back, holds only zeros and the bytes of the budget with that serial.
-	Vacate(vacated core.Block, budget uint64)
 	// Reuser is nil if memory that stream work still uses cannot be lent again.
 	Reuser() Reuser
 	// Put takes back a spent block.
@@ -40,6 +38,28 @@ type Source interface {
 	Supply() admission.Supply
 	// Shortage is the core.ErrOutOfMemory for a request that gives up. The cause is Take's error, or nil.
 	Shortage(size int, cause error, books *ledger.Ledger) error
+}
+
+// Tenants is the part of a Source that has shares and claims.
+type Tenants interface {
+	// Measure gives the Extent and the Worst of a block, as admission.Request has them.
+	Measure(size, alignment, most int) (extent, worst int64)
+	// Footprint gives what the blocks of the budget in a slot keep, and the largest free range in that.
+	Footprint(slot uint32) (footprint, largestGap int64)
+	// Vacate says that a range, which is about to come back, holds only zeros and the bytes of the budget with that serial.
+	Vacate(vacated core.Block, budget uint64)
+	// BeginMove is Take for a block that is to replace old piece by piece. The Move takes over old's memory.
+	BeginMove(old *ledger.Block, want Want) (Move, ledger.Memory, admission.Obstacle, error)
+}
+
+// Move is a block that gets its memory as the block that it replaces is copied. After core.ErrOutOfMemory, a call can be repeated.
+type Move interface {
+	// Shift follows the copy of so many bytes, and gives how far the next piece may reach.
+	Shift(copied int) (reach int, err error)
+	// End follows the last piece.
+	End() error
+	// Abandon ends a move that has failed, and gives the memory that the new block has.
+	Abandon() (core.Block, error)
 }
 
 // Reuser is the part of a Source that keeps memory which was freed while work on one stream still uses it. Only a Want of that
@@ -87,7 +107,8 @@ type Want struct {
 	Try             bool           // the request may not wait for room
 	// Ticket numbers the parked requests from 1, in the order of their arrival. A newcomer has the next number.
 	Ticket uint64
-	Leave  int64 // bytes that must still fit afterwards
+	Tenant uint32 // the slot of its share or claim, or 0
+	admission.Allowance
 }
 
 // Owners gives numbers to the owners that handles and waiters use.

@@ -3,7 +3,6 @@ package lending
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"time"
 
 	"github.com/allot/allot/internal/admission"
@@ -51,7 +50,7 @@ func (w *Waiter) Arrival() (since time.Time, ticket uint64) { return w.entry.Sin
 
 // Waiters serves an actor's requests, at once or after a wait.
 type Waiters struct {
-	Pressure admission.Board
+	lacks func(*admission.Budget) // is told of each budget whose Lacking may have changed
 
 	books *Books
 	most  int
@@ -67,9 +66,9 @@ type Waiters struct {
 	returned    uint64 // the count of the books at that time
 }
 
-// NewWaiters makes a place for at most so many waiters.
-func NewWaiters(books *Books, most int) Waiters {
-	return Waiters{books: books, most: most, queue: books.Queue, byOwner: map[ledger.Owner]*line.Line[*Waiter]{}}
+// NewWaiters makes a place for at most so many waiters in each share.
+func NewWaiters(books *Books, most int, lacks func(*admission.Budget)) Waiters {
+	return Waiters{books: books, most: most, lacks: lacks, queue: books.Queue, byOwner: map[ledger.Owner]*line.Line[*Waiter]{}}
 }
 
 // Page gives those that wait for room among the numbers from one up to another, and whether there are higher numbers.
@@ -82,32 +81,22 @@ func (ws *Waiters) Page(from, to int) (page []*Waiter, more bool) {
 	return page, to < ws.byID.Bound()
 }
 
-// Lacking yields each budget that has no room for a waiter, with the oldest such waiter; and then with the oldest that is
-// not of the same pool. A budget may come several times.
-func (ws *Waiters) Lacking() iter.Seq2[*admission.Budget, *Waiter] {
-	return func(yield func(*admission.Budget, *Waiter) bool) {
-		for budget, entries := range ws.queue.Shortages.Lacking() {
-			var pool uint64
-			for e := range entries { // a pool has only a few waiting, so this soon ends
-				w := ws.waiterOf(e)
-				if pool != 0 && w.Request.Pool == pool {
-					continue
-				}
-				if !yield(budget, w) {
-					return
-				}
-				if pool != 0 || w.Request.Pool == 0 {
-					break
-				}
-				pool = w.Request.Pool
-			}
+// Lacking gives the oldest waiter of the share that a budget first has no room for, and the oldest that is not of the same pool. Each
+// may be nil.
+func (ws *Waiters) Lacking(in *admission.Budget) (oldest, other *Waiter) {
+	for e := range in.Lacking() { // a pool has only a few waiting, so this soon ends
+		w := ws.waiterOf(e)
+		oldest = cmp.Or(oldest, w)
+		if w.Request.Pool == 0 || w.Request.Pool != oldest.Request.Pool {
+			return oldest, w
 		}
 	}
+	return oldest, nil
 }
 
 // IsQuiet reports that Serve would do nothing.
 func (ws *Waiters) IsQuiet() bool {
-	return ws.queue.IsQuiet() && ws.Pressure.IsQuiet() && len(ws.endings) == 0
+	return ws.queue.IsQuiet() && len(ws.endings) == 0
 }
 
 func (ws *Waiters) waiterOf(e *admission.Entry) *Waiter { return *ws.byID.At(e.ID) }
@@ -117,7 +106,7 @@ func (ws *Waiters) Park(w *Waiter, now time.Time) {
 	if ws.queue.Len() == 0 {
 		ws.noFreeSince, ws.returned = now, ws.books.returned
 	}
-	w.entry = admission.Entry{Request: toAdmit(w.Budget, &w.Request), ID: ws.byID.Add(w), Since: now}
+	w.entry = admission.Entry{Request: ws.books.toAdmit(w.Budget, &w.Request), ID: ws.byID.Add(w), Since: now}
 	ws.queue.Add(&w.entry)
 	ws.joinOwner(w)
 }

@@ -32,6 +32,7 @@ type Config struct {
 	Name       string // made from the kind if empty
 	MaxWaiters int
 	Capacity   int64           // the most bytes that it can lend
+	Granule    int64           // the page, if its footprints are whole pages; or 0
 	Parent     backend.Backend // the device that it closes with, or nil
 	Defaults   request.Options // of its buffers
 	// Leases allows blocks to be lent ahead; see leases.go. PoolSize is the one size of the buffers of a pool or a queue, and

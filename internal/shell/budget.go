@@ -53,7 +53,7 @@ func (b *Budget) OpenShare(s *Scope, name string, least, limit int64) (*Budget, 
 // OpenClaim makes the zero Scope s a claim in b, once the books have checked its place.
 func (b *Budget) OpenClaim(s *Scope, most int64, defaults *request.Options) (*Budget, error) {
 	s.init(b.State.actor, "", backend.Terms{IsClaim: true, Limit: most, Defaults: *defaults})
-	return &s.budget, b.State.Books.Budgets.OpenClaim(&s.budget.Budget, &b.Budget, most)
+	return &s.budget, b.State.Books.Budgets.OpenClaim(&s.budget.Budget, &b.Budget, most, defaults)
 }
 
 // Complete gives a request the budget's defaults. Every request that came by either door gets them here.

@@ -2,8 +2,6 @@ package shell
 
 import (
 	"time"
-
-	"github.com/allot/allot/internal/admission"
 )
 
 // This file tells pools who is waiting at their device.
@@ -22,48 +20,26 @@ type oldestWaiters struct {
 	since      time.Time // of the oldest waiter
 	pool       uint64    // the pool that made the oldest request, or 0
 	otherSince time.Time // of the oldest waiter that is not from that pool, or zero
-	share      *Scope    // the share that all the waiters are in, or nil if they are in several
+	share      *Scope    // the share that they are in, which is the first in the order of service
 }
 
-func (o *oldestWaiters) include(since time.Time, pool uint64, share *Scope) {
-	if o.since.IsZero() {
-		o.share = share
-	} else if o.share != share {
-		o.share = nil
-	}
-	isOther := pool == 0 || pool != o.pool
-	switch {
-	case o.since.IsZero() || since.Before(o.since):
-		if isOther {
-			o.otherSince = o.since
+func (b *Budget) publishOldest() {
+	var found oldestWaiters
+	if b.children.Len() > 0 {
+		oldest, other := b.State.Waiters.Lacking(&b.Budget)
+		if oldest != nil {
+			found.since, _ = oldest.Arrival()
+			found.pool, found.share = oldest.Request.Pool, budgetOf(oldest.Budget).Scope().share()
 		}
-		o.since, o.pool = since, pool
-	case isOther:
-		o.otherSince = admission.Earliest(o.otherSince, since)
-	}
-}
-
-func (s *State) publishOldest() {
-	if len(s.lacking) == 0 && s.actor.root.budget.children.Len() == 0 {
-		return
-	}
-	for scope := range s.lacking {
-		s.lacking[scope] = oldestWaiters{}
-	}
-	for budget, w := range s.Waiters.Lacking() {
-		scope := budgetOf(budget).Scope()
-		found := s.lacking[scope]
-		since, _ := w.Arrival()
-		found.include(since, w.Request.Pool, budgetOf(w.Budget).Scope().share())
-		s.lacking[scope] = found
-	}
-	for scope, found := range s.lacking {
-		if found.since.IsZero() {
-			delete(s.lacking, scope)
-			scope.oldest.Store(nil)
-		} else if published := scope.oldest.Load(); published == nil || *published != found {
-			scope.oldest.Store(new(found))
+		if other != nil {
+			found.otherSince, _ = other.Arrival()
 		}
+	}
+	switch published := &b.Scope().oldest; {
+	case found.share == nil && published.Load() != nil:
+		published.Store(nil)
+	case found.share != nil && (published.Load() == nil || *published.Load() != found):
+		published.Store(new(found))
 	}
 }
 

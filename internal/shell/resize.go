@@ -108,7 +108,7 @@ func (j *resizing) begin(state *State) (handle.Ref, resizeStep, error) {
 		return handle.Ref{}, done, fmt.Errorf("%w: %v: the buffer could not be zeroed", core.ErrDevice, books.Place)
 	case grows && !block.Lazy:
 		return handle.Ref{}, grow, nil
-	case size == 0 && !block.Growable:
+	case size == 0 && block.Most == 0:
 		budget.Publish()
 		return j.scope.Granted(0, 0), done, books.Free(key, callstack.Stack{})
 	}
@@ -126,10 +126,11 @@ func (j *resizing) awaitPins() error {
 	return err
 }
 
-// request asks for size more bytes behind the block, or for another block of that size. The caller must Clear dirty memory.
+// request asks for size more bytes behind the block; or for another block, which is of that size, or in a claim larger by that much.
+// The caller must Clear dirty memory.
 func (j *resizing) request(size int, inPlace bool) (_ handle.Ref, dirty bool, _ error) {
 	r := j.like
-	r.Size, r.Most, r.Resizes, r.InPlace = size, 0, j.old.Key(), inPlace
+	r.Size, r.Most, r.Resizes, r.InPlace, r.Moves = size, 0, j.old.Key(), inPlace, !inPlace && j.scope.terms.IsClaim
 	r.Wait, r.Zeroed = j.terms.Wait, r.Zeroed || j.terms.Zeroed
 	ref, err := j.scope.Request(j.ctx, &r)
 	return ref, r.Dirty, err
@@ -162,43 +163,4 @@ func (j *resizing) grow() (resized handle.Ref, err error) {
 		return nil
 	})
 	return resized, err
-}
-
-func (j *resizing) move() (moved handle.Ref, err error) {
-	if j.terms.Wait && int64(j.old.Size()+j.terms.Size) > j.ceiling { // it would wait for itself
-		return handle.Ref{}, fmt.Errorf("%w: %v: to grow, the buffer must move, which takes %d and %d bytes together, and %s may have %d; make it Growable",
-			core.ErrTooLarge, j.old.Place(), j.old.Size(), j.terms.Size, j.scope.Name(), j.ceiling)
-	}
-	if err := j.awaitPins(); err != nil {
-		return handle.Ref{}, err
-	}
-	moved, dirty, err := j.request(j.terms.Size, false)
-	if err != nil {
-		return handle.Ref{}, err
-	}
-	replaced := false
-	defer func() { // also if a driver ends this goroutine
-		if !replaced {
-			moved.Discard()
-		}
-	}()
-	if err := handle.Copy(j.ctx, moved, j.old); err != nil && j.ctx.Err() != nil {
-		return moved, fmt.Errorf("%w: %v: the buffer was being moved%s%w", core.ErrOutOfMemory, j.old.Place(), request.WaitEnded, err)
-	} else if err != nil {
-		return moved, err
-	}
-	if dirty {
-		if err := handle.Clear(moved); err != nil {
-			return moved, err
-		}
-	}
-	return moved, j.scope.Do(func(b *Budget) error {
-		state := b.State
-		_, err := state.Books.Resizes.Resizable(j.old.Key())
-		if err == nil {
-			state.Books.Drop(j.old.Key())
-			replaced = true
-		}
-		return err
-	})
 }

@@ -189,6 +189,7 @@ func (s *Scope) AddChild(child backend.Child) error {
 		}
 		for outer := &b.Budget; outer != nil; outer = outer.Parent() {
 			budgetOf(outer).children.Add(child)
+			budgetOf(outer).publishOldest()
 		}
 		return nil
 	})

@@ -48,28 +48,27 @@ type State struct {
 
 	actor     *Actor
 	leases    leases
-	nextTurn  Timer                    // the earlier of the times by which the waiters and the source want another turn
-	lacking   map[*Scope]oldestWaiters // what each Scope's oldest was last set to
-	published map[uint64]*Budget       // by serial
+	nextTurn  Timer              // the earlier of the times by which the waiters and the source want another turn
+	published map[uint64]*Budget // by serial
 	settling  bool
 }
 
 func (s *State) init(a *Actor) {
 	config := &a.config
-	s.actor, s.Timers.actor, s.lacking = a, a, map[*Scope]oldestWaiters{}
+	s.actor, s.Timers.actor = a, a
 	s.published = map[uint64]*Budget{}
 	s.Owners = owners.NewRegistry(config.System, owners.Hooks{
 		Post: a.Post, Later: a.box.LaterFor, After: s.Timers.After,
 		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause) },
 	})
 	root := &a.root.budget.Budget
-	queue := admission.NewQueue(root, admission.Config{Limit: config.Capacity, Page: config.Page, Unit: int64(config.PoolSize)})
+	queue := admission.NewQueue(root, admission.Config{Limit: config.Capacity, Page: config.Granule, Grain: config.Page, Unit: int64(config.PoolSize)})
 	s.Books.Init(lending.Config{Place: config.Place, Name: config.Name, Owners: s.Owners, Root: root, Queue: queue, Table: a.table})
 	if misuse := config.Checks; misuse != nil {
 		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { runReport(misuse, err) }) })
 	}
 	s.leases.init(a)
-	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters)
+	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters, func(b *admission.Budget) { budgetOf(b).publishOldest() })
 	s.Blocks.Init(&s.Books, &s.Waiters, (*issuer)(a), a.Post)
 	s.Books.Works = &s.Blocks.Works
 }
@@ -96,7 +95,7 @@ func (s *State) Find(serial uint64) *Budget {
 
 // isSettled reports that settle would do nothing. It reads the state itself, so no handler has to ask for a settle.
 func (s *State) isSettled() bool {
-	return s.Waiters.IsQuiet() && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && len(s.Books.Budgets.Emptied)|len(s.lacking) == 0 && s.Books.Root.Refusal == nil &&
+	return s.Waiters.IsQuiet() && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && len(s.Books.Budgets.Emptied) == 0 && s.Books.Root.Refusal == nil &&
 		s.Source.IsBalanced()
 }
 
@@ -120,7 +119,6 @@ func (s *State) settle() {
 	serveBy := s.Waiters.Serve(now)
 	balanceBy := s.Source.Balance(s.Books.Queue.Demand(), s.Books.Root.Refusal, now)
 	s.Timers.wakeBy(&s.nextTurn, admission.Earliest(serveBy, balanceBy), now)
-	s.publishOldest()
 	for emptied := &s.Books.Budgets.Emptied; len(*emptied) > 0; {
 		last := (*emptied)[len(*emptied)-1]
 		*emptied = (*emptied)[:len(*emptied)-1]

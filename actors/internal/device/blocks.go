@@ -76,7 +76,7 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 	var block core.Block
 	var driverRefused bool
 	var err error
-	if want.Leave == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0) {
+	if want.Leave == 0 && want.Tenant == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0) {
 		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
 	} else {
 		block, driverRefused, err = s.memory.Place(specOf(*want))
@@ -98,11 +98,20 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 	defer func() { // after a crash too
 		if taken < len(parts) {
 			for _, part := range parts[:taken] {
-				err = cmp.Or(s.memory.Free(into[part.Index].Block), err)
+				err = cmp.Or(s.memory.FreeOf(want.Tenant, into[part.Index].Block), err)
 			}
 		}
 	}()
+	inUse, later := s.memory.InUse(), int64(0)
 	for _, part := range parts {
+		later += s.memory.LeastTaken(part.Spec)
+	}
+	for _, part := range parts {
+		later -= s.memory.LeastTaken(part.Spec)
+		part.MostCost = int(want.MostCost - (s.memory.InUse() - inUse))
+		if !s.memory.IsPaged() && part.Ahead == 0 { // each later part may need a chunk of its own
+			part.MostCost = max(part.MostCost-int(later), min(part.MostCost, int(s.memory.LeastTaken(part.Spec))))
+		}
 		into[part.Index].Block, driverRefused, err = s.memory.Place(part.Spec)
 		if err != nil {
 			return s.obstacle(want, driverRefused, err)
@@ -118,7 +127,10 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 }
 
 func specOf(want lending.Want) memory.Spec {
-	return memory.Spec{Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream, Inspects: want.Inspects}
+	return memory.Spec{
+		Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream, Inspects: want.Inspects,
+		Tenancy: core.Tenancy{Tenant: want.Tenant, MostCost: int(want.MostCost), Ahead: int(want.Ahead), Left: int(want.Left)},
+	}
 }
 
 // lent follows each block that is given out or resized.
@@ -134,8 +146,6 @@ func (s *source) Inspect(dirty []core.Block, block *ledger.Block, from int, budg
 	s.memory.Occupy(block.Memory.Block)
 	return dirty
 }
-
-func (s *source) Vacate(vacated core.Block, budget uint64) { s.memory.Vacate(vacated, budget) }
 
 func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admission.Obstacle, error) {
 	before := block.Memory.Block
@@ -193,7 +203,7 @@ func (s *source) Put(block *ledger.Block) error {
 		return nil
 	}
 	s.note(logFree, block.Memory.Addr, block.Size)
-	return s.memory.Free(block.Memory.Block)
+	return s.memory.FreeOf(block.Budget, block.Memory.Block)
 }
 
 func (s *source) Reuser() lending.Reuser {
@@ -208,7 +218,7 @@ type reuser source
 
 func (r *reuser) PutBusy(block *ledger.Block, w *handle.Work) error {
 	(*source)(r).note(logFree, block.Memory.Addr, block.Size)
-	return r.memory.Busy().Put(block.Memory.Block, w)
+	return r.memory.Busy().Put(block.Budget, block.Memory.Block, w)
 }
 
 func (r *reuser) Inherit(block *ledger.Block) *handle.Work {

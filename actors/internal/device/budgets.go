@@ -35,7 +35,7 @@ func (d *Device) open(open func(parent *shell.Budget, s *shell.Scope) (*shell.Bu
 // Share implements backend.Backend.
 func (d *Device) Share(config backend.ShareConfig) (backend.Backend, error) {
 	return d.open(func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
-		return d.source.openShare(parent, s, config)
+		return openShare(parent, s, config)
 	})
 }
 
@@ -46,7 +46,7 @@ func (d *Device) Claim(most int64, defaults request.Options) (backend.Backend, e
 	})
 }
 
-func (s *source) openShare(parent *shell.Budget, share *shell.Scope, config backend.ShareConfig) (*shell.Budget, error) {
+func openShare(parent *shell.Budget, share *shell.Scope, config backend.ShareConfig) (*shell.Budget, error) {
 	books := &parent.State.Books
 	if config.Min < 0 || config.Max < 0 || config.Max > 0 && config.Min > config.Max {
 		return nil, fmt.Errorf("%w: %v: Min is %d and Max is %d; neither may be negative, nor Min above Max", core.ErrInvalid, books.Place, config.Min, config.Max)
@@ -59,9 +59,6 @@ func (s *source) openShare(parent *shell.Budget, share *shell.Scope, config back
 	}
 	if err := books.Budgets.CheckMin(&parent.Budget, config.Min); err != nil {
 		return nil, err
-	}
-	if config.Min > 0 && !s.memory.Leaves(config.Min+books.Queue.MustLeave(&parent.Budget, config.Min)) {
-		return nil, fmt.Errorf("%w: %v: a Min of %d is not free, since live blocks keep %d in whole pages", core.ErrOutOfMemory, books.Place, config.Min, s.memory.InUse())
 	}
 	return parent.OpenShare(share, config.Name, config.Min, cmp.Or(config.Max, parent.Scope().Terms().Limit))
 }
@@ -77,6 +74,9 @@ func openClaim(parent *shell.Budget, s *shell.Scope, most int64, defaults *reque
 		owner = via.Or(defaults.Owner)
 	}
 	if err := cmp.Or(books.Budgets.CheckNesting(&parent.Budget), defaults.Check(books.Place), books.CheckOwner(owner)); err != nil {
+		return nil, err
+	}
+	if err := books.Budgets.CheckDefaults(&parent.Budget, defaults); err != nil {
 		return nil, err
 	}
 	claim, err := parent.OpenClaim(s, most, defaults)

@@ -70,7 +70,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		config.File = file
 	}
 	a, root := shell.New(shell.Config{
-		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit,
+		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Granule: s.memory.Granule(),
 		Leases: settings.Log == nil && settings.Build == nil,
 	})
 	d.Scope, s.limits.state, s.limits.memory = a.Root(), root.State, s.memory
@@ -83,6 +83,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	}); err != nil {
 		return err
 	}
+	root.State.Books.Tenants = (*tenants)(s)
 	s.firstLimit, s.workers = config.Limit, root.State.Blocks.Workers
 	if after := idleTime(s.device, settings.IdleAfter); after >= 0 {
 		s.memory.ReleaseIdle(after, root.State.Timers.After)

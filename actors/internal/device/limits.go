@@ -57,7 +57,7 @@ func (ls *limits) set(budget *shell.Budget, target int64, w *lending.Waiter) {
 	}
 	change := &limitChange{Reply: w.Reply, limits: ls, budget: budget, waiter: w, target: target}
 	w.Reply, ls.pending = change, append(ls.pending, change)
-	ls.state.Books.Queue.Shortages.Lower(&budget.Budget, target)
+	ls.state.Books.Queue.Lower(&budget.Budget, target)
 	budget.SetLowering(true)
 	budget.Tie(w)
 	change.finishIfReady()
@@ -113,6 +113,7 @@ func (ls *limits) finishReady() bool {
 
 func (c *limitChange) finishIfReady() {
 	state, budget := c.limits.state, &c.budget.Budget
+	state.Books.Observe()
 	holds := state.Books.Queue.Excess(budget, c.target) <= 0 || c.target >= budget.Figures().Limit
 	var err error
 	if holds && c.budget.IsRoot() {
@@ -128,7 +129,7 @@ func (c *limitChange) finishIfReady() {
 
 func (c *limitChange) Answer(_ ledger.Key, err error) {
 	books, f := &c.limits.state.Books, c.budget.Figures()
-	books.Queue.Shortages.Lower(&c.budget.Budget, -1)
+	books.Queue.Lower(&c.budget.Budget, -1)
 	c.budget.SetLowering(false)
 	c.limits.pending = slices.DeleteFunc(c.limits.pending, func(other *limitChange) bool { return other == c })
 	if request.IsWithdrawn(err) {

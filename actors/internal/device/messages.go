@@ -33,7 +33,7 @@ func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 		o.server.Conclude(from, nil)
 	case *messages.Share:
 		o.open(from, m.GetConnection(), m.GetName(), func(request.Owner) (*shell.Budget, error) {
-			return o.source.openShare(from.Budget, new(shell.Scope), backend.ShareConfig{Name: m.GetName(), Min: m.GetMin(), Max: m.GetMax()})
+			return openShare(from.Budget, new(shell.Scope), backend.ShareConfig{Name: m.GetName(), Min: m.GetMin(), Max: m.GetMax()})
 		})
 	case *messages.Claim:
 		o.open(from, m.GetConnection(), m.GetTag(), func(via request.Owner) (*shell.Budget, error) {
@@ -45,7 +45,7 @@ func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 		o.server.Conclude(from, o.onPressure(from, m.GetConnection()))
 	case *messages.Reclaimed:
 		if s := o.subscriptions[from.Key()]; s != nil {
-			s.Returned()
+			from.Budget.State.Books.Queue.Returned(&s.Subscriber)
 		}
 	case *messages.StopPressure:
 		o.stopPressure(from)

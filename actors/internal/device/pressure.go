@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
@@ -27,10 +26,10 @@ func (s *subscription) subscribe(b *shell.Budget, owner request.Owner, ended fun
 	s.Budget = &b.Budget
 	s.tie.Request.Via = owner
 	s.tie.Reply = lending.OnAnswer(func() {
-		s.Leave()
+		b.State.Books.Queue.Unsubscribe(&s.Subscriber)
 		ended()
 	})
-	b.State.Waiters.Pressure.Add(&s.Subscriber)
+	b.State.Books.Queue.Subscribe(&s.Subscriber)
 	b.Tie(&s.tie)
 }
 
@@ -50,7 +49,7 @@ func (d *Device) OnPressure(reclaim func(need int64)) (stop func()) {
 				reclaim(need)
 			}
 			return nil
-		}, func(error) { d.Post(func(*shell.Budget) { s.Returned() }) })
+		}, func(error) { d.Post(func(b *shell.Budget) { b.State.Books.Queue.Returned(&s.Subscriber) }) })
 	}
 	d.Post(func(b *shell.Budget) {
 		if b.Refusal == nil {
@@ -62,9 +61,6 @@ func (d *Device) OnPressure(reclaim func(need int64)) (stop func()) {
 		d.Post(func(b *shell.Budget) { s.end(b.State) })
 	}
 }
-
-// How long an actor that does not say Reclaimed is left alone.
-const subscriberPatience = time.Second
 
 const mostSubscriptions = 4096
 
@@ -82,7 +78,7 @@ func (o *ownMessages) onPressure(from wire.Asker, connection uint64) error {
 		return fmt.Errorf("%w: %v: %d actors have subscribed, the most allowed", core.ErrOutOfMemory, o.source.place, mostSubscriptions)
 	}
 	s := new(subscription)
-	s.Patience = subscriberPatience
+	s.MayNotReturn = true // an actor need not say Reclaimed
 	s.Call = func(need int64) { o.server.Reply(from, &messages.Pressure{Id: from.ID, Need: need}) }
 	o.subscriptions[from.Key()] = s
 	s.subscribe(from.Budget, owner, func() { delete(o.subscriptions, from.Key()) })

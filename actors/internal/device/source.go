@@ -67,7 +67,7 @@ func (s *source) Locate(block *ledger.Block) transfer.Region {
 func (s *source) Supply() admission.Supply {
 	pending, frees := s.memory.BackgroundFrees()
 	return admission.Supply{
-		Free: s.memory.Limit() - max(s.budget.Figures().Used, s.memory.InUse()), Reserved: s.memory.Stats().Reserved, Slack: s.memory.Slack(),
+		Free: s.memory.Limit() - max(s.budget.Figures().Used, s.memory.InUse()), Reserved: s.memory.Stats().Reserved, InUse: s.memory.InUse(), Busy: s.memory.BusyBytes(),
 		Completed: frees + s.streams.PolledTicket(), Reclaiming: pending > 0 && s.isReclaiming(time.Now()),
 	}
 }

@@ -26,8 +26,9 @@ type placement struct {
 	allocator
 	controls   core.Controls
 	driver     *driver
-	leave      int64 // bytes of the limit that no chunk may take
-	cachedOnly bool  // no new chunk is taken
+	tenancy    core.Tenancy // for whom it places now; Tenant is 0 for the device itself
+	leave      int64        // bytes of the limit that no chunk may take
+	cachedOnly bool         // no new chunk is taken
 }
 
 // A controller is a placement while it is being made.
@@ -37,10 +38,23 @@ type controller placement
 func (p *controller) TakeControls(c core.Controls) { p.controls = c }
 
 func (p *placement) Resize(b core.Block, size int) (core.Block, error) {
+	if p.tenancy.Tenant != 0 {
+		return p.controls.ResizeApart(p.tenancy, b, size)
+	}
 	return p.controls.Resize(b, size)
 }
 
+func (p *placement) Free(b core.Block) error {
+	if p.tenancy.Tenant != 0 {
+		return p.controls.FreeApart(p.tenancy.Tenant, b)
+	}
+	return p.allocator.Free(b)
+}
+
 func (p *placement) AllocGrowable(size, most, alignment int) (core.Block, error) {
+	if p.tenancy.Tenant != 0 {
+		return p.controls.AllocApart(p.tenancy, size, most, alignment)
+	}
 	return p.controls.AllocGrowable(size, most, alignment)
 }
 

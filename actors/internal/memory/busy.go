@@ -123,7 +123,7 @@ func (b *Busy) remove(r *busyRange) {
 }
 
 // Put frees a block, of whose work w is the last.
-func (b *Busy) Put(block core.Block, w *handle.Work) error {
+func (b *Busy) Put(tenant uint32, block core.Block, w *handle.Work) error {
 	end := block.Addr + uintptr(block.Size)
 	if above := b.firstIn(end, end+1); above != nil && above.work == w {
 		above.Addr, above.Size = block.Addr, above.Size+block.Size // it keeps its place in the order
@@ -131,7 +131,7 @@ func (b *Busy) Put(block core.Block, w *handle.Work) error {
 	} else {
 		b.add(block.Addr, end, w)
 	}
-	return b.memory.Free(block)
+	return b.memory.FreeOf(tenant, block)
 }
 
 // Inherit implements lending.Reuser.

@@ -2,7 +2,6 @@ package memory
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/allot/allot/core"
 )
@@ -12,6 +11,10 @@ import (
 
 // AllocAligned looks only in the chunks in use, if the limit has no room for another.
 func (p *placement) AllocAligned(size, alignment int) (core.Block, error) {
+	if p.tenancy.Tenant != 0 {
+		p.driver.mostChunk, p.driver.leastChunk = 0, 0
+		return p.controls.AllocApart(p.tenancy, size, 0, alignment)
+	}
 	if p.controls.AllocInHole == nil {
 		return p.allocator.AllocAligned(size, alignment)
 	}
@@ -32,33 +35,15 @@ func (p *placement) AllocAligned(size, alignment int) (core.Block, error) {
 
 func (p *placement) roomForChunks() int64 { return p.driver.limit - p.controls.InUse() - p.leave }
 
-// allocChunkedLeaving is allocLeaving with chunks.
-func (m *Memory) allocChunkedLeaving(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
-	block, driverRefused, err = m.allocBesideRoom(size, alignment, leave)
-	if !errors.Is(err, core.ErrOutOfMemory) || int64(m.Round(size))+leave <= m.Limit()-m.InUse() {
-		return block, driverRefused, err
-	}
-	// What must be left may fit in a hole instead. A block keeps that hole meanwhile.
-	hole, found := m.placement.controls.AllocInHole(m.Round(int(leave)), 1)
-	if !found {
-		return block, driverRefused, err
-	}
-	defer func() { err = cmp.Or(m.counted.Free(hole), err) }()
-	return m.allocInAny(size, 0, alignment)
-}
-
 // allocBesideRoom places a block only if the limit then still has room for a chunk of leave bytes. It makes at most two attempts.
 func (m *Memory) allocBesideRoom(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
 	p := m.placement
 	p.leave = leave + m.BusyBytes()
 	defer func() { p.leave = 0 }()
-	if m.Limit()-m.InUse() < leave {
-		return core.Block{}, false, core.ErrOutOfMemory
-	}
 	for isLast := false; ; isLast = true {
 		inUse := m.InUse()
 		block, driverRefused, err = m.allocInAny(size, 0, alignment)
-		if err != nil || m.InUse() == inUse || p.roomForChunks() >= 0 || m.hasHole(leave) {
+		if err != nil || m.InUse() == inUse || p.roomForChunks() >= 0 {
 			return block, driverRefused, err
 		}
 		// It was put in an idle chunk that is too large. That goes back, unless stream work still uses it.
@@ -69,9 +54,4 @@ func (m *Memory) allocBesideRoom(size, alignment int, leave int64) (block core.B
 			return core.Block{}, false, err
 		}
 	}
-}
-
-func (m *Memory) hasHole(size int64) bool {
-	block, found := m.placement.controls.AllocInHole(m.Round(int(size)), 1)
-	return found && m.counted.Free(block) == nil
 }

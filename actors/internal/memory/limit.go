@@ -17,12 +17,12 @@ func (m *Memory) Page() int64 {
 	return min(growingChunk, m.Limit())
 }
 
-// Slack is that of an admission.Supply. With chunks there is no bound.
-func (m *Memory) Slack() int64 {
-	if m.driver.paged == nil {
-		return m.Limit()
+// Granule is the unit of a footprint: a page, or 0 if there is none.
+func (m *Memory) Granule() int64 {
+	if _, paged := m.driver.device.(devices.Pager); paged && m.build == nil {
+		return m.Page()
 	}
-	return m.BusyBytes()
+	return 0
 }
 
 // RoundLimit gives the limit that stands for one that was asked for. It is 0 for less than a page.
@@ -53,34 +53,23 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 	return true, nil
 }
 
-// allocLeaving is Alloc after which so many bytes must still fit: what is set aside for shares.
-func (m *Memory) allocLeaving(size, most, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
-	if m.isChunked() {
-		return m.allocChunkedLeaving(size, alignment, leave)
+// allocLeaving is Alloc after which so many bytes must still be free: what is set aside for shares and claims. A block that takes no
+// further page or chunk always may be placed.
+func (m *Memory) allocLeaving(spec Spec, size, most int) (block core.Block, driverRefused bool, err error) {
+	if m.isChunked() && spec.Tenant == 0 {
+		return m.allocBesideRoom(size, spec.Alignment, spec.Leave)
 	}
-	m.driver.mostChunk = max(m.Limit()-leave, int64(m.Round(size))) // for a user's allocator
-	block, driverRefused, err = m.allocInAny(size, most, alignment)
+	inUse := m.InUse()
+	m.driver.mostChunk = max(m.Limit()-spec.Leave, int64(size)) // for a user's allocator
+	block, driverRefused, err = m.allocInAny(size, most, spec.Alignment)
 	m.driver.mostChunk = 0
-	if err != nil || m.leaves(leave, m.busy.bytesIn(block)) {
+	if err != nil || m.InUse() == inUse || m.leaves(spec.Leave-m.busy.bytesIn(block)) {
 		return block, driverRefused, err
 	}
-	return core.Block{}, false, cmp.Or(m.Free(block), core.ErrOutOfMemory)
+	return core.Block{}, false, cmp.Or(m.free(block), core.ErrOutOfMemory)
 }
 
-// Leaves reports whether so many bytes would fit beside the live blocks.
-func (m *Memory) Leaves(size int64) bool { return m.leaves(size, 0) }
-
-// leaves is told how many busy bytes a block that is not yet lent may have taken.
-func (m *Memory) leaves(size, reused int64) bool {
-	missing := size - (m.Limit() - m.InUse() - m.BusyBytes() + reused)
-	if isLeft := missing <= 0 || size == 0; isLeft || missing > 2*m.Page() || m.BusyBytes() > 0 {
-		return isLeft
-	}
-	// A block can share its first and its last page, and only placing one tells whether it would.
-	block, err := m.counted.AllocAligned(m.Round(int(size)), 1)
-	if err != nil || m.counted.Free(block) != nil {
-		return false
-	}
-	m.idle.noteFreed(block)
-	return true
+// leaves reports whether so many bytes are free, and used by no stream work.
+func (m *Memory) leaves(size int64) bool {
+	return size <= 0 || size <= m.Limit()-m.InUse()-m.BusyBytes()
 }

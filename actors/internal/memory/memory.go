@@ -16,17 +16,18 @@ type Build func(raw core.Allocator) (core.Allocator, error)
 
 // Memory places the blocks of one device.
 type Memory struct {
-	driver    driver
-	allocator allocator         // nil once it is closing
-	direct    *core.Paged       // the same, if it is that
-	counted   placer            // the same, but for the checks
-	guarded   *guardedAllocator // nil while checks are off
-	build     Build             // nil for the default placement
-	unit      int
-	placement *placement // nil for a user's allocator
-	busy      *Busy      // nil until it is asked for
-	flushes   []*flush
-	idle      idleness
+	driver      driver
+	allocator   allocator         // nil once it is closing
+	direct      *core.Paged       // the same, if it is that
+	counted     placer            // the same, but for the checks
+	guarded     *guardedAllocator // nil while checks are off
+	build       Build             // nil for the default placement
+	unit        int
+	placement   *placement       // nil for a user's allocator
+	busy        *Busy            // nil until it is asked for
+	usersBlocks map[uint32]int64 // by tenant: the bytes that it has of a user's allocator
+	flushes     []*flush
+	idle        idleness
 
 	// With no room to pad a chunk, core.Growing takes one of the exact size in case that is aligned. This is the least
 	// alignment for which it was not, or 0. To ask again would take and free a chunk at every retry.
@@ -35,7 +36,7 @@ type Memory struct {
 
 // New takes over a device. Call Close even if it fails.
 func New(device devices.Device, limit int64, build Build) (*Memory, error) {
-	m := &Memory{driver: newDriver(device), build: build, unit: 1}
+	m := &Memory{driver: newDriver(device), build: build, unit: 1, usersBlocks: map[uint32]int64{}}
 	if build == nil {
 		m.unit = m.driver.info.Alignment
 	}
@@ -121,15 +122,21 @@ func (m *Memory) InUse() int64 {
 	return m.placement.controls.InUse()
 }
 
-// Free takes back a block, which stays cached.
+// Free takes back one of the device's own blocks, which stays cached.
 func (m *Memory) Free(block core.Block) error {
-	counted := m.countedAs(block)
-	var err error
-	if m.direct != nil {
-		err = m.direct.Free(block)
-	} else {
-		err = m.allocator.Free(block)
+	if m.direct == nil {
+		return m.free(block)
 	}
+	return m.noteFree(block, m.direct.Free(block))
+}
+
+// free is Free under the terms that are set.
+func (m *Memory) free(block core.Block) error {
+	counted := m.countedAs(block)
+	return m.noteFree(counted, m.allocator.Free(block))
+}
+
+func (m *Memory) noteFree(counted core.Block, err error) error {
 	if err != nil {
 		return fault.Classify(m.driver.info.Place, err)
 	}

@@ -13,8 +13,10 @@ type Spec struct {
 	Most            int            // that it may grow to in place, or 0
 	Stream          request.Stream // whose busy ranges it may take, or nil
 	Leave           int64          // bytes that must still fit beside it
-	Inspects        bool           // Inspect will follow
-	cachedOnly      bool           // Plan has put a chunk for it in the cache, so it takes no new one
+	core.Tenancy
+	Inspects   bool // Inspect will follow
+	isPart     bool // of a request for several
+	cachedOnly bool // Plan has put a chunk for it in the cache, so it takes no new one
 }
 
 // SetsAside reports whether a block that may grow to most gets addresses for that, and not memory. To set aside less than a page
@@ -31,12 +33,16 @@ func (m *Memory) extent(spec Spec) (size, most int) {
 }
 
 // Place is Alloc for any Spec.
-func (m *Memory) Place(spec Spec) (_ core.Block, driverRefused bool, _ error) {
+func (m *Memory) Place(spec Spec) (block core.Block, driverRefused bool, _ error) {
 	size, most := m.extent(spec)
+	if m.isChunked() && !spec.isPart {
+		spec.Ahead = 0 // a chunk that is cut to fit wastes nothing
+	}
 	m.setTerms(spec)
 	defer m.setTerms(Spec{})
-	if spec.Leave > 0 {
-		return m.allocLeaving(size, most, spec.Alignment, spec.Leave)
+	defer func() { m.countForUser(spec.Tenant, m.countedAs(block).Size) }()
+	if spec.Leave > 0 && (spec.Tenant == 0 || m.BusyBytes() > 0) { // otherwise MostCost sees to that
+		return m.allocLeaving(spec, size, most)
 	}
 	return m.allocInAny(size, most, spec.Alignment)
 }
@@ -47,7 +53,7 @@ func (m *Memory) setTerms(spec Spec) {
 		m.busy.For = spec.Stream
 	}
 	if m.placement != nil {
-		m.placement.cachedOnly = spec.cachedOnly
+		m.placement.cachedOnly, m.placement.tenancy = spec.cachedOnly, spec.Tenancy
 	}
 	m.driver.contents.notesFresh = spec.Inspects && m.knowsContents()
 }
@@ -57,13 +63,13 @@ func (m *Memory) setTerms(spec Spec) {
 func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (_ core.Block, driverRefused bool, err error) {
 	size, _ := m.extent(spec)
 	size += int(-block.Addr & uintptr(spec.Alignment-1)) // a user's allocator pads
-	before := m.countedAs(block)
-	m.setTerms(Spec{Inspects: spec.Inspects})
+	before, inUse := m.countedAs(block), m.InUse()
+	m.setTerms(Spec{Inspects: spec.Inspects, Tenancy: spec.Tenancy})
 	defer m.setTerms(Spec{})
 	m.driver.refused = false
 	block, err = m.resizeTo(block, size, spec.Alignment, pinned)
 	driverRefused = m.driver.refused
-	if err == nil && size > before.Size && !m.Leaves(spec.Leave) {
+	if err == nil && spec.Tenant == 0 && m.InUse() > inUse && !m.leaves(spec.Leave) {
 		block, err = m.resizeTo(block, before.Size, spec.Alignment, pinned)
 		err = cmp.Or(err, core.ErrOutOfMemory)
 	}
@@ -78,18 +84,4 @@ func (m *Memory) resizeTo(block core.Block, size, alignment int, pinned bool) (c
 		return m.guarded.resize(block, size, alignment, !pinned)
 	}
 	return m.counted.Resize(block, size)
-}
-
-// LeastTaken gives the bytes of the limit that each of several blocks takes at best. No two can start within one step of their
-// alignment, and those that have addresses set aside share no page.
-func (m *Memory) LeastTaken(spec Spec) int64 {
-	size, most := m.extent(spec)
-	step := min(int64(spec.Alignment), m.Page())
-	switch {
-	case !m.IsPaged():
-		step = 1
-	case most > 0:
-		step = m.Page()
-	}
-	return (int64(size) + step - 1) & -step
 }

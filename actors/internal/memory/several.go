@@ -19,12 +19,15 @@ func (m *Memory) Plan(sizes []int, spec Spec) (parts []Part, driverRefused bool,
 	var sum int64
 	for i, size := range sizes {
 		if size > 0 || spec.Most > 0 {
-			spec.Size = size
+			spec.Size, spec.isPart = size, true
 			parts = append(parts, Part{spec, i})
 			sum += m.padded(spec)
 		}
 	}
-	if !m.isChunked() {
+	if spec.Tenant != 0 {
+		m.planApart(parts)
+	}
+	if !m.isChunked() || spec.Tenant != 0 {
 		return parts, false, nil
 	}
 	// Near the limit, each part could take a chunk of its own and waste the rest. And where chunks come and go in the background, those of
@@ -79,4 +82,17 @@ func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, 
 		err = m.counted.Flush() // a part could open one of the other idle chunks, whose room must be left
 	}
 	return append(inHoles, others...), false, cmp.Or(m.Free(together), err)
+}
+
+// planApart has a tenant's parts lie together where that saves room or time: with pages, and where a chunk may come in the background.
+func (m *Memory) planApart(parts []Part) {
+	later := 0
+	for i := len(parts) - 1; i >= 0; i-- {
+		parts[i].Left = max(parts[i].Left, parts[i].Size+later)
+		parts[i].Ahead = 0
+		if m.IsPaged() || m.driver.info.FreeWaits {
+			parts[i].Ahead = later
+		}
+		later += int(m.LeastTaken(parts[i].Spec))
+	}
 }

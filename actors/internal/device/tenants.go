@@ -1,0 +1,45 @@
+package device
+
+import (
+	"github.com/allot/allot/actors/internal/memory"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+)
+
+// tenants is a source as a lending.Tenants.
+type tenants source
+
+func (t *tenants) Measure(size, alignment, most int) (extent, worst int64) {
+	spec := memory.Spec{Size: size, Alignment: max(alignment, 1), Most: most}
+	return t.memory.LeastTaken(spec), t.memory.WorstTaken(spec)
+}
+
+func (t *tenants) Footprint(slot uint32) (footprint, largestGap int64) {
+	return t.memory.Footprint(slot)
+}
+
+func (t *tenants) Vacate(vacated core.Block, budget uint64) { t.memory.Vacate(vacated, budget) }
+
+func (t *tenants) BeginMove(old *ledger.Block, want lending.Want) (lending.Move, ledger.Memory, admission.Obstacle, error) {
+	s := (*source)(t)
+	move, driverRefused, err := t.memory.BeginMove(old.Memory.Block, specOf(want))
+	if err != nil {
+		obstacle, err := s.obstacle(want, driverRefused, err)
+		return nil, ledger.Memory{}, obstacle, err
+	}
+	s.note(logFree, old.Memory.Addr, old.Size)
+	s.note(logAllocate, move.New.Addr, want.Size)
+	return pieces{t.memory, move}, ledger.Memory{Block: move.New}, admission.None, nil
+}
+
+// pieces is a lending.Move.
+type pieces struct {
+	memory *memory.Memory
+	move   *memory.Move
+}
+
+func (p pieces) Shift(copied int) (int, error) { return p.memory.Shift(p.move, copied) }
+func (p pieces) End() error                    { return p.memory.EndMove(p.move) }
+func (p pieces) Abandon() (core.Block, error)  { return p.memory.AbandonMove(p.move) }

@@ -1,0 +1,59 @@
+package memory
+
+import "github.com/allot/allot/core"
+
+// LeastTaken gives the bytes of the limit that each of several blocks takes at best. No two can start within one step of their
+// alignment, and those that have addresses set aside share no page.
+func (m *Memory) LeastTaken(spec Spec) int64 {
+	size, most := m.extent(spec)
+	step := min(int64(spec.Alignment), m.Page())
+	switch {
+	case !m.IsPaged():
+		step = 1
+	case most > 0:
+		step = m.Page()
+	}
+	return (int64(size) + step - 1) & -step
+}
+
+// WorstTaken gives what each of many such blocks adds to the footprint of a share or claim, at worst.
+func (m *Memory) WorstTaken(spec Spec) int64 {
+	least, page := m.LeastTaken(spec), m.Page()
+	switch {
+	case !m.IsPaged() && spec.Alignment > 1:
+		return int64(m.Round(int(least) + spec.Alignment - 1))
+	case !m.IsPaged():
+		return least
+	case least >= page:
+		return (least + page - 1) & -page
+	}
+	inAPage := page / least
+	return (page + inAPage - 1) / inAPage
+}
+
+// Footprint gives what the blocks of a share or claim keep, and the largest free range in that. Of a user's allocator, only the sizes
+// of its blocks are known.
+func (m *Memory) Footprint(tenant uint32) (footprint, largestGap int64) {
+	if m.placement == nil {
+		return m.usersBlocks[tenant], 0
+	}
+	held, gap := m.placement.controls.Footprint(tenant)
+	return int64(held), int64(gap)
+}
+
+func (m *Memory) countForUser(tenant uint32, size int) {
+	if m.placement == nil && tenant != 0 {
+		m.usersBlocks[tenant] += int64(size)
+	}
+}
+
+// FreeOf is Free for the block of any budget.
+func (m *Memory) FreeOf(tenant uint32, block core.Block) error {
+	if tenant == 0 {
+		return m.Free(block)
+	}
+	m.setTerms(Spec{Tenancy: core.Tenancy{Tenant: tenant}})
+	defer m.setTerms(Spec{})
+	m.countForUser(tenant, -m.countedAs(block).Size)
+	return m.free(block)
+}

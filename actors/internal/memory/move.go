@@ -1,0 +1,110 @@
+package memory
+
+import (
+	"cmp"
+	"errors"
+	"math"
+
+	"github.com/allot/allot/core"
+)
+
+// This file moves a tenant's block to a larger one, where there are no pages for both.
+//
+// The new block begins with only a few pages, and addresses for the rest. Each time that a piece has been copied, the old block
+// loses those pages from its head, and the new one grows by as many in the same turn. To grow 24 MiB to 48 then takes 24 more, not 48.
+
+// So many bytes are copied between two turns.
+const mostInAPiece = 8 << 20
+
+// Move is a move that is under way.
+type Move struct {
+	tenant   uint32
+	from, to core.Block // as the limit counts them now
+	start    uintptr    // where from began
+	full     int        // the size that to will have
+	owed     int        // pages that from has lost, and to has yet to gain
+
+	// Old and New are the blocks that have the bytes. New has its full size, though not yet all its pages.
+	Old, New core.Block
+}
+
+// BeginMove places the start of the new block. It is core.ErrOutOfMemory if even that costs more than spec allows.
+func (m *Memory) BeginMove(old core.Block, spec Spec) (_ *Move, driverRefused bool, err error) {
+	from, page := m.countedAs(old), int(m.Page())
+	whole := func(size int) int { return (size + page - 1) & -page }
+	head := int(-from.Addr & uintptr(page-1))
+	full, released := m.Round(spec.Size), max(from.Size-head, 0)&-page
+	first := min(spec.MostCost&-page, whole(full))
+	if !m.IsPaged() || first < max(whole(full)-released, whole(head)+page) {
+		return nil, false, core.ErrOutOfMemory
+	}
+	spec.Size, spec.Most, spec.Leave = min(first, full), whole(full), 0
+	to, driverRefused, err := m.Place(spec)
+	if err != nil {
+		return nil, driverRefused, err
+	}
+	move := &Move{tenant: spec.Tenant, start: from.Addr, from: from, to: m.countedAs(to), full: full, Old: old, New: core.Block{Addr: to.Addr, Size: full}}
+	if g := m.guarded; g != nil { // the bytes are in blocks that no limit counts
+		if move.New, err = g.real.Resize(to, g.withGuard(full)); err != nil {
+			return nil, false, errors.Join(err, m.FreeOf(spec.Tenant, to))
+		}
+	}
+	return move, false, nil
+}
+
+// Shift follows the copy of so many bytes. It gives how far the next piece may reach. After an error it can be called again.
+func (m *Memory) Shift(move *Move, copied int) (reach int, err error) {
+	page := uintptr(m.Page())
+	if at := min(move.start+uintptr(copied), endOf(move.from)-1) &^ (page - 1); at > move.from.Addr {
+		head := core.Block{Addr: move.from.Addr, Size: int(at - move.from.Addr)}
+		if move.from, err = m.placement.controls.CutHead(move.tenant, move.from, at); err != nil {
+			return 0, err
+		}
+		m.idle.noteFreed(head)
+		move.owed += head.Size &^ int(page-1)
+	}
+	if err := m.growTo(move, min(move.to.Size+move.owed, move.full)); err != nil {
+		return 0, err
+	}
+	move.owed = 0
+	return min(move.to.Size, copied+max(mostInAPiece, 2*int(page))), nil
+}
+
+// EndMove frees what is left of the old block, and gives the new one all its pages. After an error it can be called again.
+func (m *Memory) EndMove(move *Move) error {
+	return cmp.Or(m.freeOld(move), m.growTo(move, move.full))
+}
+
+// AbandonMove is EndMove for a move that has failed. It gives the new block as it is, for the caller to free.
+func (m *Memory) AbandonMove(move *Move) (core.Block, error) {
+	if m.guarded != nil {
+		return move.New, m.freeOld(move)
+	}
+	return move.to, m.freeOld(move)
+}
+
+func (m *Memory) freeOld(move *Move) error {
+	rest := move.from
+	if rest.Size == 0 {
+		return nil
+	}
+	move.from = core.Block{}
+	if m.guarded != nil {
+		m.guarded.countedAs[move.Old.Addr], rest = rest, move.Old
+	}
+	return m.FreeOf(move.tenant, rest)
+}
+
+// growTo must not stop halfway to let other turns run, since they could take the pages.
+func (m *Memory) growTo(move *Move, size int) (err error) {
+	d := &m.driver
+	turnBytes, paused := d.turnBytes, d.paused
+	d.turnBytes, d.paused = 0, false
+	defer func() { d.turnBytes, d.paused = turnBytes, paused }()
+	move.to, err = m.placement.controls.ResizeApart(core.Tenancy{Tenant: move.tenant, MostCost: math.MaxInt}, move.to, size)
+	if m.guarded != nil {
+		m.guarded.countedAs[move.New.Addr] = move.to
+	}
+	m.Occupy(move.to)
+	return err
+}

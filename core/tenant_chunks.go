@@ -1,0 +1,104 @@
+package core
+
+import "cmp"
+
+// This file has Growing's part of tenant.go. A tenant has whole chunks, and all their free bytes are its gaps.
+//
+// A chunk is cut to fit: it holds a whole number of blocks like the one that it is taken for. A tenant's first chunks are small, and
+// a large block has one to itself. So blocks of one size waste nothing.
+
+const leastTenantChunk = 64 << 10
+
+// allocApart places a tenant's block in a gap, or else in a chunk that becomes the tenant's.
+func (a *Growing) allocApart(terms Tenancy, size, _, alignment int) (Block, error) {
+	if err := checkAlignment(alignment); err != nil || size <= 0 {
+		return Block{}, cmp.Or(err, refuseSize(size))
+	}
+	s, t := a.space, a.space.tenant(terms.Tenant)
+	if gap, addr := s.gapFor(t, size, alignment); gap != 0 {
+		s.removeGap(t, gap)
+		return s.carveOwn(t, gap, addr, size), nil
+	}
+	if size > terms.MostCost {
+		return Block{}, tooCostly(size)
+	}
+	step, usual := (size+alignment-1)&-alignment, min(max(t.footprint/8, leastTenantChunk), a.chunk, terms.MostCost)
+	further := max(min(usual/step, terms.Left/size)-1, 0)
+	wanted := min(max(further*step, terms.Ahead)+size+alignment-1, terms.MostCost)
+	chunk, addr, err := a.chunkFor(size, alignment, wanted, min(wanted+wanted/2, terms.MostCost))
+	if err != nil {
+		return Block{}, err
+	}
+	s.unfile(chunk)
+	s.segments[chunk].list = inUse
+	a.inUse += int64(s.segments[chunk].size)
+	t.footprint += s.segments[chunk].size
+	return s.carveOwn(t, chunk, addr, size), nil
+}
+
+// chunkFor gives an idle chunk of about the size wanted, or else a new one, and the block's address in it.
+func (a *Growing) chunkFor(size, alignment, wanted, most int) (ref, uintptr, error) {
+	s := a.space
+	for _, least := range [...]int{wanted, size} {
+		for chunk, tries := s.smallest(idleChunks, least), fewTries; chunk != 0 && tries > 0 && s.segments[chunk].size <= most; tries-- {
+			if addr, ok := s.firstSite(chunk, size, alignment); ok && (least == wanted || wanted/2 < s.segments[chunk].size) {
+				return chunk, addr, nil
+			}
+			chunk = s.following(chunk)
+		}
+	}
+	chunk, addr, err := a.newChunk(wanted, size, alignment)
+	if isShortage(err) && s.holes[idleChunks].count > 0 {
+		if err := returnRegions(s, idleChunks, a.under); err != nil {
+			return 0, 0, err
+		}
+		return a.newChunk(wanted, size, alignment)
+	}
+	return chunk, addr, err
+}
+
+// freeApart is Free for a tenant's block.
+func (a *Growing) freeApart(number uint32, b Block) error {
+	r := a.space.live.remove(a.space.segments, b)
+	if r == 0 {
+		return refuseBlock(b)
+	}
+	a.giveUp(a.space.tenant(number), r)
+	return nil
+}
+
+// giveUp joins a segment that is in no index with the gaps beside it. If that is the whole chunk, the chunk is idle.
+func (a *Growing) giveUp(t *tenant, r ref) {
+	s := a.space
+	for _, neighbour := range [...]ref{s.segments[r].prev, s.segments[r].next} {
+		if s.isGap(neighbour) {
+			s.absorbGap(t, r, neighbour)
+		}
+	}
+	if seg := s.segments[r]; seg.prev == 0 && seg.next == 0 {
+		a.inUse -= int64(seg.size)
+		t.footprint -= seg.size
+		s.file(r, idleChunks)
+	} else {
+		s.addGap(t, r)
+	}
+}
+
+// resizeApart is resize for a tenant's block.
+func (a *Growing) resizeApart(terms Tenancy, b Block, size int) (Block, error) {
+	s, t := a.space, a.space.tenant(terms.Tenant)
+	r, err := s.findLive(b, size)
+	if err != nil {
+		return b, err
+	}
+	if gap, more := s.segments[r].next, size-b.Size; more > 0 {
+		if !s.isGap(gap) || s.segments[gap].size < more || !s.mayPlace(Block{Addr: b.end(), Size: more}) {
+			return b, errNoAddressesAbove
+		}
+		s.absorbGap(t, r, gap)
+	}
+	if size < s.segments[r].size {
+		a.giveUp(t, s.split(r, b.Addr+uintptr(size)))
+	}
+	return Block{Addr: b.Addr, Size: size}, nil
+}

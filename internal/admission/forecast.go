@@ -1,0 +1,141 @@
+package admission
+
+import (
+	"math"
+	"time"
+)
+
+// This file says what footprint a claim may yet need.
+//
+// A claim states its most in bytes. What those will cost depends on its buffers: 256 KiB in buffers of 1 KiB, each aligned to a
+// page of 4 KiB, keep 1 MiB. So the bytes that remain are scaled by the waste of the claim's live blocks, and of the request in hand.
+// For a job whose buffers are all alike, that forecast is right from its first request on.
+//
+// Many jobs begin with one odd buffer, and scaling by that would keep all memory for them. Three rules bound the harm. A forecast covers
+// only so many further blocks. One that could never be met is doubted once the claim has stopped growing. And waste that is merely
+// guessed, from a few blocks, keeps only a part of a budget from requests outside claims.
+
+const (
+	// A forecast covers this many further blocks, or four times those that the claim has.
+	leastBlocksForeseen = 1 << 16
+	doubtAfter          = time.Second
+	// Waste is a guess until so many blocks have shown it. Guesses keep at most a budget's ceiling over guessedPart from outsiders.
+	blocksThatProve, guessedPart = 8, 4
+)
+
+type forecast struct {
+	worst    int64 // the sum of its blocks' Worst
+	declared bool  // its default options waste, so even its first block is no guess
+
+	// While its forecast could never be met, these have its footprint at some time.
+	watchedSince time.Time
+	watched      int64
+	// Until its footprint is above this, the claim is taken to waste only as much again as it has.
+	doubtedUpTo int64
+}
+
+// A demand describes one request to the safety check.
+type demand struct {
+	// size is the bytes asked for, and the least footprint that they could add.
+	size Amount
+	// need is what its claim may still take, this request included. It is zero if this request is all that the claim has left.
+	need Amount
+	// frugal is the footprint of that need if the claim wasted nothing more.
+	frugal int64
+}
+
+func (q *Queue) demandOf(r Request) demand {
+	d := demand{size: Amount{r.Size, q.leastCost(r)}}
+	if b := r.Budget; b.IsClaim() && b.remaining() > r.Size {
+		d.need.Bytes = b.remaining()
+		if d.size.Footprint > 0 { // what fits in its own pages can hurt nobody
+			d.need.Footprint, d.frugal = q.footprintNeeded(b, r), max(b.remaining()-b.gap, d.size.Footprint)
+		}
+	}
+	return d
+}
+
+// leastCost gives the footprint that a request adds if it is lucky with its budget's gap. With pages, a block can begin there and run on.
+func (q *Queue) leastCost(r Request) int64 {
+	switch b := r.Budget; {
+	case r.Apart:
+		return q.whole(r.Extent)
+	case r.Extent <= b.gap:
+		return 0
+	case b.parent == nil:
+		return r.Extent - b.gap
+	case q.page > 1:
+		return q.whole(r.Extent - b.gap)
+	}
+	return r.Extent
+}
+
+// whole rounds up to pages.
+func (q *Queue) whole(size int64) int64 { return (size + q.page - 1) / q.page * q.page }
+
+// need gives what a claim may yet take.
+func (q *Queue) need(b *Budget) Amount { return Amount{b.remaining(), q.footprintNeeded(b, Request{})} }
+
+// sureWaste gives by how much the footprint of a claim's need exceeds its bytes, guesses aside.
+func (q *Queue) sureWaste(b *Budget, need Amount) int64 {
+	waste := max(need.Footprint-need.Bytes, 0)
+	if isProven := b.claim.declared || b.blocks >= blocksThatProve; isProven && !q.isHopeless(b, need) {
+		return waste
+	}
+	return min(waste, 2*q.page) // what is lost to rounding
+}
+
+// footprintNeeded gives the footprint that a claim's remaining bytes may add, of which next is the first.
+func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
+	remaining, shown, blocks := b.remaining(), b.used.Bytes+next.Size, int64(b.blocks+1)
+	if remaining == 0 {
+		return 0
+	}
+	wasted := max(b.claim.worst+next.Worst-shown, 0)
+	toWaste := wasted
+	if shown > 0 && b.footprint >= b.claim.doubtedUpTo {
+		factor := min(float64(remaining)/float64(shown), float64(max(leastBlocksForeseen/blocks, 4)))
+		toWaste = int64(min(math.Ceil(float64(wasted)*factor), unbounded))
+	}
+	if remaining+toWaste <= b.gap {
+		return 0
+	}
+	// Blocks that were packed better than their worst may not be next time, so what they have saved stays the claim's.
+	saved := max(b.claim.worst-b.footprint, -b.gap)
+	need := q.whole(remaining + toWaste + saved)
+	if q.page > 1 {
+		need += q.page // for the end of a run that the claim cannot go on with
+	}
+	return need
+}
+
+// isHopeless reports whether a claim could not have its forecast even if it were alone. Then it will not go on as it has begun, or
+// else it cannot finish at all.
+func (q *Queue) isHopeless(b *Budget, need Amount) bool {
+	return need.Footprint-q.page > q.whole(need.Bytes) && b.footprint+need.Footprint-q.page > b.parent.ceiling().Footprint
+}
+
+// watchForecast doubts a hopeless forecast whose claim neither grows nor waits. It gives the time of its next look, or the zero time.
+func (q *Queue) watchForecast(b *Budget, now time.Time) time.Time {
+	f := &b.claim.forecast
+	switch {
+	case !b.claim.holds || b.footprint < f.doubtedUpTo || !q.isHopeless(b, q.need(b)):
+		f.watchedSince = time.Time{}
+		return time.Time{}
+	case f.watchedSince.IsZero() || b.footprint > f.watched || b.waiters > 0:
+		f.watchedSince, f.watched = now, max(f.watched, b.footprint)
+	case now.Sub(f.watchedSince) >= doubtAfter:
+		f.watchedSince, f.doubtedUpTo = time.Time{}, 2*f.watched+1
+		q.needChanged(b)
+		return now // waiters may go on
+	}
+	return f.watchedSince.Add(doubtAfter)
+}
+
+// needChanged follows a change in what a claim may need that no block has caused.
+func (q *Queue) needChanged(b *Budget) {
+	q.markStale(b)
+	q.claimChanged(b)
+	q.touch(b)
+	q.retries.version++ // the source may be allowed more
+}

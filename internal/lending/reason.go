@@ -1,0 +1,53 @@
+package lending
+
+import (
+	"fmt"
+
+	"github.com/allot/allot/internal/admission"
+)
+
+// Reason says, as a sentence, which limit or rule keeps a request waiting for memory, and how much is missing.
+func (ws *Waiters) Reason(w *Waiter) string {
+	ws.books.Observe()
+	why := ws.queue.Explain(&w.entry)
+	name, f := why.In.Keeper.Name(), why.In.Figures()
+	switch why.Hindrance {
+	case admission.ByLimit:
+		return fmt.Sprintf("%s lacks %d bytes: of its limit of %d, %d are lent%s", name, why.Missing, f.Limit, f.Used, asides(f))
+	case admission.ByFootprint:
+		return fmt.Sprintf("%s lacks %d bytes of whole pages or chunks: the %d bytes that are lent there keep %d%s", name, why.Missing, f.Used, f.Footprint, asides(f))
+	case admission.ByClaims:
+		return fmt.Sprintf("%s lacks %d bytes for every claim in it to be sure to finish: %d are lent of its limit of %d%s", name, why.Missing, f.Used, f.Limit, asides(f))
+	case admission.BySource:
+		return fmt.Sprintf("%s lacks up to %d bytes: %s", name, max(why.Missing, w.entry.Size), obstacles[why.Obstacle])
+	case admission.ByLowering:
+		return fmt.Sprintf("the limit of %s is being lowered, for which %d bytes must come back", name, why.Missing)
+	case admission.ByDrain:
+		return fmt.Sprintf("%s gathers room for an earlier request of %d bytes in %s, which lacks %d", name, why.Ahead.Size, why.Ahead.Budget.Keeper.Name(), why.Missing)
+	case admission.ByPrecedence:
+		return fmt.Sprintf("claims that have begun in %s have had to wait, and go before one that has not", name)
+	case admission.ByNeed:
+		return fmt.Sprintf("it takes only what nobody needs, and another request needs room in %s", name)
+	case admission.ItsTurn:
+	}
+	return fmt.Sprintf("an earlier request of its size in %s goes first", name)
+}
+
+// asides names what else counts against a budget's limit.
+func asides(f admission.Figures) (text string) {
+	if f.Returning > 0 {
+		text += fmt.Sprintf(", %d of them freed but still used by a copy or a stream", f.Returning)
+	}
+	if f.SetAside > 0 {
+		text += fmt.Sprintf(", and %d are set aside for the Min of its shares", f.SetAside)
+	}
+	return text
+}
+
+var obstacles = map[admission.Obstacle]string{
+	admission.AwaitsFree:    "a buffer must come back, since what is free lies in partly used pages or chunks, or is yet to be had from the device",
+	admission.AwaitsReclaim: "memory is on its way",
+	admission.AwaitsTime:    "the driver has refused under the limit, so something else has filled the device",
+	admission.AwaitsDriver:  "the driver is getting them",
+	admission.AwaitsWork:    "stream work still uses the memory that is free",
+}
