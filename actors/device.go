@@ -109,8 +109,8 @@ func (d *Device) Stats(ctx context.Context) (core.Stats, error) {
 
 // Live lists the handles that are out now, those of the device's pools included. It fails only if ctx ends.
 func (d *Device) Live(ctx context.Context) ([]Leak, error) {
-	out, err := ask(d, func(b backend.Backend) ([]backend.Holding, error) { return b.Live(ctx) })
-	return leaksOf(out), err
+	out, err := ask(d, func(b backend.Backend) ([]backend.Holding, error) { return b.Held(ctx) })
+	return leaksOf(backend.OnlyLive(out)), err
 }
 
 // FreeOwnedBy does now what owner's end would: it frees its handles, cancels its waits, closes its claims and ends its
@@ -135,8 +135,8 @@ func (d *Device) Flush(ctx context.Context) error {
 // buffer is freed and every copy has ended. Then it closes the devices.Device and stops the actor. Held buffers keep
 // working meanwhile.
 //
-// If ctx ends with buffers out, it returns a *LeakError that also matches ctx's error. Late frees still work, and the
-// last one finishes the shutdown. Close can be called again.
+// If ctx ends with buffers out, or freed and still pinned, it returns a *LeakError that also matches ctx's error. Late
+// frees still work, and the last one finishes the shutdown. Close can be called again.
 func (d *Device) Close(ctx context.Context) error {
 	return d.tell(func(b backend.Backend) error { return b.Close(ctx) })
 }

@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
 )
 
-// Leak is a handle that is out.
+// Leak is a handle that is out. In a LeakError it can also be a buffer that was freed, and is still pinned.
 type Leak struct {
 	_     struct{}
 	Place core.Place
@@ -21,6 +22,14 @@ type Leak struct {
 	Tag, Stack string
 	// Budget is the name of the share or claim that it is in, if any.
 	Budget string
+	// Owner is the id of the actor whose end frees it, if any. If that is not on the device's node, its address and a slash come first.
+	Owner string
+	// Since is when it was allocated or retained; Give and Resize keep that. It is zero without WithStacks.
+	Since time.Time
+	// PinnedBy names the copy or the stream that uses it now, if any. Its memory comes back only when that has ended.
+	PinnedBy string
+
+	freed bool
 }
 
 // LeakError is what Close returns, as a pointer, when its context ends with buffers out. It matches that context's error.
@@ -38,7 +47,10 @@ func leaksOf(out []backend.Holding) []Leak {
 	leaks := slices.Grow([]Leak(nil), len(out))
 	var texts callstack.Texts
 	for _, h := range out {
-		leaks = append(leaks, Leak{Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: texts.Of(h.Stack) + h.RemoteStack, Budget: h.Budget})
+		leaks = append(leaks, Leak{
+			Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: texts.Of(h.Stack) + h.RemoteStack, Budget: h.Budget,
+			Owner: h.Owner, Since: h.Since, PinnedBy: h.PinnedBy, freed: h.Freed,
+		})
 	}
 	return leaks
 }
@@ -50,21 +62,19 @@ func (e *LeakError) Unwrap() error { return e.cause }
 func (e *LeakError) Error() string {
 	const mostStacks, mostKinds = 100, 20
 	var text strings.Builder
-	fmt.Fprintf(&text, "allot: buffers not freed: %d, with %d bytes", len(e.Leaks), totalSize(e.Leaks))
+	freed := slices.DeleteFunc(slices.Clone(e.Leaks), func(l Leak) bool { return !l.freed })
+	fmt.Fprintf(&text, "allot: buffers not freed: %d, with %d bytes", len(e.Leaks)-len(freed), totalSize(e.Leaks)-totalSize(freed))
+	if len(freed) > 0 {
+		fmt.Fprintf(&text, "; freed but still pinned: %d, with %d bytes", len(freed), totalSize(freed))
+	}
 	if e.cause != nil {
 		fmt.Fprintf(&text, " (%v)", e.cause)
 	}
 	stacks := groupLeaks(e.Leaks, func(l Leak) Leak { return Leak{Stack: l.Stack} })
 	for _, sameStack := range stacks[:min(len(stacks), mostStacks)] {
-		kinds := groupLeaks(sameStack, func(l Leak) Leak { return l })
+		kinds := groupLeaks(sameStack, withoutSince)
 		for _, same := range kinds[:min(len(kinds), mostKinds)] {
-			fmt.Fprintf(&text, "\n%d x %d bytes on %v", len(same), same[0].Size, same[0].Place)
-			if same[0].Tag != "" {
-				fmt.Fprintf(&text, ", tagged %q", same[0].Tag)
-			}
-			if same[0].Budget != "" {
-				fmt.Fprintf(&text, ", in %q", same[0].Budget)
-			}
+			fmt.Fprintf(&text, "\n%d x %s", len(same), same[0].describe())
 		}
 		if more := len(kinds) - mostKinds; more > 0 {
 			fmt.Fprintf(&text, "\nand %d more sizes and tags", more)
@@ -77,6 +87,30 @@ func (e *LeakError) Error() string {
 		fmt.Fprintf(&text, "\nand %d more stacks", more)
 	}
 	return text.String()
+}
+
+func withoutSince(l Leak) Leak {
+	l.Since = time.Time{}
+	return l
+}
+
+func (l Leak) describe() string {
+	text := fmt.Sprintf("%d bytes on %v", l.Size, l.Place)
+	if l.Tag != "" {
+		text += fmt.Sprintf(", tagged %q", l.Tag)
+	}
+	if l.Budget != "" {
+		text += fmt.Sprintf(", in %q", l.Budget)
+	}
+	if l.Owner != "" {
+		text += fmt.Sprintf(", owned by %q", l.Owner)
+	}
+	if l.freed {
+		text += ", freed but pinned by " + l.PinnedBy
+	} else if l.PinnedBy != "" {
+		text += ", pinned by " + l.PinnedBy
+	}
+	return text
 }
 
 func totalSize(leaks []Leak) (bytes int64) {

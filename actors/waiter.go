@@ -17,6 +17,8 @@ type Waiter struct {
 	Tag, Stack, Budget string
 	Priority           int
 	Since              time.Time
+	// Reason is a sentence for people: which limit or rule keeps it waiting, in which budget, and how much is missing.
+	Reason string
 }
 
 // Waiting lists the requests that wait for room now, those of the device's pools included, oldest first. A pool that waits
@@ -27,7 +29,7 @@ func (d *Device) Waiting(ctx context.Context) ([]Waiter, error) {
 	var texts callstack.Texts
 	for _, w := range found {
 		waiters = append(waiters, Waiter{
-			Size: w.Size, Tag: w.Tag, Stack: texts.Of(w.Stack) + w.RemoteStack, Budget: w.Budget, Priority: w.Priority, Since: w.Since,
+			Size: w.Size, Tag: w.Tag, Stack: texts.Of(w.Stack) + w.RemoteStack, Budget: w.Budget, Priority: w.Priority, Since: w.Since, Reason: w.Reason,
 		})
 	}
 	return waiters, err

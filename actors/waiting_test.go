@@ -122,6 +122,7 @@ func TestHigherPriorityIsServedFirstAndWaitingListsByAge(t *testing.T) {
 		require.Contains(t, waiting[2].Stack, t.Name())
 		require.Equal(t, actors.Waiter{
 			Size: 3 * MiB, Tag: "job", Stack: waiting[2].Stack, Budget: dev.PID().Id, Priority: 5, Since: began.Add(2 * time.Second),
+			Reason: dev.PID().Id + " lacks 3145728 bytes: of its limit of 4194304, 4194304 are lent",
 		}, waiting[2])
 		for _, next := range []int{2, 1, 3, 0} {
 			Free(t, held)

@@ -2745,7 +2745,9 @@ type GetLive struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// How many to skip.
-	Start         int64  `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	Start int64 `protobuf:"varint,2,opt,name=start,proto3" json:"start,omitempty"`
+	// Also list the blocks that are freed, and that a copy or stream work still keeps.
+	WithFreed     bool   `protobuf:"varint,3,opt,name=with_freed,json=withFreed,proto3" json:"with_freed,omitempty"`
 	Budget        uint64 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2793,6 +2795,13 @@ func (x *GetLive) GetStart() int64 {
 		return x.Start
 	}
 	return 0
+}
+
+func (x *GetLive) GetWithFreed() bool {
+	if x != nil {
+		return x.WithFreed
+	}
+	return false
 }
 
 func (x *GetLive) GetBudget() uint64 {
@@ -3991,10 +4000,16 @@ type Live_Entry struct {
 	Size  int64                  `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
 	Tag   string                 `protobuf:"bytes,2,opt,name=tag,proto3" json:"tag,omitempty"`
 	Stack string                 `protobuf:"bytes,3,opt,name=stack,proto3" json:"stack,omitempty"`
-	// As in its Handle; 0 for a buffer of a pool.
+	// As in its Handle; 0 for a buffer of a pool, or one that is freed.
 	Key uint64 `protobuf:"fixed64,4,opt,name=key,proto3" json:"key,omitempty"`
 	// The name of the share or claim that it is in, if any.
-	Budget        string `protobuf:"bytes,5,opt,name=budget,proto3" json:"budget,omitempty"`
+	Budget string `protobuf:"bytes,5,opt,name=budget,proto3" json:"budget,omitempty"`
+	// These three are as in actors.Leak.
+	Owner    string                 `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
+	Since    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
+	PinnedBy string                 `protobuf:"bytes,8,opt,name=pinned_by,json=pinnedBy,proto3" json:"pinned_by,omitempty"`
+	// Only the pin keeps it; see GetLive.
+	Freed         bool `protobuf:"varint,9,opt,name=freed,proto3" json:"freed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4064,6 +4079,34 @@ func (x *Live_Entry) GetBudget() string {
 	return ""
 }
 
+func (x *Live_Entry) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Live_Entry) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *Live_Entry) GetPinnedBy() string {
+	if x != nil {
+		return x.PinnedBy
+	}
+	return ""
+}
+
+func (x *Live_Entry) GetFreed() bool {
+	if x != nil {
+		return x.Freed
+	}
+	return false
+}
+
 // Entry has the fields of actors.Waiter.
 type Waiting_Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4073,6 +4116,7 @@ type Waiting_Entry struct {
 	Budget        string                 `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
 	Priority      int64                  `protobuf:"varint,5,opt,name=priority,proto3" json:"priority,omitempty"`
 	Since         *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	Reason        string                 `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4147,6 +4191,13 @@ func (x *Waiting_Entry) GetSince() *timestamppb.Timestamp {
 		return x.Since
 	}
 	return nil
+}
+
+func (x *Waiting_Entry) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
 }
 
 var File_allot_proto protoreflect.FileDescriptor
@@ -4379,37 +4430,44 @@ const file_allot_proto_rawDesc = "" +
 	"\x03pin\x18\x02 \x01(\x06R\x03pin\"3\n" +
 	"\tResetPeak\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"G\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"f\n" +
 	"\aGetLive\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
-	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xc9\x01\n" +
+	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x1d\n" +
+	"\n" +
+	"with_freed\x18\x03 \x01(\bR\twithFreed\x12\x16\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xc5\x02\n" +
 	"\x04Live\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.allot.v1.Live.EntryR\aentries\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\x1am\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x1a\xe8\x01\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x14\n" +
 	"\x05stack\x18\x03 \x01(\tR\x05stack\x12\x10\n" +
 	"\x03key\x18\x04 \x01(\x06R\x03key\x12\x16\n" +
-	"\x06budget\x18\x05 \x01(\tR\x06budget\"J\n" +
+	"\x06budget\x18\x05 \x01(\tR\x06budget\x12\x14\n" +
+	"\x05owner\x18\x06 \x01(\tR\x05owner\x120\n" +
+	"\x05since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x1b\n" +
+	"\tpinned_by\x18\b \x01(\tR\bpinnedBy\x12\x14\n" +
+	"\x05freed\x18\t \x01(\bR\x05freed\"J\n" +
 	"\n" +
 	"GetWaiting\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\x8c\x02\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xa4\x02\n" +
 	"\aWaiting\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x121\n" +
 	"\aentries\x18\x02 \x03(\v2\x17.allot.v1.Waiting.EntryR\aentries\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\x1a\xa9\x01\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x1a\xc1\x01\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x14\n" +
 	"\x05stack\x18\x03 \x01(\tR\x05stack\x12\x16\n" +
 	"\x06budget\x18\x04 \x01(\tR\x06budget\x12\x1a\n" +
 	"\bpriority\x18\x05 \x01(\x03R\bpriority\x120\n" +
-	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\x87\x01\n" +
+	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x16\n" +
+	"\x06reason\x18\a \x01(\tR\x06reason\"\x87\x01\n" +
 	"\x05Share\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
@@ -4630,12 +4688,13 @@ var file_allot_proto_depIdxs = []int32{
 	56, // 38: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
 	2,  // 39: allot.v1.Attached.defaults:type_name -> allot.v1.Alloc
 	0,  // 40: allot.v1.Failed.code:type_name -> allot.v1.Code
-	58, // 41: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	58, // 41: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
+	58, // 42: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }

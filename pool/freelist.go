@@ -214,6 +214,19 @@ func (e *exhausted) Error() string {
 
 func (*exhausted) Unwrap() error { return core.ErrOutOfMemory }
 
+// Lack implements lending.Pool.
+func (f *freeList) Lack(size int) lending.Reason {
+	name, wanted := f.inside.Books.Name, size/f.cfg.Size
+	reason := lending.Reason{In: name}
+	if above := f.inUse() + wanted - f.cfg.Max; above > 0 {
+		reason.Sentence = fmt.Sprintf("%s has lent %d of its Max of %d buffers, and %d must come back", name, f.inUse(), f.cfg.Max, above)
+	} else if missing := wanted - len(f.idle); missing > 0 {
+		reason.Sentence = fmt.Sprintf("%s has lent %d of its %d buffers, and waits to grow by %d bytes", name, f.inUse(), f.items.Len(), missing*f.cfg.Size)
+		reason.Growing = f.growth.each.Pool
+	}
+	return reason
+}
+
 // MayLease allows leases only while the pool has no buffers above Keep. Those must go back to the device when idle, and the
 // pool does not see a lease become idle.
 func (f *freeList) MayLease() bool {

@@ -56,6 +56,7 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 		Leases:   device.Place.Node == "" && (kindName == "pool" || cfg.Size < lease.MostNote), PoolSize: cfg.Size,
 	})
 	f.inside, f.checks = root.State, root.State.Books.Checks
+	f.inside.Books.Pool = f
 	// A claim's defaults are for the buffers that the pool lends, and not for its own items. But only the device can skip their clearing.
 	own := request.Options{Given: request.EveryKind &^ request.Uninitialized, Alignment: cfg.Alignment, Tag: f.title}
 	f.growth = growth{

@@ -223,3 +223,22 @@ func TestARequestForMoreThanTheDeviceCanLendIsTooLarge(t *testing.T) {
 		require.ErrorIs(t, ErrorOf(pool.Spawn(Background, dev, pool.Config{Size: 10 * MiB, Max: 1})), core.ErrTooLarge)
 	})
 }
+
+func TestWaiterSaysWhetherMaxOrTheDeviceIsInItsWay(t *testing.T) {
+	OnFakeClock(t, 64*MiB, func(t *testing.T, dev *actors.Device) {
+		share := Share(t, dev, "tenant", 0, 4*MiB)
+		for _, cfg := range []pool.Config{{Name: "full", Size: 2 * MiB, Keep: 1}, {Name: "growing", Size: 2 * MiB, Keep: 1, Max: 2}} {
+			p := SpawnPool(t, share, cfg)
+			defer Free(t, Request(t, p))
+			defer p.RequestFuture(Background).Cancel()
+		}
+		Pass(time.Second)
+		reasons := map[string]string{}
+		for _, w := range Must(dev.Waiting(Background)).In(t) {
+			reasons[w.Budget] = w.Reason
+		}
+		require.Equal(t, "full has lent 1 of its Max of 1 buffers, and 1 must come back", reasons["full"])
+		require.Contains(t, reasons["tenant"], "tenant lacks 2097152 bytes")
+		require.Equal(t, "growing has lent 1 of its 1 buffers, and waits to grow by 2097152 bytes; "+reasons["tenant"], reasons["growing"])
+	})
+}

@@ -283,3 +283,27 @@ func TestNodeAndConnectRefuseClearly(t *testing.T) {
 	require.NoError(t, far.Close(Background))
 	require.ErrorIs(t, ErrorOf(near.TryAlloc(1)), core.ErrDevice)
 }
+
+func TestRemoteReportsHaveReasonsOwnersAgesAndPins(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
+	far, near := remotePair(t, devices.Sim(64*MiB), actors.WithStacks())
+	share := Share(t, near, "tenant", 0, KiB)
+	b := Alloc(t, share, KiB)
+	release := Stall(t, NewStream(t, far), Must(far.Buffer(b.Handle())).In(t))
+	defer share.AllocFuture(Background, KiB).Cancel()
+	AwaitWaiters(t, far, 1)
+	require.Contains(t, Must(share.Waiting(Background)).In(t)[0].Reason, "tenant lacks 1024 bytes")
+
+	there, here := Must(far.Live(Background)).In(t)[0], Must(share.Live(Background)).In(t)[0]
+	require.Contains(t, here.Owner, near.System().Address()+"/allot-link")
+	require.Equal(t, "stream 1 of sim:0", here.PinnedBy)
+	require.True(t, !here.Since.IsZero() && here.Since.Equal(there.Since))
+
+	Free(t, b)
+	require.Empty(t, Must(share.Live(Background)).In(t))
+	require.Empty(t, Ask[*messages.Live](t, NewProbe(far.System()), far.PID(), &messages.GetLive{Id: 1}).Entries)
+	require.ErrorContains(t, share.Close(Ended()), "freed but pinned by stream 1 of sim:0")
+	release()
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	_ "embed"
 	"encoding/json"
+	"fmt"
 	"html/template"
 	"net/http"
 	"slices"
@@ -19,6 +20,7 @@ var pageSource string
 var page = template.Must(template.New("page").Funcs(template.FuncMap{
 	"size":    func(n int64) string { return humanize.IBytes(uint64(n)) },
 	"percent": func(part, whole int64) float64 { return float64(int(1e4*float64(part)/float64(max(whole, 1)))) / 100 },
+	"seconds": func(s float64) string { return fmt.Sprintf("%.3f s", s) },
 	"sum":     func(a, b int64) int64 { return a + b },
 	"times":   func(a int64, b int) int64 { return a * int64(b) },
 }).Parse(pageSource))

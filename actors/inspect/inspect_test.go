@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"github.com/google/pprof/profile"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/metric/noop"
@@ -134,4 +135,39 @@ func TestZeroValuesAndNilArgumentsAreInvalid(t *testing.T) {
 	}
 	require.Equal(t, http.StatusServiceUnavailable, get(inspect.Handler(nil), "").Code)
 	require.Equal(t, http.StatusServiceUnavailable, get(inspect.Handler(new(actors.Device)), "").Code)
+}
+
+func TestPageSaysWhyEachWaitsAndWhoIsInTheWay(t *testing.T) {
+	OnFakeClock(t, 128*MiB, func(t *testing.T, dev *actors.Device) {
+		for i := range 20 { // these fill the list of the largest
+			defer Free(t, Alloc(t, dev, 2*MiB, actors.Tagged(strconv.Itoa(i))))
+		}
+		owner := Must(dev.System().Root.SpawnNamed(actor.PropsFromFunc(func(actor.Context) {}), "<owner>")).In(t)
+		share := Share(t, dev, "<share>", 0, 2*KiB)
+		defer Free(t, Alloc(t, Claim(t, share, KiB), KiB, actors.OwnedBy(owner)))
+		freed := Alloc(t, share, KiB, actors.Tagged("input"))
+		defer Stall(t, NewStream(t, dev), freed)()
+		Free(t, freed)
+		for range 60 { // these fill the list of the oldest
+			defer share.AllocFuture(Background, KiB).Cancel()
+		}
+		Pass(time.Second)
+		frames := SpawnPool(t, dev, pool.Config{Name: "frames", Size: 10, Keep: 1})
+		defer Free(t, Request(t, frames, actors.Tagged("frame")))
+		defer frames.RequestFuture(Background).Cancel()
+		Pass(time.Second)
+
+		page := get(inspect.Handler(dev), "").Body.String()
+		require.NotRegexp(t, "<share>|<owner>", page)
+		for _, want := range []string{
+			`Buffers out: <b>22</b>. Waiters: <b>61</b>`,
+			`&lt;share&gt; lacks 1024 bytes`,
+			`&lt;share&gt;/claim-2<br><small>may need 1.0 KiB.*&lt;owner&gt;.*<td>2.000 s`,
+			`input.*&lt;share&gt;.*stream 1 of sim:0<br><small>already freed`,
+			`frames has lent 1 of its Max of 1 buffers`,
+			`>frame<.*>frames<.*<td>1.000 s`,
+		} {
+			require.Regexp(t, want, page)
+		}
+	})
 }

@@ -58,6 +58,9 @@ func profileOf(reports []deviceReport) *profile.Profile {
 
 func (b *profileBuilder) add(holders []backend.Holder, place, pool string) {
 	for _, h := range holders {
+		if !h.IsLive() {
+			continue
+		}
 		labels := map[string][]string{}
 		for key, value := range map[string]string{"tag": h.Tag, "place": place, "pool": pool} {
 			if value != "" {

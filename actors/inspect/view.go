@@ -16,6 +16,9 @@ import (
 // characters of a name or tag. The profile leaves nothing out.
 const mostHolders, mostPools, mostShares, mostRunes = 15, 50, 200, 200
 
+// A reason has a few names in it, with the numbers behind them.
+const mostReasonRunes = 5 * mostRunes
+
 // The JSON names are API: add to them, and never rename one.
 type usageView struct {
 	Name              string  `json:"name"`
@@ -56,6 +59,8 @@ type waiterView struct {
 	Stack      string  `json:"stack,omitempty"`
 	Budget     string  `json:"budget"`
 	Priority   int     `json:"priority"`
+	Owner      string  `json:"owner,omitempty"`
+	Reason     string  `json:"reason"`
 	AgeSeconds float64 `json:"ageSeconds"`
 	Caller     string  `json:"-"`
 }
@@ -71,14 +76,18 @@ type deviceView struct {
 	Claims      claimsView         `json:"claims"`
 	Waiting     []waiterView       `json:"waiting"`
 	MoreWaiting int                `json:"moreWaiting"`
+	Holders     []holdView         `json:"holders"`
+	MoreHolders int                `json:"moreHolders"`
 	Tags        []holderView       `json:"tags"`
 	Stacks      []holderView       `json:"stacks"`
 	AddressMap  backend.AddressMap `json:"-"`
 }
 
 // clip makes a name or tag fit to show: valid UTF-8, and cut off after mostRunes.
-func clip(s string) string {
-	if short := fmt.Sprintf("%.*s", mostRunes, s); short != s {
+func clip(s string) string { return clipTo(mostRunes, s) }
+
+func clipTo(runes int, s string) string {
+	if short := fmt.Sprintf("%.*s", runes, s); short != s {
 		return text(short) + "…"
 	}
 	return text(s)
@@ -91,18 +100,24 @@ func usageOf(r backend.Report) usageView {
 
 func viewOf(r deviceReport) deviceView {
 	v := deviceView{usageView: usageOf(r.Report), Place: clip(r.place.String()), AddressMap: r.AddressMap, Pools: []usageView{}}
-	v.Waiting, v.MoreWaiting = waitersOf(r.Report)
+	waiters := waitersOf(r.Report)
+	v.Holders, v.MoreHolders = holdsOf(r.Report, waiters)
 	v.Shares, v.Claims = sharesOf(r.Shares), claimsView(r.Claims)
 	v.MoreShares = len(r.Shares) - len(v.Shares)
 	holders := r.Holders
 	slices.SortStableFunc(r.Pools, func(a, b backend.Report) int { return cmp.Compare(b.Reserved, a.Reserved) })
 	for _, pool := range r.Pools {
 		holders = append(holders, pool.Holders...)
+		v.Waiters += pool.Waiters
+		v.WaitingBytes += pool.WaitingBytes
+		v.OldestWaitSeconds = max(v.OldestWaitSeconds, pool.OldestWait.Seconds())
 		if len(v.Pools) < mostPools {
 			v.Pools = append(v.Pools, usageOf(pool))
 		}
 	}
 	v.MorePools = len(r.Pools) - len(v.Pools)
+	v.Waiting, v.MoreWaiting = waiterViews(waiters), max(v.Waiters-len(waiters), 0)
+	holders = slices.DeleteFunc(holders, func(h backend.Holder) bool { return !h.IsLive() })
 	for _, h := range holders {
 		v.Buffers += h.Buffers
 	}
@@ -123,19 +138,26 @@ func sharesOf(shares []backend.Report) []shareView {
 	return views
 }
 
-// waitersOf returns the oldest waiters of a device and its pools, and the number of waiters that it leaves out.
-func waitersOf(r backend.Report) (views []waiterView, more int) {
-	oldest, count := slices.Clone(r.Oldest), r.Waiters
+// waitersOf returns the waiters to show, of a device and its pools.
+func waitersOf(r backend.Report) []backend.Waiter {
+	waiters := slices.Clone(r.Waiting)
 	for _, pool := range r.Pools {
-		oldest, count = append(oldest, pool.Oldest...), count+pool.Waiters
+		waiters = append(waiters, pool.Waiting...)
 	}
-	backend.SortWaiters(oldest)
-	views = []waiterView{}
-	for _, w := range oldest[:min(len(oldest), backend.MostWaiters)] {
+	backend.SortWaiters(waiters)
+	return backend.Sample(waiters)
+}
+
+func waiterViews(waiters []backend.Waiter) []waiterView {
+	views := make([]waiterView, len(waiters))
+	for i, w := range waiters {
 		stack := stackView(w.Stack)
-		views = append(views, waiterView{w.Size, clip(w.Tag), stack.Stack, clip(w.Budget), w.Priority, time.Since(w.Since).Seconds(), stack.Caller})
+		views[i] = waiterView{
+			Size: w.Size, Tag: clip(w.Tag), Stack: stack.Stack, Caller: stack.Caller, Budget: clip(w.Budget), Priority: w.Priority,
+			Owner: clip(w.Owner), Reason: clipTo(mostReasonRunes, w.Reason), AgeSeconds: time.Since(w.Since).Seconds(),
+		}
 	}
-	return views, max(count-len(views), 0)
+	return views
 }
 
 func stackView(stack callstack.Stack) (h holderView) {
@@ -162,14 +184,9 @@ func largest[K comparable](holders []backend.Holder, keyOf func(ledger.Note) K, 
 		sums[i].buffers += h.Buffers
 		sums[i].bytes += h.Bytes
 	}
-	// There may be a million groups, so keep a short sorted list of the largest instead of sorting them all. The search is for
-	// bytes-1, which puts a group after the earlier ones of the same size.
 	var top []total
 	for _, sum := range sums {
-		at, _ := slices.BinarySearchFunc(top, sum.bytes-1, func(t total, bytes int64) int { return cmp.Compare(bytes, t.bytes) })
-		if at < mostHolders {
-			top = slices.Insert(top[:min(len(top), mostHolders-1)], at, sum)
-		}
+		top = keepLargest(top, sum, mostHolders, func(t total) int64 { return t.bytes })
 	}
 	views := make([]holderView, len(top))
 	for i, t := range top {
@@ -177,4 +194,14 @@ func largest[K comparable](holders []backend.Holder, keyOf func(ledger.Note) K, 
 		views[i].Buffers, views[i].Bytes = t.buffers, t.bytes
 	}
 	return views
+}
+
+// keepLargest adds a value to a short list that is sorted largest first. There may be a million values, too many to sort.
+func keepLargest[T any](top []T, value T, most int, bytes func(T) int64) []T {
+	// The search is for one byte less, which puts a value after the earlier ones of the same size.
+	at, _ := slices.BinarySearchFunc(top, bytes(value)-1, func(t T, wanted int64) int { return cmp.Compare(wanted, bytes(t)) })
+	if at == most {
+		return top
+	}
+	return slices.Insert(top[:min(len(top), most-1)], at, value)
 }

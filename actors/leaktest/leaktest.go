@@ -55,7 +55,7 @@ func Device(t testing.TB, d devices.Device, opts ...actors.Option) *actors.Devic
 	t.Cleanup(func() {
 		t.Helper()
 		err := within(lateFrees, dev.Close)
-		if _, leaked := errors.AsType[*actors.LeakError](err); !leaked && errors.Is(err, context.DeadlineExceeded) {
+		if errors.Is(err, context.DeadlineExceeded) && allFreed(dev) {
 			err = within(slowDriver, dev.Close)
 		}
 		if err != nil {
@@ -69,6 +69,12 @@ func Device(t testing.TB, d devices.Device, opts ...actors.Option) *actors.Devic
 		}
 	})
 	return dev
+}
+
+// allFreed asks Live, since a LeakError also lists freed buffers that the GPU is still working on.
+func allFreed(dev *actors.Device) bool {
+	live, _ := dev.Live(context.Background())
+	return len(live) == 0
 }
 
 func within(limit time.Duration, call func(context.Context) error) error {

@@ -62,7 +62,8 @@ type Backend interface {
 	RequestFuture(context.Context, request.Request) *handle.Future
 	Resolve(*messages.Handle) (handle.Ref, error)
 	Stats(context.Context) (core.Stats, error)
-	Live(context.Context) ([]Holding, error)
+	// Held lists the handles that are out, and the blocks that are freed and still pinned.
+	Held(context.Context) ([]Holding, error)
 	Waiting(context.Context) ([]Waiter, error)
 	Report(ctx context.Context, detailed bool) (Report, error)
 	FreeOwnedBy(*actor.PID) error
@@ -82,7 +83,7 @@ type Backend interface {
 
 // Child is a pool or a queue as its device sees it.
 type Child interface {
-	Live(context.Context) ([]Holding, error)
+	Held(context.Context) ([]Holding, error)
 	Waiting(context.Context) ([]Waiter, error)
 	Report(ctx context.Context, detailed bool) (Report, error)
 	FreeOwnedBy(*actor.PID) error
@@ -124,10 +125,10 @@ func (c *Children) List() []Child {
 	return slices.SortedFunc(maps.Keys(c.arrivals), func(a, b Child) int { return cmp.Compare(c.arrivals[a], c.arrivals[b]) })
 }
 
-// AppendLive adds the handles that children have out. Their keys are dropped, as the device does not know them.
-func AppendLive(ctx context.Context, out []Holding, children []Child) (_ []Holding, err error) {
+// AppendHeld adds what children have out. Their keys are dropped, as the device does not know them.
+func AppendHeld(ctx context.Context, out []Holding, children []Child) (_ []Holding, err error) {
 	for _, child := range children {
-		lent, childErr := child.Live(ctx)
+		lent, childErr := child.Held(ctx)
 		for i := range lent {
 			lent[i].Key = 0
 		}
@@ -138,8 +139,10 @@ func AppendLive(ctx context.Context, out []Holding, children []Child) (_ []Holdi
 
 // AppendWaiting adds the requests that wait at children, and sorts them all by age.
 func AppendWaiting(ctx context.Context, waiters []Waiter, children []Child) (_ []Waiter, err error) {
+	growths := GrowthsOf(waiters)
 	for _, child := range children {
 		theirs, childErr := child.Waiting(ctx)
+		growths.Explain(theirs)
 		waiters, err = append(waiters, theirs...), errors.Join(err, childErr)
 	}
 	SortWaiters(waiters)

@@ -24,7 +24,18 @@ func (l *Ledger) Check() error {
 			noted[h.note] = noteEntry{l.notes.get(h.note), sum.handles + 1, sum.bytes + int64(l.blocks[id].Size)}
 		}
 	}
-	return cmp.Or(l.checkBlocks(handles), l.checkOwners(owned), l.notes.check(noted))
+	for slot, id := range l.lingersFor {
+		if id == 0 {
+			continue
+		}
+		if b := &l.blocks[id]; !b.IsFreed() || !b.IsPinned() || b.lingering != uint32(slot) {
+			return fmt.Errorf("slot %d wrongly lingers for block %d", slot, id)
+		}
+		if note := l.handles[slot].note; note != 0 {
+			noted[note] = noteEntry{l.notes.get(note), noted[note].handles + 1, noted[note].bytes}
+		}
+	}
+	return cmp.Or(l.checkRosters(), l.checkBlocks(handles), l.checkOwners(owned), l.notes.check(noted))
 }
 
 func (l *Ledger) checkBlocks(handles []uint32) error {
@@ -39,6 +50,18 @@ func (l *Ledger) checkBlocks(handles []uint32) error {
 		if b.handles != handles[id] || unused[BlockID(id)] != (b.handles+b.pins == 0) {
 			return fmt.Errorf("block %d (unused: %t) counts %d handles and %d pins, and has %d handles",
 				id, unused[BlockID(id)], b.handles, b.pins, handles[id])
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) checkRosters() error {
+	for budget := range l.rosters.byBudget {
+		roster := &l.rosters.byBudget[budget]
+		for index := 1; index < roster.Bound(); index++ {
+			if slot := roster.At(uint32(index)).number; slot != 0 && l.blocks[l.listedIn(slot)].Budget == 0 {
+				return fmt.Errorf("slot %d is in the roster of budget %d, and has no block in a share or claim", slot, budget)
+			}
 		}
 	}
 	return nil

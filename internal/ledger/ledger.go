@@ -7,7 +7,6 @@ package ledger
 
 import (
 	"iter"
-	"math"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
@@ -38,6 +37,7 @@ type Block struct {
 	handles, pins uint32
 	Mark          admission.Mark
 	Budget        uint32 // the Slot of its share or claim, or 0
+	lingering     uint32 // the slot of its last handle, while it is freed and pinned; see listing.go
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
 	AlignBits uint8
 	Lazy      bool // has no memory: not yet, or no longer
@@ -105,6 +105,11 @@ type Ledger struct {
 	unusedBlocks []BlockID
 	owned        []uint32 // by Owner: its first slot
 	notes        notes
+
+	// These are for reports, and stay empty in a ledger that has no use for them.
+	rosters    Rosters   // of slots
+	since      []int64   // by slot: Unix nanoseconds, since a time.Time holds a pointer
+	lingersFor []BlockID // by slot
 }
 
 // New returns an empty ledger.
@@ -135,15 +140,12 @@ func (l *Ledger) Pin(id BlockID) { l.blocks[id].pins++ }
 
 // Unpin undoes Pin. A block that is spent can be read until the next Add.
 func (l *Ledger) Unpin(id BlockID) (spent bool) {
-	l.blocks[id].pins--
-	return l.removeIfSpent(id)
-}
-
-func (l *Ledger) removeIfSpent(id BlockID) bool {
 	b := &l.blocks[id]
+	b.pins--
 	if b.handles > 0 || b.pins > 0 {
 		return false
 	}
+	l.Unlist(id)
 	l.unusedBlocks = append(l.unusedBlocks, id)
 	return true
 }
@@ -223,27 +225,42 @@ func (l *Ledger) SetSize(k Key, size int) {
 }
 
 // NoteNumber gives a small number that live handles share if they have the same Note.
-func (l *Ledger) NoteNumber(k Key) int { return int(l.handles[k.Slot()].note) }
+func (l *Ledger) NoteNumber(k Key) uint32 { return uint32(l.handles[k.Slot()].note) }
 
 // Retire ends a live handle, and gives its owner. A block that is spent can be read until the next Add.
 func (l *Ledger) Retire(k Key) (owner Owner, spent bool) {
 	slot := k.Slot()
 	h := &l.handles[slot]
-	if h.note != 0 {
-		l.notes.remove(h.note, l.blocks[h.block].notedSize())
-	}
 	if h.owner != 0 {
 		l.unlink(slot)
 	}
 	id := h.block
+	b := &l.blocks[id]
 	h.block = 0
-	l.blocks[id].handles--
-	// A slot that has run out of generations is never used again, so that no stale key can come back to life.
-	if h.generation < math.MaxUint32 {
-		h.generation++
+	h.generation++
+	b.handles--
+	if b.handles == 0 && b.pins > 0 {
+		l.linger(slot, id)
+		return h.owner, false
+	}
+	if h.note != 0 {
+		l.notes.remove(h.note, b.notedSize())
+	}
+	if b.Budget != 0 {
+		l.rosters.Remove(slot)
+	}
+	l.recycle(slot)
+	if b.handles == 0 {
+		l.unusedBlocks = append(l.unusedBlocks, id)
+	}
+	return h.owner, b.handles == 0
+}
+
+// recycle lets a slot be used again, unless its generations have run out and wrapped to 0: no stale key may come back to life.
+func (l *Ledger) recycle(slot uint32) {
+	if l.handles[slot].generation != 0 {
 		l.unusedSlots = append(l.unusedSlots, slot)
 	}
-	return h.owner, l.removeIfSpent(id)
 }
 
 func (l *Ledger) link(slot uint32) {
@@ -278,16 +295,10 @@ func (l *Ledger) Owned(owner Owner) Key {
 }
 
 // Handles yields each live handle and its block.
-func (l *Ledger) Handles() iter.Seq2[Key, BlockID] { return l.HandlesIn(0, l.Slots()) }
-
-// Slots is more than the slot of any key.
-func (l *Ledger) Slots() int { return len(l.handles) }
-
-// HandlesIn is Handles for the slots from one up to another.
-func (l *Ledger) HandlesIn(from, to int) iter.Seq2[Key, BlockID] {
+func (l *Ledger) Handles() iter.Seq2[Key, BlockID] {
 	return func(yield func(Key, BlockID) bool) {
-		for slot := from; slot < min(to, len(l.handles)); slot++ {
-			if id := l.handles[slot].block; id != 0 && !yield(l.key(uint32(slot)), id) {
+		for slot, h := range l.handles {
+			if h.block != 0 && !yield(l.key(uint32(slot)), h.block) {
 				return
 			}
 		}

@@ -15,7 +15,7 @@ import (
 func TestStaleKeyNeverComesBackToLife(t *testing.T) {
 	l := New()
 	block, _ := l.Add()
-	l.Pin(block)
+	l.Issue(block, Note{}, 0) // keeps the block
 	first := l.Issue(block, Note{}, 0)
 	l.Retire(first)
 	l.handles[first.Slot()].generation = math.MaxUint32 - 3 // as after two billion more uses

@@ -2,6 +2,7 @@ package lending
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
@@ -26,6 +27,9 @@ type Config struct {
 	Tenants Tenants      // nil if there can be no share or claim
 	Tracker Tracker      // or nil
 	Checks  *checks.Book // nil while they are off
+	Pool    Pool         // nil for a device
+	// Now dates each new handle. It is nil without stacks, since a clock is slow beside a warm request.
+	Now func() time.Time
 }
 
 // Books keeps a ledger, the source, the owners and the checks in step.
@@ -126,6 +130,7 @@ func (b *Books) useOwner(who request.Owner) ledger.Owner {
 func (b *Books) PutEarly(id ledger.BlockID, w *handle.Work) error {
 	block := b.Ledger.Block(id)
 	busy := *block
+	b.Ledger.Unlist(id)
 	b.vacate(block, 0, block.Size)
 	b.discharge(block)
 	block.Lazy, block.Returning, block.Budget = true, false, 0
@@ -276,7 +281,26 @@ func (b *Books) Adopt(in *admission.Budget, r *request.Request, memory ledger.Me
 	if in.Slot != 0 {
 		in.Own++
 	}
-	return b.Ledger.Issue(id, r.Note(), b.useOwner(r.Who()))
+	return b.issue(id, r.Note(), b.useOwner(r.Who()), 0)
+}
+
+// issue makes a handle, which may replace another.
+func (b *Books) issue(id ledger.BlockID, note ledger.Note, owner ledger.Owner, replaced ledger.Key) ledger.Key {
+	key := b.Ledger.Issue(id, note, owner)
+	b.record(key, b.Budgets.Of(b.Ledger.Block(id)), replaced)
+	return key
+}
+
+// record notes what reports need of a new handle. One that replaces another takes over its age.
+func (b *Books) record(key ledger.Key, in *admission.Budget, replaced ledger.Key) {
+	b.Ledger.Enroll(key, in)
+	switch {
+	case b.Now == nil:
+	case b.Ledger.Find(replaced) != 0:
+		b.Ledger.SetSince(key, b.Ledger.Since(replaced))
+	default:
+		b.Ledger.SetSince(key, b.Now())
+	}
 }
 
 // Retain makes a second handle.
@@ -285,7 +309,7 @@ func (b *Books) Retain(key ledger.Key, owner request.Owner, stack callstack.Stac
 	if id == 0 {
 		return 0, b.Stale()
 	}
-	return b.Ledger.Issue(id, ledger.Note{Tag: b.Ledger.Note(key).Tag, Stack: stack}, b.useOwner(owner)), nil
+	return b.issue(id, ledger.Note{Tag: b.Ledger.Note(key).Tag, Stack: stack}, b.useOwner(owner), 0), nil
 }
 
 // Give replaces a handle by one that is the owner's.
@@ -302,7 +326,7 @@ func (b *Books) Give(key ledger.Key, owner request.Owner) (ledger.Key, error) {
 			return 0, err
 		}
 	}
-	given := b.Ledger.Issue(id, b.Ledger.Note(key), b.useOwner(owner))
+	given := b.issue(id, b.Ledger.Note(key), b.useOwner(owner), key)
 	return given, b.Free(key, callstack.Stack{})
 }
 

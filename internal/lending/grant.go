@@ -94,6 +94,9 @@ func (b *Books) lend(in *admission.Budget, r *request.Request, size int, memory 
 		b.charge(in, id, r, e)
 	}
 	key := b.Ledger.Issue(id, r.Note(), owner)
+	if in.Slot != 0 || b.Now != nil { // spares the usual block a call
+		b.record(key, in, r.Resizes)
+	}
 	if b.Tracker != nil {
 		b.Tracker.Lent(key)
 	} else if b.publishing && !r.Dirty && !r.Lazy && r.Stream == nil {

@@ -6,10 +6,39 @@ import (
 	"github.com/allot/allot/internal/admission"
 )
 
-// Reason says, as a sentence, which limit or rule keeps a request waiting for memory, and how much is missing.
-func (ws *Waiters) Reason(w *Waiter) string {
+// Reason is why a request waits for memory.
+type Reason struct {
+	Sentence string // which limit or rule is in the way, and how much is missing
+	In       string // the name of the budget or pool that has that limit or rule
+	Growing  uint64 // the number of the pool, if the request waits for that to grow; or 0
+}
+
+// Reason says why a request waits for memory.
+func (ws *Waiters) Reason(w *Waiter) Reason {
+	if pool := ws.books.Pool; pool != nil {
+		if lack := pool.Lack(w.Request.Size); lack.Sentence != "" {
+			return lack
+		}
+	}
 	ws.books.Observe()
 	why := ws.queue.Explain(&w.entry)
+	return Reason{Sentence: ws.sentence(why, w), In: why.In.Keeper.Name()}
+}
+
+// Reasons is Reason for many waiters. Equal requests share one, since each may take a search.
+func (ws *Waiters) Reasons(waiters []*Waiter) []Reason {
+	reasons := make([]Reason, len(waiters))
+	known := map[admission.Request]Reason{}
+	for i, w := range waiters {
+		if _, found := known[w.entry.Request]; !found {
+			known[w.entry.Request] = ws.Reason(w)
+		}
+		reasons[i] = known[w.entry.Request]
+	}
+	return reasons
+}
+
+func (ws *Waiters) sentence(why admission.Reason, w *Waiter) string {
 	name, f := why.In.Keeper.Name(), why.In.Figures()
 	switch why.Hindrance {
 	case admission.ByLimit:
@@ -17,7 +46,8 @@ func (ws *Waiters) Reason(w *Waiter) string {
 	case admission.ByFootprint:
 		return fmt.Sprintf("%s lacks %d bytes of whole pages or chunks: the %d bytes that are lent there keep %d%s", name, why.Missing, f.Used, f.Footprint, asides(f))
 	case admission.ByClaims:
-		return fmt.Sprintf("%s lacks %d bytes for every claim in it to be sure to finish: %d are lent of its limit of %d%s", name, why.Missing, f.Used, f.Limit, asides(f))
+		return fmt.Sprintf("%s lacks %d bytes for every claim in it to be sure to finish: they need %d to stay free, and of its limit of %d, %d are lent%s",
+			name, why.Missing, ws.queue.Required(why.In), f.Limit, f.Used, asides(f))
 	case admission.BySource:
 		return fmt.Sprintf("%s lacks up to %d bytes: %s", name, max(why.Missing, w.entry.Size), obstacles[why.Obstacle])
 	case admission.ByLowering:

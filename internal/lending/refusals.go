@@ -47,7 +47,7 @@ func (ws *Waiters) unserved(w *Waiter, now time.Time) error {
 	}
 	all := ws.books.Root.Figures()
 	return fmt.Errorf("%w; %s; %d waiting for %d bytes, and nothing was freed in the last %v",
-		ws.shortage(w.Budget, w.Request.Size, nil), ws.Reason(w), all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
+		ws.shortage(w.Budget, w.Request.Size, nil), ws.Reason(w).Sentence, all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
 }
 
 func (ws *Waiters) deadlocked(w *Waiter) error {

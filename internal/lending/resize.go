@@ -52,7 +52,7 @@ func (rs *Resizes) Resizable(key ledger.Key) (*ledger.Block, error) {
 
 // Rekey replaces a live handle by a new one.
 func (b *Books) Rekey(key ledger.Key) ledger.Key {
-	next := b.Ledger.Issue(b.Ledger.Find(key), b.Ledger.Note(key), b.Ledger.OwnerOf(key))
+	next := b.issue(b.Ledger.Find(key), b.Ledger.Note(key), b.Ledger.OwnerOf(key), key)
 	b.retire(key) // the new handle has its use of the owner
 	return next
 }

@@ -52,6 +52,12 @@ type Tenants interface {
 	BeginMove(old *ledger.Block, want Want) (Move, ledger.Memory, admission.Obstacle, error)
 }
 
+// Pool is the part of a Source that has a bounded number of equal buffers.
+type Pool interface {
+	// Lack says why a request of some size has no buffers. Its Sentence is empty if enough are idle.
+	Lack(size int) Reason
+}
+
 // Move is a block that gets its memory as the block that it replaces is copied. After core.ErrOutOfMemory, a call can be repeated.
 type Move interface {
 	// Shift follows the copy of so many bytes, and gives how far the next piece may reach.

@@ -48,6 +48,9 @@ func (w *Waiter) Parked() bool { return w.entry.Waiting() || w.inLine.Line() != 
 // Arrival gives the time at which it began to wait for memory, and its number in the order of that.
 func (w *Waiter) Arrival() (since time.Time, ticket uint64) { return w.entry.Since, w.entry.Ticket }
 
+// Owner gives the owner of a waiter that is parked, or 0.
+func (w *Waiter) Owner() ledger.Owner { return w.owner }
+
 // Waiters serves an actor's requests, at once or after a wait.
 type Waiters struct {
 	lacks func(*admission.Budget) // is told of each budget whose Lacking may have changed
@@ -57,6 +60,7 @@ type Waiters struct {
 	queue *admission.Queue
 
 	byID       slots.Table[*Waiter]
+	rosters    ledger.Rosters // of those numbers
 	byOwner    map[ledger.Owner]*line.Line[*Waiter]
 	endings    []ending
 	attempting *Waiter // whom a crash in the source would belong to
@@ -71,14 +75,18 @@ func NewWaiters(books *Books, most int, lacks func(*admission.Budget)) Waiters {
 	return Waiters{books: books, most: most, lacks: lacks, queue: books.Queue, byOwner: map[ledger.Owner]*line.Line[*Waiter]{}}
 }
 
-// Page gives those that wait for room among the numbers from one up to another, and whether there are higher numbers.
-func (ws *Waiters) Page(from, to int) (page []*Waiter, more bool) {
-	for id := max(from, 1); id < min(to, ws.byID.Bound()); id++ {
-		if w := *ws.byID.At(uint32(id)); w != nil && w.Request.Wait {
+// Page gives a part of those that wait for room in a budget or inside it, and whether there are more; see ledger.Rosters.
+func (ws *Waiters) Page(in *admission.Budget, from, to int) (page []*Waiter, more bool) {
+	if in.Figures().Waiters == 0 {
+		return nil, false
+	}
+	ids, more := ws.rosters.Page(in, from, to, ws.byID.Bound())
+	for id := range ids {
+		if w := *ws.byID.At(id); w != nil && w.Request.Wait {
 			page = append(page, w)
 		}
 	}
-	return page, to < ws.byID.Bound()
+	return page, more
 }
 
 // Lacking gives the oldest waiter of the share that a budget first has no room for, and the oldest that is not of the same pool. Each
@@ -108,6 +116,7 @@ func (ws *Waiters) Park(w *Waiter, now time.Time) {
 	}
 	w.entry = admission.Entry{Request: ws.books.toAdmit(w.Budget, &w.Request), ID: ws.byID.Add(w), Since: now}
 	ws.queue.Add(&w.entry)
+	ws.rosters.Add(w.entry.ID, w.Budget)
 	ws.joinOwner(w)
 }
 
@@ -133,6 +142,9 @@ func (ws *Waiters) answer(w *Waiter, key ledger.Key, err error, now time.Time) {
 	if w.entry.Waiting() {
 		ws.queue.Remove(&w.entry, now)
 		ws.byID.Remove(w.entry.ID)
+		if w.Budget.Slot != 0 {
+			ws.rosters.Remove(w.entry.ID)
+		}
 		if w.Budget.IsEmpty() {
 			ws.books.Budgets.NoteEmptied(w.Budget)
 		}

@@ -137,6 +137,18 @@ func (r *Registry) Who(id ledger.Owner) request.Owner {
 	return request.Owner{PID: o.pid, Group: o.name.group}
 }
 
+// Name gives the id of an owner that is in use, after its address if it is on another node. Nobody has the empty name.
+func (r *Registry) Name(id ledger.Owner) string {
+	if id == 0 {
+		return ""
+	}
+	n := (*r.byID.At(uint32(id))).name
+	if n.address == "" {
+		return n.id
+	}
+	return n.address + "/" + n.id
+}
+
 // Release undoes one Use.
 func (r *Registry) Release(id ledger.Owner) {
 	o := *r.byID.At(uint32(id))

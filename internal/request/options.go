@@ -48,7 +48,11 @@ const (
 )
 
 // Stream is a queue of work on a device. A request needs only to tell one from another.
-type Stream interface{ Place() core.Place }
+type Stream interface {
+	Place() core.Place
+	// Name is what reports call it.
+	Name() string
+}
 
 // take copies some of the fields of from.
 func (o *Options) take(from *Options, kinds Kind) {

@@ -61,3 +61,4 @@ func TestOnlyAWithdrawalGetsAReason(t *testing.T) {
 type someStream struct{}
 
 func (someStream) Place() core.Place { return core.Place{} }
+func (someStream) Name() string      { return "" }

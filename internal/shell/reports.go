@@ -7,19 +7,20 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/ledger"
 )
 
 // A listing reads this many handles or waiters in each turn, to keep turns short. So it includes every entry that lasts
-// from its first turn to its last, and may or may not include one that comes or goes meanwhile.
-const listedInATurn = 2048
+// from its first turn to its last, and may or may not include one that comes or goes meanwhile. A waiter's reason can take a search.
+const handlesInATurn, waitersInATurn = 2048, 256
 
 // inPages calls fill in a turn to read one page, and then use outside the turn, until fill reports that there is no more.
-func inPages[T any](ctx context.Context, s *Scope, fill func(b *Budget, page []T, from int) (_ []T, more bool), use func([]T)) error {
+func inPages[T any](ctx context.Context, s *Scope, size int, fill func(b *Budget, page []T, from, to int) (_ []T, more bool), use func([]T)) error {
 	var page []T
-	for from, more := 0, true; more; from += listedInATurn {
+	for from, more := 0, true; more; from += size {
 		var err error
 		more, err = Ask(ctx, s, func(b *Budget) (more bool) {
-			page, more = fill(b, page[:0], from)
+			page, more = fill(b, page[:0], from, from+size)
 			return more
 		})
 		if err != nil {
@@ -30,27 +31,67 @@ func inPages[T any](ctx context.Context, s *Scope, fill func(b *Budget, page []T
 	return nil
 }
 
-func (s *Scope) eachHandle(ctx context.Context, use func([]backend.ListedHandle)) error {
-	return inPages(ctx, s, func(b *Budget, page []backend.ListedHandle, from int) ([]backend.ListedHandle, bool) {
-		state, books, place := b.State, &b.State.Books.Ledger, s.Config().Place
-		names := map[uint32]string{0: s.actor.root.BudgetName()}
-		for key, id := range books.HandlesIn(from, from+listedInATurn) {
-			block := books.Block(id)
-			if !b.covers(block) {
-				continue
-			}
-			if _, known := names[block.Budget]; !known {
-				names[block.Budget] = state.Books.Budgets.Of(block).Keeper.Name()
-			}
-			note := books.Note(key)
-			note.Tag = state.Source.Label(key, note.Tag)
-			page = append(page, backend.ListedHandle{
-				Holding: backend.Holding{Place: place, Size: block.Size, Note: note, Budget: names[block.Budget], Key: key},
-				Block:   id, Handles: block.Handles(), NoteNumber: books.NoteNumber(key), Site: state.Source.Site(block), Lazy: block.Lazy, ForPool: block.ForPool,
-			})
+func (b *Budget) appendHandles(page []backend.ListedHandle, from, to int) (_ []backend.ListedHandle, more bool) {
+	state, books := b.State, &b.State.Books.Ledger
+	lineages := map[uint32]backend.Lineage{}
+	handles, more := books.Page(&b.Budget, from, to)
+	for key, id := range handles {
+		block := books.Block(id)
+		if block.IsFreed() && block.Lazy {
+			continue // it keeps no memory
 		}
-		return page, from+listedInATurn < books.Slots()
-	}, use)
+		h := backend.ListedHandle{Holding: state.holding(key, id), Block: id, Handles: block.Handles(), Site: state.Source.Site(block), Lazy: block.Lazy}
+		if block.Budget != 0 {
+			if _, known := lineages[block.Budget]; !known {
+				lineages[block.Budget] = budgetOf(state.Books.Budgets.Of(block)).Scope().lineage()
+			}
+			h.Lineage = lineages[block.Budget]
+			h.Budget = h.Within[0]
+		}
+		if b.IsRoot() { // a table by these numbers is as long as all tenants' notes together
+			h.NoteNumber = books.NoteNumber(key)
+		}
+		page = append(page, h)
+	}
+	return page, more
+}
+
+// holding describes a handle of Ledger.Page, as if it were in the actor's own budget.
+func (s *State) holding(key ledger.Key, id ledger.BlockID) backend.Holding {
+	books := &s.Books.Ledger
+	block := books.Block(id)
+	h := backend.Holding{Place: s.Books.Place, Size: block.Size, Since: books.Since(key), Hold: backend.Hold{
+		Note: books.Note(key), Budget: s.actor.root.BudgetName(), PinnedBy: s.Blocks.PinnedBy(id), Freed: block.IsFreed(), ForPool: block.ForPool,
+	}}
+	h.Tag = s.Source.Label(key, h.Tag)
+	if !h.Freed {
+		h.Key, h.Owner = key, s.Owners.Name(books.OwnerOf(key))
+	}
+	return h
+}
+
+func (s *Scope) lineage() (l backend.Lineage) {
+	if s.terms.IsClaim {
+		l.Most = s.budget.Figures().Limit
+	}
+	for ; !s.isRoot(); s = s.parent() {
+		l.Within = append(l.Within, s.Name())
+	}
+	return l
+}
+
+func (b *Budget) appendWaiters(page []backend.Waiter, from, to int) (_ []backend.Waiter, more bool) {
+	found, more := b.State.Waiters.Page(&b.Budget, from, to)
+	reasons := b.State.Waiters.Reasons(found)
+	for i, w := range found {
+		r, why := &w.Request, reasons[i]
+		since, ticket := w.Arrival()
+		page = append(page, backend.Waiter{
+			Size: int64(r.Size), Note: r.Note(), Budget: w.Budget.Keeper.Name(), Priority: r.Priority, Since: since, Ticket: ticket,
+			Reason: why.Sentence, Owner: b.State.Owners.Name(w.Owner()), In: why.In, Pool: r.Pool, Growing: why.Growing,
+		})
+	}
+	return page, more
 }
 
 // listChildren gives the scope's pools and queues. The caller asks them itself, because a turn may not wait for another
@@ -59,10 +100,10 @@ func (s *Scope) listChildren(ctx context.Context) ([]backend.Child, error) {
 	return Ask(ctx, s, func(b *Budget) []backend.Child { return b.children.List() })
 }
 
-// Live lists the handles that are out, here and in the pools.
-func (s *Scope) Live(ctx context.Context) ([]backend.Holding, error) {
+// Held lists the handles that are out, and the blocks that are freed and still pinned, here and in the pools.
+func (s *Scope) Held(ctx context.Context) ([]backend.Holding, error) {
 	var pages [][]backend.Holding
-	err := s.eachHandle(ctx, func(handles []backend.ListedHandle) {
+	err := inPages(ctx, s, handlesInATurn, (*Budget).appendHandles, func(handles []backend.ListedHandle) {
 		page := make([]backend.Holding, 0, len(handles))
 		for i := range handles {
 			if !handles[i].ForPool {
@@ -75,7 +116,7 @@ func (s *Scope) Live(ctx context.Context) ([]backend.Holding, error) {
 	if err := cmp.Or(err, childrenErr); err != nil {
 		return nil, err
 	}
-	return backend.AppendLive(ctx, slices.Concat(pages...), children)
+	return backend.AppendHeld(ctx, slices.Concat(pages...), children)
 }
 
 // Waiting lists the requests that wait for room, here and in the pools, oldest first.
@@ -90,16 +131,7 @@ func (s *Scope) Waiting(ctx context.Context) ([]backend.Waiter, error) {
 
 func (s *Scope) ownWaiters(ctx context.Context) ([]backend.Waiter, error) {
 	var pages [][]backend.Waiter
-	err := inPages(ctx, s, func(b *Budget, page []backend.Waiter, from int) ([]backend.Waiter, bool) {
-		found, more := b.State.Waiters.Page(from, from+listedInATurn)
-		for _, w := range found {
-			if r := &w.Request; w.Budget.IsWithin(&b.Budget) {
-				since, ticket := w.Arrival()
-				page = append(page, backend.Waiter{Size: int64(r.Size), Note: r.Note(), Budget: w.Budget.Keeper.Name(), Priority: r.Priority, Since: since, Ticket: ticket})
-			}
-		}
-		return page, more && b.Figures().Waiters > 0
-	}, func(page []backend.Waiter) { pages = append(pages, slices.Clone(page)) })
+	err := inPages(ctx, s, waitersInATurn, (*Budget).appendWaiters, func(page []backend.Waiter) { pages = append(pages, slices.Clone(page)) })
 	all := slices.Concat(pages...)
 	backend.SortWaiters(all)
 	return all, err
@@ -115,22 +147,26 @@ func (s *Scope) Report(ctx context.Context, detailed bool) (backend.Report, erro
 		b.describeInner(&r, time.Now())
 		return r
 	})
+	var growths backend.Growths
 	if detailed && err == nil {
-		err = s.addDetails(ctx, &r)
+		growths, err = s.addDetails(ctx, &r)
 	}
 	children, childrenErr := s.listChildren(ctx)
 	if err := cmp.Or(err, childrenErr); err != nil {
 		return r, err
 	}
 	r.Pools, err = backend.Reports(ctx, children, detailed)
+	for _, pool := range r.Pools {
+		growths.Explain(pool.Waiting)
+	}
 	return r, err
 }
 
-func (s *Scope) addDetails(ctx context.Context, r *backend.Report) error {
+func (s *Scope) addDetails(ctx context.Context, r *backend.Report) (backend.Growths, error) {
 	waiters, err := s.ownWaiters(ctx)
-	r.Oldest = slices.Clone(waiters[:min(len(waiters), backend.MostWaiters)])
+	r.Waiting = backend.Sample(waiters)
 	tally := backend.NewTally(r)
-	return cmp.Or(err, s.eachHandle(ctx, func(handles []backend.ListedHandle) {
+	return backend.GrowthsOf(waiters), cmp.Or(err, inPages(ctx, s, handlesInATurn, (*Budget).appendHandles, func(handles []backend.ListedHandle) {
 		for i := range handles {
 			tally.Add(&handles[i])
 		}

@@ -148,13 +148,8 @@ func (s *Scope) Close(ctx context.Context) error {
 	case <-closed:
 	case <-ctx.Done():
 		defer s.actor.Post(closer.Leave)
-		if out, _ := s.Live(context.WithoutCancel(ctx)); len(out) > 0 {
-			return s.Config().LeakError(out, ctx.Err())
-		}
-		select {
-		case <-closed:
-		case <-time.After(lastTurns):
-			return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running, or the release of adopted memory is: %w", s.Config().Place, ctx.Err())
+		if err := s.giveUp(ctx, closed); err != nil {
+			return err
 		}
 	}
 	if !s.isRoot() {
@@ -167,6 +162,23 @@ func (s *Scope) Close(ctx context.Context) error {
 		return fmt.Errorf("allot: %v: a report of misuse is still running: %w", s.Config().Place, ctx.Err())
 	}
 	return s.budget.err // final by now
+}
+
+// giveUp gives the error of a Close whose context has ended, or nil if the scope closes in its last turns.
+func (s *Scope) giveUp(ctx context.Context, closed <-chan struct{}) error {
+	held, _ := s.Held(context.WithoutCancel(ctx))
+	if backend.AnyLive(held) {
+		return s.Config().LeakError(held, ctx.Err())
+	}
+	select {
+	case <-closed:
+		return nil
+	case <-time.After(lastTurns):
+	}
+	if held, _ = s.Held(context.WithoutCancel(ctx)); len(held) > 0 {
+		return s.Config().LeakError(held, ctx.Err())
+	}
+	return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running, or the release of adopted memory is: %w", s.Config().Place, ctx.Err())
 }
 
 // beginAndReport begins to close a share or claim, and reports whether that turn also finished it. An empty claim so closes

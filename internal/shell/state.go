@@ -67,6 +67,9 @@ func (s *State) init(a *Actor) {
 	if misuse := config.Checks; misuse != nil {
 		s.Books.Checks = checks.NewBook(config.Place, func(err error) { a.box.Later(func() { runReport(misuse, err) }) })
 	}
+	if config.Stacks {
+		s.Books.Now = time.Now
+	}
 	s.leases.init(a)
 	s.Waiters = lending.NewWaiters(&s.Books, config.MaxWaiters, func(b *admission.Budget) { budgetOf(b).publishOldest() })
 	s.Blocks.Init(&s.Books, &s.Waiters, (*issuer)(a), a.Post)

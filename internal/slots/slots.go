@@ -37,3 +37,22 @@ func (t *Table[T]) Len() int { return t.Bound() - 1 - len(t.unused) }
 
 // Bound is more than any number that was given.
 func (t *Table[T]) Bound() int { return max(len(t.values), 1) }
+
+// Clear forgets every value, so that numbers start from 1 again. A small table keeps its memory.
+func (t *Table[T]) Clear() {
+	const small = 256
+	if t.values == nil || cap(t.values) > small {
+		*t = Table[T]{}
+		return
+	}
+	clear(t.values)
+	t.values, t.unused = t.values[:1], t.unused[:0]
+}
+
+// Reach gives an element of a list, which it first lengthens with zeros if need be.
+func Reach[T any](list *[]T, index uint32) *T {
+	if missing := int(index) + 1 - len(*list); missing > 0 {
+		*list = append(*list, make([]T, missing)...)
+	}
+	return &(*list)[index]
+}

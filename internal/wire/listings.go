@@ -55,12 +55,26 @@ func pageOf[T any, E proto.Message](kept *snapshots[T], asker Asker, start int64
 	return page, more, err
 }
 
-func (s *Server) getLive(from Asker, start int64) {
+func (s *Server) getLive(from Asker, m *messages.GetLive) {
+	kept, list := &s.helds, from.Budget.Scope().Held
+	if !m.GetWithFreed() {
+		kept, list = &s.lives, func(ctx context.Context) ([]backend.Holding, error) {
+			held, err := from.Budget.Scope().Held(ctx)
+			return backend.OnlyLive(held), err
+		}
+	}
 	page := &messages.Live{Id: from.ID}
 	s.replyLater(from, page, func() (err error) {
 		var texts callstack.Texts
-		page.Entries, page.More, err = pageOf(&s.lives, from, start, from.Budget.Scope().Live, func(h backend.Holding) *messages.Live_Entry {
-			return &messages.Live_Entry{Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget)}
+		page.Entries, page.More, err = pageOf(kept, from, m.GetStart(), list, func(h backend.Holding) *messages.Live_Entry {
+			entry := &messages.Live_Entry{
+				Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget),
+				Owner: tagText(h.Owner), PinnedBy: tagText(h.PinnedBy), Freed: h.Freed,
+			}
+			if !h.Since.IsZero() {
+				entry.Since = timestamppb.New(h.Since)
+			}
+			return entry
 		})
 		return err
 	})
@@ -73,7 +87,7 @@ func (s *Server) getWaiting(from Asker, start int64) {
 		page.Entries, page.More, err = pageOf(&s.waitings, from, start, from.Budget.Scope().Waiting, func(w backend.Waiter) *messages.Waiting_Entry {
 			return &messages.Waiting_Entry{
 				Size: w.Size, Tag: tagText(w.Tag), Stack: texts.Of(w.Stack), Budget: tagText(w.Budget),
-				Priority: int64(w.Priority), Since: timestamppb.New(w.Since),
+				Priority: int64(w.Priority), Since: timestamppb.New(w.Since), Reason: tagText(w.Reason),
 			}
 		})
 		return err

@@ -39,6 +39,7 @@ type Server struct {
 	transfers   transfers
 	pins        pins
 	lives       snapshots[backend.Holding]
+	helds       snapshots[backend.Holding] // with the freed blocks
 	waitings    snapshots[backend.Waiter]
 	parkedTags  int             // the bytes of the tags of parked requests
 	request     request.Request // the one being served, which would otherwise cost a heap allocation
@@ -111,7 +112,7 @@ func (s *Server) Receive(to *shell.Budget, message any, sender *actor.PID) {
 		stats.Id = from.ID
 		s.Reply(from, stats)
 	case *messages.GetLive:
-		s.getLive(from, m.GetStart())
+		s.getLive(from, m)
 	case *messages.GetWaiting:
 		s.getWaiting(from, m.GetStart())
 	case *messages.Flush:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/messages"
 )
 
@@ -47,7 +48,7 @@ func (l *Link) detach(ctx context.Context) error {
 	}
 	err = errors.Join(err, unmapErr)
 	for _, pool := range l.listChildren() {
-		if lent, _ := pool.Live(ctx); len(lent) == 0 && err == nil {
+		if held, _ := pool.Held(ctx); !backend.AnyLive(held) && err == nil {
 			err = pool.Close(ctx)
 		}
 	}
@@ -71,13 +72,17 @@ func (l *Link) closeBudget(ctx context.Context) error {
 	}
 	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawalPatience)
 	defer cancel()
-	if out, _ := l.Live(patient); len(out) > 0 {
-		return l.config.LeakError(out, ctx.Err())
+	held, _ := l.Held(patient)
+	if backend.AnyLive(held) {
+		return l.config.LeakError(held, ctx.Err())
 	}
 	select {
 	case <-closed:
 		return nil
 	case <-patient.Done():
-		return fmt.Errorf("allot: %v: %s is still closing: %w", l.place(), l.pid.Id, ctx.Err())
 	}
+	if len(held) > 0 {
+		return l.config.LeakError(held, ctx.Err())
+	}
+	return fmt.Errorf("allot: %v: %s is still closing: %w", l.place(), l.pid.Id, ctx.Err())
 }

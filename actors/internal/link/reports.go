@@ -57,28 +57,38 @@ func (l *Link) Ceiling(ctx context.Context) (int64, error) {
 	return s.GetCeiling(), err
 }
 
-// Live implements backend.Backend.
-func (l *Link) Live(ctx context.Context) ([]backend.Holding, error) {
-	out, err := l.deviceLive(ctx)
-	out, poolErr := backend.AppendLive(ctx, out, l.listChildren())
+// Held implements backend.Backend.
+func (l *Link) Held(ctx context.Context) ([]backend.Holding, error) {
+	out, err := l.deviceHeld(ctx)
+	out, poolErr := backend.AppendHeld(ctx, out, l.listChildren())
 	return out, errors.Join(err, poolErr)
 }
 
-func (l *Link) deviceLive(ctx context.Context) (out []backend.Holding, _ error) {
+func (l *Link) deviceHeld(ctx context.Context) (out []backend.Holding, _ error) {
 	poolKeys := l.pools.held()
 	for start, more := 0, true; more; {
-		page, err := ask[*messages.Live](ctx, l.session, untimed, &messages.GetLive{Id: l.newID(), Start: int64(start), Budget: l.budget})
+		page, err := ask[*messages.Live](ctx, l.session, untimed, &messages.GetLive{Id: l.newID(), Start: int64(start), WithFreed: true, Budget: l.budget})
 		if err != nil {
 			return nil, unlessGone(err)
 		}
 		for _, e := range page.Entries {
 			if _, ours := poolKeys[ledger.Key(e.Key)]; !ours {
-				out = append(out, backend.Holding{Place: l.place(), Size: int(e.Size), Note: ledger.Note{Tag: e.Tag}, RemoteStack: e.Stack, Budget: e.Budget})
+				out = append(out, l.holdingOf(e))
 			}
 		}
 		start, more = start+len(page.Entries), page.More
 	}
 	return out, nil
+}
+
+func (l *Link) holdingOf(e *messages.Live_Entry) backend.Holding {
+	h := backend.Holding{Place: l.place(), Size: int(e.Size), RemoteStack: e.Stack, Hold: backend.Hold{
+		Note: ledger.Note{Tag: e.Tag}, Budget: e.Budget, Owner: e.Owner, PinnedBy: e.PinnedBy, Freed: e.Freed,
+	}}
+	if e.Since != nil {
+		h.Since = e.Since.AsTime()
+	}
+	return h
 }
 
 // Waiting implements backend.Backend.
@@ -100,6 +110,7 @@ func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []backend.W
 		for _, e := range page.Entries {
 			waiters = append(waiters, backend.Waiter{
 				Size: e.Size, Note: ledger.Note{Tag: e.Tag}, RemoteStack: e.Stack, Budget: e.Budget, Priority: int(e.Priority), Since: e.Since.AsTime(),
+				Reason: e.Reason,
 			})
 		}
 		more = page.More
@@ -117,13 +128,14 @@ func (l *Link) Report(ctx context.Context, detailed bool) (backend.Report, error
 		Waiters: int(stats.GetWaiters()), WaitingBytes: stats.GetWaitingBytes(), OldestWait: stats.GetOldestWait().AsDuration(),
 	}
 	if detailed && err == nil {
-		r.Oldest, err = l.deviceWaiting(ctx, backend.MostWaiters)
+		r.Waiting, err = l.deviceWaiting(ctx, backend.MostWaiters)
 	}
 	if detailed && err == nil {
 		var out []backend.Holding
-		out, err = l.deviceLive(ctx)
+		out, err = l.deviceHeld(ctx)
+		tally := backend.NewTally(&r)
 		for _, h := range out {
-			r.Holders = append(r.Holders, backend.Holder{Note: h.Note, Buffers: 1, Bytes: int64(h.Size)})
+			tally.Add(&backend.ListedHandle{Holding: h})
 		}
 	}
 	pools, poolErr := backend.Reports(ctx, l.listChildren(), detailed)

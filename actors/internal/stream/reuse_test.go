@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -19,20 +18,11 @@ import (
 	"github.com/allot/allot/pool"
 )
 
-// stall holds a stream, with work that names some buffers, until the function that it gives is called.
-func stall(t testing.TB, s *actors.Stream, uses ...actors.Buffer) (release func()) {
-	open := make(chan struct{})
-	require.NoError(t, s.Run(func(native uintptr) error { return devices.SimLaunch(native, func() { <-open }) }, uses...))
-	release = sync.OnceFunc(func() { close(open) })
-	t.Cleanup(release)
-	return release
-}
-
 func TestOnlyItsOwnStreamGetsBusyMemoryAndItCountsOnce(t *testing.T) {
 	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
 		s, other, claim := NewStream(t, dev), NewStream(t, dev), Claim(t, dev, 8*MiB)
 		halves := []actors.Buffer{Alloc(t, claim, 4*MiB), Alloc(t, claim, 4*MiB)}
-		release := stall(t, s, halves...)
+		release := Stall(t, s, halves...)
 		Free(t, halves...)
 		merged := Granted(t, claim.AllocFuture(Background, 6*MiB, actors.OnStream(s)))
 		require.Equal(t, []int64{8 * MiB, 6 * MiB}, []int64{Stats(t, dev).Allocated, Stats(t, claim).Allocated})
@@ -58,7 +48,7 @@ func TestAPoolLendsABusyBufferToItsStreamAndBytesWaits(t *testing.T) {
 	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
 		s, p := NewStream(t, dev), SpawnPool(t, PlainDevice(t, devices.Heap()), pool.Config{Size: KiB, Keep: 1})
 		first := Request(t, p)
-		release := stall(t, s, first)
+		release := Stall(t, s, first)
 		waiter := p.RequestFuture(Background, actors.OnStream(s))
 		Free(t, first)
 		second := Granted(t, waiter)
@@ -78,7 +68,7 @@ func TestAPoolLendsABusyBufferToItsStreamAndBytesWaits(t *testing.T) {
 func TestAFencePipesItsEnd(t *testing.T) {
 	dev := leaktest.Device(t, devices.Sim(GiB))
 	s, p := NewStream(t, dev), NewProbe(dev.System())
-	release := stall(t, s)
+	release := Stall(t, s)
 	good := Must(s.Fence()).In(t)
 	require.NoError(t, s.Run(func(native uintptr) error { return devices.SimLaunch(native, func() { panic("a bad kernel") }) }))
 	good.PipeTo(p.Pid, 1)
@@ -97,7 +87,7 @@ func BenchmarkOnStream(b *testing.B) {
 			dev := PlainDevice(b, devices.Sim(GiB))
 			s, busy := NewStream(b, dev), Alloc(b, dev, 8*MiB)
 			if strings.HasSuffix(name, "busy memory") {
-				stall(b, s, busy)
+				Stall(b, s, busy)
 			}
 			Free(b, busy)
 			var opt actors.AllocOption

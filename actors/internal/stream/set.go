@@ -31,6 +31,7 @@ type Set struct {
 
 	busy    atomic.Int32 // streams with work in flight
 	open    map[*Stream]struct{}
+	made    int // counts all that ever were open, to name them
 	closing bool
 	budgets map[uint64]struct{} // the open shares and claims that have had a stream
 
@@ -55,7 +56,9 @@ func (set *Set) Add(borrowed bool, budget uint64) (*Stream, error) {
 	if len(set.open) == mostStreams {
 		return nil, fmt.Errorf("%w: %v: %d streams are open, the most allowed", core.ErrOutOfMemory, set.place, mostStreams)
 	}
-	s := &Stream{set: set, borrowed: borrowed, budget: budget, entering: 1, closed: make(chan struct{})}
+	set.made++
+	name := fmt.Sprintf("stream %d of %v", set.made, set.place)
+	s := &Stream{set: set, name: name, borrowed: borrowed, budget: budget, entering: 1, closed: make(chan struct{})}
 	set.open[s] = struct{}{}
 	return s, nil
 }

@@ -20,6 +20,7 @@ import (
 // Stream is what an actors.Stream is made of, so it exports no field.
 type Stream struct {
 	set      *Set
+	name     string
 	native   devices.Stream
 	borrowed bool
 	budget   uint64 // the serial of the share or claim that made it, or 0
@@ -63,6 +64,8 @@ func (s *asRequested) Place() core.Place {
 	}
 	return s.set.place
 }
+
+func (s *asRequested) Name() string { return s.name }
 
 // A zeroer is a devices.Stream that can enqueue the clearing of memory. Otherwise the host does that, in the stream's order.
 type zeroer interface {

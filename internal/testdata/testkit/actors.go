@@ -135,6 +135,15 @@ func Finish(t testing.TB, s *actors.Stream) {
 	require.NoError(t, fence.Err())
 }
 
+// Stall holds a stream of a Sim, with work that names some buffers, until the function that it gives is called.
+func Stall(t testing.TB, s *actors.Stream, uses ...actors.Buffer) (release func()) {
+	open := make(chan struct{})
+	require.NoError(t, s.Run(func(native uintptr) error { return devices.SimLaunch(native, func() { <-open }) }, uses...))
+	release = sync.OnceFunc(func() { close(open) })
+	t.Cleanup(release)
+	return release
+}
+
 func Nothing(uintptr) error { return nil }
 
 func Share(t testing.TB, dev *actors.Device, name string, least, most int64) *actors.Device {
