@@ -23,8 +23,8 @@ type ShareConfig struct {
 // On a share or a claim, Stats, ResetPeak, Live, Waiting, Buffer and Close cover it and what is inside it. Its Reserved equals
 // its Allocated, and DriverCalls is 0. Flush and System are the device's.
 //
-// Share does not block. A Min above what the other shares' Min leave is core.ErrTooLarge, and one that is not free now
-// core.ErrOutOfMemory. A bad ShareConfig, a name in use, and a share inside a claim are core.ErrInvalid.
+// Share does not block. A Min above what the other shares' Min leave is core.ErrTooLarge. One that is not free now, or that a
+// claim which has begun may need, is core.ErrOutOfMemory; caches are asked for it, so a later call may succeed. A bad ShareConfig, a name in use, and a share inside a claim are core.ErrInvalid.
 func (d *Device) Share(cfg ShareConfig) (*Device, error) {
 	return deviceOf(ask(d, func(b backend.Backend) (backend.Backend, error) {
 		return b.Share(backend.ShareConfig{Name: cfg.Name, Min: cfg.Min, Max: cfg.Max})
@@ -43,7 +43,8 @@ func deviceOf(b backend.Backend, err error) (*Device, error) {
 // deadlock. A claim sets nothing aside, and is cheap enough for one on each request of a server.
 //
 // The options are the defaults of its buffers, and of its pools'. With OwnedBy, the claim closes when that actor ends. A request
-// that would hold more than most is core.ErrTooLarge at once. A buffer never leaves its claim: copy what must outlive the job.
+// that would hold more than most is core.ErrTooLarge at once. A job must not wait for memory outside its claim while it
+// holds some inside, since that can deadlock. Keep a result in its claim, lowered by SetLimit to its size, until it has been used.
 //
 // Claim does not block. A most that could never fit is core.ErrTooLarge. A negative one, a bad option, and a claim inside a
 // claim are core.ErrInvalid.
@@ -64,8 +65,8 @@ func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
 }
 
 // OnPressure has reclaim called when a request on this budget waits or a TryAlloc is refused, with the bytes that are missing,
-// and again while that lasts. A share's reclaim also hears of its parent's shortage, while the share is above its Min. Fill the
-// cache with IfSpare.
+// and again while that lasts. A share's reclaim also hears of its parent's shortage, while the share is above its Min. A claim's
+// is asked to spill before a request past its most fails. Fill the cache with IfSpare.
 //
 // reclaim runs on a goroutine of its own, one call at a time. It may call any method, and a panic costs only that call. Calls
 // end with stop or Close, neither of which waits for one that is running.

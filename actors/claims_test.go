@@ -40,14 +40,14 @@ func TestAClaimWaitsWhileAGrantWouldBeUnsafe(t *testing.T) {
 }
 
 func TestClaimsOverlap(t *testing.T) {
-	for _, d := range []devices.Device{devices.Host(), devices.Sim(GiB)} {
+	for _, d := range []devices.Device{devices.Host(), devices.Sim(GiB), devices.Heap()} {
 		dev := PlainDevice(t, d, actors.WithLimit(256*MiB))
 		var held []actors.Buffer
 		for b, err := Claim(t, dev, 128*MiB).TryAlloc(2 * MiB); err == nil; b, err = Claim(t, dev, 128*MiB).TryAlloc(2 * MiB) {
 			held = append(held, b)
 		}
 		t.Log(len(held))
-		require.Greater(t, len(held), 48)
+		require.Greater(t, len(held), 59)
 		Free(t, held...)
 	}
 }

@@ -20,7 +20,8 @@ func WithName(name string) Option { return Option{func(s *device.Settings) { s.N
 // device's capacity, which is the default.
 func WithLimit(bytes int64) Option { return Option{func(s *device.Settings) { s.Limit = bytes }} }
 
-// WithMaxWaiters sets how many requests may wait. Further ones get core.ErrOutOfMemory at once. The default is 1<<20.
+// WithMaxWaiters sets how many requests may wait, on the device and in each share apart.
+// Further ones get core.ErrOutOfMemory at once. The default is 1<<20.
 func WithMaxWaiters(n int) Option { return Option{func(s *device.Settings) { s.MaxWaiters = n }} }
 
 // WithIdleRelease has cached memory go back once it has been idle for that long, and at most a quarter longer. The default is

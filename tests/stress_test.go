@@ -99,6 +99,9 @@ func stressRound(t *testing.T, system *actor.ActorSystem, seed uint64, steps int
 		func() devices.Device { return devices.Sim(GiB) },
 	}[seed%6]()
 	opts := []actors.Option{actors.WithLimit(2 * MiB), actors.WithIdleRelease(time.Millisecond)}
+	if seed/6%2 == 1 {
+		opts[0] = actors.WithLimit(8 * MiB) // the share needs a page or chunk of its own
+	}
 	if seed%24 >= 12 {
 		opts[0] = actors.WithLimit(16 * MiB) // a device leases only while it is under half full
 	}

@@ -81,7 +81,7 @@ func (q *Queue) claimChanged(b *Budget) {
 func (q *Queue) countHolder(b *Budget) {
 	c, change := &b.claim, -1
 	if c.holds {
-		change, c.begunAt = +1, q.lastTicket
+		change, c.begunAt, c.lowest = +1, q.lastTicket, 0
 		if c.begun.Line() == nil && b.Phase == Open {
 			q.begunClaims.Join(&c.begun, b)
 		}

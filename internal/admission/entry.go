@@ -76,6 +76,6 @@ const (
 	Attempt Verdict = iota
 	// TooLarge means that it could no longer ever be served.
 	TooLarge
-	// Deadlocked means that no claim in some budget can move, and its own is the youngest.
+	// Deadlocked means that no claim in some budget can move, and its own has most overrun its forecast.
 	Deadlocked
 )

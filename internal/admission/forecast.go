@@ -27,6 +27,9 @@ type forecast struct {
 	worst    int64 // the sum of its blocks' Worst
 	declared bool  // its default options waste, so even its first block is no guess
 
+	// lowest is the least footprint, held and needed together, that others have counted on since it began to hold; or 0.
+	lowest int64
+
 	// While its forecast could never be met, these have its footprint at some time.
 	watchedSince time.Time
 	watched      int64
@@ -101,12 +104,11 @@ func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
 		return 0
 	}
 	// Blocks that were packed better than their worst may not be next time, so what they have saved stays the claim's.
-	saved := max(b.claim.worst-b.footprint, -b.gap)
-	need := q.whole(remaining + toWaste + saved)
-	if q.page > 1 {
-		need += q.page // for the end of a run that the claim cannot go on with
+	saved := b.claim.worst - b.footprint
+	if q.page == 1 { // a block cannot begin in a gap and run on past the end of a chunk, so the gap may be of no use
+		return remaining + toWaste + max(saved, 0)
 	}
-	return need
+	return q.whole(remaining+toWaste+max(saved, -b.gap)) + q.page // one page for the end of a run that the claim cannot go on with
 }
 
 // isHopeless reports whether a claim could not have its forecast even if it were alone. Then it will not go on as it has begun, or
@@ -138,4 +140,17 @@ func (q *Queue) needChanged(b *Budget) {
 	q.claimChanged(b)
 	q.touch(b)
 	q.retries.version++ // the source may be allowed more
+}
+
+// overrun gives by how much the claim of a waiter now needs more than others have counted on.
+func (q *Queue) overrun(e *Entry) int64 {
+	b := e.Budget
+	need := q.need(b).Footprint
+	if b.footprint+need-q.page > b.FootprintCeiling() {
+		return 2 * unbounded // it cannot finish as it goes, so nobody should fail for it
+	}
+	if cost := q.leastCost(e.Request); cost > need || cost == 0 && e.bucket.setback.stands() {
+		return unbounded // this very request was not foreseen
+	}
+	return max(b.footprint+need-b.claim.lowest-2*q.page, 0)
 }

@@ -1,11 +1,14 @@
 package admission
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // This file is the last resort, for when every claim that holds memory in a budget waits.
 //
 // That cannot happen to jobs that waste as they were forecast to. But two that have begun may both turn wasteful later. Then the one
-// nearest its end gets what room there is. If none can use it, the youngest is failed, after a time in which another of a job's
+// nearest its end gets what room there is. If none can use it, the one that has most overrun its forecast is failed, after a time in which another of a job's
 // goroutines, or a holder outside these claims, may yet free.
 
 const jammedAlone, jammedBesideOthers = time.Second, 5 * time.Second
@@ -35,7 +38,8 @@ func (q *Queue) unjam(b *Budget, now time.Time) (_ choice, staysAwake bool) {
 	if j.holders == 0 || j.blocked < j.holders || b.returning > 0 {
 		return choice{}, false
 	}
-	var nearest, youngest *Entry
+	q.required(b) // which brings the forecasts up to date
+	var nearest, culprit *Entry
 	var claims int
 	var held int64
 	mayMove := false
@@ -55,18 +59,18 @@ func (q *Queue) unjam(b *Budget, now time.Time) (_ choice, staysAwake bool) {
 			case nearest == nil || claim.remaining() < nearest.Budget.remaining():
 				nearest = e
 			}
-			if youngest == nil || claim.claim.age > youngest.Budget.claim.age {
-				youngest = e
+			if culprit == nil || cmp.Or(cmp.Compare(q.overrun(e), q.overrun(culprit)), cmp.Compare(claim.claim.age, culprit.Budget.claim.age)) > 0 {
+				culprit = e
 			}
 		}
 	})
 	switch hasOthers := b.used.Bytes > held; {
-	case mayMove || youngest == nil:
+	case mayMove || culprit == nil:
 		return choice{}, false
 	case nearest != nil:
 		nearest.passed, nearest.unjams = 0, true
 		return choice{entry: nearest}, false
-	case staysAwake || supply.Busy > 0 || supply.Reclaiming || claims == 1 && hasOthers: // one claim alone keeps no other waiting
+	case staysAwake || supply.Busy > 0 || supply.Reclaiming || claims == 1 && hasOthers && q.fitsAlone(culprit):
 		return choice{}, staysAwake
 	case hasOthers:
 		j.since = Earliest(since, now)
@@ -78,5 +82,10 @@ func (q *Queue) unjam(b *Budget, now time.Time) (_ choice, staysAwake bool) {
 	if now.Before(j.deadline) {
 		return choice{}, false
 	}
-	return choice{youngest, Deadlocked}, false
+	return choice{culprit, Deadlocked}, false
+}
+
+// fitsAlone reports whether a claim could have a request if all others freed what they hold. Then it may wait for them.
+func (q *Queue) fitsAlone(e *Entry) bool {
+	return e.Budget.footprint+q.leastCost(e.Request) <= e.Budget.FootprintCeiling()
 }

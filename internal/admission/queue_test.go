@@ -125,7 +125,7 @@ func TestWhoeverFitsIsServedAndEqualsKeepTheirOrder(t *testing.T) {
 				m.now = m.now.Add(time.Duration(rapid.IntRange(1, 300).Draw(t, "ms")) * time.Millisecond)
 			},
 			"run out": func(*rapid.T) { m.runOut() },
-			"": func(t *rapid.T) {
+			"": func(*rapid.T) {
 				m.settle()
 			},
 		})

@@ -1,6 +1,9 @@
 package admission
 
-import "sort"
+import (
+	"cmp"
+	"sort"
+)
 
 // This file tests whether a grant leaves every claim able to finish.
 //
@@ -32,6 +35,7 @@ func (q *Queue) updateBank(b *Budget) {
 		} else if inner.claim.holds {
 			need, held = q.need(inner), inner.used
 			sureWaste = q.sureWaste(inner, need)
+			inner.claim.lowest = min(cmp.Or(inner.claim.lowest, unbounded), held.Footprint+need.Footprint)
 			if inner.claim.watchedSince.IsZero() && q.isHopeless(inner, need) {
 				q.addChore(inner)
 			}

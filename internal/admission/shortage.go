@@ -39,7 +39,7 @@ type shortage struct {
 func (s shortage) needFrom(b *Budget) int64 {
 	need := s.need
 	for ; !s.asker.IsWithin(b); b = b.parent {
-		need = min(need, b.used.Bytes-b.returning-b.min.Bytes)
+		need = min(need, b.taken().minus(b.min).larger()-b.returning)
 	}
 	return max(need, 0)
 }

@@ -176,3 +176,25 @@ func (q *Queue) borrowing(share *Budget) summary {
 	s.largest = own.largest.atLeast(inner.largest).plus(h.setAside).minus(share.guarantee())
 	return s
 }
+
+// GivesWay reports whether a request that holds nobody back must itself stand back, for a share that holds less and lacks room. A pool
+// that has given a buffer back for that share would otherwise take it again at once, and no whole page would ever come free.
+func (q *Queue) GivesWay(r Request) bool {
+	if !r.Passive || r.Budget.IsClaim() {
+		return false
+	}
+	for b := r.Budget; b.parent != nil; b = b.parent {
+		other := b.parent.pressure.waiter
+		if other == nil || other.Budget.IsWithin(b) || r.Budget.borrowedAt(b.parent, r.Size) == 0 {
+			continue
+		}
+		rival := other.Budget.member()
+		for rival != b.parent && rival.parent != b.parent {
+			rival = rival.parent
+		}
+		if rival != b.parent && rival.used.Bytes-rival.min.Bytes < b.used.Bytes-b.min.Bytes {
+			return true
+		}
+	}
+	return false
+}

@@ -51,7 +51,7 @@ func (ws *Waiters) unserved(w *Waiter, now time.Time) error {
 }
 
 func (ws *Waiters) deadlocked(w *Waiter) error {
-	return fmt.Errorf("%w; every claim that holds memory waits, since their buffers keep more pages than was forecast, and this one is the youngest",
+	return fmt.Errorf("%w; every claim that holds memory waits, and the buffers of this one keep more pages than was forecast",
 		ws.shortage(w.Budget, w.Request.Size, nil))
 }
 

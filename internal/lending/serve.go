@@ -92,6 +92,8 @@ func (ws *Waiters) grantIfAdmitted(admitted admission.Request, r *request.Reques
 		b.Observe()
 	}
 	switch {
+	case ws.queue.GivesWay(admitted):
+		return 0, admission.AwaitsFree, core.ErrOutOfMemory
 	case w != nil && !w.entry.Try: // the queue has named it
 	case ws.queue.MayAttempt(admitted):
 	case r.Wait:

@@ -1,4 +1,3 @@
-// This file writes the allocation log, which package trace reads.
 package device
 
 import (
@@ -8,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 )
+
+// This file writes the allocation log, which package trace reads.
 
 // Version 1 of the allocation log. Every later release must read what this writes.
 const logHeader = "Thread,Time,Action,Pointer,Size,Stream\n"

@@ -32,6 +32,7 @@ type Busy struct {
 	ranges treap.Tree[*busyRange]
 	byWork map[*handle.Work]*line.Line[*busyRange]
 	bytes  int64
+	count  int
 	// For is the stream whose ranges the next blocks may take, or nil.
 	For request.Stream
 }
@@ -83,15 +84,22 @@ func (b *Busy) firstNotOf(stream request.Stream, within core.Block) core.Block {
 	return core.Block{}
 }
 
-func (b *Busy) bytesIn(block core.Block) (bytes int64) {
-	if b == nil {
-		return 0
+// keepsAtMost reports whether the ranges keep no more than so many bytes from other use, outside a block that has just been placed.
+// A page is kept whole by any range in it.
+func (b *Busy) keepsAtMost(most int64, placed core.Block) bool {
+	page := uintptr(max(b.memory.Granule(), 1))
+	if b.bytes+2*int64(page-1)*int64(b.count) <= most {
+		return true
 	}
-	end := block.Addr + uintptr(block.Size)
-	for r := b.firstIn(block.Addr, end); r != nil; r = b.firstIn(r.end(), end) {
-		bytes += int64(min(r.end(), end) - max(r.Addr, block.Addr))
+	keptIn := func(from, to uintptr) (kept int64) {
+		for r := b.firstIn(from, to); r != nil && kept <= most; r = b.firstIn(from, to) {
+			start := max(r.Addr, from) & -page
+			from = (min(r.end(), to) + page - 1) & -page
+			kept += int64(from - start)
+		}
+		return kept
 	}
-	return bytes
+	return keptIn(0, placed.Addr&-page)+keptIn((endOf(placed)+page-1)&-page, ^uintptr(0)) <= most
 }
 
 func (b *Busy) unplaceable(within core.Block) core.Block  { return b.firstNotOf(b.For, within) }
@@ -111,12 +119,14 @@ func (b *Busy) add(from, to uintptr, w *handle.Work) {
 	b.ranges.Insert(&r.node, r)
 	b.byWork[w].Join(&r.ofWork, r)
 	b.bytes += int64(r.Size)
+	b.count++
 }
 
 func (b *Busy) remove(r *busyRange) {
 	b.ranges.Remove(&r.node)
 	r.ofWork.Leave()
 	b.bytes -= int64(r.Size)
+	b.count--
 	if b.bytes == 0 {
 		b.memory.placement.controls.Avoid(nil, nil)
 	}

@@ -63,13 +63,14 @@ func (m *Memory) allocLeaving(spec Spec, size, most int) (block core.Block, driv
 	m.driver.mostChunk = max(m.Limit()-spec.Leave, int64(size)) // for a user's allocator
 	block, driverRefused, err = m.allocInAny(size, most, spec.Alignment)
 	m.driver.mostChunk = 0
-	if err != nil || m.InUse() == inUse || m.leaves(spec.Leave-m.busy.bytesIn(block)) {
+	if err != nil || m.InUse() == inUse || m.leaves(spec.Leave, block) {
 		return block, driverRefused, err
 	}
 	return core.Block{}, false, cmp.Or(m.free(block), core.ErrOutOfMemory)
 }
 
-// leaves reports whether so many bytes are free, and used by no stream work.
-func (m *Memory) leaves(size int64) bool {
-	return size <= 0 || size <= m.Limit()-m.InUse()-m.BusyBytes()
+// leaves reports whether so many bytes are free, and used by no stream work, now that a block has been placed.
+func (m *Memory) leaves(size int64, placed core.Block) bool {
+	rest := m.Limit() - m.InUse() - size
+	return size <= 0 || rest >= 0 && (m.BusyBytes() == 0 || m.busy.keepsAtMost(rest, placed))
 }

@@ -69,7 +69,7 @@ func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (_ core.Block,
 	m.driver.refused = false
 	block, err = m.resizeTo(block, size, spec.Alignment, pinned)
 	driverRefused = m.driver.refused
-	if err == nil && spec.Tenant == 0 && m.InUse() > inUse && !m.leaves(spec.Leave) {
+	if err == nil && m.InUse() > inUse && !m.leaves(spec.Leave, block) {
 		block, err = m.resizeTo(block, before.Size, spec.Alignment, pinned)
 		err = cmp.Or(err, core.ErrOutOfMemory)
 	}
