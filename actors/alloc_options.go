@@ -3,6 +3,7 @@ package actors
 import (
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 )
 
@@ -53,3 +54,15 @@ func IfSpare() AllocOption { return choose(request.IfSpare, request.Options{Spar
 // pages takes most at once, and so does any for a most below its page size. A size above most is core.ErrInvalid. Such a buffer
 // must be freed even while its size is 0.
 func Growable(most int) AllocOption { return choose(request.Growable, request.Options{Most: most}) }
+
+// CountOnly counts the size in every budget, and lends no memory. It is for what other code is about to allocate on the Go heap, such
+// as a decoder: take the count first, and free it once that memory is garbage. A count waits, resizes, has an owner and is freed as
+// any buffer, and must be freed even while its size is 0. All that would touch its bytes is core.ErrInvalid, and so are Zeroed,
+// AlignedTo, OnStream, Lazy and a pool.
+func CountOnly() AllocOption { return choose(request.Counts, request.Options{Count: ledger.HeapCount}) }
+
+// CountNative is CountOnly for what a C library is about to allocate by itself, which the collector never sees. On a card the two
+// are alike.
+func CountNative() AllocOption {
+	return choose(request.Counts, request.Options{Count: ledger.NativeCount})
+}

@@ -68,7 +68,8 @@ func (b Buffer) Addr() (uintptr, error) {
 }
 
 // File says where the bytes are in the file of a devices.File, for another process to map. That is valid until Free or Resize. The
-// offset is a multiple of the page size only with AlignedTo. For other memory, or an empty buffer, it is core.ErrInvalid.
+// offset is a multiple of the page size only with AlignedTo. For other memory, an empty buffer, or a file that somebody has
+// removed, it is core.ErrInvalid.
 //
 // Whoever can open the file can read and write all of that device.
 func (b Buffer) File() (path string, offset int64, err error) {
@@ -78,7 +79,11 @@ func (b Buffer) File() (path string, offset int64, err error) {
 	}
 	if file, ok := pin.Medium.(sharedfile.Memory); ok {
 		if offset, found := file.FileOffset(pin.Addr); found {
-			return file.OSFile().Name(), offset, nil
+			path, err := sharedfile.Path(file.OSFile())
+			if err != nil {
+				return "", 0, fmt.Errorf("%w: %v: %w", core.ErrInvalid, b.Place(), err)
+			}
+			return path, offset, nil
 		}
 	}
 	return "", 0, fmt.Errorf("%w: %v: the buffer is in no file on this machine", core.ErrInvalid, b.Place())
@@ -115,6 +120,8 @@ func (b Buffer) Give(owner *actor.PID) (Buffer, error) {
 // It shrinks in place, at once; the tail is reused when no copy or stream work uses the buffer. It grows in place if the addresses
 // are free: see Growable. Otherwise it moves, which counts both sizes, and waits for such work. Growth waits for room, and fails,
 // as Alloc does. An empty buffer has no options but its claim's, unless it is Growable; its new bytes are zero.
+//
+// In a claim a move counts only for its growth, and does not wait for room for both sizes: without that it is core.ErrOutOfMemory.
 //
 // A part of a block, a block with a second handle, and a pool's or an adopted buffer are core.ErrInvalid.
 func (b Buffer) Resize(ctx context.Context, size int) (Buffer, error) {

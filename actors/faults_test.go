@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -244,5 +246,55 @@ func TestSmallBuffersDoNotKeepAGiant(t *testing.T) {
 		require.NoError(t, dev.Flush(Background))
 		require.LessOrEqual(t, Stats(t, dev).Reserved, int64(4*MiB))
 		Free(t, small)
+	})
+}
+
+// crowdedCard is a card of which another process has taken some.
+type crowdedCard struct {
+	devices.Device
+	devices.Pager
+	available atomic.Int64
+}
+
+func (c *crowdedCard) Available() (int64, error) { return c.available.Load(), nil }
+
+func (c *crowdedCard) Commit(b core.Block) error {
+	if c.available.Add(-int64(b.Size)) < 0 {
+		c.available.Add(int64(b.Size))
+		return core.ErrOutOfMemory
+	}
+	return c.Pager.Commit(b)
+}
+
+func (c *crowdedCard) Decommit(b core.Block) error {
+	c.available.Add(int64(b.Size))
+	return c.Pager.Decommit(b)
+}
+
+func TestClaimsFinishOnACardThatAnotherProcessShares(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := devices.Sim(GiB)
+		card := &crowdedCard{Device: sim, Pager: sim.(devices.Pager)}
+		card.available.Store(GiB)
+		dev := leaktest.Device(t, card)
+		card.available.Store(64 * MiB)
+		Pass(time.Second)
+		var jobs sync.WaitGroup
+		for range 8 {
+			jobs.Go(func() {
+				claim := Claim(t, dev, 48*MiB, actors.Uninitialized())
+				for range 6 {
+					defer Free(t, Must(claim.Alloc(Background, 8*MiB)).In(t))
+					time.Sleep(time.Millisecond)
+				}
+			})
+		}
+		jobs.Wait()
+
+		large := dev.AllocFuture(Background, 100*MiB)
+		require.Contains(t, Must(dev.Waiting(Background)).In(t)[0].Reason, "others have filled")
+		card.available.Add(64 * MiB)
+		Pass(time.Second)
+		Free(t, Granted(t, large))
 	})
 }

@@ -164,3 +164,19 @@ func TestSlowCachesTogetherGiveUpWhatIsMissing(t *testing.T) {
 		evict(math.MaxInt64)
 	})
 }
+
+func TestJobsOfOddSizesOverlap(t *testing.T) {
+	OnFakeClock(t, 256*MiB, func(t *testing.T, dev *actors.Device) {
+		for range 20 {
+			defer Free(t, Alloc(t, Claim(t, dev, 128*MiB), 2*MiB+1))
+		}
+	})
+}
+
+func TestALaterMinOrLimitLeavesAWastefulClaimItsPages(t *testing.T) {
+	OnFakeClock(t, 64*MiB, func(t *testing.T, dev *actors.Device) {
+		Free(t, Alloc(t, Claim(t, dev, 8*MiB, actors.AlignedTo(2*MiB)), 512*KiB))
+		require.ErrorIs(t, ErrorOf(dev.Share(actors.ShareConfig{Min: 48 * MiB})), core.ErrOutOfMemory)
+		require.ErrorIs(t, dev.SetLimit(Background, 16*MiB), core.ErrInvalid)
+	})
+}

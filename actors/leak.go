@@ -30,6 +30,7 @@ type Leak struct {
 	PinnedBy string
 
 	freed bool
+	count string // the option that made it a count, if any
 }
 
 // LeakError is what Close returns, as a pointer, when its context ends with buffers out. It matches that context's error.
@@ -49,7 +50,7 @@ func leaksOf(out []backend.Holding) []Leak {
 	for _, h := range out {
 		leaks = append(leaks, Leak{
 			Place: h.Place, Size: h.Size, Tag: h.Tag, Stack: texts.Of(h.Stack) + h.RemoteStack, Budget: h.Budget,
-			Owner: h.Owner, Since: h.Since, PinnedBy: h.PinnedBy, freed: h.Freed,
+			Owner: h.Owner, Since: h.Since, PinnedBy: h.PinnedBy, freed: h.Freed, count: h.CountName(),
 		})
 	}
 	return leaks
@@ -96,6 +97,9 @@ func withoutSince(l Leak) Leak {
 
 func (l Leak) describe() string {
 	text := fmt.Sprintf("%d bytes on %v", l.Size, l.Place)
+	if l.count != "" {
+		text += ", " + l.count
+	}
 	if l.Tag != "" {
 		text += fmt.Sprintf(", tagged %q", l.Tag)
 	}

@@ -18,7 +18,7 @@ type Controls struct {
 
 	// These are nil without pages.
 	CutHead       func(tenant uint32, b Block, at uintptr) (Block, error)
-	SetLimit      func(limit int64) error
+	Narrow        func(room, keep int64) error
 	AllocGrowable func(size, most, alignment int) (Block, error)
 
 	// This is nil for a Paged.

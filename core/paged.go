@@ -33,13 +33,14 @@ type Pager interface {
 // A page is used (it holds a live byte), cached (committed, but not used) or bare. Cached pages stay until the limit is
 // reached or Flush is called. So a hole costs addresses but no memory, and a steady state calls no Pager.
 type Paged struct {
-	pager     Pager
-	space     *space
-	regions   []region
-	pageBits  uint
-	limit     int // in pages; used <= committed <= limit
-	used      int
-	committed int
+	pager      Pager
+	space      *space
+	regions    []region
+	pageBits   uint
+	limit      int // in pages; used <= committed <= limit
+	room, keep int // in pages; see narrow
+	used       int
+	committed  int
 }
 
 // A region is one range of addresses. Its pages are numbered from its base.
@@ -70,12 +71,13 @@ func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, err
 		limit = min(limit, int64(region.Size))
 	}
 	a := &Paged{pager: pager, space: newSpace(), pageBits: uint(bits.TrailingZeros(uint(pageSize))), limit: int(limit / int64(pageSize))}
+	a.room, a.keep = a.limit, a.limit
 	if err := a.addRegion(region); err != nil {
 		return nil, err
 	}
 	handOver(pager, Controls{
 		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid,
-		SetLimit: a.setLimit, AllocGrowable: a.allocGrowable, CutHead: a.cutHead,
+		Narrow: a.narrow, AllocGrowable: a.allocGrowable, CutHead: a.cutHead,
 		AllocApart: a.allocApart, FreeApart: a.freeApart, ResizeApart: a.resizeApart, Footprint: a.space.footprint,
 	})
 	return a, nil
@@ -137,7 +139,7 @@ func (a *Paged) refuse(size, alignment int) error {
 // provide is the slow path of AllocAligned, for when the best fit, at, is missing or has bare pages. It finds a site that the limit
 // allows, and commits that site's pages.
 func (a *Paged) provide(at site, size, alignment int) (site, error) {
-	if at.hole == 0 && (size-1)>>a.pageBits < a.limit-a.used { // there are pages, so addresses are what is missing
+	if at.hole == 0 && (size-1)>>a.pageBits < a.room-a.used { // there are pages, so addresses are what is missing
 		if err := a.moreAddresses(size, alignment); err != nil {
 			return at, err
 		}
@@ -151,14 +153,14 @@ func (a *Paged) provide(at site, size, alignment int) (site, error) {
 
 // back commits the pages of a site, and first evicts as many cached pages as the limit requires.
 func (a *Paged) back(at site, size int) error {
-	if at.hole == 0 || a.used+at.claimed > a.limit {
+	if at.hole == 0 || a.used+at.claimed > a.room {
 		return noRoom{size, "and live blocks leave too few pages under the limit"}
 	}
 	pages := a.touched(at.hole, at.addr, size)
-	if err := a.evict(a.committed+at.fresh-a.limit, at.hole, pages); err != nil {
+	if err := a.evict(a.committed+at.fresh-max(a.keep, a.used+at.claimed), at.hole, pages); err != nil {
 		return err
 	}
-	if a.committed+a.regionOf(at.hole).committed.missing(pages) > a.limit {
+	if a.committed+a.regionOf(at.hole).committed.missing(pages) > a.room {
 		return noRoom{size, "and work still uses the pages that would have to move"}
 	}
 	err := a.commit(at.hole, pages)
@@ -213,24 +215,12 @@ func (a *Paged) Free(b Block) error {
 // Flush implements Allocator. It gives back every page that holds no live byte.
 func (a *Paged) Flush() error { return a.evict(a.committed-a.used, 0, span{}) }
 
-// setLimit changes the limit, and gives back the cached pages above it. A limit below bytesInUse is ErrOutOfMemory, and one below
-// a page ErrInvalid. After an error the old limit stands.
-func (a *Paged) setLimit(limit int64) error {
-	pages := int(limit >> a.pageBits)
-	switch {
-	case pages < 1:
-		return fmt.Errorf("%w: limit %d is less than one page of %d", ErrInvalid, limit, 1<<a.pageBits)
-	case pages < a.used:
-		return fmt.Errorf("%w: limit %d is less than the %d in use", ErrOutOfMemory, limit, a.bytesInUse())
-	}
-	if err := a.evict(a.committed-pages, 0, span{}); err != nil {
-		return err
-	}
-	if a.committed > pages {
-		return fmt.Errorf("%w: work still uses pages above a limit of %d", ErrOutOfMemory, limit)
-	}
-	a.limit = pages
-	return nil
+// narrow has no more than room used from now on, and no page cached above keep. It gives back the cached pages above that, as far as
+// it may.
+func (a *Paged) narrow(room, keep int64) error {
+	a.room = min(int(room>>a.pageBits), a.limit)
+	a.keep = min(int(keep>>a.pageBits), a.room)
+	return a.evict(a.committed-max(a.keep, a.used), 0, span{})
 }
 
 // bytesInUse gives the bytes of the pages that hold a live byte.

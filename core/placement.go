@@ -59,13 +59,13 @@ func (a *Paged) bestHole(size, alignment int) (ref, uintptr) {
 }
 
 func (a *Paged) worthASearch(best site) bool {
-	return best.hole == 0 || a.used+best.claimed > a.limit ||
-		a.committed+best.fresh > a.limit && best.fresh >= manyFreshPages
+	return best.hole == 0 || a.used+best.claimed > a.room ||
+		a.committed+best.fresh > a.keep && best.fresh >= manyFreshPages
 }
 
 // cheapestFit gives a site under the limit that needs few fresh pages, starting from the best fit.
 func (a *Paged) cheapestFit(best site, size, alignment int) site {
-	spare := a.limit - a.used
+	spare := a.room - a.used
 	// A block shares at most its first and its last page.
 	if (size-1)>>a.pageBits-1 > spare {
 		return site{}

@@ -86,6 +86,10 @@ func (a *Paged) newRun(size, alignment, ahead int) (Block, error) {
 	if hole == 0 {
 		return a.AllocAligned(size, alignment)
 	}
+	// At the low end, the next run of another tenant would begin right behind it.
+	if high := (a.space.segments[hole].end() - uintptr(size+ahead)) & -uintptr(alignment); high > addr && a.space.mayPlace(Block{Addr: high, Size: size}) {
+		addr = high
+	}
 	if err := a.use(a.siteAt(hole, addr, size), size); err != nil {
 		return Block{}, err
 	}

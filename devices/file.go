@@ -9,7 +9,8 @@ import (
 
 // File returns host memory in a sparse file that it makes in dir, for this user only, and removes at Close. On tmpfs that is memory
 // which other processes can map: see actors.Buffer.File and actors.WithMapping. On a disk it is a place to spill to. It commits real
-// blocks, so a full file system is core.ErrOutOfMemory and never a SIGBUS, unless that copies on write.
+// blocks, so a full file system is core.ErrOutOfMemory and never a SIGBUS, unless that copies on write. Its capacity is at most
+// the size of the file system. On a disk it takes blocks in pieces of 2 MiB.
 //
 // Whoever can open the file can read and write all of the device. Use one device for each party that is trusted differently.
 //

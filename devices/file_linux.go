@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/core"
 )
 
 func fallocate(f *os.File, mode uint32, offset, size int64) error {
@@ -19,4 +21,29 @@ func allocateBlocks(f *os.File, offset, size int64) error { return fallocate(f, 
 
 func punchHole(f *os.File, offset, size int64) error {
 	return fallocate(f, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, size)
+}
+
+func describeFileSystem(stat *unix.Statfs_t) fileSystem {
+	kind := uint32(stat.Type)
+	return fileSystem{
+		size:         int64(stat.Blocks) * int64(stat.Frsize),
+		free:         int64(stat.Bavail) * int64(stat.Frsize),
+		inMemory:     kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC || kind == unix.HUGETLBFS_MAGIC,
+		zerosInPlace: kind == unix.EXT4_SUPER_MAGIC,
+	}
+}
+
+// clearPages makes mapped pages read as zeros and leave memory, and keeps their blocks.
+func (f *file) clearPages(pages []byte, offset int64) error {
+	size := int64(len(pages))
+	if f.zerosInPlace && fallocate(f.file, unix.FALLOC_FL_ZERO_RANGE, offset, size) == nil {
+		return nil
+	}
+	if err := f.writeZeros(offset, len(pages)); err != nil {
+		return err
+	}
+	// The pages leave the process now. The advice starts writing them out, after which the kernel can drop them from its cache.
+	err := decommitPages(core.Block{Addr: addressOf(pages), Size: len(pages)})
+	_ = unix.Fadvise(int(f.file.Fd()), offset, size, unix.FADV_DONTNEED)
+	return err
 }

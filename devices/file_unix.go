@@ -5,6 +5,7 @@ package devices
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,7 +23,7 @@ import (
 // The problem: a write to a mapped hole of a file makes the file system find a block. If it has none, the process gets a SIGBUS.
 //
 // The rule: Commit allocates the file's blocks before anybody writes, so that a full file system is an error. Decommit punches a
-// hole, which frees the blocks and makes the range read as zeros.
+// hole, which frees the blocks and makes the range read as zeros. file_pieces_unix.go says which blocks.
 //
 // For example, two Reserves of 1G map the offsets from 0 and from 1G, in a file of 2G that has no blocks. A Commit of the first 4M
 // of the second mapping allocates 4M of blocks at offset 1G.
@@ -36,6 +37,9 @@ type file struct {
 	file    *os.File
 	offsets *core.BestFit
 
+	inMemory, zerosInPlace bool              // as in fileSystem
+	pieces                 map[int64]pageSet // on a disk, the committed pages of each piece that has any, by its offset
+
 	mu     sync.RWMutex // FileOffset runs beside the calls that change it
 	mapped []*fileMapping
 	length int64
@@ -46,13 +50,21 @@ type fileMapping struct {
 	inFile core.Block
 }
 
+// A fileSystem is one reading of the file system that has the file.
+type fileSystem struct {
+	size, free int64 // in bytes; a size of 0 says that it has no bound
+	inMemory   bool
+	// FALLOC_FL_ZERO_RANGE keeps the blocks. XFS, for one, frees them and allocates again, and another file may take them in between.
+	zerosInPlace bool
+}
+
 func openFile(dir string, info Info) (Device, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
 	}
 	removeLeftovers(dir)
-	f := &file{info: info, offsets: core.NewBestFit(core.Block{Size: mostFileBytes})}
+	f := &file{info: info, pieces: map[int64]pageSet{}, offsets: core.NewBestFit(core.Block{Size: mostFileBytes})}
 	for f.file == nil && err == nil {
 		f.file, err = createLocked(dir)
 	}
@@ -62,7 +74,62 @@ func openFile(dir string, info Info) (Device, error) {
 	if err := punchHole(f.file, 0, int64(f.PageSize())); err != nil {
 		return nil, errors.Join(fmt.Errorf("the file system cannot punch holes: %w", err), f.Close())
 	}
+	if err := f.fitFileSystem(); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
 	return f, nil
+}
+
+// fitFileSystem learns the kind of the file system, and lowers the capacity to its size.
+func (f *file) fitFileSystem() error {
+	system, err := f.readFileSystem()
+	if err != nil {
+		return err
+	}
+	f.inMemory, f.zerosInPlace = system.inMemory, system.zerosInPlace
+	if system.size == 0 {
+		return nil
+	}
+	f.info.Capacity = min(f.info.Capacity, system.size&^int64(f.unit()-1))
+	if f.info.Capacity == 0 {
+		return fmt.Errorf("%w: the file system has %d bytes, and needs at least %d", core.ErrOutOfMemory, system.size, f.unit())
+	}
+	return nil
+}
+
+// readFileSystem asks through the open file, which works after a cleaner has removed its name. Control makes that safe beside Close.
+func (f *file) readFileSystem() (fileSystem, error) {
+	raw, err := f.file.SyscallConn()
+	if err != nil {
+		return fileSystem{}, err
+	}
+	var stat unix.Statfs_t
+	closed := raw.Control(func(fd uintptr) { err = unix.Fstatfs(int(fd), &stat) })
+	return describeFileSystem(&stat), errors.Join(closed, err)
+}
+
+// unit is how many bytes get their blocks together.
+func (f *file) unit() int {
+	if f.inMemory {
+		return f.PageSize()
+	}
+	return pieceSize
+}
+
+// InMemory tells the actor that the pages count as the process's memory, as they do on tmpfs.
+func (f *file) InMemory() bool { return f.inMemory }
+
+// Available tells the actor how many more bytes Commit could get now, whatever the capacity. Any goroutine may call it. It leaves out
+// the spare pages of pieces in use, since they serve only a Commit of those very pages.
+func (f *file) Available() (int64, error) {
+	system, err := f.readFileSystem()
+	if err != nil {
+		return 0, fmt.Errorf("%w: %v: cannot read the free space of the file system: %w", core.ErrDevice, f.info.Place, err)
+	}
+	if system.size == 0 {
+		return math.MaxInt64, nil
+	}
+	return system.free &^ int64(f.unit()-1), nil
 }
 
 func (f *file) Info() Info  { return f.info }
@@ -79,7 +146,7 @@ func (f *file) failed(kind error, action string, size int, err error) error {
 }
 
 func (f *file) Reserve(size int) (core.Block, error) {
-	inFile, err := f.offsets.Alloc((size + f.PageSize() - 1) & -f.PageSize())
+	inFile, err := f.offsets.Alloc((size + f.unit() - 1) & -f.unit()) // so that no two mappings share a piece
 	if err != nil {
 		return core.Block{}, err
 	}
@@ -132,6 +199,9 @@ func (f *file) Release(b core.Block) error {
 	// After an error the caller still has b, and may use it. So unmap b last, and only if all else went well.
 	err := punchHole(f.file, offset, int64(m.inFile.Size))
 	if err == nil {
+		for piece := range stretchAt(offset, m.inFile.Size).byPiece() {
+			delete(f.pieces, piece)
+		}
 		err = releasePages(b)
 	}
 	if err != nil {
@@ -149,12 +219,8 @@ func (f *file) Commit(b core.Block) error {
 		return f.info.notOurs(b)
 	}
 	err := m.commit(b)
-	const step = 8 << 20 // a signal can undo a whole fallocate, so one large call might never finish
-	for done := 0; done < b.Size && err == nil; done += step {
-		err = allocateBlocks(f.file, offset+int64(done), int64(min(step, b.Size-done)))
-	}
-	if err != nil {
-		err = errors.Join(err, punchHole(f.file, offset, int64(b.Size)))
+	if err == nil {
+		err = f.back(stretchAt(offset, b.Size))
 	}
 	return f.failed(core.ErrOutOfMemory, "commit", b.Size, err)
 }
@@ -164,10 +230,12 @@ func (f *file) Decommit(b core.Block) error {
 	if m == nil {
 		return f.info.notOurs(b)
 	}
-	return f.failed(core.ErrDevice, "decommit", b.Size, punchHole(f.file, offset, int64(b.Size)))
+	return f.failed(core.ErrDevice, "decommit", b.Size, f.unback(b, stretchAt(offset, b.Size)))
 }
 
-func (f *file) Alloc(size int) (core.Block, error) { return allocPages(f, f.info, size) }
+func (f *file) Alloc(size int) (core.Block, error) {
+	return allocPages(f, f.info.Place, f.info.Capacity, size)
+}
 
 func (f *file) Free(b core.Block) error { return f.Release(b) }
 

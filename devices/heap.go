@@ -13,6 +13,7 @@ import (
 
 type heap struct {
 	info Info
+	ram  int64 // bounds Alloc in place of the capacity, since the container may have grown
 
 	mu     sync.RWMutex // Bytes runs beside Alloc and Free
 	chunks [][]byte     // by address; keeps them from the collector
@@ -21,7 +22,8 @@ type heap struct {
 // Heap returns memory on the Go heap, so that the race detector sees its bytes. It is the twin of Host for tests, with
 // the same alignment and capacity.
 func Heap(opts ...Option) Device {
-	return &heap{info: describe("heap", hostCapacity(), hostAlignment, opts)}
+	m := readMachine()
+	return &heap{info: describe("heap", m.total, hostAlignment, opts), ram: m.ram}
 }
 
 func addressOf(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
@@ -36,7 +38,7 @@ func (h *heap) search(addr uintptr) (int, bool) {
 func (h *heap) Info() Info { return h.info }
 
 func (h *heap) Alloc(size int) (core.Block, error) {
-	size, err := sizes.Round(h.info.Place, h.info.Capacity, size, hostAlignment)
+	size, err := sizes.Round(h.info.Place, h.ram, size, hostAlignment)
 	if size == 0 {
 		return core.Block{}, err
 	}

@@ -28,6 +28,7 @@ const hugePage = 2 << 20
 type host struct {
 	direct.Memory
 	info   Info
+	ram    int64 // bounds Alloc in place of the capacity, since the container may have grown
 	page   int
 	mapped map[core.Block]*mapping
 }
@@ -40,9 +41,10 @@ type mapping struct {
 }
 
 // Host returns ordinary memory, mapped from the system and unknown to the garbage collector and the race detector.
-// Blocks are 64-byte aligned. Its capacity is the machine's RAM, or the cgroup's limit if that is lower.
+// Blocks are 64-byte aligned. Its capacity is the machine's RAM, or the container's limit at the time of the call if that is lower.
 func Host(opts ...Option) Device {
-	h := &host{info: describe("host", hostCapacity(), hostAlignment, opts), page: os.Getpagesize(), mapped: map[core.Block]*mapping{}}
+	m := readMachine()
+	h := &host{info: describe("host", m.total, hostAlignment, opts), ram: m.ram, page: os.Getpagesize(), mapped: map[core.Block]*mapping{}}
 	if settingsOf(opts).hugePages {
 		h.page = max(h.page, hugePage)
 	}
@@ -52,11 +54,11 @@ func Host(opts ...Option) Device {
 func (h *host) Info() Info    { return h.info }
 func (h *host) PageSize() int { return h.page }
 
-func (h *host) Alloc(size int) (core.Block, error) { return allocPages(h, h.info, size) }
+func (h *host) Alloc(size int) (core.Block, error) { return allocPages(h, h.info.Place, h.ram, size) }
 
 // allocPages is the Alloc of a device that has pages: it reserves whole pages, and commits them all.
-func allocPages(pager Pager, info Info, size int) (core.Block, error) {
-	size, err := sizes.Round(info.Place, info.Capacity, size, pager.PageSize())
+func allocPages(pager Pager, place core.Place, most int64, size int) (core.Block, error) {
+	size, err := sizes.Round(place, most, size, pager.PageSize())
 	if size == 0 {
 		return core.Block{}, err
 	}

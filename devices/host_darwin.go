@@ -13,9 +13,9 @@ func decommitPages(b core.Block) error {
 	return err
 }
 
-func hostCapacity() int64 {
+func readMachine() machine {
 	bytes, _ := unix.SysctlUint64("hw.memsize") // 0 on failure, which SpawnDevice reports
-	return int64(bytes)
+	return onlyRAM(int64(bytes))
 }
 
 func adviseReserved([]byte, bool) {}

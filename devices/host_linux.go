@@ -2,13 +2,6 @@ package devices
 
 import (
 	"errors"
-	"io/fs"
-	"math"
-	"os"
-	"path"
-	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -45,36 +38,4 @@ func decommitPages(b core.Block) error {
 	// MADV_DONTNEED refuses locked pages, so unlock them for the call.
 	defer lockOnFault(p)
 	return errors.Join(unix.Munlock(p), unix.Madvise(p, unix.MADV_DONTNEED))
-}
-
-func hostCapacity() int64 {
-	var system unix.Sysinfo_t
-	if unix.Sysinfo(&system) != nil {
-		return 0
-	}
-	return min(int64(system.Totalram)*int64(system.Unit), cgroupLimit(os.DirFS("/")))
-}
-
-// cgroupLimit gives the lowest memory limit on this process's cgroup and its ancestors, in version 1 or 2. A container
-// may see only the top of that path, so a file that cannot be read sets no limit.
-func cgroupLimit(root fs.FS) int64 {
-	limit := int64(math.MaxInt64)
-	groups, _ := fs.ReadFile(root, "proc/self/cgroup")
-	for line := range strings.Lines(string(groups)) {
-		_, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
-		controllers, group, _ := strings.Cut(rest, ":")
-		mount, file := "sys/fs/cgroup", "memory.max"
-		if slices.Contains(strings.Split(controllers, ","), "memory") {
-			mount, file = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
-		} else if controllers != "" {
-			continue
-		}
-		for dir := path.Join(mount, path.Clean("/"+group)); len(dir) >= len(mount); dir = path.Dir(dir) {
-			text, _ := fs.ReadFile(root, path.Join(dir, file))
-			if bytes, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
-				limit = min(limit, bytes)
-			}
-		}
-	}
-	return limit
 }

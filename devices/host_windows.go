@@ -23,7 +23,7 @@ func decommitPages(b core.Block) error {
 
 func releasePages(b core.Block) error { return windows.VirtualFree(b.Addr, 0, windows.MEM_RELEASE) }
 
-func hostCapacity() int64 {
+func readMachine() machine {
 	// MEMORYSTATUSEX
 	var status struct {
 		length, _     uint32
@@ -33,5 +33,5 @@ func hostCapacity() int64 {
 	status.length = uint32(unsafe.Sizeof(status))
 	query := windows.NewLazySystemDLL("kernel32.dll").NewProc("GlobalMemoryStatusEx")
 	_, _, _ = query.Call(uintptr(unsafe.Pointer(&status))) // 0 on failure, which SpawnDevice reports
-	return int64(status.totalPhysical)
+	return onlyRAM(int64(status.totalPhysical))
 }

@@ -207,7 +207,10 @@ type Alloc struct {
 	// In a share or claim, the buffer may show what others have left in its memory. It is ignored for another node.
 	Uninitialized bool `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
 	// A claim's default stands for each option that is 0 or empty here, unless this names that option's field, as "priority".
-	Overrides     []string `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	Overrides []string `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	// It counts in every budget and has no memory: for what is about to be allocated on the Go heap, or by a C library. Native wins.
+	CountOnly     bool `protobuf:"varint,17,opt,name=count_only,json=countOnly,proto3" json:"count_only,omitempty"`
+	CountNative   bool `protobuf:"varint,18,opt,name=count_native,json=countNative,proto3" json:"count_native,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -354,6 +357,20 @@ func (x *Alloc) GetOverrides() []string {
 	return nil
 }
 
+func (x *Alloc) GetCountOnly() bool {
+	if x != nil {
+		return x.CountOnly
+	}
+	return false
+}
+
+func (x *Alloc) GetCountNative() bool {
+	if x != nil {
+		return x.CountNative
+	}
+	return false
+}
+
 // AllocAll asks a device for several buffers, all or none, and is answered by AllocatedAll. It holds nothing while it
 // waits. Its other fields are those of Alloc.
 type AllocAll struct {
@@ -373,6 +390,8 @@ type AllocAll struct {
 	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
 	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	CountOnly     bool                   `protobuf:"varint,17,opt,name=count_only,json=countOnly,proto3" json:"count_only,omitempty"`
+	CountNative   bool                   `protobuf:"varint,18,opt,name=count_native,json=countNative,proto3" json:"count_native,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -512,6 +531,20 @@ func (x *AllocAll) GetOverrides() []string {
 	return nil
 }
 
+func (x *AllocAll) GetCountOnly() bool {
+	if x != nil {
+		return x.CountOnly
+	}
+	return false
+}
+
+func (x *AllocAll) GetCountNative() bool {
+	if x != nil {
+		return x.CountNative
+	}
+	return false
+}
+
 // Request asks a pool for a buffer. Its fields and its answer are those of Alloc.
 type Request struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -526,6 +559,8 @@ type Request struct {
 	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
 	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	CountOnly     bool                   `protobuf:"varint,17,opt,name=count_only,json=countOnly,proto3" json:"count_only,omitempty"`
+	CountNative   bool                   `protobuf:"varint,18,opt,name=count_native,json=countNative,proto3" json:"count_native,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -637,6 +672,20 @@ func (x *Request) GetOverrides() []string {
 	return nil
 }
 
+func (x *Request) GetCountOnly() bool {
+	if x != nil {
+		return x.CountOnly
+	}
+	return false
+}
+
+func (x *Request) GetCountNative() bool {
+	if x != nil {
+		return x.CountNative
+	}
+	return false
+}
+
 // RequestAll asks a pool for several buffers, all or none, and is answered by AllocatedAll. Its other fields are those of
 // Request.
 type RequestAll struct {
@@ -653,6 +702,8 @@ type RequestAll struct {
 	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
 	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	CountOnly     bool                   `protobuf:"varint,17,opt,name=count_only,json=countOnly,proto3" json:"count_only,omitempty"`
+	CountNative   bool                   `protobuf:"varint,18,opt,name=count_native,json=countNative,proto3" json:"count_native,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -769,6 +820,20 @@ func (x *RequestAll) GetOverrides() []string {
 		return x.Overrides
 	}
 	return nil
+}
+
+func (x *RequestAll) GetCountOnly() bool {
+	if x != nil {
+		return x.CountOnly
+	}
+	return false
+}
+
+func (x *RequestAll) GetCountNative() bool {
+	if x != nil {
+		return x.CountNative
+	}
+	return false
 }
 
 // Allocated grants a buffer, which the receiver must free.
@@ -1052,6 +1117,8 @@ type Reserve struct {
 	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
 	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	CountOnly     bool                   `protobuf:"varint,17,opt,name=count_only,json=countOnly,proto3" json:"count_only,omitempty"`
+	CountNative   bool                   `protobuf:"varint,18,opt,name=count_native,json=countNative,proto3" json:"count_native,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1161,6 +1228,20 @@ func (x *Reserve) GetOverrides() []string {
 		return x.Overrides
 	}
 	return nil
+}
+
+func (x *Reserve) GetCountOnly() bool {
+	if x != nil {
+		return x.CountOnly
+	}
+	return false
+}
+
+func (x *Reserve) GetCountNative() bool {
+	if x != nil {
+		return x.CountNative
+	}
+	return false
 }
 
 // Commit hands the first size bytes of a reserved packet to the readers, and is answered by Done. The handle goes stale.
@@ -1807,7 +1888,7 @@ func (*Stats_Pool) isStats_Figures() {}
 
 func (*Stats_Queue) isStats_Figures() {}
 
-// DeviceStats has the fields of core.Stats, and three more.
+// DeviceStats has the fields of core.Stats, and some more.
 type DeviceStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Allocated     int64                  `protobuf:"varint,1,opt,name=allocated,proto3" json:"allocated,omitempty"`
@@ -1822,7 +1903,9 @@ type DeviceStats struct {
 	WaitingBytes int64                `protobuf:"varint,9,opt,name=waiting_bytes,json=waitingBytes,proto3" json:"waiting_bytes,omitempty"`
 	OldestWait   *durationpb.Duration `protobuf:"bytes,10,opt,name=oldest_wait,json=oldestWait,proto3" json:"oldest_wait,omitempty"`
 	// The most that could be lent at once: what the limits leave beside the Min of other shares.
-	Ceiling       int64 `protobuf:"varint,11,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
+	Ceiling int64 `protobuf:"varint,11,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
+	// Absent for a share or claim, for a device whose memory is not its process's, and while the process's budget is off.
+	Process       *ProcessStats `protobuf:"bytes,12,opt,name=process,proto3" json:"process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1934,6 +2017,125 @@ func (x *DeviceStats) GetCeiling() int64 {
 	return 0
 }
 
+func (x *DeviceStats) GetProcess() *ProcessStats {
+	if x != nil {
+		return x.Process
+	}
+	return nil
+}
+
+// ProcessStats is the budget of the process in which a device runs, in bytes.
+type ProcessStats struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Tells the process from every other.
+	Id    string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Total int64  `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	// Where the total came from, for people.
+	Source string `protobuf:"bytes,3,opt,name=source,proto3" json:"source,omitempty"`
+	// The parts that follow stay under this together.
+	Ceiling       int64 `protobuf:"varint,4,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
+	Mapped        int64 `protobuf:"varint,5,opt,name=mapped,proto3" json:"mapped,omitempty"`
+	Counted       int64 `protobuf:"varint,6,opt,name=counted,proto3" json:"counted,omitempty"`
+	Promised      int64 `protobuf:"varint,7,opt,name=promised,proto3" json:"promised,omitempty"`
+	Base          int64 `protobuf:"varint,8,opt,name=base,proto3" json:"base,omitempty"`
+	CollectorRoom int64 `protobuf:"varint,9,opt,name=collector_room,json=collectorRoom,proto3" json:"collector_room,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProcessStats) Reset() {
+	*x = ProcessStats{}
+	mi := &file_allot_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProcessStats) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProcessStats) ProtoMessage() {}
+
+func (x *ProcessStats) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProcessStats.ProtoReflect.Descriptor instead.
+func (*ProcessStats) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ProcessStats) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ProcessStats) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *ProcessStats) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *ProcessStats) GetCeiling() int64 {
+	if x != nil {
+		return x.Ceiling
+	}
+	return 0
+}
+
+func (x *ProcessStats) GetMapped() int64 {
+	if x != nil {
+		return x.Mapped
+	}
+	return 0
+}
+
+func (x *ProcessStats) GetCounted() int64 {
+	if x != nil {
+		return x.Counted
+	}
+	return 0
+}
+
+func (x *ProcessStats) GetPromised() int64 {
+	if x != nil {
+		return x.Promised
+	}
+	return 0
+}
+
+func (x *ProcessStats) GetBase() int64 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *ProcessStats) GetCollectorRoom() int64 {
+	if x != nil {
+		return x.CollectorRoom
+	}
+	return 0
+}
+
 // PoolStats has the fields of pool.Stats.
 type PoolStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1946,7 +2148,7 @@ type PoolStats struct {
 
 func (x *PoolStats) Reset() {
 	*x = PoolStats{}
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2160,7 @@ func (x *PoolStats) String() string {
 func (*PoolStats) ProtoMessage() {}
 
 func (x *PoolStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2173,7 @@ func (x *PoolStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStats.ProtoReflect.Descriptor instead.
 func (*PoolStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{22}
+	return file_allot_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PoolStats) GetInUse() int64 {
@@ -2009,7 +2211,7 @@ type QueueStats struct {
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2223,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2236,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{23}
+	return file_allot_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *QueueStats) GetWriting() int64 {
@@ -2082,7 +2284,7 @@ type Flush struct {
 
 func (x *Flush) Reset() {
 	*x = Flush{}
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2296,7 @@ func (x *Flush) String() string {
 func (*Flush) ProtoMessage() {}
 
 func (x *Flush) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2309,7 @@ func (x *Flush) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flush.ProtoReflect.Descriptor instead.
 func (*Flush) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{24}
+	return file_allot_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Flush) GetId() uint64 {
@@ -2129,7 +2331,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2343,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2356,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{25}
+	return file_allot_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Close) GetId() uint64 {
@@ -2183,7 +2385,7 @@ type Retain struct {
 
 func (x *Retain) Reset() {
 	*x = Retain{}
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2195,7 +2397,7 @@ func (x *Retain) String() string {
 func (*Retain) ProtoMessage() {}
 
 func (x *Retain) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2208,7 +2410,7 @@ func (x *Retain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retain.ProtoReflect.Descriptor instead.
 func (*Retain) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{26}
+	return file_allot_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Retain) GetId() uint64 {
@@ -2245,7 +2447,7 @@ type Give struct {
 
 func (x *Give) Reset() {
 	*x = Give{}
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2257,7 +2459,7 @@ func (x *Give) String() string {
 func (*Give) ProtoMessage() {}
 
 func (x *Give) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2270,7 +2472,7 @@ func (x *Give) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Give.ProtoReflect.Descriptor instead.
 func (*Give) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{27}
+	return file_allot_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Give) GetId() uint64 {
@@ -2316,7 +2518,7 @@ type Resize struct {
 
 func (x *Resize) Reset() {
 	*x = Resize{}
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2328,7 +2530,7 @@ func (x *Resize) String() string {
 func (*Resize) ProtoMessage() {}
 
 func (x *Resize) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2341,7 +2543,7 @@ func (x *Resize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resize.ProtoReflect.Descriptor instead.
 func (*Resize) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{28}
+	return file_allot_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Resize) GetId() uint64 {
@@ -2391,7 +2593,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2605,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2618,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29}
+	return file_allot_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Check) GetId() uint64 {
@@ -2451,7 +2653,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2463,7 +2665,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2476,7 +2678,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{30}
+	return file_allot_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Checked) GetId() uint64 {
@@ -2510,7 +2712,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2522,7 +2724,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2535,7 +2737,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{31}
+	return file_allot_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Locate) GetId() uint64 {
@@ -2585,7 +2787,7 @@ type Located struct {
 
 func (x *Located) Reset() {
 	*x = Located{}
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2799,7 @@ func (x *Located) String() string {
 func (*Located) ProtoMessage() {}
 
 func (x *Located) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +2812,7 @@ func (x *Located) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Located.ProtoReflect.Descriptor instead.
 func (*Located) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32}
+	return file_allot_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Located) GetId() uint64 {
@@ -2645,7 +2847,7 @@ type Unpin struct {
 
 func (x *Unpin) Reset() {
 	*x = Unpin{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2657,7 +2859,7 @@ func (x *Unpin) String() string {
 func (*Unpin) ProtoMessage() {}
 
 func (x *Unpin) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2670,7 +2872,7 @@ func (x *Unpin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unpin.ProtoReflect.Descriptor instead.
 func (*Unpin) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Unpin) GetId() uint64 {
@@ -2698,7 +2900,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2710,7 +2912,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2723,7 +2925,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -2755,7 +2957,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2767,7 +2969,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2780,7 +2982,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35}
+	return file_allot_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -2823,7 +3025,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2835,7 +3037,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2848,7 +3050,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Live) GetId() uint64 {
@@ -2885,7 +3087,7 @@ type GetWaiting struct {
 
 func (x *GetWaiting) Reset() {
 	*x = GetWaiting{}
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +3099,7 @@ func (x *GetWaiting) String() string {
 func (*GetWaiting) ProtoMessage() {}
 
 func (x *GetWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +3112,7 @@ func (x *GetWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
 func (*GetWaiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetWaiting) GetId() uint64 {
@@ -2946,7 +3148,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2958,7 +3160,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2971,7 +3173,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Waiting) GetId() uint64 {
@@ -3011,7 +3213,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3023,7 +3225,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3036,7 +3238,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Share) GetId() uint64 {
@@ -3098,13 +3300,15 @@ type Claim struct {
 	Growable      int64                  `protobuf:"varint,13,opt,name=growable,proto3" json:"growable,omitempty"`
 	Uninitialized bool                   `protobuf:"varint,14,opt,name=uninitialized,proto3" json:"uninitialized,omitempty"`
 	Overrides     []string               `protobuf:"bytes,16,rep,name=overrides,proto3" json:"overrides,omitempty"`
+	CountOnly     bool                   `protobuf:"varint,17,opt,name=count_only,json=countOnly,proto3" json:"count_only,omitempty"`
+	CountNative   bool                   `protobuf:"varint,18,opt,name=count_native,json=countNative,proto3" json:"count_native,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3116,7 +3320,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3129,7 +3333,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Claim) GetId() uint64 {
@@ -3223,6 +3427,20 @@ func (x *Claim) GetOverrides() []string {
 	return nil
 }
 
+func (x *Claim) GetCountOnly() bool {
+	if x != nil {
+		return x.CountOnly
+	}
+	return false
+}
+
+func (x *Claim) GetCountNative() bool {
+	if x != nil {
+		return x.CountNative
+	}
+	return false
+}
+
 // Opened grants a share or claim, which the receiver must Close.
 type Opened struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3238,7 +3456,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3250,7 +3468,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3263,7 +3481,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{41}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Opened) GetId() uint64 {
@@ -3307,7 +3525,7 @@ type SetLimit struct {
 
 func (x *SetLimit) Reset() {
 	*x = SetLimit{}
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3319,7 +3537,7 @@ func (x *SetLimit) String() string {
 func (*SetLimit) ProtoMessage() {}
 
 func (x *SetLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3332,7 +3550,7 @@ func (x *SetLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
 func (*SetLimit) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{42}
+	return file_allot_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SetLimit) GetId() uint64 {
@@ -3376,7 +3594,7 @@ type OnPressure struct {
 
 func (x *OnPressure) Reset() {
 	*x = OnPressure{}
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3388,7 +3606,7 @@ func (x *OnPressure) String() string {
 func (*OnPressure) ProtoMessage() {}
 
 func (x *OnPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3401,7 +3619,7 @@ func (x *OnPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
 func (*OnPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{43}
+	return file_allot_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *OnPressure) GetId() uint64 {
@@ -3437,7 +3655,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3449,7 +3667,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3462,7 +3680,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{44}
+	return file_allot_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Pressure) GetId() uint64 {
@@ -3489,7 +3707,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3501,7 +3719,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3514,7 +3732,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{45}
+	return file_allot_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Reclaimed) GetId() uint64 {
@@ -3534,7 +3752,7 @@ type StopPressure struct {
 
 func (x *StopPressure) Reset() {
 	*x = StopPressure{}
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3546,7 +3764,7 @@ func (x *StopPressure) String() string {
 func (*StopPressure) ProtoMessage() {}
 
 func (x *StopPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3559,7 +3777,7 @@ func (x *StopPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
 func (*StopPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{46}
+	return file_allot_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *StopPressure) GetId() uint64 {
@@ -3583,7 +3801,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3595,7 +3813,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3608,7 +3826,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{47}
+	return file_allot_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -3644,6 +3862,7 @@ type Attached struct {
 	// What was attached to: "share" or "claim", and empty for the device itself. limit is then its own.
 	BudgetKind string `protobuf:"bytes,11,opt,name=budget_kind,json=budgetKind,proto3" json:"budget_kind,omitempty"`
 	// Of a device in a file: its path, and what tells it from every other file on any machine.
+	// If the file was removed, file is empty while file_identity is set.
 	File         string `protobuf:"bytes,12,opt,name=file,proto3" json:"file,omitempty"`
 	FileIdentity string `protobuf:"bytes,13,opt,name=file_identity,json=fileIdentity,proto3" json:"file_identity,omitempty"`
 	// As in Attach.
@@ -3656,7 +3875,7 @@ type Attached struct {
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3668,7 +3887,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3681,7 +3900,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{48}
+	return file_allot_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -3793,7 +4012,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3805,7 +4024,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3818,7 +4037,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{49}
+	return file_allot_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -3846,7 +4065,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3858,7 +4077,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3871,7 +4090,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{50}
+	return file_allot_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -3898,7 +4117,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3910,7 +4129,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3923,7 +4142,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{51}
+	return file_allot_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Done) GetId() uint64 {
@@ -3945,7 +4164,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[52]
+	mi := &file_allot_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3957,7 +4176,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[52]
+	mi := &file_allot_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3970,7 +4189,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{52}
+	return file_allot_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -4009,14 +4228,17 @@ type Live_Entry struct {
 	Since    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=since,proto3" json:"since,omitempty"`
 	PinnedBy string                 `protobuf:"bytes,8,opt,name=pinned_by,json=pinnedBy,proto3" json:"pinned_by,omitempty"`
 	// Only the pin keeps it; see GetLive.
-	Freed         bool `protobuf:"varint,9,opt,name=freed,proto3" json:"freed,omitempty"`
+	Freed bool `protobuf:"varint,9,opt,name=freed,proto3" json:"freed,omitempty"`
+	// It has no memory of its own; as in Alloc.
+	CountOnly     bool `protobuf:"varint,10,opt,name=count_only,json=countOnly,proto3" json:"count_only,omitempty"`
+	CountNative   bool `protobuf:"varint,11,opt,name=count_native,json=countNative,proto3" json:"count_native,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[53]
+	mi := &file_allot_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4028,7 +4250,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[53]
+	mi := &file_allot_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4041,7 +4263,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36, 0}
+	return file_allot_proto_rawDescGZIP(), []int{37, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -4107,6 +4329,20 @@ func (x *Live_Entry) GetFreed() bool {
 	return false
 }
 
+func (x *Live_Entry) GetCountOnly() bool {
+	if x != nil {
+		return x.CountOnly
+	}
+	return false
+}
+
+func (x *Live_Entry) GetCountNative() bool {
+	if x != nil {
+		return x.CountNative
+	}
+	return false
+}
+
 // Entry has the fields of actors.Waiter.
 type Waiting_Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4123,7 +4359,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[54]
+	mi := &file_allot_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4135,7 +4371,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[54]
+	mi := &file_allot_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4148,7 +4384,7 @@ func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
 func (*Waiting_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38, 0}
+	return file_allot_proto_rawDescGZIP(), []int{39, 0}
 }
 
 func (x *Waiting_Entry) GetSize() int64 {
@@ -4210,7 +4446,7 @@ const file_allot_proto_rawDesc = "" +
 	"\vincarnation\x18\x02 \x01(\x06R\vincarnation\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\x06R\x03key\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04size\x18\x05 \x01(\x03R\x04size\"\xc1\x03\n" +
+	"\x04size\x18\x05 \x01(\x03R\x04size\"\x83\x04\n" +
 	"\x05Alloc\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12-\n" +
@@ -4231,7 +4467,10 @@ const file_allot_proto_rawDesc = "" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
 	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
 	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
-	"\toverrides\x18\x10 \x03(\tR\toverrides\"\xb2\x03\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x1d\n" +
+	"\n" +
+	"count_only\x18\x11 \x01(\bR\tcountOnly\x12!\n" +
+	"\fcount_native\x18\x12 \x01(\bR\vcountNative\"\xf4\x03\n" +
 	"\bAllocAll\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12-\n" +
@@ -4251,7 +4490,10 @@ const file_allot_proto_rawDesc = "" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
 	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
 	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
-	"\toverrides\x18\x10 \x03(\tR\toverrides\"\xc9\x02\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x1d\n" +
+	"\n" +
+	"count_only\x18\x11 \x01(\bR\tcountOnly\x12!\n" +
+	"\fcount_native\x18\x12 \x01(\bR\vcountNative\"\x8b\x03\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
@@ -4264,7 +4506,10 @@ const file_allot_proto_rawDesc = "" +
 	"\talignment\x18\b \x01(\x03R\talignment\x12\x1a\n" +
 	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
 	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
-	"\toverrides\x18\x10 \x03(\tR\toverrides\"\xe2\x02\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x1d\n" +
+	"\n" +
+	"count_only\x18\x11 \x01(\bR\tcountOnly\x12!\n" +
+	"\fcount_native\x18\x12 \x01(\bR\vcountNative\"\xa4\x03\n" +
 	"\n" +
 	"RequestAll\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
@@ -4279,7 +4524,10 @@ const file_allot_proto_rawDesc = "" +
 	"\talignment\x18\b \x01(\x03R\talignment\x12\x1a\n" +
 	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
 	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
-	"\toverrides\x18\x10 \x03(\tR\toverrides\"E\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x1d\n" +
+	"\n" +
+	"count_only\x18\x11 \x01(\bR\tcountOnly\x12!\n" +
+	"\fcount_native\x18\x12 \x01(\bR\vcountNative\"E\n" +
 	"\tAllocated\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"J\n" +
@@ -4295,7 +4543,7 @@ const file_allot_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12 \n" +
 	"\x05owner\x18\x02 \x01(\v2\n" +
 	".actor.PIDR\x05owner\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xc9\x02\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\x8b\x03\n" +
 	"\aReserve\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12 \n" +
@@ -4308,7 +4556,10 @@ const file_allot_proto_rawDesc = "" +
 	"\bif_spare\x18\f \x01(\bR\aifSpare\x12\x1a\n" +
 	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
 	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
-	"\toverrides\x18\x10 \x03(\tR\toverrides\"V\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x1d\n" +
+	"\n" +
+	"count_only\x18\x11 \x01(\bR\tcountOnly\x12!\n" +
+	"\fcount_native\x18\x12 \x01(\bR\vcountNative\"V\n" +
 	"\x06Commit\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x12\n" +
@@ -4351,7 +4602,7 @@ const file_allot_proto_rawDesc = "" +
 	"\x06device\x18\x02 \x01(\v2\x15.allot.v1.DeviceStatsH\x00R\x06device\x12)\n" +
 	"\x04pool\x18\x03 \x01(\v2\x13.allot.v1.PoolStatsH\x00R\x04pool\x12,\n" +
 	"\x05queue\x18\x04 \x01(\v2\x14.allot.v1.QueueStatsH\x00R\x05queueB\t\n" +
-	"\afigures\"\xfb\x02\n" +
+	"\afigures\"\xad\x03\n" +
 	"\vDeviceStats\x12\x1c\n" +
 	"\tallocated\x18\x01 \x01(\x03R\tallocated\x12%\n" +
 	"\x0epeak_allocated\x18\x02 \x01(\x03R\rpeakAllocated\x12\x1a\n" +
@@ -4365,7 +4616,18 @@ const file_allot_proto_rawDesc = "" +
 	"\voldest_wait\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"oldestWait\x12\x18\n" +
-	"\aceiling\x18\v \x01(\x03R\aceiling\"P\n" +
+	"\aceiling\x18\v \x01(\x03R\aceiling\x120\n" +
+	"\aprocess\x18\f \x01(\v2\x16.allot.v1.ProcessStatsR\aprocess\"\xef\x01\n" +
+	"\fProcessStats\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\x03R\x05total\x12\x16\n" +
+	"\x06source\x18\x03 \x01(\tR\x06source\x12\x18\n" +
+	"\aceiling\x18\x04 \x01(\x03R\aceiling\x12\x16\n" +
+	"\x06mapped\x18\x05 \x01(\x03R\x06mapped\x12\x18\n" +
+	"\acounted\x18\x06 \x01(\x03R\acounted\x12\x1a\n" +
+	"\bpromised\x18\a \x01(\x03R\bpromised\x12\x12\n" +
+	"\x04base\x18\b \x01(\x03R\x04base\x12%\n" +
+	"\x0ecollector_room\x18\t \x01(\x03R\rcollectorRoom\"P\n" +
 	"\tPoolStats\x12\x15\n" +
 	"\x06in_use\x18\x01 \x01(\x03R\x05inUse\x12\x12\n" +
 	"\x04idle\x18\x02 \x01(\x03R\x04idle\x12\x18\n" +
@@ -4436,11 +4698,11 @@ const file_allot_proto_rawDesc = "" +
 	"\x05start\x18\x02 \x01(\x03R\x05start\x12\x1d\n" +
 	"\n" +
 	"with_freed\x18\x03 \x01(\bR\twithFreed\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xc5\x02\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\x87\x03\n" +
 	"\x04Live\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.allot.v1.Live.EntryR\aentries\x12\x12\n" +
-	"\x04more\x18\x03 \x01(\bR\x04more\x1a\xe8\x01\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\x1a\xaa\x02\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x03R\x04size\x12\x10\n" +
 	"\x03tag\x18\x02 \x01(\tR\x03tag\x12\x14\n" +
@@ -4450,7 +4712,11 @@ const file_allot_proto_rawDesc = "" +
 	"\x05owner\x18\x06 \x01(\tR\x05owner\x120\n" +
 	"\x05since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x1b\n" +
 	"\tpinned_by\x18\b \x01(\tR\bpinnedBy\x12\x14\n" +
-	"\x05freed\x18\t \x01(\bR\x05freed\"J\n" +
+	"\x05freed\x18\t \x01(\bR\x05freed\x12\x1d\n" +
+	"\n" +
+	"count_only\x18\n" +
+	" \x01(\bR\tcountOnly\x12!\n" +
+	"\fcount_native\x18\v \x01(\bR\vcountNative\"J\n" +
 	"\n" +
 	"GetWaiting\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
@@ -4476,7 +4742,7 @@ const file_allot_proto_rawDesc = "" +
 	"\n" +
 	"connection\x18\t \x01(\x06R\n" +
 	"connection\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xe4\x02\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xa6\x03\n" +
 	"\x05Claim\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04most\x18\x02 \x01(\x03R\x04most\x12\x1c\n" +
@@ -4494,7 +4760,10 @@ const file_allot_proto_rawDesc = "" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\x12\x1a\n" +
 	"\bgrowable\x18\r \x01(\x03R\bgrowable\x12$\n" +
 	"\runinitialized\x18\x0e \x01(\bR\runinitialized\x12\x1c\n" +
-	"\toverrides\x18\x10 \x03(\tR\toverrides\"d\n" +
+	"\toverrides\x18\x10 \x03(\tR\toverrides\x12\x1d\n" +
+	"\n" +
+	"count_only\x18\x11 \x01(\bR\tcountOnly\x12!\n" +
+	"\fcount_native\x18\x12 \x01(\bR\vcountNative\"d\n" +
 	"\x06Opened\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
 	"\x03pid\x18\x02 \x01(\v2\n" +
@@ -4584,7 +4853,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -4609,61 +4878,62 @@ var file_allot_proto_goTypes = []any{
 	(*GetStats)(nil),              // 20: allot.v1.GetStats
 	(*Stats)(nil),                 // 21: allot.v1.Stats
 	(*DeviceStats)(nil),           // 22: allot.v1.DeviceStats
-	(*PoolStats)(nil),             // 23: allot.v1.PoolStats
-	(*QueueStats)(nil),            // 24: allot.v1.QueueStats
-	(*Flush)(nil),                 // 25: allot.v1.Flush
-	(*Close)(nil),                 // 26: allot.v1.Close
-	(*Retain)(nil),                // 27: allot.v1.Retain
-	(*Give)(nil),                  // 28: allot.v1.Give
-	(*Resize)(nil),                // 29: allot.v1.Resize
-	(*Check)(nil),                 // 30: allot.v1.Check
-	(*Checked)(nil),               // 31: allot.v1.Checked
-	(*Locate)(nil),                // 32: allot.v1.Locate
-	(*Located)(nil),               // 33: allot.v1.Located
-	(*Unpin)(nil),                 // 34: allot.v1.Unpin
-	(*ResetPeak)(nil),             // 35: allot.v1.ResetPeak
-	(*GetLive)(nil),               // 36: allot.v1.GetLive
-	(*Live)(nil),                  // 37: allot.v1.Live
-	(*GetWaiting)(nil),            // 38: allot.v1.GetWaiting
-	(*Waiting)(nil),               // 39: allot.v1.Waiting
-	(*Share)(nil),                 // 40: allot.v1.Share
-	(*Claim)(nil),                 // 41: allot.v1.Claim
-	(*Opened)(nil),                // 42: allot.v1.Opened
-	(*SetLimit)(nil),              // 43: allot.v1.SetLimit
-	(*OnPressure)(nil),            // 44: allot.v1.OnPressure
-	(*Pressure)(nil),              // 45: allot.v1.Pressure
-	(*Reclaimed)(nil),             // 46: allot.v1.Reclaimed
-	(*StopPressure)(nil),          // 47: allot.v1.StopPressure
-	(*Attach)(nil),                // 48: allot.v1.Attach
-	(*Attached)(nil),              // 49: allot.v1.Attached
-	(*Renew)(nil),                 // 50: allot.v1.Renew
-	(*Detach)(nil),                // 51: allot.v1.Detach
-	(*Done)(nil),                  // 52: allot.v1.Done
-	(*Failed)(nil),                // 53: allot.v1.Failed
-	(*Live_Entry)(nil),            // 54: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 55: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 56: google.protobuf.Duration
-	(*actor.PID)(nil),             // 57: actor.PID
-	(*timestamppb.Timestamp)(nil), // 58: google.protobuf.Timestamp
+	(*ProcessStats)(nil),          // 23: allot.v1.ProcessStats
+	(*PoolStats)(nil),             // 24: allot.v1.PoolStats
+	(*QueueStats)(nil),            // 25: allot.v1.QueueStats
+	(*Flush)(nil),                 // 26: allot.v1.Flush
+	(*Close)(nil),                 // 27: allot.v1.Close
+	(*Retain)(nil),                // 28: allot.v1.Retain
+	(*Give)(nil),                  // 29: allot.v1.Give
+	(*Resize)(nil),                // 30: allot.v1.Resize
+	(*Check)(nil),                 // 31: allot.v1.Check
+	(*Checked)(nil),               // 32: allot.v1.Checked
+	(*Locate)(nil),                // 33: allot.v1.Locate
+	(*Located)(nil),               // 34: allot.v1.Located
+	(*Unpin)(nil),                 // 35: allot.v1.Unpin
+	(*ResetPeak)(nil),             // 36: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 37: allot.v1.GetLive
+	(*Live)(nil),                  // 38: allot.v1.Live
+	(*GetWaiting)(nil),            // 39: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 40: allot.v1.Waiting
+	(*Share)(nil),                 // 41: allot.v1.Share
+	(*Claim)(nil),                 // 42: allot.v1.Claim
+	(*Opened)(nil),                // 43: allot.v1.Opened
+	(*SetLimit)(nil),              // 44: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 45: allot.v1.OnPressure
+	(*Pressure)(nil),              // 46: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 47: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 48: allot.v1.StopPressure
+	(*Attach)(nil),                // 49: allot.v1.Attach
+	(*Attached)(nil),              // 50: allot.v1.Attached
+	(*Renew)(nil),                 // 51: allot.v1.Renew
+	(*Detach)(nil),                // 52: allot.v1.Detach
+	(*Done)(nil),                  // 53: allot.v1.Done
+	(*Failed)(nil),                // 54: allot.v1.Failed
+	(*Live_Entry)(nil),            // 55: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 56: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 57: google.protobuf.Duration
+	(*actor.PID)(nil),             // 58: actor.PID
+	(*timestamppb.Timestamp)(nil), // 59: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	56, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	57, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	56, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	57, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	56, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	57, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	56, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	57, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	57, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	58, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	57, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	58, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	57, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	58, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	57, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	58, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
-	57, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
-	56, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
-	57, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
+	58, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
+	57, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
+	58, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
 	1,  // 14: allot.v1.Commit.handle:type_name -> allot.v1.Handle
-	56, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
-	57, // 16: allot.v1.Next.owner:type_name -> actor.PID
+	57, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
+	58, // 16: allot.v1.Next.owner:type_name -> actor.PID
 	1,  // 17: allot.v1.MarkRead.handle:type_name -> allot.v1.Handle
 	1,  // 18: allot.v1.Write.handle:type_name -> allot.v1.Handle
 	1,  // 19: allot.v1.Read.handle:type_name -> allot.v1.Handle
@@ -4671,30 +4941,31 @@ var file_allot_proto_depIdxs = []int32{
 	1,  // 21: allot.v1.Copy.dst:type_name -> allot.v1.Handle
 	1,  // 22: allot.v1.Copy.src:type_name -> allot.v1.Handle
 	22, // 23: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
-	23, // 24: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
-	24, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	56, // 26: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
-	1,  // 27: allot.v1.Retain.handle:type_name -> allot.v1.Handle
-	1,  // 28: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	57, // 29: allot.v1.Give.owner:type_name -> actor.PID
-	1,  // 30: allot.v1.Resize.handle:type_name -> allot.v1.Handle
-	56, // 31: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
-	1,  // 32: allot.v1.Check.handle:type_name -> allot.v1.Handle
-	1,  // 33: allot.v1.Locate.handle:type_name -> allot.v1.Handle
-	54, // 34: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	55, // 35: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	57, // 36: allot.v1.Claim.owner:type_name -> actor.PID
-	57, // 37: allot.v1.Opened.pid:type_name -> actor.PID
-	56, // 38: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
-	2,  // 39: allot.v1.Attached.defaults:type_name -> allot.v1.Alloc
-	0,  // 40: allot.v1.Failed.code:type_name -> allot.v1.Code
-	58, // 41: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
-	58, // 42: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	24, // 24: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
+	25, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
+	57, // 26: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	23, // 27: allot.v1.DeviceStats.process:type_name -> allot.v1.ProcessStats
+	1,  // 28: allot.v1.Retain.handle:type_name -> allot.v1.Handle
+	1,  // 29: allot.v1.Give.handle:type_name -> allot.v1.Handle
+	58, // 30: allot.v1.Give.owner:type_name -> actor.PID
+	1,  // 31: allot.v1.Resize.handle:type_name -> allot.v1.Handle
+	57, // 32: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
+	1,  // 33: allot.v1.Check.handle:type_name -> allot.v1.Handle
+	1,  // 34: allot.v1.Locate.handle:type_name -> allot.v1.Handle
+	55, // 35: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	56, // 36: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	58, // 37: allot.v1.Claim.owner:type_name -> actor.PID
+	58, // 38: allot.v1.Opened.pid:type_name -> actor.PID
+	57, // 39: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	2,  // 40: allot.v1.Attached.defaults:type_name -> allot.v1.Alloc
+	0,  // 41: allot.v1.Failed.code:type_name -> allot.v1.Code
+	59, // 42: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
+	59, // 43: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -4713,7 +4984,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   55,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

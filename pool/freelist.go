@@ -97,6 +97,9 @@ func (f *freeList) Admit(r *request.Request) error {
 	if r.Most != 0 {
 		return fmt.Errorf("%w: %v: %s: its buffers cannot be Growable", core.ErrInvalid, f.place(), f.title)
 	}
+	if r.Count != ledger.NoCount {
+		return fmt.Errorf("%w: %v: %s: its buffers cannot be counts", core.ErrInvalid, f.place(), f.title)
+	}
 	r.Size, r.Alignment = f.cfg.Size, 1
 	// The device has cleared each item for the pool's budget, unless a claim's default skipped that. And the checks poison it.
 	mayBeForeign := f.device.Terms().Defaults.Uninitialized || f.checks != nil && f.device.BudgetName() != ""

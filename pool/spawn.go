@@ -12,6 +12,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/lease"
+	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/wire"
@@ -88,6 +89,8 @@ func (cfg Config) check(on backend.Backend, title string) error {
 		return fmt.Errorf("%w: %v: %s: %s", kind, device.Place, title, fmt.Sprintf(format, args...))
 	}
 	switch {
+	case on.Terms().Defaults.Count != ledger.NoCount:
+		return refuse(core.ErrInvalid, "its claim lends only counts")
 	case cfg.Size < 1:
 		return refuse(core.ErrInvalid, "Size is %d, and must be at least 1", cfg.Size)
 	case cfg.Keep < 0 || cfg.Max < max(cfg.Keep, 1):

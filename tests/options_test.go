@@ -250,6 +250,27 @@ func (x *trial) askAndFreeLater() <-chan error {
 	})
 }
 
+func (x *trial) count(option actors.AllocOption) {
+	if x.is(pooled) && x.asDefault {
+		_, err := pool.Spawn(Background, Claim(x, x.dev, trialSize, option), pool.Config{Size: trialSize, Max: 1})
+		require.ErrorIs(x, err, core.ErrInvalid)
+		return
+	}
+	x.with(option)
+	if x.is(pooled) || strings.HasPrefix(x.name, "Lazy") {
+		x.requireInvalid()
+		return
+	}
+	count := x.get().Buffer
+	require.ErrorIs(x, ErrorOf(count.WriteAt(ones[:1], 0)), core.ErrInvalid)
+	for _, size := range []int{0, 2 * trialSize} {
+		count = Must(count.Resize(Background, size)).In(x)
+		require.EqualValues(x, size, Stats(x, x.dev).Allocated)
+	}
+	require.ErrorIs(x, ErrorOf(count.ReadAt(make([]byte, 1), 0)), core.ErrInvalid)
+	Free(x, count)
+}
+
 var optionTrials = map[string]func(x *trial){
 	"Zeroed": func(x *trial) {
 		x.with(actors.Zeroed())
@@ -357,6 +378,8 @@ var optionTrials = map[string]func(x *trial){
 			Free(x, grown, neighbour.Buffer)
 		}
 	},
+	"CountOnly":   func(x *trial) { x.count(actors.CountOnly()) },
+	"CountNative": func(x *trial) { x.count(actors.CountNative()) },
 	"OnStream": func(x *trial) {
 		s := NewStream(x, leaktest.Device(x, devices.Sim(2*MiB)))
 		x.with(actors.OnStream(s))

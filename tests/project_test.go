@@ -21,8 +21,8 @@ var layers = []string{"tests", "examples", "pool", "actors", "internal", "messag
 
 // The same for the packages in internal, by floor. A package imports only those on lower floors.
 var floors = []string{
-	"wire", "shell", "blockio", "backend lending", "handle owners", "checks lease request", "ledger",
-	"admission mailbox transfer", "callstack fault line sharedfile slots trace treap",
+	"wire", "shell", "blockio process", "backend lending", "handle owners", "checks lease request", "ledger",
+	"account admission mailbox transfer", "callstack fault line sharedfile slots trace treap",
 }
 
 func TestInternalPackagesImportOnlyDownwards(t *testing.T) {

@@ -45,7 +45,7 @@ func ExampleRegisterMetrics() {
 	for line := range strings.Lines(scrape.Body.String()) {
 		if name, value, _ := strings.Cut(line, "} "); strings.HasPrefix(name, "allot_pool") && strings.Contains(name, "seconds") {
 			fmt.Printf("%s} above 0: %t\n", name, value != "0\n")
-		} else if strings.HasPrefix(name, "allot") {
+		} else if strings.HasPrefix(name, "allot") && !strings.HasPrefix(name, "allot_process") { // those vary with the machine
 			fmt.Print(line)
 		}
 	}

@@ -61,20 +61,25 @@ var formats = map[string]struct {
 	write       func(*bytes.Buffer, []deviceReport) error
 }{
 	"": {"text/html; charset=utf-8", func(w *bytes.Buffer, reports []deviceReport) error {
-		return page.Execute(w, viewsOf(reports))
+		return page.Execute(w, pageOf(reports))
 	}},
 	"json": {"application/json", func(w *bytes.Buffer, reports []deviceReport) error {
-		return json.NewEncoder(w).Encode(map[string][]deviceView{"devices": viewsOf(reports)})
+		return json.NewEncoder(w).Encode(pageOf(reports))
 	}},
 	"pprof": {"application/octet-stream", func(w *bytes.Buffer, reports []deviceReport) error {
 		return profileOf(reports).Write(w)
 	}},
 }
 
-func viewsOf(reports []deviceReport) []deviceView {
+type pageView struct {
+	Devices   []deviceView  `json:"devices"`
+	Processes []processView `json:"processes"`
+}
+
+func pageOf(reports []deviceReport) pageView {
 	views := make([]deviceView, len(reports))
 	for i, r := range reports {
 		views[i] = viewOf(r)
 	}
-	return views
+	return pageView{views, processesOf(reports)}
 }

@@ -12,7 +12,7 @@ import (
 // budget or pool that keeps a request waiting.
 const mostHoldersInTheWay = 3
 
-// holdView is the buffers that have the same tag, stack, budget, owner and pin.
+// holdView is the buffers that have the same tag, stack, budget, owner, pin and kind of count.
 type holdView struct {
 	holderView
 	Budget     string   `json:"budget"`
@@ -21,6 +21,7 @@ type holdView struct {
 	AgeSeconds *float64 `json:"ageSeconds,omitempty"` // of the oldest; nil without stacks
 	PinnedBy   string   `json:"pinnedBy,omitempty"`
 	Freed      bool     `json:"freed,omitempty"`
+	Count      string   `json:"count,omitempty"` // CountOnly or CountNative
 }
 
 // A row is a holder, and the name of the budget or pool that it has its buffers from.
@@ -83,6 +84,7 @@ func holdsOf(r backend.Report, waiters []backend.Waiter) (views []holdView, more
 func (r row) view() holdView {
 	v := holdView{holderView: stackView(r.Stack), Budget: clip(r.from), Most: r.Most, Owner: clip(r.Owner), PinnedBy: clip(r.PinnedBy), Freed: r.Freed}
 	v.Tag, v.Buffers, v.Bytes = clip(r.Tag), r.Buffers, r.Bytes
+	v.Count = r.CountName()
 	if !r.Since.IsZero() {
 		v.AgeSeconds = new(time.Since(r.Since).Seconds())
 	}

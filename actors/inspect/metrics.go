@@ -19,6 +19,8 @@ import (
 //   - under allot.device, allot.pool and allot.share: allocated, reserved, limit, waiters, waiting, oldest_wait, waited and
 //     refusals, with the attributes place, device, and pool or share. Only shares with a name are observed, and they have min too.
 //   - under allot.claims: open, allocated, most and waiters, each summed over a device's claims.
+//   - under allot.process: total, ceiling, mapped, counted, promised, base and collector_room, once for each process whose budget
+//     holds one of the devices. They have the attribute process, and total has source too.
 //
 // RegisterMetrics does not block, and gives the meter's errors, or core.ErrInvalid for a nil argument.
 func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registration, error) {
@@ -28,6 +30,7 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 	devs = slices.Clone(devs)
 	all := &instruments{meter: meter}
 	forDevices, forPools, forShares, forClaims := all.usage("allot.device."), all.usage("allot.pool."), all.shares(), all.claims()
+	forProcesses := all.processes()
 	if err := errors.Join(checkDevices(devs), all.err); err != nil {
 		return nil, err
 	}
@@ -43,6 +46,9 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 			for _, pool := range device.Pools {
 				forPools(o, pool, metric.WithAttributes(place, name, attribute.String("pool", text(pool.Name))))
 			}
+		}
+		for _, process := range processesOf(reports) {
+			forProcesses(o, process)
 		}
 		return err
 	}, all.made...)
@@ -105,6 +111,28 @@ func (in *instruments) shares() observation {
 	return func(o metric.Observer, share backend.Report, attributes metric.ObserveOption) {
 		usage(o, share, attributes)
 		o.ObserveInt64(least, share.Min, attributes)
+	}
+}
+
+// processes makes the instruments for the budget of a process.
+func (in *instruments) processes() func(metric.Observer, processView) {
+	total := in.level("allot.process.total", "By", "What the whole process may use.")
+	ceiling := in.level("allot.process.ceiling", "By", "What the parts may take together.")
+	mapped := in.level("allot.process.mapped", "By", "Memory that devices have mapped, and counts of native memory.")
+	counted := in.level("allot.process.counted", "By", "Memory on the Go heap that was counted.")
+	promised := in.level("allot.process.promised", "By", "Memory that begun claims and the Min of shares may yet take.")
+	base := in.level("allot.process.base", "By", "The runtime's overhead, and the live heap that nobody counted.")
+	room := in.level("allot.process.collector_room", "By", "Memory that is left free for garbage.")
+	return func(o metric.Observer, p processView) {
+		name := attribute.String("process", p.Name)
+		o.ObserveInt64(total, p.Total, metric.WithAttributes(name, attribute.String("source", p.Source)))
+		attributes := metric.WithAttributes(name)
+		o.ObserveInt64(ceiling, p.Ceiling, attributes)
+		o.ObserveInt64(mapped, p.Mapped, attributes)
+		o.ObserveInt64(counted, p.Counted, attributes)
+		o.ObserveInt64(promised, p.Promised, attributes)
+		o.ObserveInt64(base, p.Base, attributes)
+		o.ObserveInt64(room, p.CollectorRoom, attributes)
 	}
 }
 

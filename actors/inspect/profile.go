@@ -16,8 +16,8 @@ import (
 )
 
 // WriteProfile writes the live buffers of a device and its pools as a profile for go tool pprof: inuse_space and
-// inuse_objects by stack, with the labels tag, place and pool. It gives the error of ctx or of w, or core.ErrInvalid for a nil
-// argument.
+// inuse_objects by stack, with the labels tag, place, pool and count. It gives the error of ctx or of w, or core.ErrInvalid
+// for a nil argument.
 func WriteProfile(ctx context.Context, w io.Writer, dev *actors.Device) error {
 	if ctx == nil || w == nil {
 		return fmt.Errorf("%w: the context or the io.Writer is nil", core.ErrInvalid)
@@ -62,7 +62,7 @@ func (b *profileBuilder) add(holders []backend.Holder, place, pool string) {
 			continue
 		}
 		labels := map[string][]string{}
-		for key, value := range map[string]string{"tag": h.Tag, "place": place, "pool": pool} {
+		for key, value := range map[string]string{"tag": h.Tag, "place": place, "pool": pool, "count": h.CountName()} {
 			if value != "" {
 				labels[key] = []string{text(value)}
 			}

@@ -28,6 +28,13 @@ func (c *context) allocOnCard(size int) (addr uintptr, err error) {
 	return addr, err
 }
 
+// Available tells the actor how many bytes the card has free now, which other processes change too. Any goroutine may call it.
+func (c *card) Available() (int64, error) {
+	var free, total uintptr
+	err := c.do(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	return int64(free), err
+}
+
 // cardOf returns the card that d is. It returns nil for any other device, and for a card of another driver library, whose
 // addresses and handles mean nothing to this one.
 func (c *context) cardOf(d devices.Device) *card {

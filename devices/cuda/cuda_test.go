@@ -67,6 +67,21 @@ func TestUnavailableSaysWhetherDriverOrCardIsMissing(t *testing.T) {
 	require.ErrorIs(t, ErrorOf(cuda.Open(-1)), core.ErrInvalid)
 }
 
+func TestAvailableFollowsWhatOthersTakeOfTheCard(t *testing.T) {
+	type measured interface{ Available() (int64, error) }
+	driver := cudatest.Fake(t)
+	paged, pinned := driver.Open(0), driver.Pinned()
+	plain := Must(cuda.Open(0, cuda.WithLibrary(driver.Path), cuda.WithoutPaging())).In(t)
+	require.EqualValues(t, GiB, Must(paged.(measured).Available()).In(t))
+	taken := Must(plain.Alloc(64 * MiB)).In(t)
+	for _, card := range []devices.Device{paged, plain} {
+		require.EqualValues(t, GiB-64*MiB, Must(card.(measured).Available()).In(t))
+	}
+	require.NotImplements(t, (*measured)(nil), pinned, "pinned memory is not on the card")
+	require.NoError(t, errors.Join(plain.Free(taken), plain.Close(), paged.Close(), pinned.Close()))
+	require.ErrorIs(t, ErrorOf(paged.(measured).Available()), core.ErrClosed)
+}
+
 func TestCopiesGoInEveryDirection(t *testing.T) {
 	const size = 9*MiB + 7
 	onEachDriver(t, func(t *testing.T, driver *cudatest.Driver) {

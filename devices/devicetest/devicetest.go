@@ -147,7 +147,12 @@ func (s subject) concurrent() {
 }
 
 func (s subject) tooMuch() {
-	for _, size := range []int64{min(s.device.Info().Capacity, math.MaxInt-1) + 1, math.MaxInt} {
+	info := s.device.Info()
+	most := info.Capacity
+	if info.Place.Kind == "host" || info.Place.Kind == "heap" {
+		most = math.MaxInt / 2 // their capacity is the container's, which may grow
+	}
+	for _, size := range []int64{min(most, math.MaxInt-1) + 1, math.MaxInt} {
 		if _, err := s.device.Alloc(int(size)); !errors.Is(err, core.ErrOutOfMemory) {
 			s.Errorf("Alloc(%d) gave %v, and not core.ErrOutOfMemory", size, err)
 		}

@@ -33,7 +33,7 @@ func (q *Queue) Allowance(r Request, e *Entry) Allowance {
 	} else {
 		a.MostCost = v.unclaimed(b).Footprint
 	}
-	if v.room(b.member()).Footprint < 2*expected {
+	if r.Worst > r.Extent && v.room(b.member()).Footprint < 2*expected {
 		a.Ahead = max(expected-r.Size, 0)
 	}
 	if inMins > 0 && !r.Moves { // a chunk that is larger than it need be would use up the Min

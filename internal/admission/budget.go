@@ -27,6 +27,7 @@ type Budget struct {
 	entries    line.Line[*Entry] // its own waiters and tries, oldest first
 	depth      uint8
 	min, limit Amount
+	given      int64 // the limit that it was given; the root's is lower while others leave it less room
 
 	// These are of its own blocks alone.
 	footprint int64
@@ -113,7 +114,7 @@ type Figures struct {
 
 // Figures gives them.
 func (b *Budget) Figures() Figures {
-	return Figures{b.min.Bytes, b.limit.Bytes, b.used.Bytes, b.peak, b.used.Footprint, b.unusedMins.Bytes, b.returning, b.blocks, b.waiters, b.waitingBytes}
+	return Figures{b.min.Bytes, b.given, b.used.Bytes, b.peak, b.used.Footprint, b.unusedMins.Bytes, b.returning, b.blocks, b.waiters, b.waitingBytes}
 }
 
 // ResetPeak makes the peak what is used now.

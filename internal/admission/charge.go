@@ -8,9 +8,9 @@ import "time"
 // Lent is what admission knows of a block.
 type Lent struct {
 	Size int64
-	// Worst is the footprint that each of many such blocks has at worst, as in a Request.
-	Worst int64
-	Spare bool // it was asked for by IfSpare
+	// These are as in a Request.
+	Extent, Worst int64
+	Spare         bool // it was asked for by IfSpare
 }
 
 // Charge counts a block that is lent. e is the entry that waited for it, or nil.
@@ -42,7 +42,7 @@ func (q *Queue) Credit(b *Budget, block Lent, mark Mark) {
 		b.blocks--
 		b.freed += block.Size
 	} else {
-		q.count(b, Lent{-block.Size, -block.Worst, block.Spare}, -1, mark)
+		q.count(b, Lent{-block.Size, -block.Extent, -block.Worst, block.Spare}, -1, mark)
 	}
 }
 
@@ -55,15 +55,17 @@ func (q *Queue) Replace(b *Budget, from Lent, mark Mark, to Lent, e *Entry) Mark
 
 // Shrink is Credit for a part of a block.
 func (q *Queue) Shrink(b *Budget, from, to Lent, mark Mark) {
-	q.count(b, Lent{to.Size - from.Size, to.Worst - from.Worst, from.Spare || to.Spare}, 0, mark)
+	q.count(b, Lent{to.Size - from.Size, to.Extent - from.Extent, to.Worst - from.Worst, from.Spare || to.Spare}, 0, mark)
 }
 
 // count adds a block to a budget, or takes one away.
 func (q *Queue) count(b *Budget, change Lent, blocks int, mark Mark) {
 	if b.IsClaim() {
+		b.claim.extent += change.Extent
 		b.claim.worst += change.Worst
 	} else if change.Spare {
 		b.interior.spareBytes += change.Size
+		q.spareBytes += change.Size
 	}
 	q.account(b, Amount{Bytes: change.Size}, blocks, mark)
 	for outer := b.member(); outer != nil && change.Spare && change.Size < 0; outer = outer.parent {
@@ -77,6 +79,15 @@ func (q *Queue) SetFootprint(b *Budget, footprint, gap int64) {
 	if change != 0 || gap != b.gap {
 		b.footprint, b.gap = footprint, gap
 		q.account(b, Amount{Footprint: change}, 0, Mark{})
+	}
+	if c := &b.claim; b.IsClaim() && change > 0 {
+		if c.declared && b.used.Bytes > 0 { // it will go on so
+			footprint = max(footprint, int64(float64(c.extent)*float64(b.limit.Bytes)/float64(b.used.Bytes)))
+		}
+		if footprint > b.FootprintCeiling() {
+			footprint = b.footprint
+		}
+		q.noteHighest(b, footprint)
 	}
 }
 

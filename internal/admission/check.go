@@ -32,7 +32,7 @@ func (q *Queue) Check() error {
 		return fmt.Errorf("%d claims hold memory, and %d are counted", holders, counted)
 	}
 	for _, b := range append(budgets, q.root) {
-		if bytes[b] != b.waitingBytes || unusedMins[b] != b.unusedMins || b.returning > b.used.Bytes || b.taken().Bytes-b.returning > b.limit.Bytes {
+		if bytes[b] != b.waitingBytes || unusedMins[b] != b.unusedMins || b.returning > b.used.Bytes || b.taken().Bytes-b.returning > b.given {
 			return fmt.Errorf("a budget has %+v, with %d bytes waited for and %d set aside", b.Figures(), bytes[b], unusedMins[b])
 		}
 		if b.interior != nil {

@@ -26,6 +26,7 @@ func (q *Queue) OpenClaim(b, parent *Budget, most int64, wasteful bool) {
 	q.lastTicket++
 	b.claim.age, b.claim.declared = q.lastTicket, wasteful
 	q.open(b, parent, most)
+	b.claim.leeway = max(mostBreaks*q.page, (b.FootprintCeiling()-most)/guessedPart)
 }
 
 // remaining gives the bytes that a claim may yet ask for.
@@ -84,7 +85,11 @@ func (q *Queue) countHolder(b *Budget) {
 		change, c.begunAt, c.lowest = +1, q.lastTicket, 0
 		if c.begun.Line() == nil && b.Phase == Open {
 			q.begunClaims.Join(&c.begun, b)
+			q.noteHighest(b, 0)
 		}
+	}
+	if q.root.interior.jam.holders+change == 0 {
+		q.largestClaim = 0
 	}
 	b.parent.interior.crowd.holders += change
 	for outer := b.parent; outer != nil; outer = outer.parent {

@@ -22,6 +22,7 @@ type Request struct {
 	Passive  bool // it takes what comes free, and nobody is held back for it
 	Spare    bool // it takes only what nobody needs
 	Apart    bool // it can use no gap
+	Counts   bool // it takes no page, and its footprint is its size
 	Moves    bool // it is the growth of a claim's block that must move
 }
 

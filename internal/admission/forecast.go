@@ -11,6 +11,9 @@ import (
 // page of 4 KiB, keep 1 MiB. So the bytes that remain are scaled by the waste of the claim's live blocks, and of the request in hand.
 // For a job whose buffers are all alike, that forecast is right from its first request on.
 //
+// Blocks also waste by where they lie: one of 2 MiB and a byte keeps 4 MiB if it is alone, and no more than its size in a row of such.
+// While room is short, the allocator leaves addresses for a claim's blocks to lie in a row. So that waste is forecast only up to a bound.
+//
 // Many jobs begin with one odd buffer, and scaling by that would keep all memory for them. Three rules bound the harm. A forecast covers
 // only so many further blocks. One that could never be met is doubted once the claim has stopped growing. And waste that is merely
 // guessed, from a few blocks, keeps only a part of a budget from requests outside claims.
@@ -21,12 +24,18 @@ const (
 	doubtAfter          = time.Second
 	// Waste is a guess until so many blocks have shown it. Guesses keep at most a budget's ceiling over guessedPart from outsiders.
 	blocksThatProve, guessedPart = 8, 4
+	// A claim is always allowed so many breaks in its row of blocks, each of which may cost a page.
+	mostBreaks    = 4
+	spareInAChunk = 64 << 10
 )
 
 type forecast struct {
-	worst    int64 // the sum of its blocks' Worst
-	declared bool  // its default options waste, so even its first block is no guess
+	extent, worst int64 // the sums of its blocks'
+	declared      bool  // its default options waste, so even its first block is no guess
 
+	leeway int64 // the bound on what it is forecast to waste by where its blocks lie
+	// highest is the most footprint that it has had, or was sure to need. No later Min or limit may leave it less.
+	highest int64
 	// lowest is the least footprint, held and needed together, that others have counted on since it began to hold; or 0.
 	lowest int64
 
@@ -61,6 +70,8 @@ func (q *Queue) demandOf(r Request) demand {
 // leastCost gives the footprint that a request adds if it is lucky with its budget's gap. With pages, a block can begin there and run on.
 func (q *Queue) leastCost(r Request) int64 {
 	switch b := r.Budget; {
+	case r.Counts:
+		return r.Extent
 	case r.Apart:
 		return q.whole(r.Extent)
 	case r.Extent <= b.gap:
@@ -90,25 +101,34 @@ func (q *Queue) sureWaste(b *Budget, need Amount) int64 {
 
 // footprintNeeded gives the footprint that a claim's remaining bytes may add, of which next is the first.
 func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
-	remaining, shown, blocks := b.remaining(), b.used.Bytes+next.Size, int64(b.blocks+1)
+	c, remaining, shown := &b.claim, b.remaining(), b.used.Bytes+next.Size
 	if remaining == 0 {
 		return 0
 	}
-	wasted := max(b.claim.worst+next.Worst-shown, 0)
-	toWaste := wasted
-	if shown > 0 && b.footprint >= b.claim.doubtedUpTo {
-		factor := min(float64(remaining)/float64(shown), float64(max(leastBlocksForeseen/blocks, 4)))
-		toWaste = int64(min(math.Ceil(float64(wasted)*factor), unbounded))
+	factor := 1.0
+	if shown > 0 && b.footprint >= c.doubtedUpTo {
+		factor = min(float64(remaining)/float64(shown), float64(max(leastBlocksForeseen/int64(b.blocks+1), 4)))
 	}
+	scaled := func(wasted int64) int64 { return int64(min(math.Ceil(float64(max(wasted, 0))*factor), unbounded)) }
+	worst := c.worst
+	if q.page == 1 { // a chunk has up to an eighth to spare for the next blocks. More than that, as after a shrink, is waste
+		worst = max(worst, b.footprint-max(b.footprint/8, min(b.gap, spareInAChunk)))
+	}
+	toWaste := scaled(worst + next.Worst - shown)
 	if remaining+toWaste <= b.gap {
 		return 0
 	}
 	// Blocks that were packed better than their worst may not be next time, so what they have saved stays the claim's.
-	saved := b.claim.worst - b.footprint
+	saved := worst - b.footprint
 	if q.page == 1 { // a block cannot begin in a gap and run on past the end of a chunk, so the gap may be of no use
 		return remaining + toWaste + max(saved, 0)
 	}
-	return q.whole(remaining+toWaste+max(saved, -b.gap)) + q.page // one page for the end of a run that the claim cannot go on with
+	toWaste += max(saved, -b.gap)
+	if toWaste > mostBreaks*q.page {
+		inARow := scaled(c.extent+next.Extent-shown) + max(c.extent-b.footprint, -b.gap)
+		toWaste = min(toWaste, inARow+c.leeway)
+	}
+	return q.whole(remaining+toWaste) + q.page // one page for the end of a run that the claim cannot go on with
 }
 
 // isHopeless reports whether a claim could not have its forecast even if it were alone. Then it will not go on as it has begun, or
@@ -149,8 +169,17 @@ func (q *Queue) overrun(e *Entry) int64 {
 	if b.footprint+need-q.page > b.FootprintCeiling() {
 		return 2 * unbounded // it cannot finish as it goes, so nobody should fail for it
 	}
-	if cost := q.leastCost(e.Request); cost > need || cost == 0 && e.bucket.setback.stands() {
+	if cost := q.leastCost(e.Request); cost > need+need/16 || cost == 0 && e.bucket.setback.stands() {
 		return unbounded // this very request was not foreseen
 	}
 	return max(b.footprint+need-b.claim.lowest-2*q.page, 0)
 }
+
+// noteHighest follows a footprint that a claim has, or is sure to need.
+func (q *Queue) noteHighest(b *Budget, footprint int64) {
+	b.claim.highest = max(b.claim.highest, footprint)
+	q.largestBegun = max(q.largestBegun, b.Needs())
+}
+
+// Needs gives the footprint that a claim must be able to have.
+func (b *Budget) Needs() int64 { return max(b.limit.Bytes, b.claim.highest) }

@@ -27,7 +27,7 @@ func (v view) passage(b *Budget, bound func(*Budget) int64) int64 {
 
 // whileLowering bounds what is lent in a budget whose limit is being lowered. Its own Min is still there.
 func (b *Budget) whileLowering() int64 {
-	if b.pressure.lowering {
+	if b.pressure.isLowering() {
 		return b.unusedMin().Bytes
 	}
 	return unbounded

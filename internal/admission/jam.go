@@ -64,7 +64,7 @@ func (q *Queue) unjam(b *Budget, now time.Time) (_ choice, staysAwake bool) {
 			}
 		}
 	})
-	switch hasOthers := b.used.Bytes > held; {
+	switch hasOthers := b.used.Bytes > held || b.limit.Bytes < b.given; {
 	case mayMove || culprit == nil:
 		return choice{}, false
 	case nearest != nil:

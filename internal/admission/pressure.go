@@ -23,6 +23,9 @@ const (
 	firstPause, usualPause, longestPause = 20 * time.Millisecond, 200 * time.Millisecond, 10 * time.Second
 	// One chore looks at this many caches.
 	mostSeatsAtOnce = 64
+	// A chore looks at every running call. While more than mostSeatsAtOnce run, the next look waits this long for each, or else n
+	// calls would cost n looks at n.
+	lookPausePerCall = time.Microsecond
 )
 
 // Subscriber is a cache in a budget. Its holder owns the memory.
@@ -46,7 +49,7 @@ type seat struct {
 	// These are of the last call.
 	calledAt time.Time
 	asked    int64
-	freed    int64    // the subscriber's budget's count at that time
+	freed    int64    // the count of the subscriber's budget, from which on its frees are this call's
 	cause    shortage // as it was then
 
 	pause   time.Duration
@@ -68,11 +71,13 @@ type pressure struct {
 	lack
 	caches, ownCaches int // inside it, and in the budget itself
 
-	ready, called line.Line[*seat]
-	resting       treap.Tree[*seat]
-	ticket        uint64 // of the waiter that they were last asked for
-	restsLong     bool   // some pause is far above usualPause
-	spilledAll    bool   // a claim's caches have all been asked in vain, so its requests past its most fail
+	ready, called    line.Line[*seat]
+	resting          treap.Tree[*seat]
+	nextLook         time.Time // see lookPausePerCall
+	ticket           uint64    // of the waiter that they were last asked for
+	freedOnceBrought int64     // what its count of freed bytes will be once its own caches have brought what they were asked for
+	restsLong        bool      // some pause is far above usualPause
+	spilledAll       bool      // a claim's caches have all been asked in vain, so its requests past its most fail
 }
 
 // Subscribe adds a cache, until Unsubscribe.
@@ -159,6 +164,9 @@ func (q *Queue) press(b *Budget, now time.Time) (deadline time.Time) {
 	if p.caches == 0 {
 		return p.refusedEnds
 	}
+	if p.called.Len() > mostSeatsAtOnce && now.Before(p.nextLook) {
+		return Earliest(p.refusedEnds, p.nextLook)
+	}
 	if p.waiter != nil && p.waiter.Ticket != p.ticket && p.restsLong {
 		p.endPauses()
 	}
@@ -176,6 +184,7 @@ func (q *Queue) press(b *Budget, now time.Time) (deadline time.Time) {
 		p.ticket = q.shortages[0].ticket
 		deadline = Earliest(deadline, q.askCaches(p, coming, now))
 	}
+	p.nextLook = now.Add(time.Duration(p.called.Len()) * lookPausePerCall)
 	if b.IsClaim() {
 		deadline = Earliest(deadline, q.judgeSpill(b, deadline, now))
 	}
@@ -188,7 +197,7 @@ func (q *Queue) press(b *Budget, now time.Time) (deadline time.Time) {
 // judgeCalls deals with the calls that have returned. It gives what the others are counted on to bring, and until when.
 func (q *Queue) judgeCalls(p *pressure, now time.Time) (coming int64, deadline time.Time) {
 	for s := range p.called.All() {
-		owed, patienceEnds := s.asked-(s.subscriber.Budget.freed-s.freed), s.calledAt.Add(callPatience)
+		owed, patienceEnds := s.asked-max(s.subscriber.Budget.freed-s.freed, 0), s.calledAt.Add(callPatience)
 		isOverdue := !now.Before(patienceEnds)
 		if s.subscriber.MayNotReturn && s.subscriber.calling == s && (owed <= 0 || isOverdue) {
 			s.subscriber.calling = nil
@@ -203,6 +212,11 @@ func (q *Queue) judgeCalls(p *pressure, now time.Time) (coming int64, deadline t
 		default:
 			s.pause = 0
 			s.makeReady()
+			// A cache's entries mostly lie together. If others were asked for the rest, no whole page might come free.
+			if owed <= 0 && slices.ContainsFunc(q.shortages, func(now shortage) bool { return now.ticket == s.cause.ticket }) {
+				s.getUp()
+				p.ready.JoinFirst(&s.inLine, s)
+			}
 		}
 	}
 	return coming, deadline
@@ -217,6 +231,9 @@ func (q *Queue) askCaches(p *pressure, coming int64, now time.Time) (deadline ti
 		for _, missing := range q.shortages {
 			rest := shortage{missing.asker, missing.need - coming, missing.ticket}
 			uncovered = uncovered || rest.need > 0
+			if missing.asker != cache.Budget && rest.need > 0 && cache.Budget.parent == nil && q.grain > 1 { // only whole pages or chunks pass to another budget
+				rest.need = (rest.need + q.grain - 1) / q.grain * q.grain
+			}
 			if need := rest.needFrom(cache.Budget); need > s.asked {
 				s.asked, s.cause = need, missing
 			}
@@ -231,8 +248,12 @@ func (q *Queue) askCaches(p *pressure, coming int64, now time.Time) (deadline ti
 			continue
 		}
 		s.getUp()
-		p.called.Join(&s.inLine, s)
 		s.calledAt, s.freed, cache.calling = now, cache.Budget.freed, s
+		if own := cache.Budget.pressure; p.called.Len() > 0 { // what a budget frees counts for its earlier calls first
+			s.freed = max(s.freed, own.freedOnceBrought)
+		}
+		cache.Budget.pressure.freedOnceBrought = s.freed + s.asked
+		p.called.Join(&s.inLine, s)
 		coming, deadline = coming+s.asked, now.Add(callPatience)
 		cache.Call(s.asked)
 	}

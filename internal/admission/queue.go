@@ -42,6 +42,9 @@ type Queue struct {
 	retries        retries
 
 	begunClaims   line.Line[*Budget]
+	largestClaim  int64   // no claim that holds memory has needed more, with what it held
+	largestBegun  int64   // none of begunClaims has higher Needs
+	spareBytes    int64   // lent by IfSpare outside claims
 	inRootsClaims int64   // the bytes in the claims directly in the root
 	isolated      *Budget // see isolate
 
@@ -54,7 +57,8 @@ type Queue struct {
 // NewQueue makes an empty queue around a root, whose memory the caller owns.
 func NewQueue(root *Budget, config Config) *Queue {
 	root.limit, root.interior = both(config.Limit), new(interior)
-	root.pressure = &root.interior.pressure
+	root.given, root.pressure = config.Limit, &root.interior.pressure
+	root.pressure.room = Room{Limit: unbounded, Ceiling: unbounded, Spare: unbounded}
 	q := &Queue{root: root, page: max(config.Page, 1), grain: config.Grain, unit: config.Unit}
 	q.drains.queue = q
 	return q

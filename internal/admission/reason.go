@@ -25,6 +25,9 @@ type Reason struct {
 	Ahead    *Entry   // for ByDrain: the waiter that it is for
 }
 
+// IsOfRoom reports whether more room would end the hindrance.
+func (h Hindrance) IsOfRoom() bool { return h == ByLimit || h == ByFootprint || h == ByClaims }
+
 // Explain says why an entry waits.
 func (q *Queue) Explain(e *Entry) Reason {
 	r, member := e.Request, e.Budget.member()
@@ -46,6 +49,8 @@ func (q *Queue) Explain(e *Entry) Reason {
 	for b := member; b != nil && e.class() != holding; b = b.parent {
 		switch h, borrows := b.interior, e.Budget.borrowedAt(b, e.drainSize()) > 0; {
 		case !borrows:
+		case b.pressure.room.Overdrawn:
+			return Reason{Hindrance: ByLimit, In: b, Missing: max(b.pressure.room.Shed, 1)}
 		case b.pressure.lowering:
 			return Reason{Hindrance: ByLowering, In: b, Missing: max(q.Excess(b, b.pressure.target), 0)}
 		case e.Spare && e.Size > q.spare(b):

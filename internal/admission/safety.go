@@ -207,7 +207,7 @@ func (q *Queue) shortfall(b *Budget, r Request) int64 {
 	if allowsWith(missing) {
 		return int64(missing)
 	}
-	return int64(sort.Search(int(b.taken().larger()), allowsWith))
+	return int64(sort.Search(int(b.taken().larger()+b.given-b.limit.Bytes), allowsWith))
 }
 
 // Required gives what must stay free for the claims inside b to finish.

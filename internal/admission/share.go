@@ -5,7 +5,7 @@ const spareGrains = 4
 
 // Ceiling gives the most bytes that could ever be lent at once in b: what its limit and those around it leave beside the Min of
 // other shares.
-func (b *Budget) Ceiling() int64 { return min(b.limit.Bytes, b.member().ceiling().smaller()) }
+func (b *Budget) Ceiling() int64 { return min(b.given, b.member().ceiling().smaller()) }
 
 // ceiling is Ceiling in both measures, for a share or the root.
 func (b *Budget) ceiling() Amount {
@@ -14,15 +14,15 @@ func (b *Budget) ceiling() Amount {
 		ceiling = ceiling.atMost(b.limit.minus(aside))
 		aside = aside.plus(b.parent.interior.setAside).minus(b.guarantee())
 	}
-	return ceiling.atMost(b.limit.minus(aside))
+	return ceiling.atMost(both(min(b.given, b.pressure.room.Ceiling)).minus(aside))
 }
 
 // FootprintCeiling gives the most footprint that b could ever have.
 func (b *Budget) FootprintCeiling() int64 { return b.member().ceiling().Footprint }
 
 // LeastLimit gives the lowest limit of a share or the root that leaves each Min, and room for size in inner.
-func (b *Budget) LeastLimit(inner *Budget, size int64) int64 {
-	least := both(size).plus(inner.interior.setAside)
+func (b *Budget) LeastLimit(inner *Budget, size Amount) int64 {
+	least := size.plus(inner.interior.setAside)
 	for ; inner != b; inner = inner.parent {
 		least = least.atLeast(inner.min).plus(inner.parent.interior.setAside).minus(inner.guarantee())
 	}
@@ -47,8 +47,15 @@ func (q *Queue) SqueezedBy(parent *Budget, least int64) *Budget {
 	}
 	parent.addSetAside(q.minOf(least))
 	defer parent.addSetAside(Amount{}.minus(q.minOf(least)))
+	leavesAll := true
+	for b := parent; b != nil; b = b.parent {
+		leavesAll = leavesAll && q.largestBegun <= b.limit.minus(b.interior.setAside).smaller()
+	}
+	if leavesAll {
+		return nil
+	}
 	for claim := range q.begunClaims.All() {
-		if claim.limit.Bytes > claim.parent.Ceiling() {
+		if claim.limit.Bytes > claim.parent.Ceiling() || claim.Needs() > claim.FootprintCeiling() {
 			return claim
 		}
 	}
@@ -78,7 +85,7 @@ func (q *Queue) OpenShare(b, parent *Budget, least, limit int64) {
 
 func (q *Queue) open(b, parent *Budget, limit int64) {
 	b.parent, b.depth = parent, parent.depth+1
-	b.limit = q.limitOf(b, limit)
+	b.given, b.limit = limit, q.limitOf(b, limit)
 	parent.interior.inner.Join(&b.inParent, b)
 	q.exceptions++
 }
@@ -113,7 +120,9 @@ func (q *Queue) setMin(b *Budget, least int64) {
 func (q *Queue) Close(b *Budget) {
 	b.Phase = Closing
 	if b.IsClaim() {
-		b.claim.begun.Leave()
+		if b.claim.begun.Leave(); q.begunClaims.Len() == 0 {
+			q.largestBegun = 0
+		}
 		q.markStale(b)
 		q.touch(b)
 	} else {
@@ -139,8 +148,12 @@ func (q *Queue) Drop(b *Budget) {
 
 // SetLimit changes a limit. A lower one must hold already; see Lower. A claim's may only be lowered.
 func (q *Queue) SetLimit(b *Budget, limit int64) {
-	b.limit = q.limitOf(b, limit)
+	b.given, b.limit = limit, q.limitOf(b, limit)
+	if b.parent == nil {
+		b.limit = b.limit.atMost(both(b.pressure.room.Limit))
+	}
 	if b.IsClaim() {
+		b.claim.highest = b.footprint
 		q.needChanged(b)
 	} else {
 		q.markStale(b)
@@ -180,7 +193,7 @@ func (b *Budget) Planned() int64 {
 	ceiling := b.Ceiling()
 	for outer := b; outer != nil; outer = outer.parent {
 		if p := outer.pressure; p.lowering {
-			ceiling = min(ceiling, ceiling-(outer.LeastLimit(b, ceiling)-p.target))
+			ceiling = min(ceiling, ceiling-(outer.LeastLimit(b, both(ceiling))-p.target))
 		}
 	}
 	return ceiling

@@ -17,6 +17,8 @@ type lack struct {
 	waiter  *Entry // the first for which this budget has no room
 	outward *Entry // the first that only a budget around this one keeps waiting
 
+	room Room // of the root
+
 	lowering bool
 	target   int64
 
@@ -25,8 +27,10 @@ type lack struct {
 }
 
 func (l *lack) isAlert() bool {
-	return l.waiter != nil || l.outward != nil || l.lowering || l.refused.Budget != nil
+	return l.waiter != nil || l.outward != nil || l.lowering || l.refused.Budget != nil || l.room.Shed > 0
 }
+
+func (l *lack) isLowering() bool { return l.lowering || l.room.Overdrawn }
 
 // A shortage is memory that is missing in a budget, less what is on its way back.
 type shortage struct {
@@ -104,13 +108,17 @@ func (b *Budget) Lacking() iter.Seq[*Entry] {
 
 // spare gives what may be lent in b without taking anything that somebody needs there.
 func (q *Queue) spare(b *Budget) int64 {
-	switch l := &b.pressure.lack; {
-	case l.waiter != nil || l.lowering || b.interior.drain.head != nil:
+	l, besideOthers := &b.pressure.lack, int64(unbounded)
+	if b.parent == nil {
+		besideOthers = l.room.Spare - b.taken().larger()
+	}
+	switch {
+	case l.waiter != nil || l.isLowering() || b.interior.drain.head != nil:
 		return 0
 	case l.refused.Budget == nil:
-		return unbounded
+		return besideOthers
 	case b.parent == nil:
-		return q.view().unclaimed(b).smaller() - max(l.refused.Size, l.refused.Extent) - q.grain
+		return min(q.view().unclaimed(b).smaller()-max(l.refused.Size, l.refused.Extent)-q.grain, besideOthers)
 	default:
 		return q.within(b).unclaimed(b).smaller() - l.refused.Size
 	}
@@ -160,7 +168,7 @@ func (q *Queue) appendShortages(all []shortage, b *Budget) []shortage {
 		add(b, b, q.shortfall(b, e.Request), e.Ticket)
 	}
 	if e := l.waiter; e != nil {
-		add(b, e.Budget, q.missing(b, e), e.Ticket)
+		add(b, e.Budget, q.missingForEquals(b, e), e.Ticket)
 	}
 	// The first waiter of a budget speaks for the rest. But caches within a Min give way only to their own share.
 	if e := l.outward; e != nil && b.min.Bytes > 0 {
@@ -174,6 +182,7 @@ func (q *Queue) appendShortages(all []shortage, b *Budget) []shortage {
 	if l.lowering {
 		add(b, b, q.Excess(b, l.target), 0)
 	}
+	add(b, b, l.room.Shed, 0)
 	return all
 }
 
@@ -199,4 +208,18 @@ func (q *Queue) missing(b *Budget, e *Entry) int64 {
 	default:
 		return need
 	}
+}
+
+// missingForEquals adds the equal requests behind a waiter, as far as its own share could hold them.
+func (q *Queue) missingForEquals(b *Budget, e *Entry) int64 {
+	missing := q.missing(b, e)
+	if missing == 0 || e.Budget.IsClaim() {
+		return missing
+	}
+	couldHold := b.limit.Bytes
+	if e.Budget != b {
+		couldHold = q.within(e.Budget).room(e.Budget).Bytes
+	}
+	equals := min(int64(e.bucket.entries.Len()), couldHold/max(e.Size, 1))
+	return missing + max(equals-1, 0)*e.Size
 }

@@ -56,6 +56,9 @@ func (t *Tally) Add(h *ListedHandle) {
 		t.seen[h.Block] = true
 	}
 	holder.Bytes += int64(h.Size % parts)
+	if h.Count != ledger.NoCount {
+		return // it has no address
+	}
 	t.strip.paint(h.Site, h.Size, func(cell *Cell, bytes int64) { cell.Live, cell.Cached = cell.Live+bytes, max(cell.Cached-bytes, 0) })
 }
 

@@ -2,10 +2,13 @@ package backend
 
 import (
 	"cmp"
+	"crypto/rand"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/ledger"
 )
 
@@ -23,10 +26,16 @@ type Hold struct {
 	PinnedBy string // the copy or stream that uses it, if any
 	Freed    bool   // only the pin keeps it
 	ForPool  bool   // a pool answers for it
+	Count    ledger.Count
 }
 
 // IsLive reports whether the hold is a handle that a user has yet to free.
 func (h *Hold) IsLive() bool { return !h.Freed && !h.ForPool }
+
+// CountName gives the option that made the hold a count, or "" if it has memory.
+func (h *Hold) CountName() string {
+	return [...]string{ledger.HeapCount: "CountOnly", ledger.NativeCount: "CountNative"}[h.Count]
+}
 
 // Holder is the buffers that have one Hold.
 type Holder struct {
@@ -66,6 +75,7 @@ type Report struct {
 	Pools        []Report
 	Shares       []Report // the named ones, at any depth
 	Claims       Claims   // at any depth
+	Process      Process  // zero unless it is a device in the budget of its process
 
 	// These are there only in a detailed report, which reads every handle.
 	Waiting    []Waiter // a Sample of them
@@ -74,6 +84,15 @@ type Report struct {
 	// Layout is what the AddressMap is drawn from.
 	Layout Layout
 }
+
+// Process is the budget of the process in which a device runs.
+type Process struct {
+	ID string // the same for all devices of that process
+	account.Figures
+}
+
+// ThisProcess is the ID of this one. A pid would not do, since in most containers it is 1.
+var ThisProcess = sync.OnceValue(func() string { return rand.Text()[:12] })
 
 // Claims is the sums over some claims.
 type Claims struct {

@@ -10,6 +10,9 @@
 package blockio
 
 import (
+	"fmt"
+
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
@@ -93,7 +96,12 @@ func (bs *Blocks) openBlock(key ledger.Key, access handle.Access) (handle.Pin, e
 		return handle.Pin{}, bs.books.Stale()
 	}
 	block := books.Block(id)
-	if block.Lazy {
+	switch {
+	case !block.Memory.HasBytes() && access == handle.ToCheck:
+		return handle.Pin{}, nil
+	case !block.Memory.HasBytes():
+		return handle.Pin{}, fmt.Errorf("%w: %v: the buffer is only a count, and has no bytes", core.ErrInvalid, bs.books.Place)
+	case block.Lazy:
 		return bs.openLazy(key, id, access)
 	}
 	pin := handle.Pin{Region: bs.books.Source.Locate(block), Unpinner: bs.unpinner}

@@ -96,7 +96,7 @@ func (ws *Works) Pin(w *handle.Work, refs []handle.Ref, access handle.Access, pi
 	of.named = slices.Grow(of.named, len(refs))
 	for _, ref := range refs {
 		id := books.Find(ref.Key())
-		if block := books.Block(id); id != 0 && len(pins) > 0 && !block.Lazy && !block.Dirty && ws.awaits(w, id) == nil {
+		if block := books.Block(id); id != 0 && len(pins) > 0 && block.Memory.HasBytes() && !block.Lazy && !block.Dirty && ws.awaits(w, id) == nil {
 			books.Pin(id) // all that openBlock would do
 		} else {
 			pin, err := bs.openBlock(ref.Key(), access)

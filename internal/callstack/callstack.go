@@ -79,3 +79,10 @@ func (t *Texts) Of(s Stack) string {
 func Includes(function string) bool {
 	return bytes.Contains(debug.Stack(), []byte(function+"("))
 }
+
+// Goroutine gives the number by which a traceback names the calling goroutine. It takes some microseconds.
+func Goroutine() (number uint64) {
+	var head [32]byte
+	_, _ = fmt.Sscanf(string(head[:runtime.Stack(head[:], false)]), "goroutine %d", &number) // 0 stands for unknown
+	return number
+}

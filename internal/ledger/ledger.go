@@ -26,8 +26,22 @@ type BlockID uint32
 // Memory is what a source gave for a block.
 type Memory struct {
 	core.Block
-	Item uint32 // the source's own number for it, if it needs one
+	Item  uint32 // the source's own number for it, if it needs one
+	Count Count
 }
+
+// Count says whether a block stands for memory that other code allocates. Such a block has a size, and no bytes.
+type Count uint8
+
+// The counts.
+const (
+	NoCount     Count = iota
+	HeapCount         // that memory is on the Go heap
+	NativeCount       // a C library has it
+)
+
+// HasBytes reports whether the memory is more than a count.
+func (m *Memory) HasBytes() bool { return m.Count == NoCount }
 
 // Block is memory that is lent.
 type Block struct {

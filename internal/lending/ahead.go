@@ -40,7 +40,7 @@ func (b *Books) TakeBack(key ledger.Key, size int) {
 // Publish lets a handle be checked without a turn, if its block is ready for any use. From the first call on, new handles are too:
 // a program that looks at none pays nothing.
 func (b *Books) Publish(key ledger.Key, block *ledger.Block) {
-	if b.Table != nil && b.Checks == nil && b.Tracker == nil && !block.Adopted {
+	if b.Table != nil && b.Checks == nil && b.Tracker == nil && !block.Adopted && block.Memory.HasBytes() {
 		b.publishing = true
 		b.Table.Publish(key, b.Source.Locate(block).Addr, 0)
 	}
@@ -56,7 +56,7 @@ func (b *Books) retire(key ledger.Key) (owner ledger.Owner, spent bool) {
 // GrantIfOpen serves a request for one buffer if there is nothing to consider but room, and there is room. Otherwise it gives 0.
 func (ws *Waiters) GrantIfOpen(in *admission.Budget, r *request.Request) ledger.Key {
 	b := ws.books
-	if r.All != nil || r.Lazy || r.Resizes != 0 || ws.check(in, r) != nil || b.Source.Admit(r) != nil || r.Size == 0 || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.All != nil || r.Lazy || r.Resizes != 0 || r.Spare || ws.check(in, r) != nil || b.Source.Admit(r) != nil || r.Size == 0 || !ws.queue.IsOpen(int64(r.Size)) {
 		return 0
 	}
 	memory, _, err := b.Source.Take(b.want(in, r, nil))

@@ -24,6 +24,7 @@ type Config struct {
 	Owners  Owners
 	Table   *lease.Table // or nil
 	Works   Works        // or nil
+	Room    Room         // nil if nobody else draws on the same memory
 	Tenants Tenants      // nil if there can be no share or claim
 	Tracker Tracker      // or nil
 	Checks  *checks.Book // nil while they are off
@@ -85,6 +86,9 @@ func (b *Books) supply() admission.Supply {
 	return supply
 }
 
+// Returned counts the blocks that have come back.
+func (b *Books) Returned() uint64 { return b.returned }
+
 // Observe tells the queue the state of the source, for a question outside the usual course of a request.
 func (b *Books) Observe() { b.Queue.Observe(b.supply()) }
 
@@ -95,7 +99,7 @@ func (b *Books) lent(block *ledger.Block, size int) admission.Lent {
 	}
 	lent := admission.Lent{Size: int64(size), Spare: block.Spare}
 	if block.Budget != 0 && size > 0 {
-		_, lent.Worst = b.Tenants.Measure(size, block.Alignment(), block.Most)
+		lent.Extent, lent.Worst = b.Tenants.Measure(size, block.Alignment(), block.Most, block.Memory.Count)
 	}
 	return lent
 }
@@ -158,7 +162,7 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 		}
 	}
 	block := b.Ledger.Block(id)
-	if b.Checks != nil && block.IsCounted() {
+	if b.Checks != nil && block.IsCounted() && block.Memory.HasBytes() {
 		b.Checks.Freed(b.Source.Locate(block).Addr, stack)
 	}
 	owner, spent := b.retire(key)
@@ -198,7 +202,7 @@ func (b *Books) put(block *ledger.Block) error {
 	}
 	b.returned++
 	defer b.noteFootprint(b.Budgets.Of(block))
-	if b.Checks != nil && !block.Adopted {
+	if b.Checks != nil && !block.Adopted && block.Memory.HasBytes() {
 		b.Checks.Return(b.Source.Locate(block).Addr)
 	}
 	return b.Source.Put(block)

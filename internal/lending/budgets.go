@@ -59,9 +59,10 @@ func (bs *Budgets) CheckMin(parent *admission.Budget, least int64) error {
 	}
 	if claim := b.Queue.SqueezedBy(parent, least); claim != nil {
 		return fmt.Errorf("%w: %v: a Min of %d would leave too little for %s, which has begun and may need %d of the %d that it can have now",
-			core.ErrOutOfMemory, b.Place, least, claim.Keeper.Name(), claim.Figures().Limit, claim.Parent().Ceiling())
+			core.ErrOutOfMemory, b.Place, least, claim.Keeper.Name(), claim.Needs(), claim.Parent().Ceiling())
 	}
 	b.Observe()
+	b.widen(r)
 	if !b.Queue.MayAttempt(r) {
 		b.Queue.Refused(r)
 		return fmt.Errorf("%w: %v: a Min of %d is not free, since live blocks keep %d in whole pages%s",
@@ -76,7 +77,7 @@ func (bs *Budgets) CheckDefaults(parent *admission.Budget, defaults *request.Opt
 	if defaults.Most == 0 {
 		return nil
 	}
-	if extent, _ := bs.books.Tenants.Measure(1, 1, defaults.Most); extent > parent.FootprintCeiling() {
+	if extent, _ := bs.books.Tenants.Measure(1, 1, defaults.Most, defaults.Count); extent > parent.FootprintCeiling() {
 		return fmt.Errorf("%w: %v: Growable to %d keeps %d for each buffer here, and %s may keep %d",
 			core.ErrTooLarge, bs.books.Place, defaults.Most, extent, parent.Keeper.Name(), parent.FootprintCeiling())
 	}
@@ -92,8 +93,8 @@ func (bs *Budgets) OpenShare(share, parent *admission.Budget, least, limit int64
 // OpenClaim opens a claim in parent, after CheckNesting.
 func (bs *Budgets) OpenClaim(claim, parent *admission.Budget, most int64, defaults *request.Options) error {
 	if ceiling := parent.Planned(); most > ceiling {
-		return fmt.Errorf("%w: %v: a claim of %d, and the limits and the shares' Min leave %d in %s",
-			core.ErrTooLarge, bs.books.Place, most, ceiling, parent.Keeper.Name())
+		return fmt.Errorf("%w: %v: a claim of %d, and the limits and the shares' Min leave %d in %s%s",
+			core.ErrTooLarge, bs.books.Place, most, ceiling, parent.Keeper.Name(), bs.describe(parent))
 	}
 	bs.books.Queue.OpenClaim(claim, parent, most, defaults.Alignment > 1 || defaults.Most > 0)
 	bs.number(claim)
@@ -138,6 +139,9 @@ func (bs *Budgets) describe(in *admission.Budget) (text string) {
 		if required := bs.books.Queue.Required(in); required > 0 && !in.IsClaim() {
 			text += fmt.Sprintf("; %s keeps %d so that its claims can finish", in.Keeper.Name(), required)
 		}
+	}
+	if room := bs.books.describeRoom(); room != "" {
+		text += "; " + room
 	}
 	return text
 }

@@ -27,7 +27,9 @@ type dirt struct {
 }
 
 // inspects reports whether it matters to a request what its memory holds.
-func inspects(in *admission.Budget, r *request.Request) bool { return r.Zeroed || in.Slot != 0 }
+func inspects(in *admission.Budget, r *request.Request) bool {
+	return r.Zeroed || in.Slot != 0 && r.Count == ledger.NoCount
+}
 
 // inspect finds the dirty bytes of a block from an offset on, once it has its memory. It notes in the request if there are any.
 func (b *Books) inspect(in *admission.Budget, r *request.Request, id ledger.BlockID, from int) {
@@ -102,7 +104,7 @@ func (b *Books) Visible(id ledger.BlockID) int {
 
 // vacate tells the source whose bytes a part of a block has, just before it takes that back.
 func (b *Books) vacate(block *ledger.Block, from, to int) {
-	if block.Budget != 0 && block.IsCounted() && !block.Dirty && !block.Clearing && !block.Foreign {
+	if block.Budget != 0 && block.IsCounted() && block.Memory.HasBytes() && !block.Dirty && !block.Clearing && !block.Foreign {
 		b.Tenants.Vacate(core.Block{Addr: block.Addr() + uintptr(from), Size: to - from}, b.Budgets.Of(block).Serial)
 	}
 }

@@ -47,7 +47,7 @@ func (b *Books) grant(admitted admission.Request, r *request.Request, lazy ledge
 func (b *Books) want(in *admission.Budget, r *request.Request, w *Waiter) *Want {
 	want := &b.wanted
 	want.Size, want.Alignment, want.Most, want.Stream, want.Tenant = r.Size, max(r.Alignment, 1), r.Most, r.Stream, in.Slot
-	want.Allowance = admission.Allowance{}
+	want.Count, want.Allowance = r.Count, admission.Allowance{}
 	want.Inspects, want.Holds, want.Try, want.Ticket = inspects(in, r), r.Resizes != 0, !r.Wait, b.Queue.NextTicket()
 	if w != nil {
 		want.Ticket = w.entry.Ticket
@@ -130,7 +130,7 @@ func (b *Books) Like(key ledger.Key) request.Request {
 	id := b.Ledger.Find(key)
 	block, extra, note := b.Ledger.Block(id), b.extrasOf(id), b.Ledger.Note(key)
 	r := request.Request{Size: block.Size, Stack: note.Stack, Options: request.Options{
-		Given: request.EveryKind, Zeroed: block.Zeroed, Uninitialized: block.Uninitialized, Spare: block.Spare,
+		Given: request.EveryKind, Zeroed: block.Zeroed, Uninitialized: block.Uninitialized, Spare: block.Spare, Count: block.Memory.Count,
 		Alignment: block.Alignment(), Priority: extra.priority, Most: block.Most, Tag: note.Tag, Stream: extra.stream,
 	}}
 	if owner := b.Ledger.OwnerOf(key); owner != 0 {
@@ -147,7 +147,7 @@ func (b *Books) charge(in *admission.Budget, id ledger.BlockID, r *request.Reque
 		b.forgetDirt(id)                                                    // of an earlier block with this id
 		b.inspect(in, r, id, b.Ledger.Block(b.Ledger.Find(r.Resizes)).Size) // a block that moves gets the old one's bytes up to there
 	}
-	if b.Checks != nil {
+	if b.Checks != nil && block.Memory.HasBytes() {
 		b.Checks.Lend(b.Source.Locate(block), r.Note())
 	}
 	if r.Stream != nil {

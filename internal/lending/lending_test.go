@@ -66,8 +66,10 @@ type wasteless struct {
 	books *Books
 }
 
-func (wasteless) Measure(size, _, _ int) (extent, worst int64) { return int64(size), int64(size) }
-func (wasteless) Vacate(core.Block, uint64)                    {}
+func (wasteless) Measure(size, _, _ int, _ ledger.Count) (extent, worst int64) {
+	return int64(size), int64(size)
+}
+func (wasteless) Vacate(core.Block, uint64) {}
 
 func (w wasteless) Footprint(slot uint32) (footprint, largestGap int64) {
 	return (*w.books.Budgets.bySlot.At(slot)).Figures().Used, 0

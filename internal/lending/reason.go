@@ -22,7 +22,11 @@ func (ws *Waiters) Reason(w *Waiter) Reason {
 	}
 	ws.books.Observe()
 	why := ws.queue.Explain(&w.entry)
-	return Reason{Sentence: ws.sentence(why, w), In: why.In.Keeper.Name()}
+	reason := Reason{Sentence: ws.sentence(why, w), In: why.In.Keeper.Name()}
+	if room := ws.books.describeRoom(); room != "" && why.In == ws.books.Root {
+		reason.Sentence += "; " + room
+	}
+	return reason
 }
 
 // Reasons is Reason for many waiters. Equal requests share one, since each may take a search.
@@ -40,6 +44,9 @@ func (ws *Waiters) Reasons(waiters []*Waiter) []Reason {
 
 func (ws *Waiters) sentence(why admission.Reason, w *Waiter) string {
 	name, f := why.In.Keeper.Name(), why.In.Figures()
+	if why.In == ws.books.Root && ws.books.isShortOfRoom() && why.IsOfRoom() {
+		return fmt.Sprintf("%s lacks %d bytes: %d are lent%s, and its claims need %d to stay free", name, why.Missing, f.Used, asides(f), ws.queue.Required(why.In))
+	}
 	switch why.Hindrance {
 	case admission.ByLimit:
 		return fmt.Sprintf("%s lacks %d bytes: of its limit of %d, %d are lent%s", name, why.Missing, f.Limit, f.Used, asides(f))

@@ -57,7 +57,11 @@ func (ws *Waiters) deadlocked(w *Waiter) error {
 
 func (ws *Waiters) tooLarge(r admission.Request) error {
 	refuse := func(format string, args ...any) error {
-		return fmt.Errorf("%w: %v: %d bytes asked, and %s", core.ErrTooLarge, ws.books.Place, r.Size, fmt.Sprintf(format, args...))
+		text := fmt.Sprintf(format, args...)
+		if room := ws.books.describeRoom(); room != "" && r.Needs() > ws.books.Root.Ceiling() {
+			text += "; " + room
+		}
+		return fmt.Errorf("%w: %v: %d bytes asked, and %s", core.ErrTooLarge, ws.books.Place, r.Size, text)
 	}
 	in, f := r.Budget, r.Budget.Figures()
 	switch {

@@ -110,7 +110,7 @@ func (rs *Resizes) resizeMemory(id ledger.BlockID, from int, want Want) (admissi
 	b := rs.books
 	block := b.Ledger.Block(id)
 	want.Alignment, want.Most, want.Tenant = block.Alignment(), block.Most, block.Budget
-	if b.Checks == nil {
+	if b.Checks == nil || !block.Memory.HasBytes() {
 		return b.Source.Resize(block, from, want)
 	}
 	addr := block.Addr()

@@ -27,11 +27,14 @@ func (ws *Waiters) Request(in *admission.Budget, r *request.Request) (key ledger
 	if err := b.Source.Admit(r); err != nil || r.Size == 0 && r.Most == 0 {
 		return 0, false, err
 	}
-	if r.Lazy || r.All != nil || r.Resizes != 0 || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.Lazy || r.All != nil || r.Resizes != 0 || r.Spare || !ws.queue.IsOpen(int64(r.Size)) {
 		return ws.serveNewcomer(in, r, 0)
 	}
 	// There is nothing to consider but room, so the source decides.
 	memory, obstacle, err := b.Source.Take(b.want(in, r, nil))
+	if obstacle == admission.AwaitsFree && b.isShortOfRoom() {
+		return ws.serveNewcomer(in, r, 0) // others may have room to give
+	}
 	if err != nil {
 		mustPark, err = ws.parkOrRefuse(in, r, obstacle, err)
 		return 0, mustPark, err
@@ -91,10 +94,11 @@ func (ws *Waiters) grantIfAdmitted(admitted admission.Request, r *request.Reques
 	if w == nil {
 		b.Observe()
 	}
-	switch {
-	case ws.queue.GivesWay(admitted):
+	narrowed := b.widen(admitted)
+	switch isNamed := w != nil && !w.entry.Try; {
+	case ws.queue.GivesWay(admitted) || isNamed && narrowed && !ws.queue.Allows(admitted):
 		return 0, admission.AwaitsFree, core.ErrOutOfMemory
-	case w != nil && !w.entry.Try: // the queue has named it
+	case isNamed:
 	case ws.queue.MayAttempt(admitted):
 	case r.Wait:
 		return 0, admission.AwaitsFree, core.ErrOutOfMemory
@@ -112,7 +116,7 @@ func (b *Books) toAdmit(in *admission.Budget, r *request.Request) admission.Requ
 	admitted := admission.Request{
 		Budget: in, Size: int64(r.Size), Extent: int64(r.Size), Worst: int64(r.Size), Stream: r.Stream, Priority: r.Priority,
 		Shape: uint64(r.Alignment) + treap.Scramble(uint64(r.Most)+treap.Scramble(uint64(r.Resizes))),
-		Try:   !r.Wait, Passive: r.Passive, Spare: r.Spare, Moves: r.Moves,
+		Try:   !r.Wait, Passive: r.Passive, Spare: r.Spare, Moves: r.Moves, Counts: r.Count != ledger.NoCount,
 	}
 	if r.All != nil {
 		for _, size := range r.All.Sizes {
@@ -129,7 +133,7 @@ func (b *Books) toAdmit(in *admission.Budget, r *request.Request) admission.Requ
 func (b *Books) measure(r *request.Request) (extent, worst int64) {
 	add := func(size, most int, sign int64) {
 		if size > 0 || most > 0 {
-			least, each := b.Tenants.Measure(size, r.Alignment, most)
+			least, each := b.Tenants.Measure(size, r.Alignment, most, r.Count)
 			extent, worst = extent+sign*least, worst+sign*each*int64(min(size, 1)) // an empty buffer says nothing of the waste to come
 		}
 	}

@@ -43,7 +43,7 @@ type Source interface {
 // Tenants is the part of a Source that has shares and claims.
 type Tenants interface {
 	// Measure gives the Extent and the Worst of a block, as admission.Request has them.
-	Measure(size, alignment, most int) (extent, worst int64)
+	Measure(size, alignment, most int, count ledger.Count) (extent, worst int64)
 	// Footprint gives what the blocks of the budget in a slot keep, and the largest free range in that.
 	Footprint(slot uint32) (footprint, largestGap int64)
 	// Vacate says that a range, which is about to come back, holds only zeros and the bytes of the budget with that serial.
@@ -108,9 +108,10 @@ type Want struct {
 	Size, Alignment int
 	Most            int            // that it may grow to in place, or 0
 	Stream          request.Stream // memory that only its work still uses will do too
-	Inspects        bool           // what the memory holds matters, so Inspect will follow
-	Holds           bool           // its caller keeps a block until it is served
-	Try             bool           // the request may not wait for room
+	Count           ledger.Count
+	Inspects        bool // what the memory holds matters, so Inspect will follow
+	Holds           bool // its caller keeps a block until it is served
+	Try             bool // the request may not wait for room
 	// Ticket numbers the parked requests from 1, in the order of their arrival. A newcomer has the next number.
 	Ticket uint64
 	Tenant uint32 // the slot of its share or claim, or 0

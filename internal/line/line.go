@@ -48,6 +48,18 @@ func (l *Line[T]) Join(e *Entry[T], value T) {
 	l.len++
 }
 
+// JoinFirst is Join at the head.
+func (l *Line[T]) JoinFirst(e *Entry[T], value T) {
+	e.Value, e.line, e.next = value, l, l.oldest
+	if l.oldest == nil {
+		l.newest = e
+	} else {
+		l.oldest.prev = e
+	}
+	l.oldest = e
+	l.len++
+}
+
 // Line gives the line that the entry is in, or nil.
 func (e *Entry[T]) Line() *Line[T] { return e.line }
 

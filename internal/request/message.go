@@ -7,6 +7,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/messages"
 )
 
@@ -18,6 +19,8 @@ type Message interface {
 	GetZeroed() bool
 	GetUninitialized() bool
 	GetIfSpare() bool
+	GetCountOnly() bool
+	GetCountNative() bool
 	GetAlignment() int64
 	GetPriority() int64
 	GetGrowable() int64
@@ -29,7 +32,7 @@ type Message interface {
 // fieldNames has the name of each Kind in a message's overrides. A stream has no field, and a message can only decline a claim's.
 var fieldNames = map[string]Kind{
 	"zeroed": Zeroed, "uninitialized": Uninitialized, "if_spare": IfSpare, "alignment": AlignedTo, "priority": Priority,
-	"growable": Growable, "tag": Tagged, "owner": OwnedBy, "stream": OnStream,
+	"growable": Growable, "tag": Tagged, "owner": OwnedBy, "stream": OnStream, "count_only": Counts, "count_native": Counts,
 }
 
 // OptionsOf reads the options of a message. Those count as given that are not zero, or that its overrides name.
@@ -38,7 +41,12 @@ func OptionsOf(m Message) Options {
 		Zeroed: m.GetZeroed(), Uninitialized: m.GetUninitialized(), Spare: m.GetIfSpare(), Alignment: int(m.GetAlignment()),
 		Priority: int(m.GetPriority()), Most: int(m.GetGrowable()), Tag: m.GetTag(), Owner: m.GetOwner(),
 	}
-	o.Given = ifSet(Zeroed, o.Zeroed) | ifSet(Uninitialized, o.Uninitialized) | ifSet(IfSpare, o.Spare) | ifSet(AlignedTo, o.Alignment) |
+	if m.GetCountNative() {
+		o.Count = ledger.NativeCount
+	} else if m.GetCountOnly() {
+		o.Count = ledger.HeapCount
+	}
+	o.Given = ifSet(Counts, o.Count) | ifSet(Zeroed, o.Zeroed) | ifSet(Uninitialized, o.Uninitialized) | ifSet(IfSpare, o.Spare) | ifSet(AlignedTo, o.Alignment) |
 		ifSet(Priority, o.Priority) | ifSet(Growable, o.Most) | ifSet(Tagged, o.Tag) | ifSet(OwnedBy, o.Owner)
 	for _, name := range m.GetOverrides() {
 		o.Given |= cmp.Or(fieldNames[name], unknown)
@@ -65,6 +73,7 @@ func WithOptions[M Message](m M, o *Options) M {
 	fields := &messages.Alloc{
 		Zeroed: o.Zeroed, Uninitialized: o.Uninitialized, IfSpare: o.Spare, Alignment: int64(o.Alignment),
 		Priority: int64(o.Priority), Growable: int64(o.Most), Tag: strings.ToValidUTF8(o.Tag, "\uFFFD"), Owner: o.Owner,
+		CountOnly: o.Count == ledger.HeapCount, CountNative: o.Count == ledger.NativeCount,
 	}
 	zeroButGiven := o.Given &^ OptionsOf(fields).Given
 	for name, kind := range fieldNames {

@@ -6,6 +6,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
 )
 
 // Options is what a caller can choose about a buffer. It is embedded wherever a request goes, so that no step copies an option by
@@ -20,7 +21,8 @@ type Options struct {
 	Zeroed        bool
 	Uninitialized bool
 	Spare         bool // the request takes only what nobody needs
-	Alignment     int  // or 0 for the device's own
+	Count         ledger.Count
+	Alignment     int // or 0 for the device's own
 	Priority      int
 	Most          int // that the buffer may grow to without a move, or 0
 	Tag           string
@@ -42,10 +44,14 @@ const (
 	Tagged
 	OwnedBy
 	OnStream
+	Counts
 	unknown // a name in a message that is no option's
 
 	EveryKind = unknown - 1
 )
+
+// ofBytes is the options that say something of a buffer's bytes, of which a count has none.
+const ofBytes = Zeroed | AlignedTo | OnStream
 
 // Stream is a queue of work on a device. A request needs only to tell one from another.
 type Stream interface {
@@ -59,6 +65,7 @@ func (o *Options) take(from *Options, kinds Kind) {
 	o.Given |= kinds
 	copyIf(kinds&Zeroed, &o.Zeroed, from.Zeroed)
 	copyIf(kinds&Uninitialized, &o.Uninitialized, from.Uninitialized)
+	copyIf(kinds&Counts, &o.Count, from.Count)
 	copyIf(kinds&IfSpare, &o.Spare, from.Spare)
 	copyIf(kinds&AlignedTo, &o.Alignment, from.Alignment)
 	copyIf(kinds&Priority, &o.Priority, from.Priority)
@@ -95,9 +102,15 @@ func Apply[O ~option](to *Options, opts []O) {
 
 // Complete fills in a claim's defaults where the caller has chosen nothing.
 func (o *Options) Complete(defaults *Options) {
-	if missing := defaults.Given &^ o.Given; missing != 0 {
-		o.take(defaults, missing)
+	missing := defaults.Given &^ o.Given
+	if missing == 0 {
+		return
 	}
+	o.take(defaults, missing&Counts)
+	if o.Count != ledger.NoCount {
+		missing &^= ofBytes | Growable
+	}
+	o.take(defaults, missing)
 }
 
 // Without gives the options less some kinds.
@@ -115,6 +128,9 @@ func (o *Options) IsEmpty() bool {
 func (o *Options) Check(place core.Place) error {
 	if o.Most < 0 {
 		return fmt.Errorf("%w: %v: Growable to %d bytes, which is negative", core.ErrInvalid, place, o.Most)
+	}
+	if o.Count != ledger.NoCount && (o.Zeroed || o.Alignment > 1 || o.Stream != nil) {
+		return fmt.Errorf("%w: %v: a count has no bytes, so it cannot be Zeroed, AlignedTo or OnStream", core.ErrInvalid, place)
 	}
 	if o.Given&unknown != 0 {
 		return fmt.Errorf("%w: %v: overrides has a name that is no option's", core.ErrInvalid, place)

@@ -10,24 +10,26 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/messages"
 )
 
 func everyOption(t *testing.T) Options {
 	all := Options{
-		Given: EveryKind, Zeroed: true, Uninitialized: true, Spare: true, Alignment: 8, Priority: 3, Most: 5, Tag: "tag",
+		Given: EveryKind, Zeroed: true, Uninitialized: true, Spare: true, Count: ledger.NativeCount, Alignment: 8, Priority: 3, Most: 5, Tag: "tag",
 		Owner: actor.NewPID("node", "owner"), Stream: someStream{},
 	}
 	for field, value := range reflect.ValueOf(all).Fields() {
 		require.False(t, value.IsZero(), "this test must set %s", field.Name)
 	}
 	require.Equal(t, reflect.TypeOf(all).NumField()-1, bits.OnesCount(uint(EveryKind)), "each field needs a Kind")
-	require.Len(t, fieldNames, bits.OnesCount(uint(EveryKind)))
+	require.Len(t, fieldNames, bits.OnesCount(uint(EveryKind))+1, "Counts has two names, and each other Kind one")
 	return all
 }
 
 func TestDefaultsFillInEveryOptionThatWasNotGiven(t *testing.T) {
 	defaults := everyOption(t)
+	defaults.Count = ledger.NoCount
 	var o Options
 	o.Complete(&defaults)
 	require.Equal(t, defaults, o)
@@ -37,6 +39,10 @@ func TestDefaultsFillInEveryOptionThatWasNotGiven(t *testing.T) {
 	o.Complete(&defaults)
 	require.Zero(t, o.Priority)
 	require.Equal(t, "new", o.Tag)
+
+	o = Options{Given: Counts, Count: ledger.HeapCount}
+	o.Complete(&defaults)
+	require.NoError(t, o.Check(core.Place{}), "a count takes no default that is about bytes")
 }
 
 func TestEveryOptionCrossesEveryMessage(t *testing.T) {

@@ -29,7 +29,7 @@ type Mapping struct {
 
 // Open opens the file at path, if it is the one of which the server gave that Identity.
 func Open(path, identity string) (*Mapping, error) {
-	notOwn := fmt.Errorf("%s here is not the device's own file; is the device on another machine?", path)
+	notOwn := fmt.Errorf("%s here is not the device's own file; is the device on another machine, or was the file removed?", path)
 	if info, err := os.Lstat(path); err != nil || identityOf(info) != identity { // nothing else is even opened
 		return nil, errors.Join(notOwn, err)
 	}
@@ -43,6 +43,22 @@ func Open(path, identity string) (*Mapping, error) {
 	m := &Mapping{file: file, views: new([][]byte)}
 	runtime.AddCleanup(m, unmapAll, m.views)
 	return m, nil
+}
+
+// Path gives the path of an open file, unless that no longer leads to it: a cleaner of temporary files may remove it at any time.
+func Path(file *os.File) (string, error) {
+	open, err := file.Stat()
+	if err != nil {
+		return "", err
+	}
+	named, err := os.Lstat(file.Name())
+	if err != nil {
+		return "", fmt.Errorf("the device's file was removed, or is out of reach: %w", err)
+	}
+	if !os.SameFile(open, named) {
+		return "", fmt.Errorf("the device's file was removed, and %s is now another file", file.Name())
+	}
+	return file.Name(), nil
 }
 
 // Identity tells an open file from every other on any machine.

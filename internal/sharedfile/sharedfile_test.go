@@ -2,7 +2,6 @@ package sharedfile_test
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"testing"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/sharedfile"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
@@ -53,8 +53,22 @@ func TestOnlyTheServersOwnFileIsMapped(t *testing.T) {
 	dev := leaktest.Device(t, OnFile.Open(t), actors.WithLimit(MiB))
 	b := Alloc(t, dev, 1)
 	path, _, _ := b.File()
-	require.NoError(t, errors.Join(os.Remove(path), os.WriteFile(path, []byte("another machine's"), 0o600)))
-	require.ErrorContains(t, ErrorOf(connect(dev)), "not the device's own file")
+	requireSaysRemoved := func() {
+		_, _, err := b.File()
+		for _, err := range []error{err, ErrorOf(connect(dev))} {
+			require.ErrorIs(t, err, core.ErrInvalid)
+			require.ErrorContains(t, err, "file was removed")
+		}
+	}
+	require.NoError(t, os.Remove(path))
+	requireSaysRemoved()
+	require.NoError(t, os.WriteFile(path, []byte("another file"), 0o600))
+	requireSaysRemoved()
+	require.ErrorContains(t, ErrorOf(sharedfile.Open(path, "another machine's")), "not the device's own file")
+
+	later := Alloc(t, dev, MiB/2)
+	Write(t, later, Pattern(1, MiB/2))
+	Free(t, later)
 	Free(t, b, onHost)
 	require.NoError(t, dev.Close(Background))
 	require.FileExists(t, path)

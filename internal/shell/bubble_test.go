@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/internal/process"
 )
 
 func TestInBubbleTellsTheClocksApart(t *testing.T) {
-	require.False(t, inBubble(time.Now()))
-	synctest.Test(t, func(t *testing.T) { require.True(t, inBubble(time.Now())) })
+	require.False(t, process.InBubble(time.Now()))
+	synctest.Test(t, func(t *testing.T) { require.True(t, process.InBubble(time.Now())) })
 }

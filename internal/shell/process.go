@@ -14,8 +14,8 @@ import (
 // only when somebody first asks for its PID. Watch and Stop work as for an actor: Stop begins a Close, and watchers hear of
 // its end.
 
-// process is a Scope as an actor.Process.
-type process Scope
+// scopeProcess is a Scope as an actor.Process.
+type scopeProcess Scope
 
 // PID is where the scope's messages go. A share or claim without a name gets it here.
 func (s *Scope) PID() *actor.PID {
@@ -42,7 +42,7 @@ func (b *Budget) PID() *actor.PID {
 
 func (s *Scope) register(name string) bool {
 	system := s.actor.config.System
-	pid, added := system.ProcessRegistry.Add((*process)(s), name)
+	pid, added := system.ProcessRegistry.Add((*scopeProcess)(s), name)
 	if added {
 		// A PID remembers the process that it first reached. After this empty message the PID no longer needs the registry, so a
 		// message that races the scope's end still gets an answer, and does not become a dead letter.
@@ -73,7 +73,7 @@ func (b *Budget) tellOfEnd(watcher *actor.PID) {
 	})
 }
 
-func (p *process) SendUserMessage(_ *actor.PID, envelope any) {
+func (p *scopeProcess) SendUserMessage(_ *actor.PID, envelope any) {
 	mailbox.Unwrap(envelope, func(message any, sender *actor.PID) {
 		if message != nil {
 			p.actor.protocol.Deliver((*Scope)(p), message, sender)
@@ -81,7 +81,7 @@ func (p *process) SendUserMessage(_ *actor.PID, envelope any) {
 	})
 }
 
-func (p *process) SendSystemMessage(pid *actor.PID, message any) {
+func (p *scopeProcess) SendSystemMessage(pid *actor.PID, message any) {
 	switch m := message.(type) {
 	case *actor.Stop:
 		p.Stop(pid)
@@ -92,7 +92,7 @@ func (p *process) SendSystemMessage(pid *actor.PID, message any) {
 	}
 }
 
-func (p *process) Stop(*actor.PID) { (*Scope)(p).BeginClose() }
+func (p *scopeProcess) Stop(*actor.PID) { (*Scope)(p).BeginClose() }
 
 // A watcherKey is a PID as a comparable value.
 type watcherKey struct{ address, id string }

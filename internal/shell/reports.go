@@ -62,6 +62,7 @@ func (s *State) holding(key ledger.Key, id ledger.BlockID) backend.Holding {
 	block := books.Block(id)
 	h := backend.Holding{Place: s.Books.Place, Size: block.Size, Since: books.Since(key), Hold: backend.Hold{
 		Note: books.Note(key), Budget: s.actor.root.BudgetName(), PinnedBy: s.Blocks.PinnedBy(id), Freed: block.IsFreed(), ForPool: block.ForPool,
+		Count: block.Memory.Count,
 	}}
 	h.Tag = s.Source.Label(key, h.Tag)
 	if !h.Freed {

@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/process"
 	"github.com/allot/allot/internal/request"
 )
 
@@ -25,6 +26,9 @@ func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	}
 	if a.config.Stacks && r.Resizes == 0 {
 		r.Stack = callstack.Caller()
+	}
+	if s.terms.IsClaim && r.Wait && a.config.Host {
+		s.noteJob()
 	}
 	record := a.box.Begin()
 	c := &record.Body
@@ -127,7 +131,7 @@ type blockedCall struct {
 // newBlockedCall reuses an earlier call's record, except in a bubble of testing/synctest, whose channels must stay inside
 // it.
 func (a *Actor) newBlockedCall(now time.Time) *blockedCall {
-	b, bubbled := (*blockedCall)(nil), inBubble(now)
+	b, bubbled := (*blockedCall)(nil), process.InBubble(now)
 	if !bubbled {
 		b, _ = a.calls.Get().(*blockedCall)
 	}

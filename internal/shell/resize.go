@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
 )
@@ -131,7 +132,7 @@ func (j *resizing) awaitPins() error {
 func (j *resizing) request(size int, inPlace bool) (_ handle.Ref, dirty bool, _ error) {
 	r := j.like
 	r.Size, r.Most, r.Resizes, r.InPlace, r.Moves = size, 0, j.old.Key(), inPlace, !inPlace && j.scope.terms.IsClaim
-	r.Wait, r.Zeroed = j.terms.Wait, r.Zeroed || j.terms.Zeroed
+	r.Wait, r.Zeroed = j.terms.Wait, r.Zeroed || j.terms.Zeroed && r.Count == ledger.NoCount
 	ref, err := j.scope.Request(j.ctx, &r)
 	return ref, r.Dirty, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/process"
 	"github.com/allot/allot/messages"
 )
 
@@ -29,6 +30,7 @@ type Scope struct {
 	pid      atomic.Pointer[actor.PID]
 	oldest   atomic.Pointer[oldestWaiters]
 	lowering atomic.Bool
+	job      atomic.Uint64
 }
 
 func (s *Scope) init(a *Actor, name string, terms backend.Terms) {
@@ -45,6 +47,16 @@ func (s *Scope) parent() *Scope {
 }
 
 func (s *Scope) isRoot() bool { return s == &s.actor.root }
+
+// Job names the goroutine that first asked in a claim and could wait, or is 0. It does not wait.
+func (s *Scope) Job() uint64 { return s.job.Load() }
+
+// noteJob lets the process's account see that claims on two devices are one job's. That is slow, so it is only for claims that could matter.
+func (s *Scope) noteJob() {
+	if s.terms.Limit >= process.LeastJob() && s.job.Load() == 0 {
+		s.job.Store(callstack.Goroutine())
+	}
+}
 
 // Do runs do in a turn.
 func (s *Scope) Do(do func(*Budget) error) error {

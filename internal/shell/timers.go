@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/allot/allot/internal/process"
 	"github.com/allot/allot/internal/treap"
 )
 
@@ -39,9 +40,6 @@ type Timer struct {
 	in        *Timers // nil unless it is among their pending
 	node      treap.Node[*Timer]
 }
-
-// inBubble reports whether a time was read from a bubble's clock, which alone has no monotonic reading.
-func inBubble(now time.Time) bool { return now == now.Round(0) } //nolint:staticcheck // Equal would ignore that reading
 
 // Before implements treap.Item.
 func (t *Timer) Before(other *Timer) bool {
@@ -82,7 +80,7 @@ func (ts *Timers) set(t *Timer, at, now time.Time, do func()) {
 	switch {
 	case !at.After(now):
 		ts.actor.Post(fireUnlessStopped)
-	case inBubble(now):
+	case process.InBubble(now):
 		time.AfterFunc(at.Sub(now), func() { ts.actor.Post(fireUnlessStopped) })
 	case !ts.stopped:
 		t.in = ts
@@ -99,8 +97,8 @@ func (t *Timer) fire() {
 // wakeBy makes sure of a turn by the deadline, which may be zero for none. It only ever moves t earlier, since a turn too
 // many does no harm.
 func (ts *Timers) wakeBy(t *Timer, deadline, now time.Time) {
-	bubbled := inBubble(now)
-	if bubbled != inBubble(t.setAt) || bubbled && (deadline.IsZero() || now.Before(t.setAt)) {
+	bubbled := process.InBubble(now)
+	if bubbled != process.InBubble(t.setAt) || bubbled && (deadline.IsZero() || now.Before(t.setAt)) {
 		t.Stop() // it may have been set in a bubble that has ended
 	}
 	if !deadline.IsZero() && (t.number == 0 || deadline.Before(t.at)) {
@@ -126,7 +124,7 @@ func (ts *Timers) ring() {
 	for bubbled := true; bubbled; {
 		_ = ts.actor.root.Do(func(*Budget) error { // no timer's function fails
 			now := time.Now()
-			if bubbled = inBubble(now); !bubbled {
+			if bubbled = process.InBubble(now); !bubbled {
 				ts.fireDue(now)
 			}
 			return nil

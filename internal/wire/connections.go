@@ -102,7 +102,8 @@ func (s *Server) attach(from Asker, version uint32) {
 		Version: Version, Defaults: request.WithOptions(new(messages.Alloc), &terms.Defaults),
 	}
 	if config.File != nil {
-		attached.File, attached.FileIdentity = tagText(config.File.OSFile().Name()), sharedfile.Identity(config.File.OSFile())
+		path, _ := sharedfile.Path(config.File.OSFile()) // an identity with no path tells the client that the file was removed
+		attached.File, attached.FileIdentity = tagText(path), sharedfile.Identity(config.File.OSFile())
 	}
 	if !from.Budget.IsRoot() {
 		attached.BudgetKind = from.Budget.Scope().Kind()

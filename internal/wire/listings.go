@@ -13,6 +13,7 @@ import (
 
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
+	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
 )
@@ -70,6 +71,7 @@ func (s *Server) getLive(from Asker, m *messages.GetLive) {
 			entry := &messages.Live_Entry{
 				Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget),
 				Owner: tagText(h.Owner), PinnedBy: tagText(h.PinnedBy), Freed: h.Freed,
+				CountOnly: h.Count == ledger.HeapCount, CountNative: h.Count == ledger.NativeCount,
 			}
 			if !h.Since.IsZero() {
 				entry.Since = timestamppb.New(h.Since)

@@ -80,7 +80,7 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 		s.Conclude(from, err)
 		return
 	}
-	if s.mustZeroFor(from, connection) {
+	if from.Budget.Complete(&r); r.Count == ledger.NoCount && s.mustZeroFor(from, connection) {
 		r.Zeroed, r.Given = true, r.Given|request.Zeroed
 	}
 	patience := wait.AsDuration()

@@ -27,8 +27,8 @@ func (s *source) Admit(r *request.Request) error {
 	if int64(largest) > s.memory.Limit() {
 		return s.memory.TooLarge(largest)
 	}
-	if r.Most != 0 {
-		if err := s.admitGrowable(r, largest); err != nil {
+	if r.Given != 0 {
+		if err := s.admitOptions(r, largest); err != nil {
 			return err
 		}
 	}
@@ -41,8 +41,11 @@ func (s *source) Admit(r *request.Request) error {
 	return nil
 }
 
-func (s *source) admitGrowable(r *request.Request, largest int) error {
+func (s *source) admitOptions(r *request.Request, largest int) error {
 	switch {
+	case r.Count != ledger.NoCount:
+		return s.admitCount(r)
+	case r.Most == 0:
 	case r.Most < largest:
 		return fmt.Errorf("%w: %v: %d bytes asked, and Growable to only %d", core.ErrInvalid, s.place, largest, r.Most)
 	case int64(r.Most) <= s.memory.Limit():
@@ -61,7 +64,9 @@ func (s *source) sumSizes(r *request.Request) error {
 			return fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, s.place, size)
 		}
 		r.Size += size
-		if size > 0 || r.Most > 0 {
+		if r.Count != ledger.NoCount {
+			taken += int64(size)
+		} else if size > 0 || r.Most > 0 {
 			taken += s.memory.LeastTaken(memory.Spec{Size: size, Alignment: r.Alignment, Most: r.Most})
 		}
 		if taken > s.memory.Limit() {
@@ -73,6 +78,9 @@ func (s *source) sumSizes(r *request.Request) error {
 }
 
 func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, error) {
+	if want.Count != ledger.NoCount {
+		return s.count(*want, 0)
+	}
 	var block core.Block
 	var driverRefused bool
 	var err error
@@ -90,6 +98,9 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 }
 
 func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (_ admission.Obstacle, err error) {
+	if want.Count != ledger.NoCount {
+		return s.countAll(want, sizes, into)
+	}
 	parts, driverRefused, err := s.memory.Plan(sizes, specOf(want))
 	if err != nil {
 		return s.obstacle(want, driverRefused, err)
@@ -148,6 +159,11 @@ func (s *source) Inspect(dirty []core.Block, block *ledger.Block, from int, budg
 }
 
 func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admission.Obstacle, error) {
+	if want.Count = block.Memory.Count; want.Count != ledger.NoCount {
+		counted, obstacle, err := s.count(want, block.Memory.Size)
+		block.Memory = counted
+		return obstacle, err
+	}
 	before := block.Memory.Block
 	resized, driverRefused, err := s.memory.Resize(before, specOf(want), block.IsPinned())
 	block.Memory.Block = resized
@@ -163,7 +179,7 @@ func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admis
 }
 
 func (s *source) Awaits(want lending.Want) admission.Obstacle {
-	if s.streams.AwaitsPoll(want.Ticket) {
+	if s.room.isPending() || s.streams.AwaitsPoll(want.Ticket) {
 		return admission.AwaitsReclaim
 	}
 	return admission.AwaitsFree
@@ -183,11 +199,12 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
 	case !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice):
 		return admission.None, fault.Classify(s.place, err)
-	case s.memory.IsPaused() || s.isReclaiming(time.Now()):
+	case s.memory.IsPaused() || s.room.isPending() || s.isReclaiming(time.Now()):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
 	case driverRefused:
+		s.room.noteDriverRefused()
 		return admission.AwaitsTime, err
-	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching():
+	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching() && !s.room.IsShort():
 		return admission.None, err
 	case want.Try && s.streams.AwaitsPoll(want.Ticket):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
@@ -201,6 +218,10 @@ func (s *source) Put(block *ledger.Block) error {
 	if block.Adopted {
 		s.putAdopted(block)
 		return nil
+	}
+	if !block.Memory.HasBytes() {
+		_, _, err := s.count(lending.Want{Count: block.Memory.Count, Tenant: block.Budget}, block.Memory.Size)
+		return err
 	}
 	s.note(logFree, block.Memory.Addr, block.Size)
 	return s.memory.FreeOf(block.Budget, block.Memory.Block)

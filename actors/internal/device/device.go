@@ -43,12 +43,14 @@ type Device struct {
 // Spawn starts the actor. It takes over d and closes it, on failure too.
 func Spawn(system *actor.ActorSystem, d devices.Device, settings Settings) (*Device, error) {
 	dev := &Device{source: &source{place: d.Info().Place, device: d}}
+	capacity := dev.source.room.join(dev.source)
 	var err error
-	dev.source.memory, err = memory.New(d, settings.Limit, settings.Build)
+	dev.source.memory, err = memory.New(d, capacity, settings.Limit, settings.Build)
 	if err == nil {
 		err = dev.start(system, settings)
 	}
 	if err != nil {
+		dev.source.room.leave()
 		return nil, errors.Join(err, dev.source.close())
 	}
 	return dev, nil
@@ -73,7 +75,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Granule: s.memory.Granule(),
 		Leases: settings.Log == nil && settings.Build == nil,
 	})
-	d.Scope, s.limits.state, s.limits.memory = a.Root(), root.State, s.memory
+	d.Scope, s.limits = a.Root(), limits{state: root.State, memory: s.memory, room: &s.room}
 	s.budget, s.post, s.streams = &root.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: root.State.Send, Fail: d.fail})
 	if err := fault.Shield(s.place, func() error {
 		if failer, ok := s.device.(devices.Failer); ok {
@@ -93,7 +95,13 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	}
 	own := &ownMessages{source: s, subscriptions: map[wire.AskerKey]*subscription{}}
 	own.server = wire.NewServer(a, root.State, own)
-	return a.Start(s, own.server)
+	if err := a.Start(s, own.server); err != nil {
+		return err
+	}
+	return d.Do(func(root *shell.Budget) error {
+		s.room.open(root.State)
+		return nil
+	})
 }
 
 // idleTime is negative for never. The kernel takes and gives pages quickly, and a GPU's driver does not.

@@ -18,6 +18,7 @@ import (
 type limits struct {
 	state   *shell.State
 	memory  *memory.Memory
+	room    *room
 	pending []*limitChange // at most one for each budget
 }
 
@@ -83,6 +84,9 @@ func (ls *limits) check(budget *shell.Budget, target int64) error {
 	case target > budget.Scope().Terms().Limit:
 		return fmt.Errorf("%w: %v: %s: a limit of %d, and it was made with %d", core.ErrTooLarge, ls.state.Books.Place, budget.Scope().Name(), target, budget.Scope().Terms().Limit)
 	}
+	if most := ls.room.total(); budget.IsRoot() && target > most {
+		return fmt.Errorf("%w: %v: a limit of %d, and the whole process may use %d", core.ErrTooLarge, ls.state.Books.Place, target, most)
+	}
 	if least := leastLimit(&budget.Budget, &budget.Budget); target < least {
 		return ls.invalid(budget, "a limit of %d, and its shares' Min and its open claims need %d", target, least)
 	}
@@ -91,12 +95,13 @@ func (ls *limits) check(budget *shell.Budget, target int64) error {
 
 // leastLimit gives the lowest limit of outer that leaves each Min, and room for each claim in a share inside it.
 func leastLimit(outer, share *admission.Budget) int64 {
-	var most, least int64
+	var most admission.Amount
+	var least int64
 	for inner := range share.Inner() {
 		if !inner.IsClaim() {
 			least = max(least, leastLimit(outer, inner))
 		} else if inner.Refusal == nil {
-			most = max(most, inner.Figures().Limit)
+			most = admission.Amount{Bytes: max(most.Bytes, inner.Figures().Limit), Footprint: max(most.Footprint, inner.Needs())}
 		}
 	}
 	return max(least, outer.LeastLimit(share, most))
@@ -121,6 +126,7 @@ func (c *limitChange) finishIfReady() {
 	}
 	if holds {
 		state.Books.Queue.SetLimit(budget, c.target)
+		c.limits.room.unsettle()
 	}
 	if holds || err != nil {
 		state.Waiters.AnswerIn(c.waiter, 0, err)

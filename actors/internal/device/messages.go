@@ -2,6 +2,7 @@ package device
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -93,5 +94,17 @@ func (o *ownMessages) Stats(of *shell.Budget) *messages.Stats {
 		Reserved: stats.Reserved, PeakReserved: stats.PeakReserved, Limit: stats.Limit,
 		Buffers: int64(stats.Buffers), Waiters: int64(stats.Waiters), DriverCalls: stats.DriverCalls, Ceiling: of.Ceiling(),
 		WaitingBytes: of.Figures().WaitingBytes, OldestWait: durationpb.New(of.OldestWait(time.Now())),
+		Process: o.processStats(of),
 	}}}
+}
+
+func (o *ownMessages) processStats(of *shell.Budget) *messages.ProcessStats {
+	p := o.source.process()
+	if p.Total == 0 || !of.IsRoot() { // a tenant sees only its own figures
+		return nil
+	}
+	return &messages.ProcessStats{
+		Id: p.ID, Total: p.Total, Source: strings.ToValidUTF8(p.Source, "\uFFFD"), Ceiling: p.Ceiling,
+		Mapped: p.Mapped, Counted: p.Counted, Promised: p.Promised, Base: p.Base, CollectorRoom: p.Room,
+	}
 }

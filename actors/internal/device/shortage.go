@@ -18,6 +18,7 @@ type shortage struct {
 
 func (s *source) Shortage(size int, cause error, books *ledger.Ledger) error {
 	s.note(logFailure, 0, size)
+	s.room.noteRefused()
 	return &shortage{s.place, size, s.stats(), books.LargestTags(), cause}
 }
 

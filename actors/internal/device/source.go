@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/process"
 	"github.com/allot/allot/internal/slots"
 	"github.com/allot/allot/internal/transfer"
 )
@@ -35,6 +36,7 @@ type source struct {
 	releasing    int
 	peakWithBusy int64
 	limits       limits
+	room         room
 
 	budget *admission.Budget // the root, which counts what is lent
 
@@ -67,13 +69,13 @@ func (s *source) Locate(block *ledger.Block) transfer.Region {
 func (s *source) Supply() admission.Supply {
 	pending, frees := s.memory.BackgroundFrees()
 	return admission.Supply{
-		Free: s.memory.Limit() - max(s.budget.Figures().Used, s.memory.InUse()), Reserved: s.memory.Stats().Reserved, InUse: s.memory.InUse(), Busy: s.memory.BusyBytes(),
-		Completed: frees + s.streams.PolledTicket(), Reclaiming: pending > 0 && s.isReclaiming(time.Now()),
+		Free: s.memory.Room() - max(s.budget.Figures().Used, s.memory.InUse()), Reserved: s.memory.Stats().Reserved, InUse: s.memory.InUse(), Busy: s.memory.BusyBytes(),
+		Completed: s.room.events + frees + s.streams.PolledTicket(), Reclaiming: pending > 0 && s.isReclaiming(time.Now()),
 	}
 }
 
 func (s *source) IsBalanced() bool {
-	return s.patienceEnds.IsZero() && len(s.limits.pending) == 0 && !s.memory.HasFetched()
+	return !s.room.isUnsettled && s.patienceEnds.IsZero() && len(s.limits.pending) == 0 && !s.memory.HasFetched()
 }
 
 func (s *source) Balance(demand admission.Demand, _ error, now time.Time) time.Time {
@@ -83,7 +85,7 @@ func (s *source) Balance(demand admission.Demand, _ error, now time.Time) time.T
 	if s.limits.finishReady() {
 		return now // waiters may go on
 	}
-	return s.hurryTries(demand, now)
+	return admission.Earliest(s.room.balance(demand, now), s.hurryTries(demand, now))
 }
 
 // hurryTries sees to it that no try waits for long.
@@ -119,6 +121,7 @@ func (s *source) Finish() (bool, error) {
 	s.finishing = true
 	finish := func(err error) {
 		s.memory.Closed()
+		s.room.leave()
 		s.finished, s.finishErr = true, errors.Join(s.finishErr, err)
 	}
 	if s.device.Info().FreeWaits || s.log != nil {
@@ -141,6 +144,7 @@ func (s *source) close() error {
 func (s *source) stats() core.Stats {
 	stats, f := s.memory.Stats(), s.budget.Figures()
 	stats.Allocated, stats.PeakAllocated, stats.Buffers, stats.Waiters = f.Used, f.Peak, f.Blocks, f.Waiters
+	stats.Limit = s.room.ownLimit()
 	stats.Allocated += s.memory.BusyBytes() // freed, and still in use
 	stats.PeakAllocated = max(stats.PeakAllocated, s.peakWithBusy, stats.Allocated)
 	return stats
@@ -149,9 +153,18 @@ func (s *source) stats() core.Stats {
 func (s *source) Describe(r *backend.Report, detailed bool) {
 	stats := s.stats()
 	r.Usage = backend.Usage{Allocated: stats.Allocated, Reserved: stats.Reserved, Limit: stats.Limit}
+	r.Process = s.process()
 	if detailed {
 		r.Layout = s.memory.Layout()
 	}
+}
+
+// process gives the budget of the process, if the device is in it.
+func (s *source) process() backend.Process {
+	if s.room.member == nil {
+		return backend.Process{}
+	}
+	return backend.Process{ID: backend.ThisProcess(), Figures: process.Figures()}
 }
 
 func (*source) Label(_ ledger.Key, tag string) string { return tag }
@@ -161,5 +174,5 @@ func (s *source) Site(block *ledger.Block) uintptr { return s.memory.Site(block.
 // MayLease keeps leases away from a device that is filling up, where placement matters; and from chunks, which a lease could
 // leave too large for good.
 func (s *source) MayLease() bool {
-	return s.memory.IsPaged() && s.memory.InUse() < s.memory.Limit()/2 && s.memory.BusyBytes() == 0
+	return s.memory.IsPaged() && s.memory.InUse() < s.memory.Room()/2 && s.memory.BusyBytes() == 0
 }

@@ -11,7 +11,10 @@ import (
 // tenants is a source as a lending.Tenants.
 type tenants source
 
-func (t *tenants) Measure(size, alignment, most int) (extent, worst int64) {
+func (t *tenants) Measure(size, alignment, most int, count ledger.Count) (extent, worst int64) {
+	if count != ledger.NoCount {
+		return int64(size), int64(size)
+	}
 	spec := memory.Spec{Size: size, Alignment: max(alignment, 1), Most: most}
 	return t.memory.LeastTaken(spec), t.memory.WorstTaken(spec)
 }

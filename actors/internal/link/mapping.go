@@ -14,6 +14,9 @@ import (
 
 // openMapping has the session reach the device's bytes through its file.
 func (s *session) openMapping() error {
+	if s.attached.File == "" && s.attached.FileIdentity != "" {
+		return fmt.Errorf("%w: cannot map %s/%s: its file was removed, or is out of reach", core.ErrInvalid, s.device.Address, s.device.Id)
+	}
 	if s.attached.File == "" {
 		return fmt.Errorf("%w: only a devices.File can be mapped, and %s/%s is of the kind %q", core.ErrInvalid, s.device.Address, s.device.Id, s.attached.Kind)
 	}

@@ -8,6 +8,7 @@ import (
 	"math"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/messages"
@@ -85,6 +86,11 @@ func (l *Link) holdingOf(e *messages.Live_Entry) backend.Holding {
 	h := backend.Holding{Place: l.place(), Size: int(e.Size), RemoteStack: e.Stack, Hold: backend.Hold{
 		Note: ledger.Note{Tag: e.Tag}, Budget: e.Budget, Owner: e.Owner, PinnedBy: e.PinnedBy, Freed: e.Freed,
 	}}
+	if e.CountNative {
+		h.Count = ledger.NativeCount
+	} else if e.CountOnly {
+		h.Count = ledger.HeapCount
+	}
 	if e.Since != nil {
 		h.Since = e.Since.AsTime()
 	}
@@ -118,6 +124,13 @@ func (l *Link) deviceWaiting(ctx context.Context, most int) (waiters []backend.W
 	return waiters[:min(len(waiters), most)], nil
 }
 
+func processOf(p *messages.ProcessStats) backend.Process {
+	return backend.Process{ID: p.GetId(), Figures: account.Figures{
+		Total: p.GetTotal(), Source: p.GetSource(), Ceiling: p.GetCeiling(),
+		Mapped: p.GetMapped(), Counted: p.GetCounted(), Promised: p.GetPromised(), Base: p.GetBase(), Room: p.GetCollectorRoom(),
+	}}
+}
+
 // Report implements backend.Backend. Stacks, the address map, the sums of shares and claims, and
 // the device's waits and refusals stay on its own node.
 func (l *Link) Report(ctx context.Context, detailed bool) (backend.Report, error) {
@@ -126,6 +139,7 @@ func (l *Link) Report(ctx context.Context, detailed bool) (backend.Report, error
 		Name: l.pid.Id, Kind: l.kind,
 		Usage:   backend.Usage{Allocated: stats.GetAllocated(), Reserved: stats.GetReserved(), Limit: stats.GetLimit()},
 		Waiters: int(stats.GetWaiters()), WaitingBytes: stats.GetWaitingBytes(), OldestWait: stats.GetOldestWait().AsDuration(),
+		Process: processOf(stats.GetProcess()),
 	}
 	if detailed && err == nil {
 		r.Waiting, err = l.deviceWaiting(ctx, backend.MostWaiters)

@@ -131,7 +131,7 @@ func (d *driver) returnLeftovers(retry bool) {
 
 // hasRoom reports whether the limit allows a chunk. If not, it starts what could make room.
 func (d *driver) hasRoom(size int) bool {
-	if int64(size) <= d.limit-d.reserved {
+	if int64(size) <= d.space()-d.reserved {
 		return true
 	}
 	d.refused = len(d.failed) > 0 // only a later attempt retries them
@@ -159,6 +159,9 @@ func (d *driver) fetch(size int) (core.Block, error) {
 	case len(d.fetches) == mostFetching:
 		d.returnLeftovers(false)
 	default:
+		if err := d.pass(size, false); err != nil {
+			return core.Block{}, err
+		}
 		d.startFetch(&fetch{size: size})
 	}
 	return core.Block{}, ErrFetching
@@ -167,7 +170,7 @@ func (d *driver) fetch(size int) (core.Block, error) {
 func (d *driver) startFetch(f *fetch) {
 	d.fetches = append(d.fetches, f)
 	d.reserved += int64(f.size)
-	room := d.limit - d.reserved
+	room := d.space() - d.reserved
 	d.outside(func() (err error) {
 		f.block, err = d.device.Alloc(f.size)
 		if err == nil && int64(f.block.Size-f.size) > room { // the device rounded up, past the limit

@@ -33,7 +33,7 @@ func (p *placement) AllocAligned(size, alignment int) (core.Block, error) {
 	return block, nil
 }
 
-func (p *placement) roomForChunks() int64 { return p.driver.limit - p.controls.InUse() - p.leave }
+func (p *placement) roomForChunks() int64 { return p.driver.space() - p.controls.InUse() - p.leave }
 
 // allocBesideRoom places a block only if the limit then still has room for a chunk of leave bytes. It makes at most two attempts.
 func (m *Memory) allocBesideRoom(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {

@@ -20,7 +20,8 @@ type driver struct {
 	post   func(func()) // queues a turn
 
 	limit, reserved, peak, calls int64
-	limitUnit                    int64 // the limit is a multiple of it
+	shared
+	limitUnit int64 // the limit is a multiple of it
 
 	blocks     map[core.Block]struct{} // from the device's Alloc
 	regions    []core.Block            // from its Reserve
@@ -36,7 +37,7 @@ type driver struct {
 }
 
 func newDriver(device devices.Device) driver {
-	return driver{device: device, info: device.Info(), blocks: map[core.Block]struct{}{}}
+	return driver{device: device, info: device.Info(), blocks: map[core.Block]struct{}{}, shared: shared{room: maxLimit, keep: maxLimit}}
 }
 
 func (d *driver) setLimit(limit int64) error {
@@ -61,7 +62,7 @@ func (d *driver) setLimit(limit int64) error {
 func (d *driver) took(block core.Block) {
 	d.calls++
 	d.reserved += int64(block.Size)
-	d.peak = max(d.peak, d.reserved)
+	d.peak = max(d.peak, d.reserved+d.counted())
 	_, isZero := d.device.(interface{ GivesZeros() })
 	d.contents.cameFromDevice(block, isZero)
 }
@@ -70,6 +71,7 @@ func (d *driver) returned(size int) {
 	d.calls++
 	d.reserved -= int64(size)
 	d.gaveBack += int64(size)
+	d.noteReturned(size, d.isOnHeap())
 }
 
 // raw is the core.Allocator of a driver: one driver call for each request.
@@ -92,12 +94,15 @@ func (r raw) Alloc(size int) (core.Block, error) {
 	case !d.hasRoom(size):
 		return core.Block{}, core.ErrOutOfMemory
 	}
+	if err := d.pass(size, d.isOnHeap()); err != nil {
+		return core.Block{}, err
+	}
 	block, err := d.device.Alloc(size)
 	if err != nil {
 		d.refused = errors.Is(err, core.ErrOutOfMemory)
 		return core.Block{}, fault.Classify(d.info.Place, err)
 	}
-	if int64(block.Size) > d.limit-d.reserved {
+	if int64(block.Size) > d.space()-d.reserved {
 		// The device rounded up, past the limit.
 		return core.Block{}, errors.Join(core.ErrOutOfMemory, fault.Classify(d.info.Place, d.device.Free(block)))
 	}
@@ -148,6 +153,7 @@ func (d *driver) closed() {
 	if d.reserved > 0 {
 		d.calls += int64(max(len(d.blocks), 1))
 	}
+	d.noteReturned(int(d.reserved), d.isOnHeap())
 	d.reserved, d.blocks, d.paged = 0, nil, nil
 }
 

@@ -35,15 +35,27 @@ func (m *Memory) WorstTaken(spec Spec) int64 {
 // of its blocks are known.
 func (m *Memory) Footprint(tenant uint32) (footprint, largestGap int64) {
 	if m.placement == nil {
-		return m.usersBlocks[tenant], 0
+		return m.unplaced[tenant], 0
 	}
 	held, gap := m.placement.controls.Footprint(tenant)
+	if len(m.unplaced) > 0 {
+		held += int(m.unplaced[tenant])
+	}
 	return int64(held), int64(gap)
 }
 
 func (m *Memory) countForUser(tenant uint32, size int) {
-	if m.placement == nil && tenant != 0 {
-		m.usersBlocks[tenant] += int64(size)
+	if m.placement == nil {
+		m.addUnplaced(tenant, size)
+	}
+}
+
+func (m *Memory) addUnplaced(tenant uint32, size int) {
+	if tenant == 0 {
+		return
+	}
+	if m.unplaced[tenant] += int64(size); m.unplaced[tenant] == 0 {
+		delete(m.unplaced, tenant)
 	}
 }
 

@@ -108,7 +108,7 @@ func (id *idleness) mark(block core.Block) {
 
 func (id *idleness) tickIfCached() {
 	m := id.memory
-	id.ticking = m.allocator != nil && m.driver.reserved > m.InUse()
+	id.ticking = m.allocator != nil && m.driver.reserved > m.placed()
 	if id.ticking {
 		id.after(id.tick, id.onTick)
 	}

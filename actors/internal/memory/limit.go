@@ -2,11 +2,9 @@ package memory
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
-	"github.com/allot/allot/internal/fault"
 )
 
 // Page gives the unit in which the default placement holds memory.
@@ -26,31 +24,21 @@ func (m *Memory) Granule() int64 {
 }
 
 // RoundLimit gives the limit that stands for one that was asked for. It is 0 for less than a page.
-func (m *Memory) RoundLimit(limit int64) int64 {
-	limit = min(limit, m.driver.info.Capacity)
-	return limit - limit%m.driver.limitUnit
-}
+func (m *Memory) RoundLimit(limit int64) int64 { return limit - limit%m.driver.limitUnit }
 
 // SetLimit gives back cache to get under a limit from RoundLimit, and reports whether that now is the limit.
 func (m *Memory) SetLimit(limit int64) (done bool, err error) {
-	d := &m.driver
-	switch {
-	case m.InUse() > limit:
+	d, before := &m.driver, m.driver.limit
+	if m.InUse() > limit {
 		return false, nil
-	case d.paged != nil:
-		err = fault.Call(d.info.Place, func() error { return m.placement.controls.SetLimit(limit) })
-	case d.reserved > limit:
-		d.returnLeftovers(false)
-		err = fault.Call(d.info.Place, m.counted.Flush)
-	}
-	if errors.Is(err, ErrLater) || errors.Is(err, core.ErrOutOfMemory) { // a later turn gets further
-		err = nil
-	}
-	if err != nil || d.reserved > limit {
-		return false, err
 	}
 	d.limit = limit
-	return true, nil
+	if _, err = m.shed(); err == nil && d.reserved+d.counted() <= limit {
+		return true, nil
+	}
+	d.limit = before
+	_, againErr := m.shed()
+	return false, cmp.Or(err, againErr)
 }
 
 // allocLeaving is Alloc after which so many bytes must still be free: what is set aside for shares and claims. A block that takes no
@@ -60,7 +48,7 @@ func (m *Memory) allocLeaving(spec Spec, size, most int) (block core.Block, driv
 		return m.allocBesideRoom(size, spec.Alignment, spec.Leave)
 	}
 	inUse := m.InUse()
-	m.driver.mostChunk = max(m.Limit()-spec.Leave, int64(size)) // for a user's allocator
+	m.driver.mostChunk = max(m.driver.space()-spec.Leave, int64(size)) // for a user's allocator
 	block, driverRefused, err = m.allocInAny(size, most, spec.Alignment)
 	m.driver.mostChunk = 0
 	if err != nil || m.InUse() == inUse || m.leaves(spec.Leave, block) {
@@ -71,6 +59,6 @@ func (m *Memory) allocLeaving(spec Spec, size, most int) (block core.Block, driv
 
 // leaves reports whether so many bytes are free, and used by no stream work, now that a block has been placed.
 func (m *Memory) leaves(size int64, placed core.Block) bool {
-	rest := m.Limit() - m.InUse() - size
+	rest := m.Room() - m.InUse() - size
 	return size <= 0 || rest >= 0 && (m.BusyBytes() == 0 || m.busy.keepsAtMost(rest, placed))
 }

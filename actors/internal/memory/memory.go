@@ -16,27 +16,28 @@ type Build func(raw core.Allocator) (core.Allocator, error)
 
 // Memory places the blocks of one device.
 type Memory struct {
-	driver      driver
-	allocator   allocator         // nil once it is closing
-	direct      *core.Paged       // the same, if it is that
-	counted     placer            // the same, but for the checks
-	guarded     *guardedAllocator // nil while checks are off
-	build       Build             // nil for the default placement
-	unit        int
-	placement   *placement       // nil for a user's allocator
-	busy        *Busy            // nil until it is asked for
-	usersBlocks map[uint32]int64 // by tenant: the bytes that it has of a user's allocator
-	flushes     []*flush
-	idle        idleness
+	driver    driver
+	allocator allocator         // nil once it is closing
+	direct    *core.Paged       // the same, if it is that
+	counted   placer            // the same, but for the checks
+	guarded   *guardedAllocator // nil while checks are off
+	build     Build             // nil for the default placement
+	unit      int
+	placement *placement       // nil for a user's allocator
+	busy      *Busy            // nil until it is asked for
+	unplaced  map[uint32]int64 // by tenant: the bytes that it has of a user's allocator, and its counts
+	flushes   []*flush
+	idle      idleness
 
 	// With no room to pad a chunk, core.Growing takes one of the exact size in case that is aligned. This is the least
 	// alignment for which it was not, or 0. To ask again would take and free a chunk at every retry.
 	missedAlignment int
 }
 
-// New takes over a device. Call Close even if it fails.
-func New(device devices.Device, limit int64, build Build) (*Memory, error) {
-	m := &Memory{driver: newDriver(device), build: build, unit: 1, usersBlocks: map[uint32]int64{}}
+// New takes over a device, which may come to have that capacity. Call Close even if it fails.
+func New(device devices.Device, capacity, limit int64, build Build) (*Memory, error) {
+	m := &Memory{driver: newDriver(device), build: build, unit: 1, unplaced: map[uint32]int64{}}
+	m.driver.info.Capacity = capacity
 	if build == nil {
 		m.unit = m.driver.info.Alignment
 	}
@@ -114,8 +115,10 @@ func (m *Memory) isChunked() bool { return m.placement != nil && m.driver.paged 
 // Round gives the bytes that a block of some size takes.
 func (m *Memory) Round(size int) int { return (size + m.unit - 1) & -m.unit }
 
-// InUse gives the bytes that live blocks keep from other use, or 0 if the allocator does not say.
-func (m *Memory) InUse() int64 {
+// InUse gives the bytes that live blocks and counts keep from other use. It leaves out the blocks of a user's allocator.
+func (m *Memory) InUse() int64 { return m.placed() + m.driver.counted() }
+
+func (m *Memory) placed() int64 {
 	if m.placement == nil {
 		return 0
 	}
@@ -176,11 +179,11 @@ func (m *Memory) ReturnFetched() {
 // Stats gives the figures about what is reserved.
 func (m *Memory) Stats() core.Stats {
 	d := &m.driver
-	return core.Stats{Reserved: d.reserved, PeakReserved: d.peak, Limit: d.limit, DriverCalls: d.calls}
+	return core.Stats{Reserved: d.reserved + d.counted(), PeakReserved: d.peak, Limit: d.limit, DriverCalls: d.calls}
 }
 
 // ResetPeak makes the peak what is reserved now.
-func (m *Memory) ResetPeak() { m.driver.peak = m.driver.reserved }
+func (m *Memory) ResetPeak() { m.driver.peak = m.Stats().Reserved }
 
 // Drain lets go of the allocator, once nothing is live. It reports whether the background frees have ended, so that Close
 // may follow.

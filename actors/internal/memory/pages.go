@@ -15,6 +15,9 @@ type pages struct {
 }
 
 func (p pages) Commit(block core.Block) error {
+	if err := p.d.pass(block.Size, false); err != nil {
+		return err
+	}
 	err := p.pager.Commit(block)
 	p.d.refused = errors.Is(err, core.ErrOutOfMemory)
 	if err != nil {

@@ -32,7 +32,7 @@ func (m *Memory) Plan(sizes []int, spec Spec) (parts []Part, driverRefused bool,
 	}
 	// Near the limit, each part could take a chunk of its own and waste the rest. And where chunks come and go in the background, those of
 	// the first parts would lie idle while a later one waits, for another waiter to give back.
-	isNearLimit := m.Limit()-m.InUse()-spec.Leave-sum < min(sum, int64(len(parts))*growingChunk)
+	isNearLimit := m.Room()-m.InUse()-spec.Leave-sum < min(sum, int64(len(parts))*growingChunk)
 	if isNearLimit || m.driver.info.FreeWaits {
 		return m.gather(parts, spec)
 	}
@@ -78,7 +78,7 @@ func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, 
 	if err != nil {
 		return nil, driverRefused, err
 	}
-	if m.driver.reserved > m.Limit()-like.Leave {
+	if m.driver.reserved > m.driver.space()-like.Leave {
 		err = m.counted.Flush() // a part could open one of the other idle chunks, whose room must be left
 	}
 	return append(inHoles, others...), false, cmp.Or(m.Free(together), err)

@@ -1,0 +1,99 @@
+package admission
+
+import "iter"
+
+// This file is for a root whose memory others draw on too. What they leave acts as its limit, and can change at any time.
+
+// Room is what the root may have beside those others, in bytes.
+type Room struct {
+	Limit   int64 // for now; never less than Firm
+	Ceiling int64 // at best
+	Spare   int64 // for requests that take only what nobody needs
+	Shed    int64 // what caches should give up for the others
+	// Overdrawn holds back all but claims that have begun, as a limit that is being lowered does.
+	Overdrawn bool
+}
+
+// SetRoom reports whether Next has more to do because of it.
+func (q *Queue) SetRoom(room Room) (eased bool) {
+	p, old, limit := q.root.pressure, q.root.pressure.room, q.root.limit
+	if room == old {
+		return false
+	}
+	q.exceptions += oneIf(room.Overdrawn) - oneIf(old.Overdrawn)
+	p.room = room
+	q.touch(q.root)
+	if both(min(room.Limit, q.root.given)) != limit {
+		q.SetLimit(q.root, q.root.given)
+	}
+	hasMore := q.root.limit.Bytes > limit.Bytes || old.Overdrawn && !room.Overdrawn || room.Spare > old.Spare && q.spareEntries > 0
+	return hasMore && q.Len() > 0 || room.Shed > old.Shed
+}
+
+// Firm gives what the root cannot do without: what is lent or set aside, and what its claims need to finish.
+func (q *Queue) Firm() int64 { return q.root.taken().plus(q.required(q.root)).larger() }
+
+// Yielding gives what caches hold by IfSpare.
+func (q *Queue) Yielding() int64 {
+	if !q.HasCaches() {
+		return 0
+	}
+	return q.spareBytes
+}
+
+// FirmAfter gives no less than Firm would be after a grant. It is quick if the answer is at most enough.
+func (q *Queue) FirmAfter(r Request, enough int64) int64 {
+	cost, need := q.whole(r.Worst), int64(0)
+	if r.Budget.IsClaim() {
+		need = max(q.footprintNeeded(r.Budget, r), r.Budget.remaining())
+		q.largestClaim = max(q.largestClaim, r.Budget.footprint+need)
+	}
+	if r.Moves { // both blocks are there for a moment
+		cost += r.Budget.footprint
+	}
+	taken := q.root.taken().larger()
+	if bound := taken + cost + q.largestClaim; bound <= enough {
+		return bound
+	}
+	return min(max(q.Firm()+cost, taken+need), q.root.given)
+}
+
+// Allows reports whether the limits and the claims' safety leave room for a request, whoever waits.
+func (q *Queue) Allows(r Request) bool { return q.view().allows(r) }
+
+// Lack gives the first waiter for which the root has no room, or nil, and how much is missing there.
+func (q *Queue) Lack() (_ *Entry, missing int64) {
+	e := q.root.pressure.waiter
+	if e == nil {
+		return nil, 0
+	}
+	return e, max(q.shortfall(q.root, e.Request), q.missing(q.root, e))
+}
+
+// Largest gives the most that any waiter needs of the root at once.
+func (q *Queue) Largest() int64 {
+	h := q.root.interior
+	return h.order.summary().largest.atLeast(h.shares.summary().largest).Bytes
+}
+
+// Needs gives the most that the root must be able to have for the request, or 0 for one of a claim that has begun.
+func (r Request) Needs() int64 {
+	if r.HasBegun() {
+		return 0
+	}
+	return r.drainSize()
+}
+
+// HasBegun reports whether the request is of a claim that holds memory.
+func (r Request) HasBegun() bool { return r.class() == holding }
+
+// Holders yields the claims that are open and hold memory.
+func (q *Queue) Holders() iter.Seq[*Budget] {
+	return func(yield func(*Budget) bool) {
+		for b := range q.begunClaims.All() {
+			if b.claim.holds && !yield(b) {
+				return
+			}
+		}
+	}
+}

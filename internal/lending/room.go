@@ -1,0 +1,40 @@
+package lending
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/allot/allot/internal/admission"
+)
+
+// Room is the part of a Source whose memory others draw on too: the rest of the process, a file system, or other users of a card.
+// It tells the queue what those leave.
+type Room interface {
+	// Widen comes before a request is judged, and gets what room it can for it. It reports whether there is less than was thought.
+	Widen(admission.Request) (narrowed bool)
+	// IsShort reports whether the others leave less than the source's own limit.
+	IsShort() bool
+	// Describe says what the others leave, as a clause.
+	Describe() string
+}
+
+func (b *Books) widen(r admission.Request) (narrowed bool) { return b.Room != nil && b.Room.Widen(r) }
+
+func (b *Books) isShortOfRoom() bool { return b.Room != nil && b.Room.IsShort() }
+
+func (b *Books) describeRoom() string {
+	if !b.isShortOfRoom() {
+		return ""
+	}
+	return b.Room.Describe()
+}
+
+// RefuseWhere fails, for lack of memory, each waiter for which why gives a cause.
+func (ws *Waiters) RefuseWhere(why func(*admission.Entry) string, now time.Time) {
+	for e := range ws.queue.Waiters() {
+		if cause := why(e); cause != "" {
+			w := ws.waiterOf(e)
+			ws.answer(w, 0, fmt.Errorf("%w; %s", ws.shortage(w.Budget, w.Request.Size, nil), cause), now)
+		}
+	}
+}

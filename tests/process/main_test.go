@@ -1,0 +1,9 @@
+package process
+
+import (
+	"testing"
+
+	"github.com/allot/allot/actors/leaktest"
+)
+
+func TestMain(m *testing.M) { leaktest.Main(m) }
