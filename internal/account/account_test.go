@@ -135,6 +135,17 @@ func TestPagesWaitUntilTheRuntimeHasReturnedItsOwn(t *testing.T) {
 	require.Equal(t, ceiling-cleared, b.MemoryLimit())
 }
 
+func TestAnExemptRequestIsGrantedAndThenCounted(t *testing.T) {
+	b, members := newBench(2)
+	b.settle(members[0], Use{Firm: 800 * mib, Mapped: 800 * mib})
+	terms := b.Exempt(members[1], Use{Limit: total, Demand: attempt(300 * mib)}, b.now)
+	require.GreaterOrEqual(t, min(terms.Credit, terms.Limit), int64(300*mib))
+	require.False(t, terms.Pending)
+	require.True(t, terms.Tight)
+	require.Equal(t, None, b.BeginCollection(b.now))
+	require.True(t, b.settle(members[1], Use{Firm: 300 * mib, Mapped: 300 * mib}).Overdrawn)
+}
+
 func TestTheCollectorsRoomIsAWish(t *testing.T) {
 	b, members := newBench(1)
 	b.collected(500 * mib)

@@ -95,6 +95,16 @@ func (a *Account) Settle(m *Member, use Use, now time.Time) Terms {
 	return m.told
 }
 
+// Exempt is Settle for a request that must not wait. What the member has is counted, and what it wants is granted whatever that passes.
+// The terms are Tight, so they do not outlast the request.
+func (a *Account) Exempt(m *Member, use Use, now time.Time) Terms {
+	want := use.Want
+	use.Demand = Demand{}
+	t := a.Settle(m, use, now)
+	t.Credit, t.Limit, t.Shed, t.Overdrawn, t.Tight = max(t.Credit, want), Unlimited, 0, false, !a.IsOff()
+	return t
+}
+
 func (a *Account) note(m *Member, use Use, now time.Time) {
 	if use.Returned != m.use.Returned {
 		a.cameBack = now

@@ -16,7 +16,8 @@ import (
 	"github.com/allot/allot/internal/account"
 )
 
-const readMachineEvery = time.Second
+// A change must be followed within two seconds, and a reading is most of what an idle device costs.
+const readMachineEvery = 1750 * time.Millisecond
 
 // machine has the methods of devices.Host that are not for users.
 var machine = sync.OnceValue(func() host { return devices.Host().(host) })
@@ -161,10 +162,13 @@ func (m *Member) Leave(freed int64) {
 	}
 }
 
-// Settle is the account's.
+// Settle is the account's. In a bubble nothing waits for the account, since the answer would come from outside, which is fatal.
 func (m *Member) Settle(use *account.Use) account.Terms {
 	now := lock()
 	defer unlock()
+	if InBubble(time.Now()) {
+		return the.account.Exempt(&m.Member, *use, now)
+	}
 	if use.Want > m.Limit() { // before anybody is refused, make sure that no collection has been missed
 		the.account.Observe(readHeap())
 	}
@@ -173,6 +177,9 @@ func (m *Member) Settle(use *account.Use) account.Terms {
 
 // Clear is the account's.
 func (m *Member) Clear(mapped, size int64, onHeap bool) (cleared int64, ok bool) {
+	if InBubble(time.Now()) {
+		return mapped, true
+	}
 	now := lock()
 	defer unlock()
 	if the.account.MustObserve(size, onHeap) {

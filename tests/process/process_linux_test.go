@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -97,6 +98,21 @@ func TestALargeHeapStillGetsSmallBuffersAtOnce(t *testing.T) {
 		for range 16 {
 			defer Free(t, touched(t, Alloc(t, dev, MiB)))
 		}
+	})
+}
+
+func TestARequestInABubbleWaitsForNothingOutsideIt(t *testing.T) {
+	apart(t, func(ctx context.Context, dev *actors.Device) {
+		other := PlainDevice(t, devices.Host())
+		synctest.Test(t, func(t *testing.T) {
+			for range 3 { // outside, these would wait for a collection, and for each other's cached pages
+				Free(t, Must(dev.Alloc(Background, 200*MiB, actors.CountOnly())).In(t))
+				Free(t, Must(dev.Alloc(Background, 200*MiB)).In(t))
+				Free(t, Must(other.Alloc(Background, 250*MiB)).In(t))
+			}
+		})
+		defer Free(t, Must(dev.Alloc(ctx, 250*MiB)).In(t))
+		require.ErrorIs(t, ErrorOf(other.TryAlloc(250*MiB)), core.ErrOutOfMemory)
 	})
 }
 
