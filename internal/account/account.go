@@ -109,7 +109,10 @@ func (a *Account) IsOff() bool { return a.machine.Total <= 0 }
 func (a *Account) ceiling() int64 { return a.machine.Total - a.machine.Total/20 }
 
 // most is what the base leaves to the devices.
-func (a *Account) most() int64 { return a.ceiling() - a.heap.base() }
+func (a *Account) most() int64 { return a.beside(a.heap.base()) }
+
+// beside always leaves a hundredth of the total. A busy heap looks larger than it is, and to refuse small buffers would not save the process.
+func (a *Account) beside(base int64) int64 { return max(a.ceiling()-base, a.machine.Total/100) }
 
 // wish is the room that the collector would like for garbage.
 func (a *Account) wish() int64 { return max(min(max(a.heap.Live/5, leastRoom), a.most()/2), 0) }

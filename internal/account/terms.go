@@ -140,7 +140,7 @@ func (a *Account) terms(m *Member, now time.Time) Terms {
 	others := all.without(m)
 	t := Terms{
 		Cleared: m.cleared, Step: a.step(), Ceiling: a.ceiling(), Total: a.machine.Total, Capacity: a.machine.Capacity,
-		Hopeless: a.ceiling() - a.heap.leastBase(all.counted), FreshFrom: a.collector.freshFrom,
+		Hopeless: a.beside(a.heap.leastBase(all.counted)), FreshFrom: a.collector.freshFrom,
 	}
 	t.Waived = use.Want > a.most()-others.credit-a.wish() && use.Want > 0 && (use.Begun || use.Want-use.Firm+a.wish() > a.most() || a.isStalled(use.Since, now))
 	t.Limit = a.most() - others.credit

@@ -97,3 +97,6 @@ func (q *Queue) Holders() iter.Seq[*Budget] {
 		}
 	}
 }
+
+// HasRoomFor reports whether the root has so many bytes to spare, and a page or chunk.
+func (q *Queue) HasRoomFor(size int64) bool { return size <= q.root.limit.Bytes-q.Firm()-q.grain }

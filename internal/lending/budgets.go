@@ -66,7 +66,7 @@ func (bs *Budgets) CheckMin(parent *admission.Budget, least int64) error {
 	if !b.Queue.MayAttempt(r) {
 		b.Queue.Refused(r)
 		return fmt.Errorf("%w: %v: a Min of %d is not free, since live blocks keep %d in whole pages%s",
-			core.ErrOutOfMemory, b.Place, least, b.Root.Figures().Footprint, bs.describe(parent))
+			core.ErrOutOfMemory, b.Place, least, b.Root.Figures().Footprint, bs.describe(parent)+b.roomIfShortOf(least))
 	}
 	b.Queue.Served(r)
 	return nil
@@ -94,7 +94,7 @@ func (bs *Budgets) OpenShare(share, parent *admission.Budget, least, limit int64
 func (bs *Budgets) OpenClaim(claim, parent *admission.Budget, most int64, defaults *request.Options) error {
 	if ceiling := parent.Planned(); most > ceiling {
 		return fmt.Errorf("%w: %v: a claim of %d, and the limits and the shares' Min leave %d in %s%s",
-			core.ErrTooLarge, bs.books.Place, most, ceiling, parent.Keeper.Name(), bs.describe(parent))
+			core.ErrTooLarge, bs.books.Place, most, ceiling, parent.Keeper.Name(), bs.books.roomIfShortOf(most))
 	}
 	bs.books.Queue.OpenClaim(claim, parent, most, defaults.Alignment > 1 || defaults.Most > 0)
 	bs.number(claim)
@@ -139,9 +139,6 @@ func (bs *Budgets) describe(in *admission.Budget) (text string) {
 		if required := bs.books.Queue.Required(in); required > 0 && !in.IsClaim() {
 			text += fmt.Sprintf("; %s keeps %d so that its claims can finish", in.Keeper.Name(), required)
 		}
-	}
-	if room := bs.books.describeRoom(); room != "" {
-		text += "; " + room
 	}
 	return text
 }

@@ -20,6 +20,9 @@ func (ws *Waiters) refuse(in *admission.Budget, r *request.Request, cause error)
 		ws.queue.Refused(ws.books.toAdmit(in, r))
 	}
 	err := ws.shortage(in, r.Size, cause)
+	if room := ws.books.roomIfShortOf(int64(r.Size)); room != "" {
+		err = fmt.Errorf("%w%s", err, room)
+	}
 	if r.Spare {
 		return fmt.Errorf("%w; it may take only what nobody needs", err)
 	}

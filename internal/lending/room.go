@@ -29,12 +29,20 @@ func (b *Books) describeRoom() string {
 	return b.Room.Describe()
 }
 
+// roomIfShortOf gives a further clause for a refusal, if what the others leave is too little for so many more bytes.
+func (b *Books) roomIfShortOf(size int64) string {
+	if !b.isShortOfRoom() || b.Queue.HasRoomFor(size) {
+		return ""
+	}
+	return "; " + b.Room.Describe()
+}
+
 // RefuseWhere fails, for lack of memory, each waiter for which why gives a cause.
 func (ws *Waiters) RefuseWhere(why func(*admission.Entry) string, now time.Time) {
 	for e := range ws.queue.Waiters() {
 		if cause := why(e); cause != "" {
 			w := ws.waiterOf(e)
-			ws.answer(w, 0, fmt.Errorf("%w; %s", ws.shortage(w.Budget, w.Request.Size, nil), cause), now)
+			ws.answer(w, 0, fmt.Errorf("%w; %s%s", ws.shortage(w.Budget, w.Request.Size, nil), cause, ws.books.roomIfShortOf(e.Needs())), now)
 		}
 	}
 }
