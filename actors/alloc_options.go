@@ -47,7 +47,7 @@ func OwnedBy(owner *actor.PID) AllocOption {
 func Priority(n int) AllocOption { return choose(request.Priority, request.Options{Priority: n}) }
 
 // IfSpare has a request take none of what a waiter needs, or a TryAlloc that was just refused, and raise no pressure. It is
-// for the fills of a cache, which would otherwise take back what it has just given up.
+// for memory that an OnPressure gives back, which would otherwise be taken again at once.
 func IfSpare() AllocOption { return choose(request.IfSpare, request.Options{Spare: true}) }
 
 // Growable sets addresses aside, so that Resize up to most never moves the buffer, and needs only the difference. A device without

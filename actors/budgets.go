@@ -44,7 +44,8 @@ func deviceOf(b backend.Backend, err error) (*Device, error) {
 //
 // The options are the defaults of its buffers, and of its pools'. With OwnedBy, the claim closes when that actor ends. A request
 // that would hold more than most is core.ErrTooLarge at once. A job must not wait for memory outside its claim while it
-// holds some inside, since that can deadlock. Keep a result in its claim, lowered by SetLimit to its size, until it has been used.
+// holds some inside, since that can deadlock. Put a result that can be made again in a cache; see package cache. Keep any other in its
+// claim, lowered by SetLimit to its size, until it has been used.
 //
 // Claim does not block. A most that could never fit is core.ErrTooLarge. A negative one, a bad option, and a claim inside a
 // claim are core.ErrInvalid.
@@ -66,7 +67,7 @@ func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
 
 // OnPressure has reclaim called when a request on this budget waits or a TryAlloc is refused, with the bytes that are missing,
 // and again while that lasts. A share's reclaim also hears of its parent's shortage, while the share is above its Min. A claim's
-// is asked to spill before a request past its most fails. Fill the cache with IfSpare.
+// is asked to spill before a request past its most fails. Take what it gives back with IfSpare. For values by key, use package cache.
 //
 // reclaim runs on a goroutine of its own, one call at a time. It may call any method, and a panic costs only that call. Calls
 // end with stop or Close, neither of which waits for one that is running.

@@ -25,7 +25,7 @@ func WithLimit(bytes int64) Option { return Option{func(s *device.Settings) { s.
 func WithMaxWaiters(n int) Option { return Option{func(s *device.Settings) { s.MaxWaiters = n }} }
 
 // WithIdleRelease has cached memory go back once it has been idle for that long, and at most a quarter longer. The default is
-// 10 s on Host and File, and never, as with any negative value, elsewhere. An allocator from WithAllocator is flushed once nothing
+// 10 s on Host, File and Disk, and never, as with any negative value, elsewhere. An allocator from WithAllocator is flushed once nothing
 // was freed for that long.
 func WithIdleRelease(after time.Duration) Option {
 	return Option{func(s *device.Settings) { s.IdleAfter = &after }}

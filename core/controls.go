@@ -10,6 +10,8 @@ type Controls struct {
 	Trim   func(choose func(cached Block) Block) (done bool, err error)
 	Avoid  func(placing, returning func(Block) Block)
 
+	Walk func(from Block, up bool, visit func(next Block, isLive, isHole bool) bool)
+
 	// These are for the blocks of a share or claim, which shares no page or chunk with another.
 	AllocApart  func(terms Tenancy, size, most, alignment int) (Block, error)
 	FreeApart   func(tenant uint32, b Block) error
@@ -43,4 +45,20 @@ func handOver(below any, controls Controls) {
 // trim leave it alone.
 func (s *space) avoid(placing, returning func(Block) Block) {
 	s.unplaceable, s.unreturnable = placing, returning
+}
+
+// walk visits what lies above or below a live block, nearest first, until visit gives false or the chunk or region ends. What is neither
+// live nor a hole is kept for one tenant, or for one block to grow into.
+func (s *space) walk(from Block, up bool, visit func(next Block, isLive, isHole bool) bool) {
+	for r := *s.live.find(s.segments, from); r != 0; {
+		if up {
+			r = s.segments[r].next
+		} else {
+			r = s.segments[r].prev
+		}
+		on := s.segments[r].list
+		if r == 0 || !visit(s.segments[r].block(), on == inUse && !s.isGap(r), on == front || on == back) {
+			return
+		}
+	}
 }

@@ -36,7 +36,7 @@ const (
 func NewGrowing(under Allocator, chunk int) *Growing {
 	a := &Growing{under: under, chunk: chunk, space: newSpace()}
 	handOver(under, Controls{
-		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, AllocInHole: a.allocInHole,
+		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, Walk: a.space.walk, AllocInHole: a.allocInHole,
 		AllocApart: a.allocApart, FreeApart: a.freeApart, ResizeApart: a.resizeApart, Footprint: a.space.footprint,
 	})
 	return a

@@ -76,7 +76,7 @@ func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, err
 		return nil, err
 	}
 	handOver(pager, Controls{
-		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid,
+		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, Walk: a.space.walk,
 		Narrow: a.narrow, AllocGrowable: a.allocGrowable, CutHead: a.cutHead,
 		AllocApart: a.allocApart, FreeApart: a.freeApart, ResizeApart: a.resizeApart, Footprint: a.space.footprint,
 	})

@@ -52,7 +52,10 @@ func (a *Growing) chunkFor(size, alignment, wanted, most int) (ref, uintptr, err
 		if err := returnRegions(s, idleChunks, a.under); err != nil {
 			return 0, 0, err
 		}
-		return a.newChunk(wanted, size, alignment)
+		chunk, addr, err = a.newChunk(wanted, size, alignment)
+	}
+	if least := size + alignment - 1; isShortage(err) && least < wanted {
+		return a.newChunk(least, size, alignment)
 	}
 	return chunk, addr, err
 }

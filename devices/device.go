@@ -1,5 +1,5 @@
-// Package devices says where bytes live: in mapped host memory, on the Go heap, or on a simulated GPU. Package
-// devices/cuda adds real ones. Give a Device to actors.SpawnDevice, which then owns it.
+// Package devices says where bytes live: in mapped host memory, on the Go heap, on a disk, or on a simulated GPU.
+// Package devices/cuda adds real ones. Give a Device to actors.SpawnDevice, which then owns it.
 //
 // To add another kind of memory, implement Device. The other interfaces here are optional, and make it faster or
 // tighter.

@@ -1,14 +1,7 @@
 package devices
 
-import (
-	"fmt"
-	"os"
-
-	"github.com/allot/allot/core"
-)
-
 // File returns host memory in a sparse file that it makes in dir, for this user only, and removes at Close. On tmpfs that is memory
-// which other processes can map: see actors.Buffer.File and actors.WithMapping. On a disk it is a place to spill to. It commits real
+// which other processes can map: see actors.Buffer.File and actors.WithMapping. To spill to a disk, use Disk. It commits real
 // blocks, so a full file system is core.ErrOutOfMemory and never a SIGBUS, unless that copies on write. Its capacity is at most
 // the size of the file system. On a disk it takes blocks in pieces of 2 MiB.
 //
@@ -18,13 +11,5 @@ import (
 // locked. It gives the file system's errors, core.ErrInvalid for a capacity below one page, and errors.ErrUnsupported on Windows or
 // where holes cannot be punched.
 func File(dir string, capacity int64, opts ...Option) (Device, error) {
-	info := describe("file", capacity, hostAlignment, opts)
-	if capacity < int64(os.Getpagesize()) {
-		return nil, fmt.Errorf("%w: %v: a capacity of %d is less than one page", core.ErrInvalid, info.Place, capacity)
-	}
-	d, err := openFile(dir, info)
-	if err != nil {
-		return nil, fmt.Errorf("allot: %v: cannot make a file in %q: %w", info.Place, dir, err)
-	}
-	return d, nil
+	return makeIn(dir, describe("file", capacity, hostAlignment, opts), openFile)
 }

@@ -5,7 +5,6 @@ package devices
 import (
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,9 +27,6 @@ import (
 // For example, two Reserves of 1G map the offsets from 0 and from 1G, in a file of 2G that has no blocks. A Commit of the first 4M
 // of the second mapping allocates 4M of blocks at offset 1G.
 
-// The largest file of ext4.
-const mostFileBytes = 1 << 44
-
 type file struct {
 	direct.Memory
 	info    Info
@@ -48,14 +44,6 @@ type file struct {
 type fileMapping struct {
 	mapping
 	inFile core.Block
-}
-
-// A fileSystem is one reading of the file system that has the file.
-type fileSystem struct {
-	size, free int64 // in bytes; a size of 0 says that it has no bound
-	inMemory   bool
-	// FALLOC_FL_ZERO_RANGE keeps the blocks. XFS, for one, frees them and allocates again, and another file may take them in between.
-	zerosInPlace bool
 }
 
 func openFile(dir string, info Info) (Device, error) {
@@ -82,30 +70,13 @@ func openFile(dir string, info Info) (Device, error) {
 
 // fitFileSystem learns the kind of the file system, and lowers the capacity to its size.
 func (f *file) fitFileSystem() error {
-	system, err := f.readFileSystem()
+	system, err := readFileSystem(f.file)
 	if err != nil {
 		return err
 	}
 	f.inMemory, f.zerosInPlace = system.inMemory, system.zerosInPlace
-	if system.size == 0 {
-		return nil
-	}
-	f.info.Capacity = min(f.info.Capacity, system.size&^int64(f.unit()-1))
-	if f.info.Capacity == 0 {
-		return fmt.Errorf("%w: the file system has %d bytes, and needs at least %d", core.ErrOutOfMemory, system.size, f.unit())
-	}
-	return nil
-}
-
-// readFileSystem asks through the open file, which works after a cleaner has removed its name. Control makes that safe beside Close.
-func (f *file) readFileSystem() (fileSystem, error) {
-	raw, err := f.file.SyscallConn()
-	if err != nil {
-		return fileSystem{}, err
-	}
-	var stat unix.Statfs_t
-	closed := raw.Control(func(fd uintptr) { err = unix.Fstatfs(int(fd), &stat) })
-	return describeFileSystem(&stat), errors.Join(closed, err)
+	f.info.Capacity, err = system.fit(f.info.Capacity, f.unit())
+	return err
 }
 
 // unit is how many bytes get their blocks together.
@@ -121,16 +92,7 @@ func (f *file) InMemory() bool { return f.inMemory }
 
 // Available tells the actor how many more bytes Commit could get now, whatever the capacity. Any goroutine may call it. It leaves out
 // the spare pages of pieces in use, since they serve only a Commit of those very pages.
-func (f *file) Available() (int64, error) {
-	system, err := f.readFileSystem()
-	if err != nil {
-		return 0, fmt.Errorf("%w: %v: cannot read the free space of the file system: %w", core.ErrDevice, f.info.Place, err)
-	}
-	if system.size == 0 {
-		return math.MaxInt64, nil
-	}
-	return system.free &^ int64(f.unit()-1), nil
-}
+func (f *file) Available() (int64, error) { return availableIn(f.file, f.info.Place, f.unit()) }
 
 func (f *file) Info() Info  { return f.info }
 func (*file) PageSize() int { return os.Getpagesize() }
@@ -252,4 +214,15 @@ func (f *file) Close() (err error) {
 		err = errors.Join(err, os.Remove(f.file.Name()))
 	}
 	return errors.Join(err, f.file.Close())
+}
+
+// readFileSystem asks through the open file, which works when that has no name. Control makes that safe beside Close.
+func readFileSystem(f *os.File) (fileSystem, error) {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return fileSystem{}, err
+	}
+	var stat unix.Statfs_t
+	closed := raw.Control(func(fd uintptr) { err = unix.Fstatfs(int(fd), &stat) })
+	return describeFileSystem(&stat), errors.Join(closed, err)
 }

@@ -43,21 +43,24 @@ const (
 	Code_CODE_DEADLINE_EXCEEDED Code = 8
 	// A wait was cancelled, or its owner ended. It matches core.ErrOutOfMemory and context.Canceled.
 	Code_CODE_CANCELED Code = 9
+	// A cache does not have the key. It matches cache.ErrMiss.
+	Code_CODE_MISS Code = 10
 )
 
 // Enum value maps for Code.
 var (
 	Code_name = map[int32]string{
-		0: "CODE_UNSPECIFIED",
-		1: "CODE_OUT_OF_MEMORY",
-		2: "CODE_TOO_LARGE",
-		3: "CODE_INVALID",
-		4: "CODE_FREED",
-		5: "CODE_NOT_HOST",
-		6: "CODE_CLOSED",
-		7: "CODE_DEVICE",
-		8: "CODE_DEADLINE_EXCEEDED",
-		9: "CODE_CANCELED",
+		0:  "CODE_UNSPECIFIED",
+		1:  "CODE_OUT_OF_MEMORY",
+		2:  "CODE_TOO_LARGE",
+		3:  "CODE_INVALID",
+		4:  "CODE_FREED",
+		5:  "CODE_NOT_HOST",
+		6:  "CODE_CLOSED",
+		7:  "CODE_DEVICE",
+		8:  "CODE_DEADLINE_EXCEEDED",
+		9:  "CODE_CANCELED",
+		10: "CODE_MISS",
 	}
 	Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":       0,
@@ -70,6 +73,7 @@ var (
 		"CODE_DEVICE":            7,
 		"CODE_DEADLINE_EXCEEDED": 8,
 		"CODE_CANCELED":          9,
+		"CODE_MISS":              10,
 	}
 )
 
@@ -1790,6 +1794,7 @@ type Stats struct {
 	//	*Stats_Device
 	//	*Stats_Pool
 	//	*Stats_Queue
+	//	*Stats_Cache
 	Figures       isStats_Figures `protobuf_oneof:"figures"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1866,6 +1871,15 @@ func (x *Stats) GetQueue() *QueueStats {
 	return nil
 }
 
+func (x *Stats) GetCache() *CacheStats {
+	if x != nil {
+		if x, ok := x.Figures.(*Stats_Cache); ok {
+			return x.Cache
+		}
+	}
+	return nil
+}
+
 type isStats_Figures interface {
 	isStats_Figures()
 }
@@ -1882,11 +1896,17 @@ type Stats_Queue struct {
 	Queue *QueueStats `protobuf:"bytes,4,opt,name=queue,proto3,oneof"`
 }
 
+type Stats_Cache struct {
+	Cache *CacheStats `protobuf:"bytes,5,opt,name=cache,proto3,oneof"`
+}
+
 func (*Stats_Device) isStats_Figures() {}
 
 func (*Stats_Pool) isStats_Figures() {}
 
 func (*Stats_Queue) isStats_Figures() {}
+
+func (*Stats_Cache) isStats_Figures() {}
 
 // DeviceStats has the fields of core.Stats, and some more.
 type DeviceStats struct {
@@ -2197,6 +2217,99 @@ func (x *PoolStats) GetWaiters() int64 {
 	return 0
 }
 
+// CacheStats has the fields of cache.Stats.
+type CacheStats struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hits          int64                  `protobuf:"varint,1,opt,name=hits,proto3" json:"hits,omitempty"`
+	Misses        int64                  `protobuf:"varint,2,opt,name=misses,proto3" json:"misses,omitempty"`
+	Evictions     int64                  `protobuf:"varint,3,opt,name=evictions,proto3" json:"evictions,omitempty"`
+	Bytes         int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Pinned        int64                  `protobuf:"varint,5,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	BytesBelow    int64                  `protobuf:"varint,6,opt,name=bytes_below,json=bytesBelow,proto3" json:"bytes_below,omitempty"`
+	Entries       int64                  `protobuf:"varint,7,opt,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CacheStats) Reset() {
+	*x = CacheStats{}
+	mi := &file_allot_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CacheStats) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CacheStats) ProtoMessage() {}
+
+func (x *CacheStats) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CacheStats.ProtoReflect.Descriptor instead.
+func (*CacheStats) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *CacheStats) GetHits() int64 {
+	if x != nil {
+		return x.Hits
+	}
+	return 0
+}
+
+func (x *CacheStats) GetMisses() int64 {
+	if x != nil {
+		return x.Misses
+	}
+	return 0
+}
+
+func (x *CacheStats) GetEvictions() int64 {
+	if x != nil {
+		return x.Evictions
+	}
+	return 0
+}
+
+func (x *CacheStats) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *CacheStats) GetPinned() int64 {
+	if x != nil {
+		return x.Pinned
+	}
+	return 0
+}
+
+func (x *CacheStats) GetBytesBelow() int64 {
+	if x != nil {
+		return x.BytesBelow
+	}
+	return 0
+}
+
+func (x *CacheStats) GetEntries() int64 {
+	if x != nil {
+		return x.Entries
+	}
+	return 0
+}
+
 // QueueStats has the fields of pool.QueueStats.
 type QueueStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2211,7 +2324,7 @@ type QueueStats struct {
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2223,7 +2336,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2236,7 +2349,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{24}
+	return file_allot_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *QueueStats) GetWriting() int64 {
@@ -2284,7 +2397,7 @@ type Flush struct {
 
 func (x *Flush) Reset() {
 	*x = Flush{}
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2296,7 +2409,7 @@ func (x *Flush) String() string {
 func (*Flush) ProtoMessage() {}
 
 func (x *Flush) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2309,7 +2422,7 @@ func (x *Flush) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flush.ProtoReflect.Descriptor instead.
 func (*Flush) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{25}
+	return file_allot_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Flush) GetId() uint64 {
@@ -2331,7 +2444,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2343,7 +2456,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2356,7 +2469,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{26}
+	return file_allot_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Close) GetId() uint64 {
@@ -2385,7 +2498,7 @@ type Retain struct {
 
 func (x *Retain) Reset() {
 	*x = Retain{}
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2397,7 +2510,7 @@ func (x *Retain) String() string {
 func (*Retain) ProtoMessage() {}
 
 func (x *Retain) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2410,7 +2523,7 @@ func (x *Retain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retain.ProtoReflect.Descriptor instead.
 func (*Retain) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{27}
+	return file_allot_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Retain) GetId() uint64 {
@@ -2447,7 +2560,7 @@ type Give struct {
 
 func (x *Give) Reset() {
 	*x = Give{}
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2459,7 +2572,7 @@ func (x *Give) String() string {
 func (*Give) ProtoMessage() {}
 
 func (x *Give) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2472,7 +2585,7 @@ func (x *Give) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Give.ProtoReflect.Descriptor instead.
 func (*Give) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{28}
+	return file_allot_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Give) GetId() uint64 {
@@ -2518,7 +2631,7 @@ type Resize struct {
 
 func (x *Resize) Reset() {
 	*x = Resize{}
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2530,7 +2643,7 @@ func (x *Resize) String() string {
 func (*Resize) ProtoMessage() {}
 
 func (x *Resize) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2543,7 +2656,7 @@ func (x *Resize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resize.ProtoReflect.Descriptor instead.
 func (*Resize) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29}
+	return file_allot_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Resize) GetId() uint64 {
@@ -2593,7 +2706,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2605,7 +2718,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2618,7 +2731,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{30}
+	return file_allot_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Check) GetId() uint64 {
@@ -2653,7 +2766,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2665,7 +2778,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2678,7 +2791,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{31}
+	return file_allot_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Checked) GetId() uint64 {
@@ -2712,7 +2825,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2724,7 +2837,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2737,7 +2850,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32}
+	return file_allot_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Locate) GetId() uint64 {
@@ -2787,7 +2900,7 @@ type Located struct {
 
 func (x *Located) Reset() {
 	*x = Located{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +2912,7 @@ func (x *Located) String() string {
 func (*Located) ProtoMessage() {}
 
 func (x *Located) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +2925,7 @@ func (x *Located) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Located.ProtoReflect.Descriptor instead.
 func (*Located) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Located) GetId() uint64 {
@@ -2847,7 +2960,7 @@ type Unpin struct {
 
 func (x *Unpin) Reset() {
 	*x = Unpin{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2859,7 +2972,7 @@ func (x *Unpin) String() string {
 func (*Unpin) ProtoMessage() {}
 
 func (x *Unpin) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2872,7 +2985,7 @@ func (x *Unpin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unpin.ProtoReflect.Descriptor instead.
 func (*Unpin) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Unpin) GetId() uint64 {
@@ -2900,7 +3013,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2912,7 +3025,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2925,7 +3038,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35}
+	return file_allot_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -2957,7 +3070,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2969,7 +3082,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2982,7 +3095,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -3025,7 +3138,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3037,7 +3150,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3050,7 +3163,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Live) GetId() uint64 {
@@ -3087,7 +3200,7 @@ type GetWaiting struct {
 
 func (x *GetWaiting) Reset() {
 	*x = GetWaiting{}
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3099,7 +3212,7 @@ func (x *GetWaiting) String() string {
 func (*GetWaiting) ProtoMessage() {}
 
 func (x *GetWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3112,7 +3225,7 @@ func (x *GetWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
 func (*GetWaiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetWaiting) GetId() uint64 {
@@ -3148,7 +3261,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3160,7 +3273,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3173,7 +3286,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Waiting) GetId() uint64 {
@@ -3213,7 +3326,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3225,7 +3338,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3238,7 +3351,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Share) GetId() uint64 {
@@ -3308,7 +3421,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3320,7 +3433,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3333,7 +3446,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{41}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Claim) GetId() uint64 {
@@ -3456,7 +3569,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3468,7 +3581,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3481,7 +3594,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{42}
+	return file_allot_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Opened) GetId() uint64 {
@@ -3525,7 +3638,7 @@ type SetLimit struct {
 
 func (x *SetLimit) Reset() {
 	*x = SetLimit{}
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3537,7 +3650,7 @@ func (x *SetLimit) String() string {
 func (*SetLimit) ProtoMessage() {}
 
 func (x *SetLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3550,7 +3663,7 @@ func (x *SetLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
 func (*SetLimit) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{43}
+	return file_allot_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *SetLimit) GetId() uint64 {
@@ -3594,7 +3707,7 @@ type OnPressure struct {
 
 func (x *OnPressure) Reset() {
 	*x = OnPressure{}
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3606,7 +3719,7 @@ func (x *OnPressure) String() string {
 func (*OnPressure) ProtoMessage() {}
 
 func (x *OnPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3619,7 +3732,7 @@ func (x *OnPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
 func (*OnPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{44}
+	return file_allot_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *OnPressure) GetId() uint64 {
@@ -3655,7 +3768,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3667,7 +3780,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3680,7 +3793,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{45}
+	return file_allot_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Pressure) GetId() uint64 {
@@ -3707,7 +3820,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3719,7 +3832,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3732,7 +3845,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{46}
+	return file_allot_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Reclaimed) GetId() uint64 {
@@ -3752,7 +3865,7 @@ type StopPressure struct {
 
 func (x *StopPressure) Reset() {
 	*x = StopPressure{}
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3764,7 +3877,7 @@ func (x *StopPressure) String() string {
 func (*StopPressure) ProtoMessage() {}
 
 func (x *StopPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3777,7 +3890,7 @@ func (x *StopPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
 func (*StopPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{47}
+	return file_allot_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *StopPressure) GetId() uint64 {
@@ -3801,7 +3914,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3813,7 +3926,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3826,7 +3939,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{48}
+	return file_allot_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -3875,7 +3988,7 @@ type Attached struct {
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3887,7 +4000,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3900,7 +4013,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{49}
+	return file_allot_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -4012,7 +4125,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4024,7 +4137,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4037,7 +4150,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{50}
+	return file_allot_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -4065,7 +4178,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4077,7 +4190,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4090,7 +4203,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{51}
+	return file_allot_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -4117,7 +4230,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[52]
+	mi := &file_allot_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4129,7 +4242,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[52]
+	mi := &file_allot_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4142,7 +4255,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{52}
+	return file_allot_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Done) GetId() uint64 {
@@ -4164,7 +4277,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[53]
+	mi := &file_allot_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4176,7 +4289,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[53]
+	mi := &file_allot_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4189,7 +4302,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{53}
+	return file_allot_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -4209,6 +4322,191 @@ func (x *Failed) GetCode() Code {
 func (x *Failed) GetText() string {
 	if x != nil {
 		return x.Text
+	}
+	return ""
+}
+
+// To a cache. The answer is Allocated, whose handle pins the entry until its Free, or Failed with CODE_MISS.
+type Get struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// As in Alloc. Without a wait, an entry of a lower tier is a miss.
+	Wait          *durationpb.Duration `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	Owner         *actor.PID           `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Get) Reset() {
+	*x = Get{}
+	mi := &file_allot_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Get) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Get) ProtoMessage() {}
+
+func (x *Get) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Get.ProtoReflect.Descriptor instead.
+func (*Get) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *Get) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Get) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Get) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *Get) GetOwner() *actor.PID {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+// To a cache, which takes the handle over unless the answer is Failed. The answer is Done.
+type Put struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// Of the cache's device, or of a share or claim in it. From another node, it must be within the cache's own budget.
+	Handle        *Handle `protobuf:"bytes,3,opt,name=handle,proto3" json:"handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Put) Reset() {
+	*x = Put{}
+	mi := &file_allot_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Put) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Put) ProtoMessage() {}
+
+func (x *Put) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Put.ProtoReflect.Descriptor instead.
+func (*Put) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *Put) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Put) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Put) GetHandle() *Handle {
+	if x != nil {
+		return x.Handle
+	}
+	return nil
+}
+
+// To a cache. The answer is Done, also if it did not have the key.
+type Delete struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Key           string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delete) Reset() {
+	*x = Delete{}
+	mi := &file_allot_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delete) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delete) ProtoMessage() {}
+
+func (x *Delete) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delete.ProtoReflect.Descriptor instead.
+func (*Delete) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *Delete) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Delete) GetKey() string {
+	if x != nil {
+		return x.Key
 	}
 	return ""
 }
@@ -4238,7 +4536,7 @@ type Live_Entry struct {
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[54]
+	mi := &file_allot_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4250,7 +4548,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[54]
+	mi := &file_allot_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4263,7 +4561,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37, 0}
+	return file_allot_proto_rawDescGZIP(), []int{38, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -4359,7 +4657,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[55]
+	mi := &file_allot_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4371,7 +4669,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[55]
+	mi := &file_allot_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4384,7 +4682,7 @@ func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
 func (*Waiting_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39, 0}
+	return file_allot_proto_rawDescGZIP(), []int{40, 0}
 }
 
 func (x *Waiting_Entry) GetSize() int64 {
@@ -4596,12 +4894,13 @@ const file_allot_proto_rawDesc = "" +
 	"\x03src\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x03src\"2\n" +
 	"\bGetStats\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
-	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xac\x01\n" +
+	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xda\x01\n" +
 	"\x05Stats\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12/\n" +
 	"\x06device\x18\x02 \x01(\v2\x15.allot.v1.DeviceStatsH\x00R\x06device\x12)\n" +
 	"\x04pool\x18\x03 \x01(\v2\x13.allot.v1.PoolStatsH\x00R\x04pool\x12,\n" +
-	"\x05queue\x18\x04 \x01(\v2\x14.allot.v1.QueueStatsH\x00R\x05queueB\t\n" +
+	"\x05queue\x18\x04 \x01(\v2\x14.allot.v1.QueueStatsH\x00R\x05queue\x12,\n" +
+	"\x05cache\x18\x05 \x01(\v2\x14.allot.v1.CacheStatsH\x00R\x05cacheB\t\n" +
 	"\afigures\"\xad\x03\n" +
 	"\vDeviceStats\x12\x1c\n" +
 	"\tallocated\x18\x01 \x01(\x03R\tallocated\x12%\n" +
@@ -4631,7 +4930,17 @@ const file_allot_proto_rawDesc = "" +
 	"\tPoolStats\x12\x15\n" +
 	"\x06in_use\x18\x01 \x01(\x03R\x05inUse\x12\x12\n" +
 	"\x04idle\x18\x02 \x01(\x03R\x04idle\x12\x18\n" +
-	"\awaiters\x18\x03 \x01(\x03R\awaiters\"\x84\x01\n" +
+	"\awaiters\x18\x03 \x01(\x03R\awaiters\"\xbf\x01\n" +
+	"\n" +
+	"CacheStats\x12\x12\n" +
+	"\x04hits\x18\x01 \x01(\x03R\x04hits\x12\x16\n" +
+	"\x06misses\x18\x02 \x01(\x03R\x06misses\x12\x1c\n" +
+	"\tevictions\x18\x03 \x01(\x03R\tevictions\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12\x16\n" +
+	"\x06pinned\x18\x05 \x01(\x03R\x06pinned\x12\x1f\n" +
+	"\vbytes_below\x18\x06 \x01(\x03R\n" +
+	"bytesBelow\x12\x18\n" +
+	"\aentries\x18\a \x01(\x03R\aentries\"\x84\x01\n" +
 	"\n" +
 	"QueueStats\x12\x18\n" +
 	"\awriting\x18\x01 \x01(\x03R\awriting\x12\x14\n" +
@@ -4826,7 +5135,20 @@ const file_allot_proto_rawDesc = "" +
 	"\x06Failed\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\x04code\x18\x02 \x01(\x0e2\x0e.allot.v1.CodeR\x04code\x12\x12\n" +
-	"\x04text\x18\x03 \x01(\tR\x04text*\xce\x01\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"x\n" +
+	"\x03Get\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12-\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12 \n" +
+	"\x05owner\x18\x04 \x01(\v2\n" +
+	".actor.PIDR\x05owner\"Q\n" +
+	"\x03Put\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12(\n" +
+	"\x06handle\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x06handle\"*\n" +
+	"\x06Delete\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key*\xdd\x01\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12CODE_OUT_OF_MEMORY\x10\x01\x12\x12\n" +
@@ -4838,7 +5160,9 @@ const file_allot_proto_rawDesc = "" +
 	"\vCODE_CLOSED\x10\x06\x12\x0f\n" +
 	"\vCODE_DEVICE\x10\a\x12\x1a\n" +
 	"\x16CODE_DEADLINE_EXCEEDED\x10\b\x12\x11\n" +
-	"\rCODE_CANCELED\x10\tB)Z'github.com/allot/allot/messagesb\x06proto3"
+	"\rCODE_CANCELED\x10\t\x12\r\n" +
+	"\tCODE_MISS\x10\n" +
+	"B)Z'github.com/allot/allot/messagesb\x06proto3"
 
 var (
 	file_allot_proto_rawDescOnce sync.Once
@@ -4853,7 +5177,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -4880,60 +5204,64 @@ var file_allot_proto_goTypes = []any{
 	(*DeviceStats)(nil),           // 22: allot.v1.DeviceStats
 	(*ProcessStats)(nil),          // 23: allot.v1.ProcessStats
 	(*PoolStats)(nil),             // 24: allot.v1.PoolStats
-	(*QueueStats)(nil),            // 25: allot.v1.QueueStats
-	(*Flush)(nil),                 // 26: allot.v1.Flush
-	(*Close)(nil),                 // 27: allot.v1.Close
-	(*Retain)(nil),                // 28: allot.v1.Retain
-	(*Give)(nil),                  // 29: allot.v1.Give
-	(*Resize)(nil),                // 30: allot.v1.Resize
-	(*Check)(nil),                 // 31: allot.v1.Check
-	(*Checked)(nil),               // 32: allot.v1.Checked
-	(*Locate)(nil),                // 33: allot.v1.Locate
-	(*Located)(nil),               // 34: allot.v1.Located
-	(*Unpin)(nil),                 // 35: allot.v1.Unpin
-	(*ResetPeak)(nil),             // 36: allot.v1.ResetPeak
-	(*GetLive)(nil),               // 37: allot.v1.GetLive
-	(*Live)(nil),                  // 38: allot.v1.Live
-	(*GetWaiting)(nil),            // 39: allot.v1.GetWaiting
-	(*Waiting)(nil),               // 40: allot.v1.Waiting
-	(*Share)(nil),                 // 41: allot.v1.Share
-	(*Claim)(nil),                 // 42: allot.v1.Claim
-	(*Opened)(nil),                // 43: allot.v1.Opened
-	(*SetLimit)(nil),              // 44: allot.v1.SetLimit
-	(*OnPressure)(nil),            // 45: allot.v1.OnPressure
-	(*Pressure)(nil),              // 46: allot.v1.Pressure
-	(*Reclaimed)(nil),             // 47: allot.v1.Reclaimed
-	(*StopPressure)(nil),          // 48: allot.v1.StopPressure
-	(*Attach)(nil),                // 49: allot.v1.Attach
-	(*Attached)(nil),              // 50: allot.v1.Attached
-	(*Renew)(nil),                 // 51: allot.v1.Renew
-	(*Detach)(nil),                // 52: allot.v1.Detach
-	(*Done)(nil),                  // 53: allot.v1.Done
-	(*Failed)(nil),                // 54: allot.v1.Failed
-	(*Live_Entry)(nil),            // 55: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 56: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 57: google.protobuf.Duration
-	(*actor.PID)(nil),             // 58: actor.PID
-	(*timestamppb.Timestamp)(nil), // 59: google.protobuf.Timestamp
+	(*CacheStats)(nil),            // 25: allot.v1.CacheStats
+	(*QueueStats)(nil),            // 26: allot.v1.QueueStats
+	(*Flush)(nil),                 // 27: allot.v1.Flush
+	(*Close)(nil),                 // 28: allot.v1.Close
+	(*Retain)(nil),                // 29: allot.v1.Retain
+	(*Give)(nil),                  // 30: allot.v1.Give
+	(*Resize)(nil),                // 31: allot.v1.Resize
+	(*Check)(nil),                 // 32: allot.v1.Check
+	(*Checked)(nil),               // 33: allot.v1.Checked
+	(*Locate)(nil),                // 34: allot.v1.Locate
+	(*Located)(nil),               // 35: allot.v1.Located
+	(*Unpin)(nil),                 // 36: allot.v1.Unpin
+	(*ResetPeak)(nil),             // 37: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 38: allot.v1.GetLive
+	(*Live)(nil),                  // 39: allot.v1.Live
+	(*GetWaiting)(nil),            // 40: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 41: allot.v1.Waiting
+	(*Share)(nil),                 // 42: allot.v1.Share
+	(*Claim)(nil),                 // 43: allot.v1.Claim
+	(*Opened)(nil),                // 44: allot.v1.Opened
+	(*SetLimit)(nil),              // 45: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 46: allot.v1.OnPressure
+	(*Pressure)(nil),              // 47: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 48: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 49: allot.v1.StopPressure
+	(*Attach)(nil),                // 50: allot.v1.Attach
+	(*Attached)(nil),              // 51: allot.v1.Attached
+	(*Renew)(nil),                 // 52: allot.v1.Renew
+	(*Detach)(nil),                // 53: allot.v1.Detach
+	(*Done)(nil),                  // 54: allot.v1.Done
+	(*Failed)(nil),                // 55: allot.v1.Failed
+	(*Get)(nil),                   // 56: allot.v1.Get
+	(*Put)(nil),                   // 57: allot.v1.Put
+	(*Delete)(nil),                // 58: allot.v1.Delete
+	(*Live_Entry)(nil),            // 59: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 60: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 61: google.protobuf.Duration
+	(*actor.PID)(nil),             // 62: actor.PID
+	(*timestamppb.Timestamp)(nil), // 63: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	57, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	58, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	57, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	58, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	57, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	58, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	57, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	58, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	61, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	62, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	61, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	62, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	61, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	62, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	61, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	62, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
-	58, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
-	57, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
-	58, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
+	62, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
+	61, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
+	62, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
 	1,  // 14: allot.v1.Commit.handle:type_name -> allot.v1.Handle
-	57, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
-	58, // 16: allot.v1.Next.owner:type_name -> actor.PID
+	61, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
+	62, // 16: allot.v1.Next.owner:type_name -> actor.PID
 	1,  // 17: allot.v1.MarkRead.handle:type_name -> allot.v1.Handle
 	1,  // 18: allot.v1.Write.handle:type_name -> allot.v1.Handle
 	1,  // 19: allot.v1.Read.handle:type_name -> allot.v1.Handle
@@ -4942,30 +5270,34 @@ var file_allot_proto_depIdxs = []int32{
 	1,  // 22: allot.v1.Copy.src:type_name -> allot.v1.Handle
 	22, // 23: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
 	24, // 24: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
-	25, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	57, // 26: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
-	23, // 27: allot.v1.DeviceStats.process:type_name -> allot.v1.ProcessStats
-	1,  // 28: allot.v1.Retain.handle:type_name -> allot.v1.Handle
-	1,  // 29: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	58, // 30: allot.v1.Give.owner:type_name -> actor.PID
-	1,  // 31: allot.v1.Resize.handle:type_name -> allot.v1.Handle
-	57, // 32: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
-	1,  // 33: allot.v1.Check.handle:type_name -> allot.v1.Handle
-	1,  // 34: allot.v1.Locate.handle:type_name -> allot.v1.Handle
-	55, // 35: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	56, // 36: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	58, // 37: allot.v1.Claim.owner:type_name -> actor.PID
-	58, // 38: allot.v1.Opened.pid:type_name -> actor.PID
-	57, // 39: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
-	2,  // 40: allot.v1.Attached.defaults:type_name -> allot.v1.Alloc
-	0,  // 41: allot.v1.Failed.code:type_name -> allot.v1.Code
-	59, // 42: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
-	59, // 43: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	26, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
+	25, // 26: allot.v1.Stats.cache:type_name -> allot.v1.CacheStats
+	61, // 27: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	23, // 28: allot.v1.DeviceStats.process:type_name -> allot.v1.ProcessStats
+	1,  // 29: allot.v1.Retain.handle:type_name -> allot.v1.Handle
+	1,  // 30: allot.v1.Give.handle:type_name -> allot.v1.Handle
+	62, // 31: allot.v1.Give.owner:type_name -> actor.PID
+	1,  // 32: allot.v1.Resize.handle:type_name -> allot.v1.Handle
+	61, // 33: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
+	1,  // 34: allot.v1.Check.handle:type_name -> allot.v1.Handle
+	1,  // 35: allot.v1.Locate.handle:type_name -> allot.v1.Handle
+	59, // 36: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	60, // 37: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	62, // 38: allot.v1.Claim.owner:type_name -> actor.PID
+	62, // 39: allot.v1.Opened.pid:type_name -> actor.PID
+	61, // 40: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	2,  // 41: allot.v1.Attached.defaults:type_name -> allot.v1.Alloc
+	0,  // 42: allot.v1.Failed.code:type_name -> allot.v1.Code
+	61, // 43: allot.v1.Get.wait:type_name -> google.protobuf.Duration
+	62, // 44: allot.v1.Get.owner:type_name -> actor.PID
+	1,  // 45: allot.v1.Put.handle:type_name -> allot.v1.Handle
+	63, // 46: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
+	63, // 47: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }
@@ -4977,6 +5309,7 @@ func file_allot_proto_init() {
 		(*Stats_Device)(nil),
 		(*Stats_Pool)(nil),
 		(*Stats_Queue)(nil),
+		(*Stats_Cache)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -4984,7 +5317,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   56,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

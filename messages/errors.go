@@ -13,11 +13,15 @@ import (
 
 //go:generate go -C generate run .
 
+// errMiss is what every Failed with CODE_MISS matches, of which cache.ErrMiss is one.
+var errMiss = errors.New("allot: miss")
+
 // An error gets the first code of which it matches every meaning.
 var codes = []struct {
 	code     Code
 	meanings []error
 }{
+	{Code_CODE_MISS, []error{errMiss}},
 	{Code_CODE_DEVICE, []error{core.ErrDevice}},
 	{Code_CODE_DEADLINE_EXCEEDED, []error{core.ErrOutOfMemory, context.DeadlineExceeded}},
 	{Code_CODE_CANCELED, []error{core.ErrOutOfMemory, context.Canceled}},
@@ -48,6 +52,9 @@ func (x *Failed) Error() string { return x.GetText() }
 
 // Is makes errors.Is match the core and context errors that the code stands for. An unknown code is core.ErrDevice.
 func (x *Failed) Is(target error) bool {
+	if other, ok := target.(*Failed); ok && other.GetCode() == Code_CODE_MISS {
+		target = errMiss
+	}
 	for _, c := range codes {
 		if c.code == x.GetCode() {
 			return slices.Contains(c.meanings, target)

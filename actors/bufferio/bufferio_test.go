@@ -54,9 +54,14 @@ type file interface {
 func TestASpoolBehavesAsAFile(t *testing.T) {
 	local, path := leaktest.Device(t, devices.Host(), actors.WithChecks(nil)), filepath.Join(t.TempDir(), "twin")
 	devs, noise := []*actors.Device{local, leaktest.Device(t, devices.Sim(GiB))}, Pattern(1, 200*KiB)
+	small, disk := Claim(t, local, 100*KiB), newDisk(t, GiB)
+	devs = append(devs, small)
 	rapid.Check(t, func(r *rapid.T) {
-		dev := devs[rapid.IntRange(0, 1).Draw(r, "device")]
+		dev := devs[rapid.IntRange(0, 2).Draw(r, "device")]
 		spool, twin := bufferio.NewSpool(Background, dev), Must(os.Create(path)).In(t)
+		if dev == small {
+			spool.SpillTo(disk)
+		}
 		defer spool.Close()
 		defer twin.Close()
 		anySize := rapid.OneOf(rapid.IntRange(0, 100), rapid.IntRange(0, 100*KiB), rapid.Just(64*KiB))
@@ -103,7 +108,7 @@ func TestASpoolBehavesAsAFile(t *testing.T) {
 			"snapshot": func(*rapid.T) { snapshots[Must(spool.NewReader()).In(t)] = Must(os.ReadFile(path)).In(t) },
 			"": func(r *rapid.T) {
 				require.Equal(r, Must(twin.Stat()).In(t).Size(), spool.Size())
-				require.True(r, len(snapshots) > 0 || Stats(t, dev).Allocated <= spool.Size()*5/4+64*KiB)
+				require.True(r, len(snapshots) > 0 || Stats(t, dev).Allocated+Stats(t, disk).Allocated <= spool.Size()*5/4+64*KiB)
 			},
 		})
 		require.NoError(r, spool.Close())

@@ -43,7 +43,7 @@ func (c *contents) newReader(readers *atomic.Int64) (*Reader, error) {
 		if err != nil {
 			return nil, c.cause(errors.Join(err, r.Close()))
 		}
-		r.cursor.segments = append(r.cursor.segments, segment{own, s.start})
+		r.cursor.segments = append(r.cursor.segments, segment{own, s.start, s.spilled})
 	}
 	return r, nil
 }

@@ -12,6 +12,7 @@ package bufferio
 // the segment, and leaves the old one to the Reader. A second write at 5K finds the segment in Spool.copied, and goes in place.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -48,23 +49,24 @@ func (s *Spool) room(mayWait bool) (part, error) {
 	}
 	c.mu.Unlock()
 
-	var own actors.Buffer
+	var own segment
 	var err error
 	switch {
 	case closed:
 		return part{}, errClosed
 	case at.Size() == 0:
 		own, err = s.nextSegment(mayWait)
-		s.uncleared = s.uncleared || mayWait && s.device.BudgetName() != ""
 	case c.offset < s.shared && s.readers.Load() > 0 && !s.copied[at.Buffer]:
-		own, err = s.copyOf(at.Buffer, mayWait)
+		own, err = s.copyOf(at, mayWait)
 	default:
 		return part{at.Buffer, c.offset - at.start, at.end() - c.offset}, nil
 	}
-	if err == nil {
-		err = s.install(i, segment{own, at.start})
+	if err != nil {
+		return part{}, err
 	}
-	return part{own, c.offset - at.start, at.start + int64(own.Size()) - c.offset}, err
+	own.start = at.start
+	s.spilled += own.onDisk() - at.onDisk()
+	return part{own.Buffer, c.offset - own.start, own.end() - c.offset}, s.install(i, own)
 }
 
 // install makes next the i-th segment, and frees the segment that it replaces, if any. If the spool was closed while next was
@@ -91,10 +93,14 @@ func (s *Spool) install(i int, next segment) error {
 // alloc asks the device for a segment. If it may not wait, it makes an ordinary request and cancels that unless it is granted at
 // once. TryAlloc would be simpler, but takes memory ahead of the requests that are waiting.
 func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
+	isRemote := s.device.Config().Place.Node != ""
 	switch {
 	case mayWait:
+		s.uncleared = s.uncleared || s.device.BudgetName() != ""
 		return s.dev.Alloc(s.ctx, int(size), append(slices.Clip(s.opts), actors.Uninitialized())...)
-	case s.device.Config().Place.Node != "": // on another node, no answer comes at once
+	case isRemote && s.disk.Load() != nil: // without an answer, every segment would spill
+		return s.dev.TryAlloc(int(size), s.opts...)
+	case isRemote: // on another node, no answer comes at once
 		return actors.Buffer{}, core.ErrOutOfMemory
 	}
 	f := s.dev.AllocFuture(s.ctx, int(size), s.opts...)
@@ -107,14 +113,21 @@ func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
 }
 
 // nextSegment allocates the segment that follows the last one.
-func (s *Spool) nextSegment(mayWait bool) (actors.Buffer, error) {
+func (s *Spool) nextSegment(mayWait bool) (segment, error) {
+	quarter := s.cursor.offset / 4 &^ (leastSegment - 1) // rounded down to a multiple of leastSegment
+	size := min(max(quarter, leastSegment), mostSegment)
+	inMemory := func(mayWait bool) (actors.Buffer, error) { return s.allocUpTo(size, mayWait) }
+	return s.place(inMemory, leastSegment, size, mayWait)
+}
+
+// allocUpTo asks the device for size bytes, or for what the budget has left if that is less.
+func (s *Spool) allocUpTo(size int64, mayWait bool) (actors.Buffer, error) {
 	ceiling, err := s.ceiling()
 	if err != nil {
 		return actors.Buffer{}, err
 	}
-	held := s.cursor.offset
-	quarter := held / 4 &^ (leastSegment - 1) // rounded down to a multiple of leastSegment
-	size := min(max(quarter, leastSegment), mostSegment, ceiling-held)
+	held := s.cursor.offset - s.spilled
+	size = min(size, ceiling-held)
 	if size <= 0 {
 		return actors.Buffer{}, outgrown(ceiling)
 	}
@@ -130,18 +143,28 @@ func (s *Spool) nextSegment(mayWait bool) (actors.Buffer, error) {
 }
 
 // copyOf allocates a copy of a segment that a Reader shares, and notes that the copy may be written in place.
-func (s *Spool) copyOf(shared actors.Buffer, mayWait bool) (actors.Buffer, error) {
-	own, err := s.alloc(int64(shared.Size()), mayWait)
+func (s *Spool) copyOf(shared segment, mayWait bool) (segment, error) {
+	size := int64(shared.Size())
+	inMemory := func(mayWait bool) (actors.Buffer, error) { return s.alloc(size, mayWait) }
+	own, err := s.place(inMemory, size, size, mayWait)
 	if err != nil {
-		return own, err
+		return segment{}, err
 	}
-	if err := actors.Copy(s.ctx, own, shared); err != nil {
-		return actors.Buffer{}, errors.Join(err, own.Free())
+	// The bytes past the spool's size may be an earlier tenant's of the disk, and must not come into this budget's memory.
+	inUse := int(min(size, s.Size()-shared.start))
+	to, toErr := own.Slice(0, inUse)
+	from, fromErr := shared.Slice(0, inUse)
+	err = cmp.Or(toErr, fromErr)
+	if err == nil {
+		err = actors.Copy(s.ctx, to, from)
+	}
+	if err != nil {
+		return segment{}, errors.Join(err, own.Free())
 	}
 	if s.copied == nil {
 		s.copied = map[actors.Buffer]bool{}
 	}
-	s.copied[own] = true
+	s.copied[own.Buffer] = true
 	return own, nil
 }
 
@@ -157,7 +180,9 @@ func (s *Spool) trim() {
 	if last.end()-c.size < leastSegment && last.start < c.size {
 		return
 	}
+	s.spilled -= last.onDisk()
 	last.Buffer, _ = last.Resize(s.ctx, int(c.size-last.start)) // if a Reader shares the buffer, this fails and returns it unchanged
+	s.spilled += last.onDisk()
 	if last.Size() == 0 {
 		c.segments = c.segments[:len(c.segments)-1]
 	}

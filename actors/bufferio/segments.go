@@ -45,7 +45,8 @@ const bounceSize = 1 << 20
 // A segment is a buffer, and the offset of its first byte in the whole.
 type segment struct {
 	actors.Buffer
-	start int64
+	start   int64
+	spilled bool // the buffer is from the disk of Spool.SpillTo
 }
 
 func (s segment) end() int64 { return s.start + int64(s.Size()) }

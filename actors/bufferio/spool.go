@@ -23,7 +23,7 @@ const leastSegment, mostSegment = 64 << 10, 4 << 20
 // nothing, and it wastes at most a quarter of its size plus 64 KiB. It is safe for any number of goroutines.
 //
 // A spool holds segments while it waits for the next, so give it a claim. If the claim has less left than a whole segment, the
-// spool asks for just what is left.
+// spool asks for just what is left. With SpillTo, what does not fit goes to a disk.
 type Spool struct {
 	cursor cursor
 	ctx    context.Context
@@ -34,6 +34,9 @@ type Spool struct {
 	// uncleared says that the last segment may hold another budget's bytes past the size. A Write shows those to nobody, so it spares
 	// itself their clearing. ReadFrom hands them to a reader, and must clear them first.
 	uncleared bool
+
+	disk    atomic.Pointer[actors.Device] // of SpillTo, or nil
+	spilled int64                         // the size of the segments that are on a disk
 
 	// These say which segments a write must copy first, because a Reader shares them. room.go has the rule.
 	readers atomic.Int64           // the open Readers, those of requests included
@@ -116,8 +119,12 @@ func (s *Spool) fillGap() (err error) {
 	c, offset := &s.cursor, s.cursor.offset
 	if offset > s.Size() {
 		ceiling, err := s.ceiling()
-		if err != nil || offset > ceiling {
-			return cmp.Or(err, outgrown(ceiling))
+		if err != nil {
+			return err
+		}
+		ceiling += s.spilled + s.diskCeiling()
+		if offset > ceiling {
+			return outgrown(ceiling)
 		}
 	}
 	for c.offset = min(s.Size(), offset); c.offset < offset && err == nil; {
@@ -163,7 +170,9 @@ func (s *Spool) readOnce(r checkedReader, bounce *[]byte) (int, error) {
 				if s.cursor.offset < s.Size() {
 					return readOver(r, bytes)
 				}
-				if s.uncleared { // bytes is all the rest of the segment, unless it is bounce, which never shows the segment
+				// bytes is all the rest of the segment, unless it is bounce. Then the rest stays as it is, but nobody can see
+				// it: no reader is handed that segment, and copyOf takes only the bytes in use.
+				if s.uncleared {
 					clear(bytes)
 					s.uncleared = false
 				}

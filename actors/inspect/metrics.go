@@ -14,11 +14,13 @@ import (
 	"github.com/allot/allot/internal/backend"
 )
 
-// RegisterMetrics has meter observe the devices, and whichever pools, queues, shares and claims they have at each collection,
-// until the caller unregisters the result. The instruments are:
+// RegisterMetrics has meter observe the devices, and whichever pools, queues, shares, claims and caches they have at each
+// collection, until the caller unregisters the result. The instruments are:
 //   - under allot.device, allot.pool and allot.share: allocated, reserved, limit, waiters, waiting, oldest_wait, waited and
 //     refusals, with the attributes place, device, and pool or share. Only shares with a name are observed, and they have min too.
 //   - under allot.claims: open, allocated, most and waiters, each summed over a device's claims.
+//   - under allot.cache: hits, misses, evictions, bytes, pinned, bytes_below, entries and max, with the attributes place, device and
+//     cache. Only caches with a name are observed.
 //   - under allot.process: total, ceiling, mapped, counted, promised, base and collector_room, once for each process whose budget
 //     holds one of the devices. They have the attribute process, and total has source too.
 //
@@ -30,7 +32,7 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 	devs = slices.Clone(devs)
 	all := &instruments{meter: meter}
 	forDevices, forPools, forShares, forClaims := all.usage("allot.device."), all.usage("allot.pool."), all.shares(), all.claims()
-	forProcesses := all.processes()
+	forCaches, forProcesses := all.caches(), all.processes()
 	if err := errors.Join(checkDevices(devs), all.err); err != nil {
 		return nil, err
 	}
@@ -42,6 +44,9 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 			forClaims(o, device.Report, metric.WithAttributes(place, name))
 			for _, share := range device.Shares {
 				forShares(o, share, metric.WithAttributes(place, name, attribute.String("share", text(share.Name))))
+			}
+			for _, cache := range device.Caches {
+				forCaches(o, cache, metric.WithAttributes(place, name, attribute.String("cache", text(cache.Name))))
 			}
 			for _, pool := range device.Pools {
 				forPools(o, pool, metric.WithAttributes(place, name, attribute.String("pool", text(pool.Name))))
@@ -76,6 +81,13 @@ func (in *instruments) level(name, unit, description string) metric.Int64Observa
 	return made
 }
 
+// counter makes a counter that only rises.
+func (in *instruments) counter(name, unit, description string) metric.Int64Observable {
+	made, err := in.meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.add(made, err)
+	return made
+}
+
 // usage makes the instruments that a device, a pool and a share all have.
 func (in *instruments) usage(prefix string) observation {
 	allocated := in.level(prefix+"allocated", "By", "Memory in live buffers.")
@@ -89,9 +101,7 @@ func (in *instruments) usage(prefix string) observation {
 	waited, err := in.meter.Float64ObservableCounter(prefix+"waited", metric.WithUnit("s"),
 		metric.WithDescription("Time that requests waited, counted as each wait ends."))
 	in.add(waited, err)
-	refusals, err := in.meter.Int64ObservableCounter(prefix+"refusals", metric.WithUnit("{request}"),
-		metric.WithDescription("Requests that ended without memory for lack of it."))
-	in.add(refusals, err)
+	refusals := in.counter(prefix+"refusals", "{request}", "Requests that ended without memory for lack of it.")
 	return func(o metric.Observer, r backend.Report, attributes metric.ObserveOption) {
 		o.ObserveInt64(allocated, r.Allocated, attributes)
 		o.ObserveInt64(reserved, r.Reserved, attributes)
@@ -111,6 +121,28 @@ func (in *instruments) shares() observation {
 	return func(o metric.Observer, share backend.Report, attributes metric.ObserveOption) {
 		usage(o, share, attributes)
 		o.ObserveInt64(least, share.Min, attributes)
+	}
+}
+
+// caches makes the instruments of a named cache.
+func (in *instruments) caches() func(metric.Observer, backend.CacheReport, metric.ObserveOption) {
+	hits := in.counter("allot.cache.hits", "{request}", "Requests for a key that the cache had.")
+	misses := in.counter("allot.cache.misses", "{request}", "Requests for a key that the cache did not have.")
+	evictions := in.counter("allot.cache.evictions", "{entry}", "Entries that left the cache's own device for lack of room.")
+	bytes := in.level("allot.cache.bytes", "By", "Entries on that device, with their keys and their places in the index.")
+	pinned := in.level("allot.cache.pinned", "By", "Values that are held.")
+	below := in.level("allot.cache.bytes_below", "By", "Copies in lower tiers.")
+	entries := in.level("allot.cache.entries", "{entry}", "Keys in all tiers.")
+	most := in.level("allot.cache.max", "By", "The bound on the cache's bytes, or 0 if it takes whatever is spare.")
+	return func(o metric.Observer, c backend.CacheReport, attributes metric.ObserveOption) {
+		o.ObserveInt64(hits, c.Hits, attributes)
+		o.ObserveInt64(misses, c.Misses, attributes)
+		o.ObserveInt64(evictions, c.Evictions, attributes)
+		o.ObserveInt64(bytes, c.Bytes, attributes)
+		o.ObserveInt64(pinned, c.Pinned, attributes)
+		o.ObserveInt64(below, c.BytesBelow, attributes)
+		o.ObserveInt64(entries, int64(c.Entries), attributes)
+		o.ObserveInt64(most, c.Max, attributes)
 	}
 }
 

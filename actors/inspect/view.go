@@ -14,7 +14,7 @@ import (
 
 // The page and the JSON stay small whatever the program holds: they show at most this many rows of each kind, and this many
 // characters of a name or tag. The profile leaves nothing out.
-const mostHolders, mostPools, mostShares, mostRunes = 15, 50, 200, 200
+const mostHolders, mostPools, mostShares, mostCaches, mostRunes = 15, 50, 200, 50, 200
 
 // A reason has a few names in it, with the numbers behind them.
 const mostReasonRunes = 5 * mostRunes
@@ -36,6 +36,18 @@ type usageView struct {
 type shareView struct {
 	usageView
 	Min int64 `json:"min"`
+}
+
+type cacheView struct {
+	Name       string `json:"name"`
+	Hits       int64  `json:"hits"`
+	Misses     int64  `json:"misses"`
+	Evictions  int64  `json:"evictions"`
+	Bytes      int64  `json:"bytes"`
+	Pinned     int64  `json:"pinned"`
+	BytesBelow int64  `json:"bytesBelow"`
+	Entries    int    `json:"entries"`
+	Max        int64  `json:"max"` // 0 for whatever is spare
 }
 
 type claimsView struct {
@@ -74,6 +86,8 @@ type deviceView struct {
 	Shares      []shareView        `json:"shares"`
 	MoreShares  int                `json:"moreShares"`
 	Claims      claimsView         `json:"claims"`
+	Caches      []cacheView        `json:"caches"`
+	MoreCaches  int                `json:"moreCaches"`
 	Waiting     []waiterView       `json:"waiting"`
 	MoreWaiting int                `json:"moreWaiting"`
 	Holders     []holdView         `json:"holders"`
@@ -104,6 +118,8 @@ func viewOf(r deviceReport) deviceView {
 	v.Holders, v.MoreHolders = holdsOf(r.Report, waiters)
 	v.Shares, v.Claims = sharesOf(r.Shares), claimsView(r.Claims)
 	v.MoreShares = len(r.Shares) - len(v.Shares)
+	v.Caches = cachesOf(r.Caches)
+	v.MoreCaches = len(r.Caches) - len(v.Caches)
 	holders := r.Holders
 	slices.SortStableFunc(r.Pools, func(a, b backend.Report) int { return cmp.Compare(b.Reserved, a.Reserved) })
 	for _, pool := range r.Pools {
@@ -134,6 +150,16 @@ func sharesOf(shares []backend.Report) []shareView {
 	views := make([]shareView, min(len(shares), mostShares))
 	for i := range views {
 		views[i] = shareView{usageOf(shares[i]), shares[i].Min}
+	}
+	return views
+}
+
+// cachesOf returns the views of the caches with the most bytes, largest first.
+func cachesOf(caches []backend.CacheReport) []cacheView {
+	slices.SortStableFunc(caches, func(a, b backend.CacheReport) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	views := make([]cacheView, min(len(caches), mostCaches))
+	for i, c := range caches[:len(views)] {
+		views[i] = cacheView{clip(c.Name), c.Hits, c.Misses, c.Evictions, c.Bytes, c.Pinned, c.BytesBelow, c.Entries, c.Max}
 	}
 	return views
 }

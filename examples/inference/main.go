@@ -1,49 +1,33 @@
-// Command inference is a batching server for two toy models on one card, or on the simulator if there is none. It is made of actors
-// that never block in Receive, and it leaves all waiting for memory to allot.
-//
-//	inference [-conversations 24] [-crash-every 100]
+// Command inference serves three toy models that do not fit one card together, or the simulator if there is no card. Their weights are
+// entries of a cache, with host memory below it. The part to copy is server.go.
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
-	"log/slog"
+	"log"
 	"os"
-	"sync/atomic"
+	"sync"
 	"time"
-
-	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/devices/cuda"
 )
 
-const cardLimit = 96 << 20
+const cardLimit, requests = 96 << 20, 48
 
-type config struct {
-	conversations int // for each model
-	crashEvery    int // batches
-}
-
-type tally struct{ tokens, swaps, crashes, batches atomic.Int64 }
+var models = []model{{"small", 24 << 20}, {"medium", 48 << 20}, {"large", 64 << 20}}
 
 func main() {
-	var c config
-	flag.IntVar(&c.conversations, "conversations", 24, "how many each model has")
-	flag.IntVar(&c.crashEvery, "crash-every", 100, "a worker crashes after this many batches, at least 20; 0 is never")
-	flag.Parse()
 	card, host, err := open()
 	if err == nil {
-		err = run(c, card, host, os.Stdout)
+		err = run(card, host, os.Stdout)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "inference:", err)
-		os.Exit(1)
+		log.Fatal(err)
 	}
 }
 
@@ -58,50 +42,34 @@ func open() (card, host devices.Device, err error) {
 	return card, host, err
 }
 
-func run(c config, cardMemory, hostMemory devices.Device, out io.Writer) error {
-	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger { return slog.New(slog.DiscardHandler) }))
-	card, cardErr := actors.SpawnDevice(system, cardMemory, actors.WithLimit(cardLimit))
-	host, hostErr := actors.SpawnDevice(system, hostMemory)
-	if err := errors.Join(cardErr, hostErr); err != nil {
-		return err
-	}
-	var counts tally
-	err := converse(c, card, host, &counts)
-
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+func run(cardMemory, hostMemory devices.Device, out io.Writer) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	if err := errors.Join(err, card.Close(ctx), host.Close(ctx)); err != nil { // they would list any leak
+	card, cardErr := actors.SpawnDevice(nil, cardMemory, actors.WithLimit(cardLimit))
+	host, hostErr := actors.SpawnDevice(nil, hostMemory)
+	weights, err := newWeights(card, host)
+	if err := errors.Join(cardErr, hostErr, err); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%d tokens were right, in %d batches on %v, through %d swaps and %d crashes\n",
-		counts.tokens.Load(), counts.batches.Load(), cardMemory.Info().Place, counts.swaps.Load(), counts.crashes.Load())
-	return nil
-}
 
-func converse(c config, card, host *actors.Device, counts *tally) (err error) {
-	if c.conversations < 1 || c.crashEvery != 0 && c.crashEvery < 20 {
-		return errors.New("-conversations must be at least 1, and -crash-every 0 or at least 20")
+	failures := make([]error, requests)
+	var clients sync.WaitGroup
+	for i := range requests {
+		clients.Go(func() {
+			m, prompt := models[i%len(models)], uint32(i)
+			token, err := answer(ctx, weights, m, prompt)
+			if err == nil && token != m.expected(prompt) {
+				err = fmt.Errorf("%s gave %d, and not %d", m.name, token, m.expected(prompt))
+			}
+			failures[i] = err
+		})
 	}
-	root := card.System().Root.Copy().WithGuardian(actor.NewRestartingStrategy())
-	names := []string{"small", "large"}
-	results := make(chan error, len(names)*c.conversations)
-	for _, name := range names {
-		m := &model{host: host, counts: counts, crashEvery: c.crashEvery, inbox: map[int]order{}}
-		m.share, err = card.Share(actors.ShareConfig{Name: name, Min: cardLimit / 4})
-		if err == nil {
-			m.stream, err = m.share.NewStream()
-		}
-		if err != nil {
-			return err
-		}
-		pid := root.Spawn(actor.PropsFromProducer(func() actor.Actor { return newWorker(m) }))
-		defer root.Stop(pid) // its buffers and claims end with it
-		for i := range c.conversations {
-			root.Spawn(actor.PropsFromProducer(func() actor.Actor { return &client{id: i, worker: pid, counts: counts, result: results} }))
-		}
+	clients.Wait()
+
+	stats, err := weights.Stats(ctx)
+	if err := errors.Join(errors.Join(failures...), err, card.Close(ctx), host.Close(ctx)); err != nil { // Close would list any leak
+		return err
 	}
-	for range cap(results) {
-		err = cmp.Or(err, <-results)
-	}
-	return err
+	fmt.Fprintf(out, "%d answers were right on %v, with %d loads and %d evictions\n", requests, cardMemory.Info().Place, stats.Misses, stats.Evictions)
+	return nil
 }

@@ -59,7 +59,6 @@ func run(ctx context.Context, args []string, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	defer service.cache.close()
 
 	listener, err := net.Listen("tcp", *address)
 	if err != nil {

@@ -31,7 +31,6 @@ type testServer struct {
 func start(t *testing.T, patience time.Duration) testServer {
 	dev := leaktest.Device(t, devices.Host(), actors.WithLimit(8*MiB))
 	s := Must(newService(dev, settings{tenants: []string{"greedy", "modest"}, mostBody: 2 * MiB, patience: patience, caching: true})).In(t)
-	t.Cleanup(s.cache.close)
 	server := httptest.NewServer(s.routes())
 	t.Cleanup(server.Close)
 	return testServer{server, dev}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/bufferio"
+	"github.com/allot/allot/actors/cache"
 	"github.com/allot/allot/actors/inspect"
 	"github.com/allot/allot/core"
 )
@@ -32,7 +33,7 @@ type service struct {
 	settings
 	dev    *actors.Device
 	shares map[string]*actors.Device
-	cache  *cache
+	cache  *cache.Cache
 }
 
 // newService gives each tenant a share. It sets aside an eighth of the memory, in equal parts, as the shares' Min, so that each
@@ -58,8 +59,8 @@ func newService(dev *actors.Device, config settings) (*service, error) {
 			return nil, err
 		}
 	}
-	s.cache = newCache(dev)
-	return s, nil
+	s.cache, err = cache.Spawn(dev, cache.Config{Name: "results"})
+	return s, err
 }
 
 func (s *service) routes() http.Handler {
@@ -127,8 +128,8 @@ func (s *service) answer(ctx context.Context, w http.ResponseWriter, r *http.Req
 	if _, err := body.ReadFrom(io.TeeReader(http.MaxBytesReader(w, r.Body, most), digest)); err != nil {
 		return err
 	}
-	key := cacheKey{r.PathValue("tenant"), [sha256.Size]byte(digest.Sum(nil))}
-	if cached := s.cache.get(key); cached != nil {
+	key := fmt.Sprintf("%s/%x", r.PathValue("tenant"), digest.Sum(nil))
+	if cached := s.cached(key); cached != nil {
 		defer cached.Close()
 		err := body.Close()
 		if err == nil {
@@ -146,7 +147,7 @@ func (s *service) answer(ctx context.Context, w http.ResponseWriter, r *http.Req
 		return err
 	}
 	if s.caching {
-		s.cache.put(key, result)
+		s.remember(key, result)
 	}
 	if _, err := result.Seek(0, io.SeekStart); err != nil {
 		return err

@@ -26,7 +26,7 @@ func (q *Queue) Check() error {
 	unusedMins, holders := map[*Budget]Amount{}, 0
 	for _, b := range budgets {
 		unusedMins[b.parent] = unusedMins[b.parent].plus(b.reserved()).minus(b.used)
-		holders += oneIf(b.IsClaim() && b.blocks > 0)
+		holders += oneIf(b.IsClaim() && (b.blocks > 0 || b.claim.hasEntries))
 	}
 	if counted := q.root.interior.jam.holders; holders != counted {
 		return fmt.Errorf("%d claims hold memory, and %d are counted", holders, counted)

@@ -124,7 +124,7 @@ func (c chooser) amongOwn(b *Budget) choice {
 	}
 	e := next.first()
 	e.passed, e.unjams = 0, false
-	for outer := b; outer != nil && e.class() != holding && e.drainSize() <= g.lane; outer = outer.parent {
+	for outer := b; outer != nil && e.class() != holding && max(e.drainSize(), e.Shown) <= g.lane; outer = outer.parent {
 		if outer.interior.drain.candidate != nil && e.Budget.borrowedAt(outer, e.Size) > 0 {
 			e.passed |= 1 << outer.depth
 		}

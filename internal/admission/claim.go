@@ -9,11 +9,12 @@ import (
 // A claim is a job that allocates as it goes, and has said the most that it will hold. Memory is lent only if every claim
 // that holds some can still finish in some order. safety.go has that test, and forecast.go what a claim may yet need.
 type claim struct {
-	age     uint64 // a ticket
-	begunAt uint64 // the ticket at which it last began to hold memory; 0 if it never has
-	holds   bool
-	begun   line.Entry[*Budget] // from its first block until its Close
-	buckets line.Line[*bucket]
+	age        uint64 // a ticket
+	begunAt    uint64 // the ticket at which it last began to hold memory; 0 if it never has
+	holds      bool
+	hasEntries bool                // its job holds entries of a cache, so it counts as holding memory until its Close
+	begun      line.Entry[*Budget] // from its first block until its Close
+	buckets    line.Line[*bucket]
 
 	blocked   int                 // its waiters that it cannot go on without
 	isBlocked line.Entry[*Budget] // while it holds memory and has such a waiter
@@ -27,6 +28,12 @@ func (q *Queue) OpenClaim(b, parent *Budget, most int64, wasteful bool) {
 	b.claim.age, b.claim.declared = q.lastTicket, wasteful
 	q.open(b, parent, most)
 	b.claim.leeway = max(mostBreaks*q.page, (b.FootprintCeiling()-most)/guessedPart)
+}
+
+// Begin has a claim count as one that holds memory, until its Close.
+func (q *Queue) Begin(b *Budget) {
+	b.claim.hasEntries = true
+	q.needChanged(b)
 }
 
 // remaining gives the bytes that a claim may yet ask for.
@@ -46,7 +53,7 @@ func (r Request) largest() Amount {
 	b := r.Budget
 	switch {
 	case !b.IsClaim():
-		return Amount{r.Size, r.Extent}
+		return Amount{max(r.Size, r.Shown), r.Extent}.plus(both(r.Beside))
 	case r.Size > b.limit.Bytes || r.Size > b.remaining()+b.returning && !r.maySpill():
 		return both(unbounded)
 	case !b.claim.holds:
@@ -63,7 +70,7 @@ func (r Request) maySpill() bool {
 // claimChanged follows any change in what a claim holds or may need.
 func (q *Queue) claimChanged(b *Budget) {
 	c := &b.claim
-	if holds := b.blocks > 0; holds != c.holds {
+	if holds := b.blocks > 0 || c.hasEntries; holds != c.holds {
 		c.holds = holds
 		q.countHolder(b)
 	}

@@ -139,7 +139,7 @@ func (b *Budget) drainable(e *Entry) int64 {
 // mayHelp reports whether a drain of the root could help a request that fits by its bytes, and that the source has refused.
 func (b *Budget) mayHelp(e *Entry, obstacle Obstacle, supply *Supply) bool {
 	lasting := b.interior.drain.lasting.of(e.rankIn(b))
-	if b.drainable(e) <= 0 && obstacle != AwaitsReclaim && obstacle != AwaitsWork || obstacle == AwaitsDriver {
+	if b.drainable(e) <= 0 && obstacle != AwaitsReclaim && obstacle != AwaitsWork && obstacle != AwaitsTiers || obstacle == AwaitsDriver {
 		return false
 	}
 	if e == b.interior.drain.head || e.Ticket > lasting.lastTicket {

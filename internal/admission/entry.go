@@ -14,6 +14,9 @@ type Request struct {
 	// Extent is the least footprint that it adds where its budget has no gap to use. Worst is the most that each of many such
 	// requests would add. With pages of 4 KiB, 1,500 bytes have an Extent of 1,536, and a Worst of 2,048 since only two fit in a page.
 	Extent, Worst int64
+	// These are for a hold on the entries of a cache. Shown is their full size, by which it takes its turn behind a drain, also when
+	// others hold them already. Beside must be free too, for the claim that begins with it.
+	Shown, Beside int64
 	// Shape tells apart requests of one size that a source could answer differently, such as by their alignment.
 	Shape    uint64
 	Stream   Stream

@@ -53,11 +53,15 @@ type demand struct {
 	// need is what its claim may still take, this request included. It is zero if this request is all that the claim has left.
 	need Amount
 	// frugal is the footprint of that need if the claim wasted nothing more.
+	// Outside claims, need is the size with the request's Beside, or zero; and frugal is its Shown.
 	frugal int64
 }
 
 func (q *Queue) demandOf(r Request) demand {
 	d := demand{size: Amount{r.Size, q.leastCost(r)}}
+	if r.Beside > 0 {
+		d.need = d.size.plus(Amount{r.Beside, q.whole(r.Beside)})
+	}
 	if b := r.Budget; b.IsClaim() && b.remaining() > r.Size {
 		d.need.Bytes = b.remaining()
 		if d.size.Footprint > 0 { // what fits in its own pages can hurt nobody

@@ -116,9 +116,9 @@ func (q *Queue) MayAttempt(r Request) bool {
 		return false
 	case r.Spare && (q.serving || r.Size > v.passage(member, q.spare)):
 		return false
-	case class == opening && q.waiters.Len() > 0 && r.Size > v.passage(member, (*Budget).whileBegunWait):
+	case (class == opening || r.Beside > 0) && q.waiters.Len() > 0 && r.drainSize() > v.passage(member, (*Budget).whileBegunWait):
 		return false
-	case class != holding && r.drainSize() > v.passage(member, (*Budget).whileLowering):
+	case class != holding && max(r.drainSize(), r.Shown) > v.passage(member, (*Budget).whileLowering):
 		return false
 	}
 	return v.allows(r)
@@ -177,6 +177,22 @@ func (q *Queue) countEntry(e *Entry, change int) {
 		e.Budget.claim.blocked += change
 		e.Budget.noteBlocked()
 	}
+}
+
+// Change gives an entry that waits another request of the same budget. Equal ones must change oldest first.
+func (q *Queue) Change(e *Entry, r Request) {
+	if e.Try || r == e.Request {
+		e.Request = r
+		return
+	}
+	order := &e.Budget.member().interior.order
+	order.remove(e)
+	for b := e.Budget; b != nil; b = b.parent {
+		b.waitingBytes += r.Size - e.Size
+	}
+	e.Request = r
+	order.add(q, e)
+	q.touch(e.Budget)
 }
 
 // Remove takes out an entry that was answered.

@@ -43,7 +43,7 @@ func (q *Queue) Yielding() int64 {
 
 // FirmAfter gives no less than Firm would be after a grant. It is quick if the answer is at most enough.
 func (q *Queue) FirmAfter(r Request, enough int64) int64 {
-	cost, need := q.whole(r.Worst), int64(0)
+	cost, need := q.whole(r.Worst), q.whole(r.Worst+r.Beside)
 	if r.Budget.IsClaim() {
 		need = max(q.footprintNeeded(r.Budget, r), r.Budget.remaining())
 		q.largestClaim = max(q.largestClaim, r.Budget.footprint+need)
@@ -52,7 +52,7 @@ func (q *Queue) FirmAfter(r Request, enough int64) int64 {
 		cost += r.Budget.footprint
 	}
 	taken := q.root.taken().larger()
-	if bound := taken + cost + q.largestClaim; bound <= enough {
+	if bound := taken + cost + r.Beside + q.largestClaim; bound <= enough {
 		return bound
 	}
 	return min(max(q.Firm()+cost, taken+need), q.root.given)
@@ -96,6 +96,20 @@ func (q *Queue) Holders() iter.Seq[*Budget] {
 			}
 		}
 	}
+}
+
+// MayOverlook reports whether so much could be held in a share, unknown to the queue, and every claim still finish and every Min be had,
+// also after a grant.
+func (q *Queue) MayOverlook(in *Budget, unknown int64, r Request) bool {
+	root := q.root
+	if root.interior.jam.holders == 0 && root.unusedMins == (Amount{}) && !r.Budget.IsClaim() && r.Beside == 0 && !r.Apart {
+		return true // nothing is promised
+	}
+	after := q.whole(r.Worst + r.Beside)
+	if r.Budget.IsClaim() {
+		after += q.footprintNeeded(r.Budget, r)
+	}
+	return unknown+after <= q.view().unclaimed(in).smaller()
 }
 
 // HasRoomFor reports whether the root has so many bytes to spare, and a page or chunk.

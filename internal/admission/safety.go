@@ -177,7 +177,7 @@ func (v view) isSafe(b *Budget, d demand, holds bool) bool {
 func (v view) allows(r Request) bool {
 	b, d := r.Budget, v.queue.demandOf(r)
 	if !b.IsClaim() {
-		return d.size.fits(v.unclaimed(b))
+		return d.size.fits(v.unclaimed(b)) && (r.Beside == 0 || d.need.fits(v.room(b)))
 	}
 	return r.Size <= b.remaining() && v.isSafe(b.parent, d, b.claim.holds)
 }

@@ -123,6 +123,10 @@ func (q *Queue) Close(b *Budget) {
 		if b.claim.begun.Leave(); q.begunClaims.Len() == 0 {
 			q.largestBegun = 0
 		}
+		if b.claim.hasEntries {
+			b.claim.hasEntries = false
+			q.claimChanged(b)
+		}
 		q.markStale(b)
 		q.touch(b)
 	} else {
@@ -133,6 +137,7 @@ func (q *Queue) Close(b *Budget) {
 // Drop forgets a share or claim that is closed and empty.
 func (q *Queue) Drop(b *Budget) {
 	q.exceptions--
+	q.SetFootprint(b, 0, 0)
 	b.inParent.Leave()
 	if !b.IsClaim() {
 		q.reorder(b.parent) // it has no waiter, so it leaves the tree

@@ -79,7 +79,7 @@ func (r Request) drainSize() int64 {
 	if r.class() == opening {
 		return max(r.Budget.limit.Bytes, r.Size)
 	}
-	return r.Size
+	return r.Size + r.Beside
 }
 
 // isPastMost reports that a request waits for its own claim: for blocks that are freed and still pinned, or for a spill.
@@ -98,7 +98,7 @@ func (b *bucket) summarizeOwn() summary {
 	case e.Budget.IsClaim():
 		s.addReady(class, new(b.queue.demandOf(e.Request)))
 	default:
-		s.addReady(class, &demand{size: Amount{e.Size, e.Extent}})
+		s.addReady(class, &demand{Amount{e.Size, e.Extent}, b.queue.demandOf(e.Request).need, e.Shown})
 	}
 	if e.Spare {
 		return s

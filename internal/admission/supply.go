@@ -30,6 +30,8 @@ const (
 	AwaitsDriver
 	// AwaitsWork means that memory which is free must stop being used by stream work. No cache need give way for that.
 	AwaitsWork
+	// AwaitsTiers means that entries of a cache make room once they have been copied to a lower tier.
+	AwaitsTiers
 )
 
 // HoldsATry reports whether even a request that may not wait for room waits for this.

@@ -38,6 +38,7 @@ type DeviceConfig struct {
 // Terms is what a device, share or claim was made with. It never changes.
 type Terms struct {
 	IsClaim  bool
+	IsCache  bool // it is a share that has only the entries of a cache
 	Limit    int64
 	Defaults request.Options // of a claim's buffers
 }

@@ -73,9 +73,10 @@ type Report struct {
 	Waited       time.Duration // by all the requests whose wait has ended
 	Refusals     int64         // answers of core.ErrOutOfMemory
 	Pools        []Report
-	Shares       []Report // the named ones, at any depth
-	Claims       Claims   // at any depth
-	Process      Process  // zero unless it is a device in the budget of its process
+	Shares       []Report      // the named ones, at any depth
+	Caches       []CacheReport // the same
+	Claims       Claims        // at any depth
+	Process      Process       // zero unless it is a device in the budget of its process
 
 	// These are there only in a detailed report, which reads every handle.
 	Waiting    []Waiter // a Sample of them
@@ -189,4 +190,17 @@ func (g Growths) Explain(waiters []Waiter) {
 			w.In = g[w.Growing].In
 		}
 	}
+}
+
+// CacheReport is what there is to see of a cache.
+type CacheReport struct {
+	Name string
+	Max  int64 // of its Config
+	CacheStats
+}
+
+// CacheStats is cache.Stats.
+type CacheStats struct {
+	Hits, Misses, Evictions, Bytes, Pinned, BytesBelow int64
+	Entries                                            int
 }

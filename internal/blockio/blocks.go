@@ -101,6 +101,8 @@ func (bs *Blocks) openBlock(key ledger.Key, access handle.Access) (handle.Pin, e
 		return handle.Pin{}, nil
 	case !block.Memory.HasBytes():
 		return handle.Pin{}, fmt.Errorf("%w: %v: the buffer is only a count, and has no bytes", core.ErrInvalid, bs.books.Place)
+	case block.Frozen && access == handle.ToWrite:
+		return handle.Pin{}, fmt.Errorf("%w: %v: the buffer is the entry of a cache, which does not change", core.ErrInvalid, bs.books.Place)
 	case block.Lazy:
 		return bs.openLazy(key, id, access)
 	}

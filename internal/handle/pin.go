@@ -22,6 +22,8 @@ const (
 	ToRead
 	// ToWrite pins, and gives a lazy buffer its memory.
 	ToWrite
+	// ToUse is ToWrite for a kernel, which may only read. So it opens the entry of a cache too.
+	ToUse
 	// ToZero pins a fresh grant for its receiver to clear.
 	ToZero
 )

@@ -3,7 +3,6 @@ package lease
 import (
 	"cmp"
 	"math"
-	"sync/atomic"
 
 	"github.com/allot/allot/internal/ledger"
 )
@@ -76,16 +75,14 @@ func (o *Lessor) Lend(size int, belowPeak int64) ledger.Key {
 }
 
 func (o *Lessor) lend(l *lease, blockSize int, size uint32) (key ledger.Key) {
-	key, l.addr = o.Books.LendAhead(blockSize)
+	key, addr := o.Books.LendAhead(blockSize)
+	l.addr.Store(addr)
 	l.blockSize = uint32(blockSize)
 	l.slot, l.first, l.index = key.Slot(), generationOf(uint64(key)), uint32(len(o.out))
 	if key == 0 {
 		return 0
 	}
-	if o.Table.leases.Load() == nil {
-		o.Table.leases.Store(new([mostLeases]atomic.Pointer[lease]))
-	}
-	place := &o.Table.leases.Load()[l.slot%mostLeases]
+	place := o.Table.placeOf(l.slot)
 	if place.Load() != nil || l.first == math.MaxUint32 { // a free could not count past the last generation
 		o.Books.TakeBack(key, 0)
 		o.judge(0, 1)
@@ -112,7 +109,7 @@ func (o *Lessor) GiveCredit(size int64) {
 
 // Recall ends the lease of a key's slot, if there is one.
 func (o *Lessor) Recall(key ledger.Key) {
-	if l := o.Table.leaseOf(key.Slot()); l != nil {
+	if l := o.Table.leaseOf(key.Slot()); l != nil && l.hits == nil {
 		o.judge(o.recall(l), 1)
 	}
 }

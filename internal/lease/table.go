@@ -65,18 +65,19 @@ type Table struct {
 	cores  atomic.Uint32
 }
 
-// A lease never changes but for its word, and is never used for another block.
+// A lease never changes but for its word, and is never used for another block. Those of Hits are the exception.
 type lease struct {
 	// The generation is odd while it is held. Beside it is a note: a device's size as requested, or a queue's own. 0 means recalled.
 	word      atomic.Uint64
-	addr      uintptr
+	addr      atomic.Uintptr
+	hits      *Hits // nil unless it is for the entries of a cache
 	slot      uint32
 	index     uint32 // the actor's own
 	round     *round // nil in a pool
 	class     int
 	blockSize uint32
 	first     uint32   // its generation when it was made
-	_         [80]byte // each has cache lines of its own
+	_         [72]byte // each has cache lines of its own
 }
 
 const generationStep = 1 << 32
@@ -128,6 +129,14 @@ func (t *Table) Unpublish(key ledger.Key) {
 	}
 }
 
+// placeOf gives where the lease of a slot goes. It is for turns.
+func (t *Table) placeOf(slot uint32) *atomic.Pointer[lease] {
+	if t.leases.Load() == nil {
+		t.leases.Store(new([mostLeases]atomic.Pointer[lease]))
+	}
+	return &t.leases.Load()[slot%mostLeases]
+}
+
 // leaseOf gives the lease of a slot, or nil.
 func (t *Table) leaseOf(slot uint32) *lease {
 	if leases := t.leases.Load(); leases != nil {
@@ -146,7 +155,7 @@ func (t *Table) Find(key ledger.Key) (addr uintptr, note uint32, found bool) {
 	generation := generationOf(uint64(key))
 	if l := t.leaseOf(key.Slot()); l != nil {
 		word := l.word.Load()
-		return l.addr, uint32(word), generationOf(word) == generation && isHeld(word)
+		return l.addr.Load(), uint32(word), generationOf(word) == generation && isHeld(word)
 	}
 	e := t.entry(key.Slot())
 	if e == nil {
@@ -209,9 +218,12 @@ func (t *Table) Free(key ledger.Key) bool {
 	if !isHeld(word) || generationOf(word) != generationOf(uint64(key)) || !l.word.CompareAndSwap(word, word&^math.MaxUint32+generationStep) {
 		return false
 	}
-	if l.round == nil {
+	switch {
+	case l.hits != nil:
+		l.hits.idle.Put(l)
+	case l.round == nil:
 		t.idle.Put(l)
-	} else {
+	default:
 		t.keep(l, int64(uint32(word)))
 	}
 	return true

@@ -52,10 +52,14 @@ type Block struct {
 	Mark          admission.Mark
 	Budget        uint32 // the Slot of its share or claim, or 0
 	lingering     uint32 // the slot of its last handle, while it is freed and pinned; see listing.go
+	// Entry is its number in the cache that its Budget is, or 0. The cache holds it by a pin.
+	Entry uint32
 	// AlignBits is the logarithm of the alignment asked for. The bytes start at the first such address in Memory.
 	AlignBits uint8
 	Lazy      bool // has no memory: not yet, or no longer
 	Adopted   bool // its memory is somebody else's
+	Idle      bool // it is an entry that nobody holds, and so counts in no budget
+	Frozen    bool // it is an entry that has its bytes, which never change
 	Watched   bool // something is to happen when its last pin goes
 	ForPool   bool // lent to a pool, which answers for it
 	Returning bool // is counted as freed and still pinned
@@ -75,7 +79,7 @@ type Block struct {
 func (b *Block) IsFreed() bool { return b.handles == 0 }
 
 // IsCounted reports whether the block has memory under the limit.
-func (b *Block) IsCounted() bool { return !b.Lazy && !b.Adopted }
+func (b *Block) IsCounted() bool { return !b.Lazy && !b.Adopted && !b.Idle }
 
 // notedSize is what a block adds to its tag in a refusal, in which adopted memory plays no part.
 func (b *Block) notedSize() int {
@@ -88,11 +92,11 @@ func (b *Block) notedSize() int {
 // Handles counts them.
 func (b *Block) Handles() int { return int(b.handles) }
 
-// Pins counts them.
-func (b *Block) Pins() int { return int(b.pins) }
+// Pins counts them, but for that of its cache.
+func (b *Block) Pins() int { return int(b.pins) - int(min(b.Entry, 1)) }
 
 // IsPinned reports whether a copy or stream work uses the block.
-func (b *Block) IsPinned() bool { return b.pins > 0 }
+func (b *Block) IsPinned() bool { return b.Pins() > 0 }
 
 // Alignment gives the alignment that was asked for.
 func (b *Block) Alignment() int { return 1 << (b.AlignBits % 64) }
@@ -166,12 +170,7 @@ func (l *Ledger) Unpin(id BlockID) (spent bool) {
 
 // Issue makes a handle that holds a block.
 func (l *Ledger) Issue(id BlockID, note Note, owner Owner) Key {
-	slot := uint32(len(l.handles))
-	if last := len(l.unusedSlots) - 1; last >= 0 {
-		slot, l.unusedSlots = l.unusedSlots[last], l.unusedSlots[:last]
-	} else {
-		l.handles = append(l.handles, handle{})
-	}
+	slot := l.takeSlot()
 	h := &l.handles[slot]
 	h.generation++
 	h.block, h.note, h.owner = id, 0, owner
@@ -328,4 +327,31 @@ func (l *Ledger) Blocks() iter.Seq[*Block] {
 			}
 		}
 	}
+}
+
+func (l *Ledger) takeSlot() (slot uint32) {
+	if last := len(l.unusedSlots) - 1; last >= 0 {
+		slot, l.unusedSlots = l.unusedSlots[last], l.unusedSlots[:last]
+		return slot
+	}
+	l.handles = append(l.handles, handle{})
+	return uint32(len(l.handles) - 1)
+}
+
+// LendSlot sets a slot aside for handles that are made without a turn, until TakeSlotBack. It gives a key of it that has ended.
+func (l *Ledger) LendSlot() Key {
+	slot := l.takeSlot()
+	l.handles[slot].generation++
+	return l.key(slot)
+}
+
+// TakeSlotBack is told the slot's last key. That is a live handle of a block from now on, unless the block is 0.
+func (l *Ledger) TakeSlotBack(last Key, id BlockID) {
+	l.handles[last.Slot()] = handle{generation: last.generation(), block: id}
+	if id != 0 {
+		l.blocks[id].handles++
+		return
+	}
+	l.handles[last.Slot()].generation++
+	l.recycle(last.Slot())
 }

@@ -24,6 +24,7 @@ type Config struct {
 	Owners  Owners
 	Table   *lease.Table // or nil
 	Works   Works        // or nil
+	Entries Entries      // nil until there is a cache
 	Room    Room         // nil if nobody else draws on the same memory
 	Tenants Tenants      // nil if there can be no share or claim
 	Tracker Tracker      // or nil
@@ -59,7 +60,7 @@ type extras struct {
 
 type spentBlock struct {
 	ledger.Block
-	uncounted bool // it was on lease
+	uncounted bool // it was on lease, or an idle entry
 }
 
 // Init makes b books in which nothing is lent. They must not be copied afterwards.
@@ -86,6 +87,9 @@ func (b *Books) supply() admission.Supply {
 	return supply
 }
 
+// NoteChange has the waiters that the source has refused tried again.
+func (b *Books) NoteChange() { b.changes++ }
+
 // Returned counts the blocks that have come back.
 func (b *Books) Returned() uint64 { return b.returned }
 
@@ -104,8 +108,8 @@ func (b *Books) lent(block *ledger.Block, size int) admission.Lent {
 	return lent
 }
 
-// noteFootprint follows each change in the memory of a budget.
-func (b *Books) noteFootprint(in *admission.Budget) {
+// NoteFootprint follows each change in the memory of a budget.
+func (b *Books) NoteFootprint(in *admission.Budget) {
 	if in.Slot != 0 {
 		footprint, gap := b.Tenants.Footprint(in.Slot)
 		b.Queue.SetFootprint(in, footprint, gap)
@@ -139,7 +143,7 @@ func (b *Books) PutEarly(id ledger.BlockID, w *handle.Work) error {
 	b.discharge(block)
 	block.Lazy, block.Returning, block.Budget = true, false, 0
 	b.returned++
-	defer b.noteFootprint(b.Budgets.Of(&busy))
+	defer b.NoteFootprint(b.Budgets.Of(&busy))
 	return b.Source.Reuser().PutBusy(&busy, w)
 }
 
@@ -180,7 +184,9 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 }
 
 func (b *Books) noteReturning(id ledger.BlockID) {
-	if block := b.Ledger.Block(id); block.IsFreed() && block.IsCounted() {
+	if block := b.Ledger.Block(id); block.Entry != 0 {
+		b.Entries.Released(id)
+	} else if block.IsFreed() && block.IsCounted() {
 		block.Returning = true
 		b.Queue.Returning(b.Budgets.Of(block), b.lent(block, block.Size).Size)
 		if b.Works != nil {
@@ -201,7 +207,7 @@ func (b *Books) put(block *ledger.Block) error {
 		return nil
 	}
 	b.returned++
-	defer b.noteFootprint(b.Budgets.Of(block))
+	defer b.NoteFootprint(b.Budgets.Of(block))
 	if b.Checks != nil && !block.Adopted && block.Memory.HasBytes() {
 		b.Checks.Return(b.Source.Locate(block).Addr)
 	}
@@ -254,6 +260,9 @@ func (b *Books) Unpin(id ledger.BlockID) {
 	block := b.Ledger.Block(id)
 	if spent := b.Ledger.Unpin(id); spent && (!block.Lazy || block.Budget != 0) {
 		b.putLater(id)
+	}
+	if block.Entry != 0 && block.IsFreed() {
+		b.Entries.Released(id)
 	}
 	if block.Watched && !block.IsPinned() {
 		b.Resizes.unpinned = append(b.Resizes.unpinned, id)

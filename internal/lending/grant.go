@@ -17,7 +17,7 @@ func (b *Books) grant(admitted admission.Request, r *request.Request, lazy ledge
 		entry = &w.entry
 	}
 	want.Allowance = b.Queue.Allowance(admitted, entry)
-	defer b.noteFootprint(in)
+	defer b.NoteFootprint(in)
 	if r.Moves {
 		return b.Resizes.move(in, r, *want, w, entry)
 	}
@@ -47,7 +47,7 @@ func (b *Books) grant(admitted admission.Request, r *request.Request, lazy ledge
 func (b *Books) want(in *admission.Budget, r *request.Request, w *Waiter) *Want {
 	want := &b.wanted
 	want.Size, want.Alignment, want.Most, want.Stream, want.Tenant = r.Size, max(r.Alignment, 1), r.Most, r.Stream, in.Slot
-	want.Count, want.Allowance = r.Count, admission.Allowance{}
+	want.Count, want.Spare, want.Allowance = r.Count, r.Spare, admission.Allowance{}
 	want.Inspects, want.Holds, want.Try, want.Ticket = inspects(in, r), r.Resizes != 0, !r.Wait, b.Queue.NextTicket()
 	if w != nil {
 		want.Ticket = w.entry.Ticket

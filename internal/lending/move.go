@@ -34,7 +34,7 @@ func (rs *Resizes) move(in *admission.Budget, r *request.Request, want Want, w *
 	if err != nil {
 		return 0, admission.None, err
 	}
-	want.Size += old.Size
+	want.Size, want.Try = want.Size+old.Size, true // it may not wait
 	var pieces Move
 	memory, obstacle, err := b.Source.Take(&want)
 	if isShort := errors.Is(err, core.ErrOutOfMemory) && !obstacle.HoldsATry(); isShort && old.IsPinned() {
@@ -141,5 +141,5 @@ func (m *PiecewiseMove) End(copied bool) (err error) {
 func (m *PiecewiseMove) changed() {
 	b := m.books
 	b.changes++
-	b.noteFootprint(b.Budgets.Of(b.Ledger.Block(m.block)))
+	b.NoteFootprint(b.Budgets.Of(b.Ledger.Block(m.block)))
 }

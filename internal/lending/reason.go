@@ -86,5 +86,6 @@ var obstacles = map[admission.Obstacle]string{
 	admission.AwaitsReclaim: "memory is on its way",
 	admission.AwaitsTime:    "the driver has refused under the limit, so something else has filled the device",
 	admission.AwaitsDriver:  "the driver is getting them",
+	admission.AwaitsTiers:   "entries of a cache are being copied to a lower tier",
 	admission.AwaitsWork:    "stream work still uses the memory that is free",
 }

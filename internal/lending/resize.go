@@ -41,6 +41,8 @@ func (rs *Resizes) Resizable(key ledger.Key) (*ledger.Block, error) {
 		return nil, b.Stale()
 	case block.Adopted:
 		return nil, fmt.Errorf("%w: %v: adopted memory cannot be resized", core.ErrInvalid, b.Place)
+	case block.Entry != 0:
+		return nil, fmt.Errorf("%w: %v: the buffer is the entry of a cache, which does not change", core.ErrInvalid, b.Place)
 	case block.Leaving:
 		return nil, fmt.Errorf("%w: %v: two calls have resized one handle at once", core.ErrInvalid, b.Place)
 	case block.Handles() > 1:
@@ -91,7 +93,7 @@ func (rs *Resizes) cutTail(id ledger.BlockID, from, to int) error {
 	block := b.Ledger.Block(id)
 	b.vacate(block, to, from)
 	b.Queue.Shrink(b.Budgets.Of(block), b.lent(block, from), b.lent(block, to), block.Mark)
-	b.noteFootprint(b.Budgets.Of(block))
+	b.NoteFootprint(b.Budgets.Of(block))
 	b.returned++
 	return nil
 }

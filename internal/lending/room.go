@@ -18,7 +18,13 @@ type Room interface {
 	Describe() string
 }
 
-func (b *Books) widen(r admission.Request) (narrowed bool) { return b.Room != nil && b.Room.Widen(r) }
+// widen brings all that a request is judged by up to date.
+func (b *Books) widen(r admission.Request) (narrowed bool) {
+	if b.Entries != nil {
+		b.Entries.Judging(r)
+	}
+	return b.Room != nil && b.Room.Widen(r)
+}
 
 func (b *Books) isShortOfRoom() bool { return b.Room != nil && b.Room.IsShort() }
 

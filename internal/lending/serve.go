@@ -89,27 +89,36 @@ func (ws *Waiters) serveNewcomer(in *admission.Budget, r *request.Request, lazy 
 	return key, mustPark, err
 }
 
-func (ws *Waiters) grantIfAdmitted(admitted admission.Request, r *request.Request, lazy ledger.BlockID, w *Waiter) (ledger.Key, admission.Obstacle, error) {
-	b, in := ws.books, admitted.Budget
+func (ws *Waiters) grantIfAdmitted(admitted admission.Request, r *request.Request, lazy ledger.BlockID, w *Waiter) (key ledger.Key, obstacle admission.Obstacle, err error) {
+	if obstacle, err := ws.admit(admitted, r, w); err != nil {
+		return 0, obstacle, err
+	}
+	if w != nil && w.Special != nil {
+		key, obstacle, err = w.Special.Grant(admitted, &w.entry)
+	} else {
+		key, obstacle, err = ws.books.grant(admitted, r, lazy, w)
+	}
+	if err == nil {
+		ws.queue.Served(admitted)
+	}
+	return key, obstacle, err
+}
+
+// admit gives core.ErrOutOfMemory unless a request may be attempted now. w is nil for a newcomer.
+func (ws *Waiters) admit(admitted admission.Request, r *request.Request, w *Waiter) (admission.Obstacle, error) {
+	b := ws.books
 	if w == nil {
 		b.Observe()
 	}
 	narrowed := b.widen(admitted)
 	switch isNamed := w != nil && !w.entry.Try; {
 	case ws.queue.GivesWay(admitted) || isNamed && narrowed && !ws.queue.Allows(admitted):
-		return 0, admission.AwaitsFree, core.ErrOutOfMemory
-	case isNamed:
-	case ws.queue.MayAttempt(admitted):
-	case r.Wait:
-		return 0, admission.AwaitsFree, core.ErrOutOfMemory
-	default:
-		return 0, b.Source.Awaits(*b.want(in, r, w)), core.ErrOutOfMemory
+	case isNamed || ws.queue.MayAttempt(admitted):
+		return admission.None, nil
+	case !r.Wait:
+		return b.Source.Awaits(*b.want(admitted.Budget, r, w)), core.ErrOutOfMemory
 	}
-	key, obstacle, err := b.grant(admitted, r, lazy, w)
-	if err == nil {
-		ws.queue.Served(admitted)
-	}
-	return key, obstacle, err
+	return admission.AwaitsFree, core.ErrOutOfMemory
 }
 
 func (b *Books) toAdmit(in *admission.Budget, r *request.Request) admission.Request {
@@ -217,6 +226,10 @@ func (ws *Waiters) attempt(w *Waiter, verdict admission.Verdict, now time.Time) 
 	case verdict == admission.Deadlocked:
 		ws.answer(w, 0, ws.deadlocked(w), now)
 		return true
+	}
+	if w.Special != nil && w.Special.Admitted() != w.entry.Request {
+		ws.Reconsider(w)
+		return false
 	}
 	ws.attempting = w
 	key, obstacle, err := ws.grantIfAdmitted(w.entry.Request, &w.Request, w.Lazy, w)

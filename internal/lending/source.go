@@ -111,6 +111,7 @@ type Want struct {
 	Count           ledger.Count
 	Inspects        bool // what the memory holds matters, so Inspect will follow
 	Holds           bool // its caller keeps a block until it is served
+	Spare           bool // it takes only what nobody needs, so no entry goes for it
 	Try             bool // the request may not wait for room
 	// Ticket numbers the parked requests from 1, in the order of their arrival. A newcomer has the next number.
 	Ticket uint64

@@ -17,6 +17,7 @@ type Waiter struct {
 	Budget  *admission.Budget
 	Request request.Request
 	Reply   Reply
+	Special Special // or nil
 	// Lazy is the block that gets the memory, if the request is for a lazy one. Its holder keeps it pinned.
 	Lazy ledger.BlockID
 
@@ -114,7 +115,12 @@ func (ws *Waiters) Park(w *Waiter, now time.Time) {
 	if ws.queue.Len() == 0 {
 		ws.noFreeSince, ws.returned = now, ws.books.returned
 	}
-	w.entry = admission.Entry{Request: ws.books.toAdmit(w.Budget, &w.Request), ID: ws.byID.Add(w), Since: now}
+	w.entry = admission.Entry{ID: ws.byID.Add(w), Since: now}
+	if w.Special != nil {
+		w.entry.Request = w.Special.Admitted()
+	} else {
+		w.entry.Request = ws.books.toAdmit(w.Budget, &w.Request)
+	}
 	ws.queue.Add(&w.entry)
 	ws.rosters.Add(w.entry.ID, w.Budget)
 	ws.joinOwner(w)

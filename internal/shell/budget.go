@@ -22,6 +22,9 @@ import (
 type Budget struct {
 	admission.Budget
 	State *State
+	// CacheStats is nil unless it is a cache.
+	CacheStats func() backend.CacheStats
+	CacheMax   int64
 
 	children backend.Children // the pools and queues on it, or inside it
 	err      error            // for Close to report; final once it is Closed
@@ -37,16 +40,19 @@ func budgetOf(b *admission.Budget) *Budget { return &b.Keeper.(*Scope).budget }
 // Scope gives the budget's outside.
 func (b *Budget) Scope() *Scope { return b.Keeper.(*Scope) }
 
+// Outer gives the budget around one that is not the root.
+func (b *Budget) Outer() *Budget { return budgetOf(b.Parent()) }
+
 // IsRoot reports whether the budget is its actor's own.
 func (b *Budget) IsRoot() bool { return b.Serial == 0 }
 
 // OpenShare makes the zero Scope s a share in b, once the books have checked its place and its Min. A name in use is an error.
-func (b *Budget) OpenShare(s *Scope, name string, least, limit int64) (*Budget, error) {
-	s.init(b.State.actor, name, backend.Terms{Limit: limit})
+func (b *Budget) OpenShare(s *Scope, name string, least int64, terms backend.Terms) (*Budget, error) {
+	s.init(b.State.actor, name, terms)
 	if name != "" && !s.register(name) {
 		return nil, fmt.Errorf("%w: %v: the name %q is in use", core.ErrInvalid, b.State.Books.Place, name)
 	}
-	b.State.Books.Budgets.OpenShare(&s.budget.Budget, &b.Budget, least, limit)
+	b.State.Books.Budgets.OpenShare(&s.budget.Budget, &b.Budget, least, terms.Limit)
 	return &s.budget, nil
 }
 
@@ -63,7 +69,7 @@ func (b *Budget) Complete(r *request.Request) { r.Complete(&b.Scope().terms.Defa
 func (b *Budget) Request(r *request.Request) (key ledger.Key, mustPark bool, err error) {
 	b.Complete(r)
 	if r.Stream != nil {
-		b.State.remember(b.State.Blocks.Works.Release(r.Stream))
+		b.State.Remember(b.State.Blocks.Works.Release(r.Stream))
 	}
 	key, mustPark, err = b.State.Waiters.Request(&b.Budget, r)
 	if r.Size == 0 || r.All != nil {

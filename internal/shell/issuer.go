@@ -30,7 +30,7 @@ func (i *issuer) Free(key ledger.Key) error {
 
 func (i *issuer) Discard(key ledger.Key) {
 	s := &i.state
-	(*Actor)(i).Post(func() { s.remember(s.Books.Free(key, callstack.Stack{})) })
+	(*Actor)(i).Post(func() { s.Remember(s.Books.Free(key, callstack.Stack{})) })
 }
 
 func (i *issuer) Retain(key ledger.Key) (ledger.Key, error) {

@@ -112,7 +112,7 @@ func (h *handler) besideLeases(c *call) (done bool) {
 // putRecalled gives the blocks of recalled idle leases back to the source.
 func (h *handler) putRecalled() {
 	for books := &h.state.Books; books.HasSpent(); {
-		h.state.remember(books.PutSpent())
+		h.state.Remember(books.PutSpent())
 	}
 }
 
@@ -148,4 +148,16 @@ func (h *handler) touchBesideLeases(c *call) bool {
 	}
 	s.leases.GiveCredit(used - s.Books.Root.Figures().Used)
 	return true
+}
+
+// recallHits brings the books up to date on the entries of caches, as far as a call may look at them. Requests look after themselves.
+func (h *handler) recallHits(c *call) {
+	switch c.op {
+	case opFree, opOpen, opRetain, opGive:
+		if hits := h.table.HitsOf(c.key); hits != nil {
+			hits.Recall(c.key)
+		}
+	case opWork, opMessage:
+		h.state.Hits()
+	}
 }

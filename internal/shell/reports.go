@@ -186,12 +186,15 @@ func (b *Budget) summary(now time.Time) backend.Report {
 func (b *Budget) describeInner(r *backend.Report, now time.Time) {
 	for budget := range b.Inner() {
 		inner := budgetOf(budget)
-		if f := inner.Figures(); inner.IsClaim() {
+		switch f, name := inner.Figures(), inner.Scope().name; {
+		case inner.IsClaim():
 			r.Claims.Open++
 			r.Claims.Waiters += f.Waiters
 			r.Claims.Allocated += f.Used
 			r.Claims.Most += f.Limit
-		} else if inner.Scope().name != "" {
+		case name != "" && inner.CacheStats != nil:
+			r.Caches = append(r.Caches, backend.CacheReport{Name: name, Max: inner.CacheMax, CacheStats: inner.CacheStats()})
+		case name != "":
 			r.Shares = append(r.Shares, inner.summary(now))
 		}
 		inner.describeInner(r, now)

@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/process"
 	"github.com/allot/allot/messages"
@@ -59,9 +60,14 @@ func (s *Scope) noteJob() {
 }
 
 // Do runs do in a turn.
-func (s *Scope) Do(do func(*Budget) error) error {
+func (s *Scope) Do(do func(*Budget) error) error { return s.do(opWork, do) }
+
+// DoInCache is Do that leaves the hits on caches on lease.
+func (s *Scope) DoInCache(do func(*Budget) error) error { return s.do(opCacheWork, do) }
+
+func (s *Scope) do(op op, do func(*Budget) error) error {
 	var err error
-	c := call{op: opWork, work: func() { err = do(&s.budget) }}
+	c := call{op: op, work: func() { err = do(&s.budget) }}
 	s.actor.send(&c)
 	return cmp.Or(c.err, err)
 }
@@ -106,6 +112,9 @@ func (s *Scope) Granted(key ledger.Key, size int) handle.Ref {
 	return handle.Whole(s.actor.id, key, size)
 }
 
+// Table gives what may be read without a turn.
+func (s *Scope) Table() *lease.Table { return s.actor.table }
+
 // Config gives the configuration of the actor's device. It does not wait.
 func (s *Scope) Config() *backend.DeviceConfig { return &s.actor.config.DeviceConfig }
 
@@ -131,11 +140,13 @@ func (s *Scope) BudgetName() string {
 	return s.Name()
 }
 
-// Kind is "share", "claim", or the kind of the actor. It does not wait.
+// Kind is "share", "claim", "cache", or the kind of the actor. It does not wait.
 func (s *Scope) Kind() string {
 	switch {
 	case s.isRoot():
 		return s.actor.config.Kind
+	case s.terms.IsCache:
+		return "cache"
 	case s.terms.IsClaim:
 		return "claim"
 	}

@@ -109,7 +109,7 @@ func (a *Actor) stopIfIdle() bool {
 		return false
 	}
 	done, err := a.state.Source.Finish()
-	a.state.remember(err)
+	a.state.Remember(err)
 	if !done {
 		return false
 	}

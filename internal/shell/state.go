@@ -45,6 +45,8 @@ type State struct {
 	Blocks  blockio.Blocks
 	Owners  *owners.Registry
 	Timers  Timers
+	// Hits recalls the hits on caches that were taken without a turn. It is nil while there can be none.
+	Hits func()
 
 	actor     *Actor
 	leases    leases
@@ -85,8 +87,8 @@ func (s *State) Identity() (name string, incarnation uint64) { return (*issuer)(
 // Ref gives all of a block that this actor has lent.
 func (s *State) Ref(key ledger.Key, size int) handle.Ref { return handle.Whole(s.actor.id, key, size) }
 
-// remember keeps an error that nobody was there to hear, for the actor's Close.
-func (s *State) remember(err error) { s.actor.root.budget.remember(err) }
+// Remember keeps an error that nobody was there to hear, for the actor's Close.
+func (s *State) Remember(err error) { s.actor.root.budget.remember(err) }
 
 // Find gives the budget that was published with a serial, or nil if that has closed. The root's serial is 0.
 func (s *State) Find(serial uint64) *Budget {
@@ -108,17 +110,17 @@ func (s *State) isSettled() bool {
 func (s *State) settle() {
 	s.settling = true
 	for s.Waiters.HasUnpinned() {
-		s.remember(s.Waiters.ServeUnpinned())
+		s.Remember(s.Waiters.ServeUnpinned())
 	}
 	now := time.Now()
 	ended := s.Waiters.EndSome(now)
 	for s.Books.HasSpent() {
-		s.remember(s.Books.PutSpent())
+		s.Remember(s.Books.PutSpent())
 	}
 	for _, done := range ended {
 		done()
 	}
-	s.remember(s.Blocks.Works.ReleaseForWaiters())
+	s.Remember(s.Blocks.Works.ReleaseForWaiters())
 	serveBy := s.Waiters.Serve(now)
 	balanceBy := s.Source.Balance(s.Books.Queue.Demand(), s.Books.Root.Refusal, now)
 	s.Timers.wakeBy(&s.nextTurn, admission.Earliest(serveBy, balanceBy), now)

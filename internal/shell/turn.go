@@ -35,6 +35,7 @@ const (
 	opClose
 	opCustom
 	opWork
+	opCacheWork // opWork that knows of the hits that are on lease
 	opMessage
 )
 
@@ -111,6 +112,9 @@ func (h *handler) Wrap(c *call, message any, sender *actor.PID) {
 
 func (h *handler) Handle(c *call) {
 	s := &h.state
+	if s.Hits != nil {
+		h.recallHits(c)
+	}
 	if s.leases.Any() && h.besideLeases(c) {
 		return
 	}
@@ -148,7 +152,7 @@ func (h *handler) Handle(c *call) {
 			c.blocked = (*Actor)(h).newBlockedCall(time.Now())
 			s.Waiters.ParkIn(c.custom.WaitIn, &c.blocked.waiter)
 		}
-	case opWork:
+	case opWork, opCacheWork:
 		c.work()
 	case opMessage:
 		h.protocol.Receive(&c.scope.budget, c.message, c.sender)
@@ -168,7 +172,7 @@ func (h *handler) pinOrUnpin(c *call) (unchanged bool) {
 	} else {
 		s.Books.Unpin(c.block)
 	}
-	return c.op == opUnpin && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && s.Books.Root.Refusal == nil ||
+	return c.op == opUnpin && used == s.Books.Root.Figures().Used && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && s.Books.Root.Refusal == nil ||
 		c.op == opOpen && c.err == nil && used == s.Books.Root.Figures().Used && parked == s.Books.Queue.Len()
 }
 
@@ -181,7 +185,7 @@ func (h *handler) Crashed(c *call, recovered any) {
 	switch {
 	case s.Waiters.FailAttempt(err, time.Now()):
 	case s.settling:
-		s.remember(err)
+		s.Remember(err)
 	case c.op == opMessage:
 		h.protocol.Crashed(&c.scope.budget, c.message, c.sender, err)
 	default:

@@ -71,7 +71,7 @@ func CheckVersion(system *actor.ActorSystem, peer *actor.PID, version uint32) er
 }
 
 func (s *Server) attach(from Asker, version uint32) {
-	if s.isRemote(from) {
+	if s.IsRemote(from) {
 		if err := CheckVersion(s.config.System, from.PID, version); err != nil {
 			s.Conclude(from, err)
 			return

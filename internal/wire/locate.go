@@ -26,7 +26,10 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 		err = cmp.Or(err, fmt.Errorf("%w: %v: the buffer is in no file", core.ErrInvalid, s.state.Books.Place))
 	}
 	if m.GetForWriting() {
-		access = handle.ToWrite
+		access = handle.ToUse
+		if m.GetPin() {
+			access = handle.ToWrite
+		}
 	}
 	var pin handle.Pin
 	if err == nil && from.PID != nil {

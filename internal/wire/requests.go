@@ -106,7 +106,7 @@ const shortTag, mostTagBytes = 256, 32 << 20
 // CheckText refuses a tag or name from another node that would take too much of the Go heap.
 func (s *Server) CheckText(from Asker, text string) error {
 	switch place := s.state.Books.Place; {
-	case len(text) <= shortTag || !s.isRemote(from):
+	case len(text) <= shortTag || !s.IsRemote(from):
 	case len(text) > MostText:
 		return fmt.Errorf("%w: %v: a tag or name of %d bytes, and the most from another node is %d", core.ErrInvalid, place, len(text), MostText)
 	case s.state.Books.Ledger.TagBytes()+s.parkedTags > mostTagBytes:
@@ -115,14 +115,15 @@ func (s *Server) CheckText(from Asker, text string) error {
 	return nil
 }
 
-func (s *Server) isRemote(from Asker) bool {
+// IsRemote reports whether a message came from another node.
+func (s *Server) IsRemote(from Asker) bool {
 	return from.PID != nil && !owners.IsLocal(s.config.System, from.PID)
 }
 
 // mustZeroFor reports whether a buffer must be cleared for its asker. Another node must never see an earlier holder's
 // bytes.
 func (s *Server) mustZeroFor(from Asker, connection uint64) bool {
-	return connection != 0 || s.isRemote(from)
+	return connection != 0 || s.IsRemote(from)
 }
 
 func (s *Server) park(from Asker, r *request.Request, patience time.Duration) {

@@ -21,7 +21,7 @@ const maxTransfer, maxRemoteTransfer = 64 << 20, 4 << 20
 var crossCopies sync.Mutex
 
 func (s *Server) mostBytes(from Asker) int {
-	if s.isRemote(from) {
+	if s.IsRemote(from) {
 		return maxRemoteTransfer
 	}
 	return maxTransfer
@@ -40,13 +40,13 @@ func (s *Server) read(from Asker, m *messages.Read) {
 		case err != nil:
 			sent()
 			s.Conclude(from, err)
-		case s.isRemote(from):
+		case s.IsRemote(from):
 			s.Reply(from, &outgoingData{answer, sent})
 		default:
 			s.Reply(from, answer)
 		}
 	})
-	if s.isRemote(from) {
+	if s.IsRemote(from) {
 		sent = s.holdForWindow(from.PID.Address, job, int(min(max(m.GetSize(), 0), maxRemoteTransfer)))
 	}
 	s.state.Blocks.Join(job)
@@ -54,7 +54,7 @@ func (s *Server) read(from Asker, m *messages.Read) {
 
 func (s *Server) write(from Asker, m *messages.Write) {
 	var received int // a local sender's bytes are its own
-	if s.isRemote(from) {
+	if s.IsRemote(from) {
 		received = len(m.GetData())
 	}
 	dst := from.Budget.Scope().Side(m.GetHandle(), m.GetOffset(), int64(len(m.GetData())), s.mostBytes(from))

@@ -38,7 +38,7 @@ type contestant struct {
 
 func tables() []table {
 	return []table{
-		poolTable(), exhaustedTable(), queueTable(), handleTable(), wholeTable(), allocatorTable(false), allocatorTable(true),
+		poolTable(), exhaustedTable(), queueTable(), cacheHitTable(), handleTable(), wholeTable(), allocatorTable(false), allocatorTable(true),
 		crowdTable(), collectorTable(), copyTable(), messageTable(),
 	}
 }

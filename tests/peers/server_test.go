@@ -28,8 +28,12 @@ import (
 
 const serverLimit, mostBody = 256 << 20, 64 << 20
 
-// TestMain lets this binary be the rival of examples/server, in a process of its own.
+// TestMain lets this binary be the rival of examples/server, or a cache's contestant, in a process of its own.
 func TestMain(m *testing.M) {
+	if name := os.Getenv("CACHE_CONTESTANT"); name != "" {
+		serveLookups(caches[name]())
+		return
+	}
 	if os.Getenv("SEMAPHORE_SERVER") == "" {
 		os.Exit(m.Run())
 	}
@@ -152,8 +156,7 @@ func BenchmarkServer(b *testing.B) {
 				var url string
 				must(fmt.Fscanf(output, "listening on %s\n", &url))
 				loadServer(b, url, paced)
-				status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", server.Process.Pid)))
-				b.ReportMetric(must(strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64))/1024, "peak-resident-MiB")
+				b.ReportMetric(peakResidentMiB(server.Process.Pid), "peak-resident-MiB")
 				if name == "allot" {
 					time.Sleep(30 * time.Second)
 					require.Contains(b, fetch(url+"/memory?format=json"), `"kind":"device","allocated":0,"reserved":0,`)
@@ -161,4 +164,10 @@ func BenchmarkServer(b *testing.B) {
 			})
 		}
 	}
+}
+
+func peakResidentMiB(pid int) float64 {
+	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))
+	kiB := regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]
+	return must(strconv.ParseFloat(string(kiB), 64)) / 1024
 }

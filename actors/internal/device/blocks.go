@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allot/allot/actors/internal/caching"
 	"github.com/allot/allot/actors/internal/memory"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
@@ -84,7 +85,12 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 	var block core.Block
 	var driverRefused bool
 	var err error
-	if want.Leave == 0 && want.Tenant == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0) {
+	if s.caches != nil {
+		driverRefused, err = s.withRoom(want, s.padded(want, want.Size), func() (driverRefused bool, err error) {
+			block, driverRefused, err = s.memory.Place(specOf(*want))
+			return driverRefused, err
+		})
+	} else if want.Leave == 0 && want.Tenant == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0) {
 		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
 	} else {
 		block, driverRefused, err = s.memory.Place(specOf(*want))
@@ -97,13 +103,31 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 	return ledger.Memory{Block: block}, admission.None, nil
 }
 
-func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (_ admission.Obstacle, err error) {
+func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (admission.Obstacle, error) {
 	if want.Count != ledger.NoCount {
 		return s.countAll(want, sizes, into)
 	}
+	var sum int64
+	for _, size := range sizes {
+		if s.caches != nil && (size > 0 || want.Most > 0) {
+			sum += s.padded(&want, size)
+		}
+	}
+	if driverRefused, err := s.withRoom(&want, sum, func() (bool, error) { return s.placeAll(want, sizes, into) }); err != nil {
+		return s.obstacle(want, driverRefused, err)
+	}
+	for i, size := range sizes {
+		if size > 0 || want.Most > 0 {
+			s.lent(into[i].Block, size, want.Inspects)
+		}
+	}
+	return admission.None, nil
+}
+
+func (s *source) placeAll(want lending.Want, sizes []int, into []ledger.Memory) (driverRefused bool, err error) {
 	parts, driverRefused, err := s.memory.Plan(sizes, specOf(want))
 	if err != nil {
-		return s.obstacle(want, driverRefused, err)
+		return driverRefused, err
 	}
 	taken := 0
 	defer func() { // after a crash too
@@ -125,16 +149,11 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 		}
 		into[part.Index].Block, driverRefused, err = s.memory.Place(part.Spec)
 		if err != nil {
-			return s.obstacle(want, driverRefused, err)
+			return driverRefused, err
 		}
 		taken++
 	}
-	for i, size := range sizes {
-		if size > 0 || want.Most > 0 {
-			s.lent(into[i].Block, size, want.Inspects)
-		}
-	}
-	return admission.None, nil
+	return false, nil
 }
 
 func specOf(want lending.Want) memory.Spec {
@@ -165,7 +184,11 @@ func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admis
 		return obstacle, err
 	}
 	before := block.Memory.Block
-	resized, driverRefused, err := s.memory.Resize(before, specOf(want), block.IsPinned())
+	resized := before
+	driverRefused, err := s.withRoom(&want, int64(max(want.Size-from, 0)), func() (driverRefused bool, err error) {
+		resized, driverRefused, err = s.memory.Resize(resized, specOf(want), block.IsPinned())
+		return driverRefused, err
+	})
 	block.Memory.Block = resized
 	switch {
 	case errors.Is(err, core.ErrTooLarge):
@@ -195,6 +218,8 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 	switch {
 	case errors.Is(err, memory.ErrFetching):
 		return admission.AwaitsDriver, core.ErrOutOfMemory
+	case errors.Is(err, caching.ErrLeaving):
+		return admission.AwaitsTiers, core.ErrOutOfMemory
 	case errors.Is(err, memory.ErrLater):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
 	case !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice):
@@ -204,7 +229,7 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 	case driverRefused:
 		s.room.noteDriverRefused()
 		return admission.AwaitsTime, err
-	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching() && !s.room.IsShort():
+	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching() && !s.room.IsShort() && !(want.Spare && s.caches.HasIdle()):
 		return admission.None, err
 	case want.Try && s.streams.AwaitsPoll(want.Ticket):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory

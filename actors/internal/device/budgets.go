@@ -60,7 +60,7 @@ func openShare(parent *shell.Budget, share *shell.Scope, config backend.ShareCon
 	if err := books.Budgets.CheckMin(&parent.Budget, config.Min); err != nil {
 		return nil, err
 	}
-	return parent.OpenShare(share, config.Name, config.Min, cmp.Or(config.Max, parent.Scope().Terms().Limit))
+	return parent.OpenShare(share, config.Name, config.Min, backend.Terms{Limit: cmp.Or(config.Max, parent.Scope().Terms().Limit)})
 }
 
 // openClaim makes a claim that closes when the owner among its defaults ends. via is the connection that asks, if any.

@@ -28,7 +28,7 @@ func (s *source) admitCount(r *request.Request) error {
 func (s *source) count(want lending.Want, from int) (ledger.Memory, admission.Obstacle, error) {
 	spec := specOf(want)
 	spec.Size -= from
-	if err := s.memory.Count(spec, want.Count == ledger.HeapCount); err != nil {
+	if _, err := s.withRoom(&want, int64(max(spec.Size, 0)), func() (bool, error) { return false, s.memory.Count(spec, want.Count == ledger.HeapCount) }); err != nil {
 		obstacle, err := s.obstacle(want, false, err)
 		return ledger.Memory{Block: core.Block{Size: from}, Count: want.Count}, obstacle, err
 	}

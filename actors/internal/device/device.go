@@ -75,7 +75,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Granule: s.memory.Granule(),
 		Leases: settings.Log == nil && settings.Build == nil,
 	})
-	d.Scope, s.limits = a.Root(), limits{state: root.State, memory: s.memory, room: &s.room}
+	d.Scope, s.limits = a.Root(), limits{state: root.State, memory: s.memory, source: s}
 	s.budget, s.post, s.streams = &root.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: root.State.Send, Fail: d.fail})
 	if err := fault.Shield(s.place, func() error {
 		if failer, ok := s.device.(devices.Failer); ok {
@@ -109,7 +109,7 @@ func idleTime(d devices.Device, asked *time.Duration) time.Duration {
 	switch kind := d.Info().Place.Kind; {
 	case asked != nil:
 		return *asked
-	case kind == "host" || kind == "file":
+	case kind == "host" || kind == "file" || kind == "disk":
 		return 10 * time.Second
 	}
 	return -1

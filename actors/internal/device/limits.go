@@ -18,7 +18,7 @@ import (
 type limits struct {
 	state   *shell.State
 	memory  *memory.Memory
-	room    *room
+	source  *source
 	pending []*limitChange // at most one for each budget
 }
 
@@ -84,7 +84,7 @@ func (ls *limits) check(budget *shell.Budget, target int64) error {
 	case target > budget.Scope().Terms().Limit:
 		return fmt.Errorf("%w: %v: %s: a limit of %d, and it was made with %d", core.ErrTooLarge, ls.state.Books.Place, budget.Scope().Name(), target, budget.Scope().Terms().Limit)
 	}
-	if most := ls.room.total(); budget.IsRoot() && target > most {
+	if most := ls.source.room.total(); budget.IsRoot() && target > most {
 		return fmt.Errorf("%w: %v: a limit of %d, and the whole process may use %d", core.ErrTooLarge, ls.state.Books.Place, target, most)
 	}
 	if least := leastLimit(&budget.Budget, &budget.Budget); target < least {
@@ -122,11 +122,13 @@ func (c *limitChange) finishIfReady() {
 	holds := state.Books.Queue.Excess(budget, c.target) <= 0 || c.target >= budget.Figures().Limit
 	var err error
 	if holds && c.budget.IsRoot() {
+		c.limits.source.caches.Trim(c.target)
 		holds, err = c.limits.memory.SetLimit(c.target)
 	}
 	if holds {
 		state.Books.Queue.SetLimit(budget, c.target)
-		c.limits.room.unsettle()
+		c.limits.source.room.unsettle()
+		c.limits.source.caches.NoteGrowth(budget)
 	}
 	if holds || err != nil {
 		state.Waiters.AnswerIn(c.waiter, 0, err)

@@ -23,6 +23,9 @@ type ownMessages struct {
 }
 
 func (o *ownMessages) Receive(from wire.Asker, message any) bool {
+	if c := o.source.caches.Of(&from.Budget.Budget); c != nil && c.Receive(o.server, from, message) {
+		return true
+	}
 	switch m := message.(type) {
 	case *messages.Alloc:
 		r := request.Request{Options: request.OptionsOf(m), Size: int(m.GetSize()), Lazy: m.GetLazy(), Passive: m.GetPassive()}
@@ -88,6 +91,13 @@ func (o *ownMessages) open(from wire.Asker, connection uint64, text string, open
 }
 
 func (o *ownMessages) Stats(of *shell.Budget) *messages.Stats {
+	if of.CacheStats != nil {
+		stats := of.CacheStats()
+		return &messages.Stats{Figures: &messages.Stats_Cache{Cache: &messages.CacheStats{
+			Hits: stats.Hits, Misses: stats.Misses, Evictions: stats.Evictions,
+			Bytes: stats.Bytes, Pinned: stats.Pinned, BytesBelow: stats.BytesBelow, Entries: int64(stats.Entries),
+		}}}
+	}
 	stats := o.source.statsOf(of)
 	return &messages.Stats{Figures: &messages.Stats_Device{Device: &messages.DeviceStats{
 		Allocated: stats.Allocated, PeakAllocated: stats.PeakAllocated,

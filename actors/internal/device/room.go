@@ -242,7 +242,9 @@ func (r *room) settle(demand account.Demand) (eased bool) {
 	r.limit = max(min(t.Limit, available), firm)
 	reserved := r.source.memory.Stats().Reserved
 	var err error
+	isEvicting := r.source.caches.Trim(max(min(t.Keep, r.limit), firm))
 	r.isShedding, err = r.source.memory.Narrow(r.limit, t.Keep)
+	r.isShedding = r.isShedding || isEvicting
 	r.source.finishErr = cmp.Or(r.source.finishErr, err)
 	if r.source.memory.Stats().Reserved < reserved || r.isShedding {
 		r.ask(demand) // others may wait for that

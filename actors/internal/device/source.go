@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/allot/allot/actors/internal/caching"
 	"github.com/allot/allot/actors/internal/memory"
 	"github.com/allot/allot/actors/internal/stream"
 	"github.com/allot/allot/core"
@@ -36,6 +37,7 @@ type source struct {
 	releasing    int
 	peakWithBusy int64
 	limits       limits
+	caches       *caching.Caches // nil until there is one
 	room         room
 
 	budget *admission.Budget // the root, which counts what is lent
@@ -75,17 +77,21 @@ func (s *source) Supply() admission.Supply {
 }
 
 func (s *source) IsBalanced() bool {
-	return !s.room.isUnsettled && s.patienceEnds.IsZero() && len(s.limits.pending) == 0 && !s.memory.HasFetched()
+	return !s.room.isUnsettled && s.caches.IsBalanced() && s.patienceEnds.IsZero() && len(s.limits.pending) == 0 && !s.memory.HasFetched()
 }
 
 func (s *source) Balance(demand admission.Demand, _ error, now time.Time) time.Time {
 	if demand.Waiters+demand.Tries == 0 {
 		s.memory.ReturnFetched()
 	}
-	if s.limits.finishReady() {
-		return now // waiters may go on
+	deadline := now // at which waiters may go on
+	if !s.limits.finishReady() {
+		deadline = admission.Earliest(s.room.balance(demand, now), s.hurryTries(demand, now))
 	}
-	return admission.Earliest(s.room.balance(demand, now), s.hurryTries(demand, now))
+	if s.caches.Balance(demand.Waiters > 0) {
+		return now
+	}
+	return deadline
 }
 
 // hurryTries sees to it that no try waits for long.
@@ -167,12 +173,18 @@ func (s *source) process() backend.Process {
 	return backend.Process{ID: backend.ThisProcess(), Figures: process.Figures()}
 }
 
-func (*source) Label(_ ledger.Key, tag string) string { return tag }
+func (s *source) Label(key ledger.Key, tag string) string {
+	books := &s.limits.state.Books.Ledger
+	if block := books.Block(books.Find(key)); block.Entry != 0 {
+		return s.caches.Label(block)
+	}
+	return tag
+}
 
 func (s *source) Site(block *ledger.Block) uintptr { return s.memory.Site(block.Memory.Block) }
 
 // MayLease keeps leases away from a device that is filling up, where placement matters; and from chunks, which a lease could
 // leave too large for good.
 func (s *source) MayLease() bool {
-	return s.memory.IsPaged() && s.memory.InUse() < s.memory.Room()/2 && s.memory.BusyBytes() == 0
+	return s.memory.IsPaged() && s.memory.Occupied() < s.memory.Room()/2 && s.memory.BusyBytes() == 0
 }

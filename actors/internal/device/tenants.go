@@ -27,7 +27,11 @@ func (t *tenants) Vacate(vacated core.Block, budget uint64) { t.memory.Vacate(va
 
 func (t *tenants) BeginMove(old *ledger.Block, want lending.Want) (lending.Move, ledger.Memory, admission.Obstacle, error) {
 	s := (*source)(t)
-	move, driverRefused, err := t.memory.BeginMove(old.Memory.Block, specOf(want))
+	var move *memory.Move
+	driverRefused, err := s.withRoom(&want, want.MostCost, func() (driverRefused bool, err error) {
+		move, driverRefused, err = t.memory.BeginMove(old.Memory.Block, specOf(want))
+		return driverRefused, err
+	})
 	if err != nil {
 		obstacle, err := s.obstacle(want, driverRefused, err)
 		return nil, ledger.Memory{}, obstacle, err

@@ -131,7 +131,7 @@ func processOf(p *messages.ProcessStats) backend.Process {
 	}}
 }
 
-// Report implements backend.Backend. Stacks, the address map, the sums of shares and claims, and
+// Report implements backend.Backend. Stacks, the address map, the figures of shares, claims and caches, and
 // the device's waits and refusals stay on its own node.
 func (l *Link) Report(ctx context.Context, detailed bool) (backend.Report, error) {
 	stats, err := l.deviceStats(ctx)

@@ -26,6 +26,7 @@ type placement struct {
 	allocator
 	controls   core.Controls
 	driver     *driver
+	entries    *Entries     // or nil
 	tenancy    core.Tenancy // for whom it places now; Tenant is 0 for the device itself
 	leave      int64        // bytes of the limit that no chunk may take
 	cachedOnly bool         // no new chunk is taken
@@ -37,14 +38,29 @@ type controller placement
 // TakeControls is called by the allocator's constructor.
 func (p *controller) TakeControls(c core.Controls) { p.controls = c }
 
-func (p *placement) Resize(b core.Block, size int) (core.Block, error) {
+func (p *placement) Resize(b core.Block, size int) (resized core.Block, err error) {
 	if p.tenancy.Tenant != 0 {
-		return p.controls.ResizeApart(p.tenancy, b, size)
+		resized, err = p.controls.ResizeApart(p.tenancy, b, size)
+	} else {
+		resized, err = p.controls.Resize(b, size)
 	}
-	return p.controls.Resize(b, size)
+	p.replaced(b, resized)
+	return resized, err
+}
+
+// replaced follows each change of a block. The zero Block stands for none.
+func (p *placement) replaced(before, after core.Block) {
+	p.entries.note(after, +1)
+	p.entries.note(before, -1)
+}
+
+func (p *placement) placed(b core.Block, err error) (core.Block, error) {
+	p.entries.note(b, +1)
+	return b, err
 }
 
 func (p *placement) Free(b core.Block) error {
+	p.entries.note(b, -1)
 	if p.tenancy.Tenant != 0 {
 		return p.controls.FreeApart(p.tenancy.Tenant, b)
 	}
@@ -53,9 +69,9 @@ func (p *placement) Free(b core.Block) error {
 
 func (p *placement) AllocGrowable(size, most, alignment int) (core.Block, error) {
 	if p.tenancy.Tenant != 0 {
-		return p.controls.AllocApart(p.tenancy, size, most, alignment)
+		return p.placed(p.controls.AllocApart(p.tenancy, size, most, alignment))
 	}
-	return p.controls.AllocGrowable(size, most, alignment)
+	return p.placed(p.controls.AllocGrowable(size, most, alignment))
 }
 
 // What a placement takes its memory from. These also receive its controls.

@@ -13,10 +13,10 @@ import (
 func (p *placement) AllocAligned(size, alignment int) (core.Block, error) {
 	if p.tenancy.Tenant != 0 {
 		p.driver.mostChunk, p.driver.leastChunk = 0, 0
-		return p.controls.AllocApart(p.tenancy, size, 0, alignment)
+		return p.placed(p.controls.AllocApart(p.tenancy, size, 0, alignment))
 	}
 	if p.controls.AllocInHole == nil {
-		return p.allocator.AllocAligned(size, alignment)
+		return p.placed(p.allocator.AllocAligned(size, alignment))
 	}
 	room := p.roomForChunks()
 	if int64(size) <= room {
@@ -24,16 +24,18 @@ func (p *placement) AllocAligned(size, alignment int) (core.Block, error) {
 		if p.cachedOnly {
 			p.driver.mostChunk = 1 // too small for any chunk; 0 would mean no bound
 		}
-		return p.allocator.AllocAligned(size, alignment)
+		return p.placed(p.allocator.AllocAligned(size, alignment))
 	}
 	block, found := p.controls.AllocInHole(size, alignment)
 	if !found {
 		return core.Block{}, core.ErrOutOfMemory
 	}
-	return block, nil
+	return p.placed(block, nil)
 }
 
-func (p *placement) roomForChunks() int64 { return p.driver.space() - p.controls.InUse() - p.leave }
+func (p *placement) roomForChunks() int64 {
+	return p.driver.space() - p.controls.InUse() - max(p.leave-p.entries.Idle(), 0)
+}
 
 // allocBesideRoom places a block only if the limit then still has room for a chunk of leave bytes. It makes at most two attempts.
 func (m *Memory) allocBesideRoom(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {

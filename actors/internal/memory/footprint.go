@@ -41,6 +41,12 @@ func (m *Memory) Footprint(tenant uint32) (footprint, largestGap int64) {
 	if len(m.unplaced) > 0 {
 		held += int(m.unplaced[tenant])
 	}
+	if es := m.entries; es != nil {
+		if es.onlyTheir[tenant] > 0 { // to use a gap beside entries would keep their page
+			gap = 0
+		}
+		held += int(es.held[tenant] - es.onlyTheir[tenant])
+	}
 	return int64(held), int64(gap)
 }
 

@@ -29,7 +29,7 @@ func (m *Memory) RoundLimit(limit int64) int64 { return limit - limit%m.driver.l
 // SetLimit gives back cache to get under a limit from RoundLimit, and reports whether that now is the limit.
 func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 	d, before := &m.driver, m.driver.limit
-	if m.InUse() > limit {
+	if m.InUse()+m.entries.Idle() > limit {
 		return false, nil
 	}
 	d.limit = limit

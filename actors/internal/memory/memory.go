@@ -26,6 +26,7 @@ type Memory struct {
 	placement *placement       // nil for a user's allocator
 	busy      *Busy            // nil until it is asked for
 	unplaced  map[uint32]int64 // by tenant: the bytes that it has of a user's allocator, and its counts
+	entries   *Entries         // nil until it is asked for
 	flushes   []*flush
 	idle      idleness
 
@@ -48,7 +49,7 @@ func New(device devices.Device, capacity, limit int64, build Build) (*Memory, er
 func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
 	d := &m.driver
 	d.post, d.turnBytes = post, cardBytesInATurn
-	if d.isHost() {
+	if d.isHost() || d.info.Place.Kind == "disk" {
 		d.turnBytes = hostBytesInATurn
 	}
 	if d.info.FreeWaits && m.build == nil {
@@ -115,8 +116,9 @@ func (m *Memory) isChunked() bool { return m.placement != nil && m.driver.paged 
 // Round gives the bytes that a block of some size takes.
 func (m *Memory) Round(size int) int { return (size + m.unit - 1) & -m.unit }
 
-// InUse gives the bytes that live blocks and counts keep from other use. It leaves out the blocks of a user's allocator.
-func (m *Memory) InUse() int64 { return m.placed() + m.driver.counted() }
+// InUse gives the bytes that live blocks and counts keep from other use. It leaves out idle entries, and the blocks of a
+// user's allocator.
+func (m *Memory) InUse() int64 { return m.placed() + m.driver.counted() - m.entries.Idle() }
 
 func (m *Memory) placed() int64 {
 	if m.placement == nil {

@@ -21,6 +21,7 @@ type Gate interface {
 type shared struct {
 	gate           Gate  // or nil
 	room, keep     int64 // as in Narrow
+	confined       bool  // see Confine
 	onHeap, native int64 // the counts
 	freedOnHeap    int64
 }
@@ -28,7 +29,12 @@ type shared struct {
 func (s *shared) counted() int64 { return s.onHeap + s.native }
 
 // space gives what the allocator may reserve.
-func (d *driver) space() int64 { return min(d.limit, d.room) - d.counted() }
+func (d *driver) space() int64 {
+	if d.confined {
+		return min(d.limit, d.room, d.keep) - d.counted()
+	}
+	return min(d.limit, d.room) - d.counted()
+}
 
 func (d *driver) isOnHeap() bool { return d.info.Place.Kind == "heap" }
 
@@ -131,3 +137,28 @@ func (m *Memory) makeRoomToCount(spec Spec, count *int64, onHeap bool) error {
 	}
 	return d.pass(spec.Size, onHeap)
 }
+
+// Confine has the allocator stay within the keep of Narrow, or no longer. That is for a device whose idle entries should go before it
+// takes more. It gives what may be occupied.
+func (m *Memory) Confine(confined bool) int64 {
+	d := &m.driver
+	if confined = confined && d.keep < m.Room(); confined != d.confined {
+		d.confined = confined
+		_, _ = m.shed() // the allocator meets any error again
+	}
+	return d.space() + d.counted()
+}
+
+// Keep gives that of Narrow, or the Room if that is less.
+func (m *Memory) Keep() int64 { return min(m.Room(), m.driver.keep) }
+
+// Occupied is InUse with the idle entries.
+func (m *Memory) Occupied() int64 {
+	if m.placement == nil {
+		return m.Stats().Reserved
+	}
+	return m.InUse() + m.entries.Idle()
+}
+
+// IsUsers reports that a user's allocator places the blocks, so that nothing is known of their pages.
+func (m *Memory) IsUsers() bool { return m.placement == nil }

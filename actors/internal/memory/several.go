@@ -64,6 +64,7 @@ func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, 
 	for _, part := range parts {
 		size, _ := m.extent(part.Spec)
 		if block, found := m.placement.controls.AllocInHole(size, part.Alignment); found {
+			m.entries.note(block, +1)
 			inHoles, trials = append(inHoles, part), append(trials, block)
 		} else {
 			part.cachedOnly = true

@@ -210,7 +210,7 @@ func groupByIssuer[B handle.Buffer](s *Stream, uses []B) (groups []group, _ erro
 }
 
 func (s *Stream) pinAndAwait(w *work, g group) error {
-	pins, err := w.pin(g, handle.ToWrite)
+	pins, err := w.pin(g, handle.ToUse)
 	for i := 0; i < len(pins) && err == nil; i++ {
 		if !s.waitOnDevice(pins[i].After) {
 			err = pins[i].Wait(context.Background())

@@ -24,6 +24,7 @@ var (
 		}
 		return Must(d, err).In(t)
 	}}
+	OnDisk    = DeviceMaker{"disk", func(t testing.TB) devices.Device { return Must(devices.Disk(t.TempDir(), 8*GiB)).In(t) }}
 	OnMinimal = DeviceMaker{"minimal", func(testing.TB) devices.Device { return minimal{devices.Sim(8 * GiB)} }}
 
 	OnFake             = DeviceMaker{"fake CUDA", func(t testing.TB) devices.Device { return cudatest.Fake(t).Open(0) }}
@@ -36,7 +37,7 @@ var (
 	OnFakePinned = DeviceMaker{"fake pinned", func(t testing.TB) devices.Device { return cudatest.Fake(t).Pinned() }}
 	onPinned     = DeviceMaker{"pinned", func(t testing.TB) devices.Device { return cudatest.Card(t).Pinned() }}
 
-	EveryDevice = []DeviceMaker{OnHost, OnHeap, OnFile, OnSim, OnMinimal, OnFake, OnFakeWithoutPages, OnFakePinned, OnCard, onPinned}
+	EveryDevice = []DeviceMaker{OnHost, OnHeap, OnFile, OnDisk, OnSim, OnMinimal, OnFake, OnFakeWithoutPages, OnFakePinned, OnCard, onPinned}
 )
 
 // minimal has the six methods of a third party's device, and no more.

@@ -1,0 +1,143 @@
+// Package caching is the caches of one device. Their state is the device actor's, and changes only in its turns.
+//
+// A cache is a share in which only its entries count, and those only while somebody holds them. So a Get is judged as any request is, and
+// an idle entry is free room to every budget. The allocator still has that room occupied, so a request that was admitted and finds none
+// has entries evicted; see evict.go.
+package caching
+
+import (
+	"slices"
+
+	"github.com/allot/allot/actors/internal/memory"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/entries"
+	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/shell"
+)
+
+// Caches is all the caches of a device.
+type Caches struct {
+	state   *shell.State
+	books   *lending.Books
+	memory  *memory.Memory
+	units   *memory.Entries
+	post    func(func())
+	all     []*Cache
+	bySlot  map[uint32]*Cache
+	bySite  map[uintptr]ledger.BlockID // of the entries that have a block
+	leasing []*Cache                   // those that may have hits on lease
+
+	// These are in bytes, and of idle entries.
+	idle, leaving int64
+	idleIn        map[*admission.Budget]int64 // by share, with those inside it
+
+	unsettled []*Cache            // those that may be above their bounds, or are closing
+	crowded   []*admission.Budget // shares that may hold more than their Max, with their idle entries
+	reading   int                 // the entries in that state
+	evictions int                 // in this turn
+	goesOn    bool                // see goOnLater
+	index     indexBudget
+}
+
+// New makes them known to the actor.
+func New(state *shell.State, m *memory.Memory, post func(func())) *Caches {
+	cs := &Caches{
+		state: state, books: &state.Books, memory: m, units: m.Entries(), post: post,
+		bySlot: map[uint32]*Cache{}, bySite: map[uintptr]ledger.BlockID{}, idleIn: map[*admission.Budget]int64{},
+	}
+	state.Books.Entries, state.Hits = cs, cs.recallHits
+	return cs
+}
+
+// Of gives the cache that a budget is, or nil.
+func (cs *Caches) Of(b *admission.Budget) *Cache {
+	if cs == nil || b.Phase == admission.Closed {
+		return nil
+	}
+	return cs.bySlot[b.Slot]
+}
+
+// HasIdle reports whether any entry could go.
+func (cs *Caches) HasIdle() bool { return cs != nil && cs.idle > 0 }
+
+// Label gives the key of an entry's block.
+func (cs *Caches) Label(block *ledger.Block) string {
+	return string(cs.bySlot[block.Budget].table.Key(entries.ID(block.Entry)))
+}
+
+// Released implements lending.Entries.
+func (cs *Caches) Released(id ledger.BlockID) {
+	block := cs.books.Ledger.Block(id)
+	cs.bySlot[block.Budget].released(entries.ID(block.Entry))
+}
+
+// Judging implements lending.Entries.
+func (cs *Caches) Judging(r admission.Request) {
+	cs.recount()
+	for _, c := range cs.leasing {
+		if n := c.hits.Len(); n > 0 && !c.mayLease(n, r) {
+			c.hits.RecallAll()
+			cs.books.Observe()
+		}
+	}
+	cs.NoteGrowth(r.Budget)
+}
+
+// recount tells the books of the footprints that have changed without a hold of their own.
+func (cs *Caches) recount() {
+	for slot := cs.units.Recounted(); slot != 0; slot = cs.units.Recounted() {
+		if c := cs.bySlot[slot]; c != nil {
+			cs.books.NoteFootprint(&c.budget.Budget)
+		}
+	}
+}
+
+// NoteGrowth follows what may leave a share too little room for its idle entries.
+func (cs *Caches) NoteGrowth(in *admission.Budget) {
+	for ; cs != nil && len(cs.idleIn) > 0 && in != nil; in = in.Parent() {
+		if cs.idleIn[in] > 0 && !slices.Contains(cs.crowded, in) {
+			cs.crowded = append(cs.crowded, in)
+		}
+	}
+}
+
+func (cs *Caches) recallHits() {
+	for _, c := range cs.leasing {
+		c.hits.RecallAll()
+		c.isLeasing = false
+	}
+	cs.leasing = cs.leasing[:0]
+}
+
+// IsBalanced reports that Balance would do nothing while nobody waits.
+func (cs *Caches) IsBalanced() bool {
+	return cs == nil || len(cs.unsettled)+len(cs.crowded)+cs.evictions == 0 && !cs.units.HasRecounted()
+}
+
+// Balance ends a turn. It reports whether another should follow at once.
+func (cs *Caches) Balance(hasWaiters bool) (again bool) {
+	if cs == nil {
+		return false
+	}
+	if hasWaiters {
+		cs.recallHits()
+	}
+	cs.unsettled = slices.DeleteFunc(cs.unsettled, func(c *Cache) bool {
+		c.isUnsettled = !c.settle()
+		return !c.isUnsettled
+	})
+	cs.crowded = slices.DeleteFunc(cs.crowded, cs.trimShare)
+	cs.putSpent()
+	again = hasWaiters && cs.units.HasRecounted()
+	cs.recount()
+	again = again || len(cs.unsettled)+len(cs.crowded) > 0 || hasWaiters && cs.evictions > 0
+	cs.evictions = 0
+	return again
+}
+
+func (cs *Caches) putSpent() {
+	for cs.books.HasSpent() {
+		cs.state.Remember(cs.books.PutSpent())
+	}
+}

@@ -1,0 +1,360 @@
+package caching
+
+import (
+	"errors"
+	"math"
+
+	"github.com/allot/allot/actors/internal/memory"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/entries"
+	"github.com/allot/allot/internal/ledger"
+)
+
+// This file drops idle entries when their room is needed.
+//
+// The policy says which entry should go. But room comes free in whole pages or chunks, and an eighth of small entries in the policy's order
+// leaves hardly any page empty. So a request that is much larger than a victim also takes the entries that share the victim's pages. One
+// that is smaller than a page or chunk needs only a hole, and takes the victim's neighbours.
+
+const (
+	mostEvictionsInATurn = 2048
+	// A request takes a victim's mates if it is this many times larger, or once victims of its own size have not helped it.
+	matesFactor = 16
+	// Above this, a page or chunk hardly ever comes free by chance.
+	smallPage = 64 << 10
+	// A small request first takes this many victims alone. Their holes serve later requests.
+	loneVictims = 3
+	// A search for a row of idle entries looks at so many.
+	mostLooks = 1 << 16
+)
+
+// ErrLeaving means that entries will make room once they have been copied to a lower tier.
+var ErrLeaving = errors.New("allot: entries are on their way to a lower tier")
+
+// Need is what an attempt to get memory takes.
+type Need struct {
+	Size  int64 // rounded up as the allocator does
+	Leave int64 // what must still be free beside it, for claims and the Min of shares
+	// InAHole says that it could lie between the device's own blocks.
+	InAHole    bool
+	Try, Spare bool
+}
+
+// An eviction is the victims of one request, or of one bound.
+type eviction struct {
+	*Caches
+	size    int64
+	mayCopy bool              // to a lower tier, for which the request waits
+	within  *admission.Budget // whose caches give way, or nil for all
+	victims int
+	bytes   int64
+}
+
+// WithRoom repeats an attempt that was admitted, and evicts in between, for as long as that can help it. The attempt says whether
+// the driver has refused.
+func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err error)) (driverRefused bool, err error) {
+	m, page := cs.memory, max(cs.memory.Granule(), 1)
+	cost := (need.Size + page - 1) / page * page
+	room := m.Confine(cs.idle > 0 && m.InUse()+cost+need.Leave <= m.Keep())
+	ev := eviction{Caches: cs, size: need.Size, mayCopy: !need.Try}
+	for {
+		driverRefused, err = attempt()
+		if cs.idle == 0 || need.Spare || !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice) {
+			return driverRefused, err
+		}
+		occupied, victims := m.Occupied(), ev.victims
+		isSmall, couldFit := need.InAHole && need.Size < m.Page(), m.InUse()+cost+need.Leave <= room
+		switch {
+		case ev.mayCopy && cs.leaving >= max(need.Size, occupied+cost-room):
+		case !couldFit && need.InAHole && need.Leave == 0:
+			ev.anyRow(math.MaxInt64)
+		case !couldFit && need.InAHole && ev.victims == 0: // once only, since the allocator may prefer a hole that it must not use
+			ev.anyRow(0)
+		case !couldFit:
+		case driverRefused || m.IsUsers():
+			ev.downTo(occupied - cost)
+		case need.Leave > 0 && m.BusyBytes() == 0 && m.InUse()+need.Leave+max(cost+m.Granule(), cs.units.LargestIdleChunk()) > room:
+			ev.downTo(occupied - 1) // to lie beside idle entries would keep their page or chunk too
+		case occupied+cost+m.Page() <= room: // room is not what it lacks, even if it takes a whole chunk
+		case isSmall:
+			ev.forAHole()
+		default:
+			ev.downTo(min(room-cost, occupied-page))
+		}
+		cs.putSpent()
+		switch {
+		case cs.evictions >= mostEvictionsInATurn:
+			cs.goOnLater()
+			return false, memory.ErrLater
+		case ev.victims > victims:
+		case cs.leaving > 0 && ev.mayCopy:
+			return false, ErrLeaving
+		case cs.reading > 0: // that ends soon, whatever the tier does
+			return false, memory.ErrLater
+		default:
+			return driverRefused, err
+		}
+	}
+}
+
+// goOnLater asks for another turn. Any turn may come to need one, and if each got its own, others would wait behind ever more of them.
+func (cs *Caches) goOnLater() {
+	if cs.goesOn {
+		return
+	}
+	cs.goesOn = true
+	cs.post(func() {
+		cs.goesOn = false
+		cs.books.NoteChange()
+	})
+}
+
+// Trim evicts until no more than so much is occupied, if it can. It reports whether more is yet to go.
+func (cs *Caches) Trim(most int64) (busy bool) {
+	if !cs.HasIdle() || cs.memory.Occupied() <= most {
+		return false
+	}
+	ev := eviction{Caches: cs, size: cs.memory.Occupied() - most, mayCopy: true}
+	ev.downTo(most)
+	cs.putSpent()
+	if cs.evictions >= mostEvictionsInATurn {
+		cs.goOnLater()
+		return true
+	}
+	return cs.leaving > 0
+}
+
+// downTo evicts until no more than so much is occupied, once what is leaving has left. It stops early when the holes may do.
+func (ev *eviction) downTo(most int64) {
+	most = max(most, ev.memory.InUse())
+	isUsers, goal := ev.memory.IsUsers(), ev.bytes+ev.memory.Occupied()-most
+	for ev.evictions < mostEvictionsInATurn && ev.memory.Occupied()-ev.onItsWay() > most && (!isUsers || ev.bytes < goal) {
+		if !ev.mayCopy && ev.dropLeaving() {
+			continue
+		}
+		c, id := ev.victim()
+		if c == nil {
+			return
+		}
+		var mates []uintptr
+		if e := c.table.At(id); e.Block != 0 && ev.takesMates(int64(e.Size)) {
+			ev.units.Mates(c.blockOf(e).Memory.Block, func(site uintptr) { mates = append(mates, site) })
+		}
+		ev.evict(c, id)
+		ev.evictAt(mates)
+		ev.putSpent()
+	}
+}
+
+func (ev *eviction) takesMates(victim int64) bool {
+	unit := ev.memory.Page()
+	return ev.size >= matesFactor*victim || ev.bytes >= ev.size || unit > smallPage && victim < 2*unit
+}
+
+func (ev *eviction) onItsWay() int64 {
+	if ev.mayCopy {
+		return ev.leaving
+	}
+	return 0
+}
+
+// forAHole evicts for a request that is smaller than a page or chunk.
+func (ev *eviction) forAHole() {
+	if !ev.mayCopy && ev.dropLeaving() {
+		return
+	}
+	c, id := ev.victim()
+	switch {
+	case c == nil:
+	case ev.victims < loneVictims && int64(c.table.At(id).Size)*matesFactor > ev.size:
+		ev.evict(c, id)
+	case !ev.row(c, id, math.MaxInt64, new(int)):
+		ev.downTo(ev.memory.Occupied() - 1)
+	}
+}
+
+// anyRow is for a request that fits only between blocks that stay. It evicts nothing unless it finds such a place. No entry there may
+// have more than mostCost of the footprint to itself.
+func (ev *eviction) anyRow(mostCost int64) {
+	looks := 0
+	for _, c := range ev.all {
+		c.policy.Victim() // which puts those that were used behind
+		for id := range c.policy.Candidates() {
+			if looks++; looks > mostLooks || ev.row(c, id, mostCost, &looks) {
+				return
+			}
+		}
+	}
+}
+
+// row evicts an entry with as many neighbours as the request needs, if it has that many.
+func (ev *eviction) row(c *Cache, id entries.ID, mostCost int64, looks *int) bool {
+	e := c.table.At(id)
+	suits := func(block *ledger.Block) bool {
+		return block.Memory.Item == 0 && ev.units.Cost(block.Memory.Block) <= mostCost
+	}
+	if e.Block == 0 || !c.mayGo(e) || !suits(c.blockOf(e)) {
+		return false
+	}
+	sites, found := ev.units.Row(c.blockOf(e).Memory.Block, int(ev.size), func(site uintptr) bool {
+		*looks++
+		other, id := ev.at(site)
+		return other != nil && suits(other.blockOf(other.table.At(id)))
+	})
+	if found {
+		ev.evict(c, id)
+		ev.evictAt(sites)
+	}
+	return found
+}
+
+func (c *Cache) mayGo(e *entries.Entry) bool {
+	return e.State&(wanted|filling|unlinked) == 0 && (e.Block == 0 || c.blockOf(e).Idle)
+}
+
+// at gives the entry at a site, if it may go.
+func (cs *Caches) at(site uintptr) (*Cache, entries.ID) {
+	block := cs.books.Ledger.Block(cs.bySite[site])
+	if c, id := cs.bySlot[block.Budget], entries.ID(block.Entry); id != 0 && c.mayGo(c.table.At(id)) {
+		return c, id
+	}
+	return nil, 0
+}
+
+func (ev *eviction) evictAt(sites []uintptr) {
+	for _, site := range sites {
+		if c, id := ev.at(site); c != nil {
+			ev.evict(c, id)
+		}
+	}
+}
+
+// victim gives the entry that should go next: of the share that holds most above its Min.
+func (ev *eviction) victim() (*Cache, entries.ID) {
+	for {
+		var best *Cache
+		var mostAbove int64
+		for _, c := range ev.all {
+			if c.idle == c.leavingBytes || c.policy.IsEmpty() || ev.within != nil && !c.budget.IsWithin(ev.within) {
+				continue
+			}
+			if above := c.aboveMin(); best == nil || above > mostAbove || above == mostAbove && c.idle > best.idle {
+				best, mostAbove = c, above
+			}
+		}
+		if best == nil {
+			return nil, 0
+		}
+		if id := best.victim(); id != 0 {
+			return best, id
+		}
+	}
+}
+
+func (c *Cache) aboveMin() int64 {
+	share := c.budget.Parent()
+	if share.Slot == 0 {
+		return c.idle
+	}
+	above := int64(math.MaxInt64)
+	for ; share.Slot != 0; share = share.Parent() {
+		f := share.Figures()
+		above = min(above, f.Used+c.caches.idleIn[share]-f.Min)
+	}
+	return above
+}
+
+// victim passes over the entries that may not go now. They are offered again when they may.
+func (c *Cache) victim() entries.ID {
+	id := c.policy.Victim()
+	for ; id != 0 && !c.mayGo(c.table.At(id)); id = c.policy.Victim() {
+		c.policy.Withhold(id)
+	}
+	return id
+}
+
+// evict has an idle entry go, now or once it has been copied. It may turn out to be held by a hit that took no turn, and then stays.
+func (ev *eviction) evict(c *Cache, id entries.ID) {
+	e := c.table.At(id)
+	if e.State&leaving != 0 && (ev.mayCopy || e.State&reading != 0) {
+		return
+	}
+	ev.evictions++
+	ev.victims++
+	if c.withdraw(id); !c.mayGo(e) {
+		e.Ready.Store(true)
+		return
+	}
+	ev.bytes += int64(e.Size)
+	c.policy.Evicted(id)
+	if e.State&reading != 0 { // a copy that was given up has yet to let go of its block
+		c.beginLeaving(id)
+	} else if !ev.mayCopy || !c.sendDown(id) {
+		c.drop(id)
+	}
+}
+
+// drop takes an idle entry, which is not ready, off the cache's own device.
+func (c *Cache) drop(id entries.ID) {
+	e := c.table.At(id)
+	c.stats.Evictions++
+	if !c.hasCopy(id) {
+		c.unlink(id)
+		return
+	}
+	c.stay(id)
+	e.Ready.Store(false)
+	c.policy.Withhold(id)
+	c.stats.Bytes -= e.Cost()
+	c.dropBlock(e)
+	c.noteOnlyBelow(id)
+	c.reconsider(id)
+}
+
+// dropLeaving drops an entry without waiting for its copy, and reports whether there was one.
+func (ev *eviction) dropLeaving() bool {
+	for _, c := range ev.all {
+		for id := c.leavers.First(); id != 0; id = c.leavers.After(id) {
+			if c.table.At(id).State&(reading|wanted) == 0 {
+				ev.evict(c, id)
+				ev.putSpent()
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// trim keeps a cache under its Max, and reports whether it is done.
+func (c *Cache) trim() bool {
+	ev := eviction{Caches: c.caches, mayCopy: true}
+	for c.stats.Bytes > c.bound() && ev.evictions < mostEvictionsInATurn {
+		id := c.victim()
+		if id == 0 {
+			return true
+		}
+		ev.evict(c, id)
+	}
+	return c.stats.Bytes <= c.bound()
+}
+
+// trimShare keeps what a share holds, with its idle entries, under its Max, and reports whether it is done.
+func (cs *Caches) trimShare(share *admission.Budget) bool {
+	f := share.Figures()
+	excess := f.Used + cs.idleIn[share] - f.Limit
+	for _, c := range cs.all {
+		if c.leavingBytes > 0 && c.budget.IsWithin(share) {
+			excess -= c.leavingBytes
+		}
+	}
+	ev := eviction{Caches: cs, mayCopy: true, within: share}
+	for ev.bytes < excess && ev.evictions < mostEvictionsInATurn {
+		c, id := ev.victim()
+		if c == nil {
+			return true
+		}
+		ev.evict(c, id)
+	}
+	return ev.bytes >= excess
+}
