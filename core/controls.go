@@ -32,6 +32,12 @@ type addressSource interface {
 	MoreAddresses(least int) (Block, error)
 }
 
+// A mover is a Pager that can put the memory of committed pages behind bare ones, which is far quicker than to give it back and take new.
+type mover interface {
+	// Move leaves from bare, unless it fails. It reports whether as many pages at to are now committed.
+	Move(to uintptr, from Block) (moved bool, err error)
+}
+
 // handOver gives an allocator's controls to the layer below it, if that layer takes them.
 func handOver(below any, controls Controls) {
 	if taker, takes := below.(interface{ TakeControls(Controls) }); takes {

@@ -18,7 +18,8 @@ import (
 // If its pages would exceed the limit, cached pages elsewhere are given back first. So used <= committed <= limit always holds.
 //
 // For example, with a limit of 4 pages, blocks A, B, C and D have one page each, and A and C are freed. Neither of their holes
-// holds a block of 2 pages, so that block goes above D. The cached pages of A and C are decommitted, and two new ones committed.
+// holds a block of 2 pages, so that block goes above D. The cached pages of A and C are moved there, or else are decommitted, and
+// two new ones committed.
 
 // Pager puts memory behind reserved addresses. Blocks are whole pages, and each call does all its work or none.
 type Pager interface {
@@ -34,6 +35,7 @@ type Pager interface {
 // reached or Flush is called. So a hole costs addresses but no memory, and a steady state calls no Pager.
 type Paged struct {
 	pager      Pager
+	mover      mover // the same, or nil
 	space      *space
 	regions    []region
 	pageBits   uint
@@ -72,6 +74,7 @@ func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, err
 	}
 	a := &Paged{pager: pager, space: newSpace(), pageBits: uint(bits.TrailingZeros(uint(pageSize))), limit: int(limit / int64(pageSize))}
 	a.room, a.keep = a.limit, a.limit
+	a.mover, _ = pager.(mover)
 	if err := a.addRegion(region); err != nil {
 		return nil, err
 	}
@@ -157,6 +160,7 @@ func (a *Paged) back(at site, size int) error {
 		return noRoom{size, "and live blocks leave too few pages under the limit"}
 	}
 	pages := a.touched(at.hole, at.addr, size)
+	a.space.refile(at.hole, a.space.segments[at.hole].list.front()) // it may get pages, and then keep them after a failure
 	if err := a.evict(a.committed+at.fresh-max(a.keep, a.used+at.claimed), at.hole, pages); err != nil {
 		return err
 	}

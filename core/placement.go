@@ -28,6 +28,8 @@ const (
 	// Before a refusal, this many holes are searched. A site that shares a page with a live neighbour needs one page less, and
 	// may just fit under the limit.
 	holesSearched = 256
+	// A block in the middle of a hole shares no page with a neighbour. Up to this size of a page, that wastes too little to matter.
+	smallPage = 16 << 10
 )
 
 func (a *Paged) siteAt(hole ref, addr uintptr, size int) site {
@@ -85,6 +87,9 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 			seg := &a.space.segments[hole]
 			if low, ok := a.space.firstSite(hole, size, alignment); ok {
 				consider(hole, low)
+				if on == cachedHoles && best.fresh >= manyFreshPages && 1<<a.pageBits <= smallPage {
+					consider(hole, a.onCachedPages(hole, low, size, alignment))
+				}
 				// The last hole is filled from below only, which keeps the committed pages together at the start of the region.
 				if seg.next != 0 {
 					consider(hole, (seg.end()-uintptr(size))&^uintptr(alignment-1))
@@ -96,8 +101,17 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 	return best
 }
 
+// onCachedPages gives the site in a hole that begins with its first cached page, or as near below that as the block allows.
+func (a *Paged) onCachedPages(hole ref, low uintptr, size, alignment int) uintptr {
+	seg, in := &a.space.segments[hole], a.regionOf(hole)
+	inside := a.touched(hole, low, int(seg.end()-low))
+	first := in.committed.first(span{inside.lo + 1, inside.hi}, true) // the page before may be a neighbour's
+	addr := min(a.block(in, span{first, first}).Addr, seg.end()-uintptr(size))
+	return max(addr&^uintptr(alignment-1), low)
+}
+
 // evict gives back count cached pages, or as many as it may. It spares the pages keep of the hole keepIn, which the caller is about
-// to use. It starts at the top of the largest hole, because best fit would use those pages last.
+// to use, and moves pages there if it can. It starts at the top of the largest hole, because best fit would use those pages last.
 //
 // A hole that has been emptied moves to a back list, so the loop reaches the next one. A hole that had to keep some cached pages
 // moves there too, and returns to the front at the end.
@@ -108,6 +122,10 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 			a.space.refile(hole, a.space.segments[hole].list.front())
 		}
 	}()
+	to := target{pages: keep}
+	if keepIn != 0 && a.mover != nil {
+		to.in = a.regionOf(keepIn)
+	}
 	for count > 0 {
 		hole := cmp.Or(a.space.largest(cachedHoles), a.space.largest(asideFront))
 		if hole == 0 {
@@ -119,7 +137,7 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 			parts = [2]span{{max(idle.lo, keep.hi), idle.hi}, {idle.lo, min(idle.hi, keep.lo)}}
 		}
 		for _, part := range parts {
-			evicted, err := a.evictFrom(in, part, count)
+			evicted, err := a.evictFrom(in, part, count, &to)
 			if err != nil {
 				return err
 			}
@@ -127,7 +145,7 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 		}
 		if count > 0 {
 			a.space.refile(hole, a.space.segments[hole].list.back())
-			if in.committed.first(idle, true) < idle.hi {
+			if hole == keepIn || in.committed.first(idle, true) < idle.hi {
 				stillCached = append(stillCached, hole)
 			}
 		}
@@ -136,7 +154,7 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 }
 
 // evictFrom gives back at most count of the cached pages in a part of a hole, highest first.
-func (a *Paged) evictFrom(in *region, part span, count int) (evicted int, _ error) {
+func (a *Paged) evictFrom(in *region, part span, count int, to *target) (evicted int, _ error) {
 	for evicted < count {
 		run := in.committed.lastRun(part, min(count-evicted, mostPagesAtOnce))
 		if run.len() == 0 {
@@ -148,11 +166,43 @@ func (a *Paged) evictFrom(in *region, part span, count int) (evicted int, _ erro
 			if run.len() == 0 {
 				continue
 			}
-			if err := a.decommit(in, run); err != nil {
+			if err := a.moveOrDecommit(in, run, to); err != nil {
 				return evicted, err
 			}
 			evicted += run.len()
 		}
 	}
 	return evicted, nil
+}
+
+// A target is pages that are about to be committed, as far as they are bare. Its region is nil if nothing can be moved there.
+type target struct {
+	in    *region
+	pages span
+}
+
+func (a *Paged) moveOrDecommit(in *region, run span, to *target) error {
+	for to.in != nil && run.len() > 0 {
+		bare := to.in.committed.firstRun(to.pages, false)
+		if bare.len() == 0 {
+			break
+		}
+		count := min(bare.len(), run.len())
+		from, bare := span{run.lo, run.lo + count}, span{bare.lo, bare.lo + count}
+		moved, err := a.mover.Move(a.block(to.in, bare).Addr, a.block(in, from))
+		if err != nil {
+			return err
+		}
+		in.committed.remove(from)
+		if moved {
+			to.in.committed.add(bare)
+		} else {
+			a.committed -= count
+		}
+		run.lo, to.pages.lo = from.hi, bare.hi
+	}
+	if run.len() == 0 {
+		return nil
+	}
+	return a.decommit(in, run)
 }

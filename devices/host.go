@@ -31,6 +31,7 @@ type host struct {
 	ram    int64 // bounds Alloc in place of the capacity, since the container may have grown
 	page   int
 	mapped map[core.Block]*mapping
+	seams  seams
 }
 
 // A mapping is reserved addresses, from a multiple of the page size.
@@ -94,10 +95,19 @@ func (h *host) Release(b core.Block) error {
 		return h.failed(core.ErrDevice, "release", b.Size, err)
 	}
 	delete(h.mapped, b)
+	h.forgetSeams(b)
 	return nil
 }
 
 func (h *host) Commit(b core.Block) error {
+	err := h.makeWritable(b)
+	if err == nil {
+		h.mend(b)
+	}
+	return err
+}
+
+func (h *host) makeWritable(b core.Block) error {
 	if m := h.mapped[b]; m != nil { // Alloc makes a mapping for each block, so there may be too many to search
 		return h.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
 	}

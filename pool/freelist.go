@@ -201,7 +201,7 @@ type exhausted struct {
 	cause error
 }
 
-func (f *freeList) Shortage(_ int, cause error, _ *ledger.Ledger) error {
+func (f *freeList) Shortage(_ int, cause error, _ lending.Circumstances) error {
 	return &exhausted{f, f.inUse(), cause}
 }
 
@@ -234,6 +234,11 @@ func (f *freeList) Lack(size int) lending.Reason {
 // pool does not see a lease become idle.
 func (f *freeList) MayLease() bool {
 	return len(f.idle) > 0 && f.items.Len() <= f.cfg.Keep && f.growth.isIdle()
+}
+
+// isExhausted reports that only a Free can serve a request, and that no buffer is to go back to the device.
+func (f *freeList) isExhausted() bool {
+	return len(f.idle) == 0 && len(f.busy) == 0 && f.items.Len() == f.cfg.Max && f.cfg.Max <= f.cfg.Keep && f.growth.isIdle()
 }
 
 func (f *freeList) IsBalanced() bool {

@@ -50,11 +50,16 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	if err := cfg.checkCeiling(ctx, f.device, f.title); err != nil {
 		return nil, err
 	}
+	var isExhausted func() bool
+	if kindName == "pool" { // each Commit of a queue would end the line
+		isExhausted = f.isExhausted
+	}
 	a, root := shell.New(shell.Config{
 		DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters,
 		Capacity: int64(cfg.Size) * int64(cfg.Max), Parent: f.device,
 		Defaults: defaults.Without(request.AlignedTo | request.Growable), // the items have the alignment, and never grow
 		Leases:   device.Place.Node == "" && (kindName == "pool" || cfg.Size < lease.MostNote), PoolSize: cfg.Size,
+		IsExhausted: isExhausted,
 	})
 	f.inside, f.checks = root.State, root.State.Books.Checks
 	f.inside.Books.Pool = f

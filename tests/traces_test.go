@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/cudatest"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/internal/trace"
 )
@@ -76,6 +77,19 @@ func TestTracesFitTightlyAndSettle(t *testing.T) {
 		replay(t, roomy, events)
 		require.Equal(t, calls, Stats(t, roomy).DriverCalls, "the second pass called the driver")
 		require.NoError(t, roomy.Close(Background))
+	})
+}
+
+func TestACardAtItsLimitMovesHandlesAndCreatesNoMore(t *testing.T) {
+	onEachTrace(t, func(t *testing.T, _ string, events []trace.Event, peak int64) {
+		driver := cudatest.Fake(t)
+		driver.Call("fakeCapacity", uintptr(2*peak))
+		dev := Must(actors.SpawnDevice(nil, driver.Open(0), actors.WithLimit(peak*105/100))).In(t)
+		replay(t, dev, events)
+		created := float64(driver.Call("fakeCreatedMiB")*MiB) / float64(Stats(t, dev).Limit)
+		t.Logf("created %.3f times the limit", created)
+		require.LessOrEqual(t, created, 1.1)
+		require.NoError(t, dev.Close(Background))
 	})
 }
 

@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -85,25 +86,31 @@ func (c *pagedCard) Commit(b core.Block) error {
 		if err := c.checkRoom(b.Size); err != nil {
 			return err
 		}
-		var err error
-		mapped := core.Block{Addr: b.Addr}
-		for err == nil && mapped.Size < b.Size {
-			if err = c.mapPage(b.Addr + uintptr(mapped.Size)); err == nil {
-				mapped.Size += c.page
-			}
-		}
-		if err == nil {
-			const readWrite = 3
-			err = c.call(cuMemSetAccess, b.Addr, uintptr(b.Size), uintptr(unsafe.Pointer(&access{c.location(), readWrite})), 1)
-		}
-		if err != nil && mapped.Size > 0 {
-			err = errors.Join(err, c.unmap(mapped))
-		}
+		err := c.mapPages(b)
 		if errors.Is(err, core.ErrOutOfMemory) && b.Size > fewPages*c.page {
 			c.refusal = refusal{b.Size, c.reportedFree(), time.Now()}
 		}
 		return err
 	})
+}
+
+// mapPages maps all the pages of a block, or none.
+func (c *pagedCard) mapPages(b core.Block) error {
+	var err error
+	mapped := core.Block{Addr: b.Addr}
+	for err == nil && mapped.Size < b.Size {
+		if err = c.mapPage(b.Addr + uintptr(mapped.Size)); err == nil {
+			mapped.Size += c.page
+		}
+	}
+	if err == nil {
+		const readWrite = 3
+		err = c.call(cuMemSetAccess, b.Addr, uintptr(b.Size), uintptr(unsafe.Pointer(&access{c.location(), readWrite})), 1)
+	}
+	if err != nil && mapped.Size > 0 {
+		err = errors.Join(err, c.unmap(mapped))
+	}
+	return err
 }
 
 // A refused commit of more than fewPages is remembered for trustRefusalFor. See checkRoom.
@@ -159,6 +166,29 @@ func (c *pagedCard) unmap(b core.Block) error {
 		delete(c.handles, addr)
 	}
 	return nil
+}
+
+// Move is for the actor, which has core.Paged use it. It maps the same handles at other addresses, so none is released or created.
+func (c *pagedCard) Move(to uintptr, from core.Block) (moved bool, err error) {
+	err = c.unlessFailed(c.bound(func() error {
+		if err := c.insist(cuMemUnmap, from.Addr, uintptr(from.Size)); err != nil {
+			return err
+		}
+		orphans := len(c.orphans)
+		for addr := from.Addr; addr < from.Addr+uintptr(from.Size); addr += uintptr(c.page) {
+			c.orphans = append(c.orphans, c.handles[addr])
+			delete(c.handles, addr)
+		}
+		if moved = c.mapPages(core.Block{Addr: to, Size: from.Size}) == nil; len(c.orphans) > orphans { // a Commit will meet that error again
+			unused := slices.Clone(c.orphans[orphans:])
+			c.orphans = c.orphans[:orphans]
+			for _, handle := range unused {
+				c.release(handle)
+			}
+		}
+		return nil
+	}))
+	return moved, err
 }
 
 func (c *pagedCard) release(handle uintptr) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/bufferio"
 )
 
@@ -16,9 +15,9 @@ func (s *service) cached(key string) *bufferio.Reader {
 	return reader
 }
 
-// remember stores a copy of result in one piece, if there is room that no request needs.
+// remember stores a copy of result in one piece, if there is room at once. Older results give way to it.
 func (s *service) remember(key string, result *bufferio.Spool) {
-	entry, err := s.dev.TryAlloc(int(result.Size()), actors.IfSpare())
+	entry, err := s.dev.TryAlloc(int(result.Size()))
 	if err != nil {
 		return
 	}

@@ -15,7 +15,7 @@ type Lent struct {
 
 // Charge counts a block that is lent. e is the entry that waited for it, or nil.
 func (q *Queue) Charge(b *Budget, block Lent, e *Entry) Mark {
-	if q.exceptions == 0 && e == nil && !block.Spare {
+	if q.exceptions == 0 && b == q.root && e == nil && !block.Spare {
 		return q.ChargeOpen(block.Size)
 	}
 	mark := Mark{epoch: q.drains.epoch}

@@ -74,6 +74,9 @@ func (q *Queue) claimChanged(b *Budget) {
 		c.holds = holds
 		q.countHolder(b)
 	}
+	if c.holds {
+		q.largestClaim = max(q.largestClaim, b.footprint+q.need(b).larger())
+	}
 	b.noteBlocked()
 	if q.waiters.Len() > 0 {
 		for outer := b.parent; outer != nil; outer = outer.parent {

@@ -89,7 +89,7 @@ func (q *Queue) leastCost(r Request) int64 {
 }
 
 // whole rounds up to pages.
-func (q *Queue) whole(size int64) int64 { return (size + q.page - 1) / q.page * q.page }
+func (q *Queue) whole(size int64) int64 { return (size + q.page - 1) & -q.page }
 
 // need gives what a claim may yet take.
 func (q *Queue) need(b *Budget) Amount { return Amount{b.remaining(), q.footprintNeeded(b, Request{})} }
@@ -108,6 +108,9 @@ func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
 	c, remaining, shown := &b.claim, b.remaining(), b.used.Bytes+next.Size
 	if remaining == 0 {
 		return 0
+	}
+	if c.worst+next.Worst == shown && c.worst == b.footprint && b.gap == 0 { // it wastes nothing, which spares the sums below
+		return q.whole(remaining) + q.slack()
 	}
 	factor := 1.0
 	if shown > 0 && b.footprint >= c.doubtedUpTo {
@@ -132,8 +135,11 @@ func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
 		inARow := scaled(c.extent+next.Extent-shown) + max(c.extent-b.footprint, -b.gap)
 		toWaste = min(toWaste, inARow+c.leeway)
 	}
-	return q.whole(remaining+toWaste) + q.page // one page for the end of a run that the claim cannot go on with
+	return q.whole(remaining+toWaste) + q.slack()
 }
+
+// slack is one page, if there are pages, for the end of a run that a claim cannot go on with.
+func (q *Queue) slack() int64 { return q.page &^ 1 }
 
 // isHopeless reports whether a claim could not have its forecast even if it were alone. Then it will not go on as it has begun, or
 // else it cannot finish at all.

@@ -28,8 +28,8 @@ type Queue struct {
 	root              *Budget
 	page, grain, unit int64 // as in Config, but page is 1 for none
 
-	// exceptions counts what keeps a newcomer from going by the root's room alone: waiters, shares, claims, refused tries and limits
-	// that are being lowered.
+	// exceptions counts what keeps a newcomer from going by the root's room alone: waiters, refused tries and limits that are being
+	// lowered.
 	exceptions  int
 	lastTicket  uint64
 	lastServed  time.Time
@@ -58,7 +58,7 @@ type Queue struct {
 func NewQueue(root *Budget, config Config) *Queue {
 	root.limit, root.interior = both(config.Limit), new(interior)
 	root.given, root.pressure = config.Limit, &root.interior.pressure
-	root.pressure.room = Room{Limit: unbounded, Ceiling: unbounded, Spare: unbounded}
+	root.pressure.room = Room{Limit: unbounded, Credit: unbounded, Ceiling: unbounded, Spare: unbounded}
 	q := &Queue{root: root, page: max(config.Page, 1), grain: config.Grain, unit: config.Unit}
 	q.drains.queue = q
 	return q
@@ -102,9 +102,15 @@ func (q *Queue) NextTicket() uint64 { return q.lastTicket + 1 }
 // Waiters yields them, oldest first. The one just yielded may be removed.
 func (q *Queue) Waiters() iter.Seq[*Entry] { return q.waiters.All() }
 
-// IsOpen is the quick part of MayAttempt: it reports that there is nothing to consider but room, and that there is room.
-func (q *Queue) IsOpen(size int64) bool {
-	return q.exceptions == 0 && size <= q.root.limit.Bytes-q.root.used.Bytes
+// IsOpen is the quick part of MayAttempt, for a request of the root's own. It reports that there is nothing to consider but room, and that
+// there is room. The source must leave so much for the Mins and the claims, which may be more than they need.
+func (q *Queue) IsOpen(size int64) (leave int64, open bool) {
+	root := q.root
+	room := root.limit.Bytes - root.used.Bytes
+	if leave = root.unusedMins.larger() + q.largestClaim; leave > 0 {
+		room = min(root.limit.Bytes, root.pressure.room.Credit) - root.used.larger() - leave
+	}
+	return leave, q.exceptions == 0 && size <= room
 }
 
 // MayAttempt reports whether a request may try to allocate now, without joining the queue. It is asked for each new request, and

@@ -7,6 +7,7 @@ import "iter"
 // Room is what the root may have beside those others, in bytes.
 type Room struct {
 	Limit   int64 // for now; never less than Firm
+	Credit  int64 // without asking them
 	Ceiling int64 // at best
 	Spare   int64 // for requests that take only what nobody needs
 	Shed    int64 // what caches should give up for the others
@@ -46,13 +47,12 @@ func (q *Queue) FirmAfter(r Request, enough int64) int64 {
 	cost, need := q.whole(r.Worst), q.whole(r.Worst+r.Beside)
 	if r.Budget.IsClaim() {
 		need = max(q.footprintNeeded(r.Budget, r), r.Budget.remaining())
-		q.largestClaim = max(q.largestClaim, r.Budget.footprint+need)
 	}
 	if r.Moves { // both blocks are there for a moment
 		cost += r.Budget.footprint
 	}
 	taken := q.root.taken().larger()
-	if bound := taken + cost + r.Beside + q.largestClaim; bound <= enough {
+	if bound := taken + cost + max(need, q.largestClaim); bound <= enough {
 		return bound
 	}
 	return min(max(q.Firm()+cost, taken+need), q.root.given)

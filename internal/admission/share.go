@@ -87,7 +87,6 @@ func (q *Queue) open(b, parent *Budget, limit int64) {
 	b.parent, b.depth = parent, parent.depth+1
 	b.given, b.limit = limit, q.limitOf(b, limit)
 	parent.interior.inner.Join(&b.inParent, b)
-	q.exceptions++
 }
 
 // addSetAside changes what is set aside in b, and with that in the shares around it whose own Min does not cover it.
@@ -136,7 +135,6 @@ func (q *Queue) Close(b *Budget) {
 
 // Drop forgets a share or claim that is closed and empty.
 func (q *Queue) Drop(b *Budget) {
-	q.exceptions--
 	q.SetFootprint(b, 0, 0)
 	b.inParent.Leave()
 	if !b.IsClaim() {

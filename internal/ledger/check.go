@@ -7,7 +7,7 @@ import (
 
 // Check reports the first invariant that does not hold. It reads everything, so it is for tests.
 func (l *Ledger) Check() error {
-	handles := make([]uint32, len(l.blocks))
+	handles := make([]uint32, l.blocks.Len())
 	noted := map[noteID]noteEntry{}
 	owned := 0
 	for key, id := range l.Handles() {
@@ -21,14 +21,14 @@ func (l *Ledger) Check() error {
 		}
 		if h.note != 0 {
 			sum := noted[h.note]
-			noted[h.note] = noteEntry{l.notes.get(h.note), sum.handles + 1, sum.bytes + int64(l.blocks[id].Size)}
+			noted[h.note] = noteEntry{l.notes.get(h.note), sum.handles + 1, sum.bytes + int64(l.Block(id).Size)}
 		}
 	}
 	for slot, id := range l.lingersFor {
 		if id == 0 {
 			continue
 		}
-		if b := &l.blocks[id]; !b.IsFreed() || !b.IsPinned() || b.lingering != uint32(slot) {
+		if b := l.Block(id); !b.IsFreed() || !b.IsPinned() || b.lingering != uint32(slot) {
 			return fmt.Errorf("slot %d wrongly lingers for block %d", slot, id)
 		}
 		if note := l.handles[slot].note; note != 0 {
@@ -46,7 +46,8 @@ func (l *Ledger) checkBlocks(handles []uint32) error {
 		}
 		unused[id] = true
 	}
-	for id, b := range l.blocks {
+	for id := range l.blocks.Len() {
+		b := l.Block(BlockID(id))
 		if b.handles != handles[id] || unused[BlockID(id)] != (b.handles+b.pins == 0) {
 			return fmt.Errorf("block %d (unused: %t) counts %d handles and %d pins, and has %d handles",
 				id, unused[BlockID(id)], b.handles, b.pins, handles[id])
@@ -59,7 +60,7 @@ func (l *Ledger) checkRosters() error {
 	for budget := range l.rosters.byBudget {
 		roster := &l.rosters.byBudget[budget]
 		for index := 1; index < roster.Bound(); index++ {
-			if slot := roster.At(uint32(index)).number; slot != 0 && l.blocks[l.listedIn(slot)].Budget == 0 {
+			if slot := roster.At(uint32(index)).number; slot != 0 && l.Block(l.listedIn(slot)).Budget == 0 {
 				return fmt.Errorf("slot %d is in the roster of budget %d, and has no block in a share or claim", slot, budget)
 			}
 		}

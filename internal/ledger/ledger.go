@@ -10,6 +10,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/slots"
 )
 
 // Key names a handle: its slot, and an odd generation. The zero Key names none.
@@ -118,7 +119,7 @@ type handle struct {
 // Ledger is the books of one actor. Its tables are no slots.Table, because what is removed from them must stay readable.
 type Ledger struct {
 	handles      []handle
-	blocks       []Block
+	blocks       slots.List[Block]
 	unusedSlots  []uint32
 	unusedBlocks []BlockID
 	owned        []uint32 // by Owner: its first slot
@@ -132,33 +133,35 @@ type Ledger struct {
 
 // New returns an empty ledger.
 func New() Ledger {
-	return Ledger{handles: make([]handle, 1), blocks: make([]Block, 1), notes: newNotes()}
+	l := Ledger{handles: make([]handle, 1), notes: newNotes()}
+	l.blocks.Lengthen()
+	return l
 }
 
 // Held counts the blocks that have a handle or a pin.
-func (l *Ledger) Held() int { return len(l.blocks) - 1 - len(l.unusedBlocks) }
+func (l *Ledger) Held() int { return l.blocks.Len() - 1 - len(l.unusedBlocks) }
 
-// Block gives a held block. The pointer is good until the next Add.
-func (l *Ledger) Block(id BlockID) *Block { return &l.blocks[id] }
+// Block gives a held block.
+func (l *Ledger) Block(id BlockID) *Block { return l.blocks.At(uint32(id)) }
 
 // Add records a block, to which the caller must Issue a handle.
 func (l *Ledger) Add() (BlockID, *Block) {
-	id := BlockID(len(l.blocks))
+	id := BlockID(l.blocks.Len())
 	if last := len(l.unusedBlocks) - 1; last >= 0 {
 		id, l.unusedBlocks = l.unusedBlocks[last], l.unusedBlocks[:last]
-		l.blocks[id] = Block{}
+		*l.Block(id) = Block{}
 	} else {
-		l.blocks = append(l.blocks, Block{})
+		l.blocks.Lengthen()
 	}
-	return id, &l.blocks[id]
+	return id, l.Block(id)
 }
 
 // Pin keeps a block that is held from being spent, until Unpin.
-func (l *Ledger) Pin(id BlockID) { l.blocks[id].pins++ }
+func (l *Ledger) Pin(id BlockID) { l.Block(id).pins++ }
 
 // Unpin undoes Pin. A block that is spent can be read until the next Add.
 func (l *Ledger) Unpin(id BlockID) (spent bool) {
-	b := &l.blocks[id]
+	b := l.Block(id)
 	b.pins--
 	if b.handles > 0 || b.pins > 0 {
 		return false
@@ -174,7 +177,7 @@ func (l *Ledger) Issue(id BlockID, note Note, owner Owner) Key {
 	h := &l.handles[slot]
 	h.generation++
 	h.block, h.note, h.owner = id, 0, owner
-	b := &l.blocks[id]
+	b := l.Block(id)
 	b.handles++
 	if note != (Note{}) {
 		h.note = l.notes.add(note, b.notedSize())
@@ -232,9 +235,9 @@ func (l *Ledger) AllOwned(owner Owner) (keys []Key) {
 func (l *Ledger) SetSize(k Key, size int) {
 	h := &l.handles[k.Slot()]
 	if h.note != 0 {
-		l.notes.entries.At(uint32(h.note)).bytes += int64(size - l.blocks[h.block].Size)
+		l.notes.entries.At(uint32(h.note)).bytes += int64(size - l.Block(h.block).Size)
 	}
-	l.blocks[h.block].Size = size
+	l.Block(h.block).Size = size
 }
 
 // NoteNumber gives a small number that live handles share if they have the same Note.
@@ -248,7 +251,7 @@ func (l *Ledger) Retire(k Key) (owner Owner, spent bool) {
 		l.unlink(slot)
 	}
 	id := h.block
-	b := &l.blocks[id]
+	b := l.Block(id)
 	h.block = 0
 	h.generation++
 	b.handles--
@@ -321,8 +324,8 @@ func (l *Ledger) Handles() iter.Seq2[Key, BlockID] {
 // Blocks yields each block that is held.
 func (l *Ledger) Blocks() iter.Seq[*Block] {
 	return func(yield func(*Block) bool) {
-		for i := range l.blocks {
-			if b := &l.blocks[i]; b.handles+b.pins > 0 && !yield(b) {
+		for id := range BlockID(l.blocks.Len()) {
+			if b := l.Block(id); b.handles+b.pins > 0 && !yield(b) {
 				return
 			}
 		}
@@ -349,7 +352,7 @@ func (l *Ledger) LendSlot() Key {
 func (l *Ledger) TakeSlotBack(last Key, id BlockID) {
 	l.handles[last.Slot()] = handle{generation: last.generation(), block: id}
 	if id != 0 {
-		l.blocks[id].handles++
+		l.Block(id).handles++
 		return
 	}
 	l.handles[last.Slot()].generation++

@@ -37,7 +37,7 @@ func TestNotesGoWithTheirLastHandle(t *testing.T) {
 	id, block := l.Add()
 	block.Size = 10
 	keys := []Key{l.Issue(id, Note{Tag: "a"}, 1), l.Issue(id, Note{Tag: "b"}, 1), l.Issue(id, Note{Tag: "b"}, 2)}
-	require.Equal(t, `"b" 20, "a" 10`, l.LargestTags())
+	require.Equal(t, `"b" 20, "a" 10`, l.LargestTags().String())
 	for _, key := range keys {
 		l.Retire(key)
 	}

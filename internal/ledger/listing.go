@@ -31,7 +31,7 @@ func (l *Ledger) Since(k Key) time.Time {
 
 // linger keeps the slot of a pinned block's last handle.
 func (l *Ledger) linger(slot uint32, id BlockID) {
-	b := &l.blocks[id]
+	b := l.Block(id)
 	b.lingering = slot
 	*slots.Reach(&l.lingersFor, slot) = id
 	if note := l.handles[slot].note; note != 0 {
@@ -41,7 +41,7 @@ func (l *Ledger) linger(slot uint32, id BlockID) {
 
 // Unlist takes a block that is freed and pinned out of the listings, if it is in them. Call it before its Budget changes.
 func (l *Ledger) Unlist(id BlockID) {
-	b := &l.blocks[id]
+	b := l.Block(id)
 	slot := b.lingering
 	if slot == 0 {
 		return

@@ -1,10 +1,7 @@
 package ledger
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/allot/allot/internal/callstack"
@@ -35,7 +32,7 @@ type notes struct {
 	large    [8]noteID // among very many notes: some that were large when they last grew
 	lookFrom int       // and where the next look at the others begins
 
-	largestTags string
+	largestTags LargestTags
 	reuses      int // how many more times largestTags is given without a fresh look
 }
 
@@ -84,16 +81,27 @@ func (n *notes) nominate(id noteID) {
 	}
 }
 
-// look gives all the notes, or the large ones if there are very many. Numbers of notes that are gone may be among them.
-func (n *notes) look() []noteID {
+// look visits all the notes, or the large ones if there are very many. Notes that are gone may be among them.
+func (n *notes) look(visit func(*noteEntry)) {
+	if n.entries.Bound() <= notesInALook {
+		for id := 1; id < n.entries.Bound(); id++ {
+			visit(n.entries.At(uint32(id)))
+		}
+		return
+	}
 	if len(n.ids) <= notesInALook {
-		return slices.Collect(maps.Values(n.ids))
+		for _, id := range n.ids {
+			visit(n.entries.At(uint32(id)))
+		}
+		return
 	}
 	for range notesInALook {
 		n.lookFrom = (n.lookFrom + 1) % n.entries.Bound()
 		n.nominate(noteID(n.lookFrom))
 	}
-	return n.large[:]
+	for _, id := range n.large {
+		visit(n.entries.At(uint32(id)))
+	}
 }
 
 // TagBytes sums the lengths of the tags that are kept.
@@ -110,29 +118,57 @@ func (n *notes) remove(id noteID, size int) {
 	}
 }
 
-// LargestTags names the tags that hold the most bytes, for the text of a refusal. A refusal must be quick, so among
-// many tags one look serves several calls.
-func (l *Ledger) LargestTags() string {
-	const named, notesPerCall = 3, 64
+// LargestTags is the tags that hold the most bytes, largest first. Places that are not needed are zero.
+type LargestTags [3]tagTotal
+
+type tagTotal struct {
+	tag   string
+	bytes int64
+}
+
+func (t *LargestTags) add(total tagTotal) {
+	for i := range t {
+		if total.bytes > t[i].bytes || total.bytes == t[i].bytes && total.tag < t[i].tag {
+			t[i], total = total, t[i]
+		}
+	}
+}
+
+// String gives them with their bytes.
+func (t LargestTags) String() string {
+	var named []string
+	for _, total := range t {
+		if total.bytes > 0 {
+			named = append(named, fmt.Sprintf("%.80q %d", total.tag, total.bytes))
+		}
+	}
+	return strings.Join(named, ", ")
+}
+
+// LargestTags is for the text of a refusal. A refusal must be quick, so among many tags one look serves several calls.
+func (l *Ledger) LargestTags() LargestTags {
+	const notesPerCall = 16
 	n := &l.notes
 	n.reuses = min(n.reuses, len(n.ids)/notesPerCall)
 	if n.reuses > 0 {
 		n.reuses--
 		return n.largestTags
 	}
-	totals := map[string]int64{}
-	for _, id := range n.look() {
-		if entry := n.entries.At(uint32(id)); entry.Tag != "" && entry.bytes > 0 {
-			totals[entry.Tag] += entry.bytes
+	n.largestTags, n.reuses = LargestTags{}, min(len(n.ids), notesInALook)/notesPerCall
+	var byTag map[string]int64 // only with stacks can a tag have several notes
+	n.look(func(entry *noteEntry) {
+		switch {
+		case entry.Tag == "" || entry.bytes <= 0:
+		case byTag == nil && entry.Stack == (callstack.Stack{}):
+			n.largestTags.add(tagTotal{entry.Tag, entry.bytes})
+		case byTag == nil:
+			byTag = map[string]int64{entry.Tag: entry.bytes}
+		default:
+			byTag[entry.Tag] += entry.bytes
 		}
-	}
-	tags := slices.SortedFunc(maps.Keys(totals), func(a, b string) int {
-		return cmp.Or(cmp.Compare(totals[b], totals[a]), cmp.Compare(a, b))
 	})
-	tags = tags[:min(len(tags), named)]
-	for i, tag := range tags {
-		tags[i] = fmt.Sprintf("%.80q %d", tag, totals[tag])
+	for tag, bytes := range byTag {
+		n.largestTags.add(tagTotal{tag, bytes})
 	}
-	n.largestTags, n.reuses = strings.Join(tags, ", "), min(len(n.ids), notesInALook)/notesPerCall
 	return n.largestTags
 }

@@ -10,7 +10,12 @@ import (
 
 // LendAhead implements lease.Books.
 func (b *Books) LendAhead(size int) (ledger.Key, uintptr) {
-	memory, _, err := b.Source.Take(&Want{Size: size, Alignment: 1, Try: true})
+	b.Observe() // the footprint has the other leases, which no count of bytes does
+	leave, isOpen := b.Queue.IsOpen(int64(size))
+	if !isOpen {
+		return 0, 0
+	}
+	memory, _, err := b.Source.Take(&Want{Size: size, Alignment: 1, Try: true, Allowance: admission.Allowance{Leave: leave}})
 	if err != nil {
 		return 0, 0
 	}
@@ -53,15 +58,16 @@ func (b *Books) retire(key ledger.Key) (owner ledger.Owner, spent bool) {
 	return b.Ledger.Retire(key)
 }
 
-// GrantIfOpen serves a request for one buffer if there is nothing to consider but room, and there is room. Otherwise it gives 0.
-func (ws *Waiters) GrantIfOpen(in *admission.Budget, r *request.Request) ledger.Key {
+// GrantAtOnce serves a request for one buffer if nothing stands in its way. Otherwise it gives 0, and nobody hears of that.
+func (ws *Waiters) GrantAtOnce(in *admission.Budget, r *request.Request) ledger.Key {
 	b := ws.books
-	if r.All != nil || r.Lazy || r.Resizes != 0 || r.Spare || ws.check(in, r) != nil || b.Source.Admit(r) != nil || r.Size == 0 || !ws.queue.IsOpen(int64(r.Size)) {
+	if r.All != nil || r.Lazy || r.Resizes != 0 || ws.check(in, r) != nil || b.Source.Admit(r) != nil || r.Size == 0 {
 		return 0
 	}
-	memory, _, err := b.Source.Take(b.want(in, r, nil))
-	if err != nil {
+	admitted := b.toAdmit(in, r)
+	if !ws.queue.CouldServe(admitted) {
 		return 0
 	}
-	return b.lend(in, r, r.Size, memory, b.useOwner(r.Who()), nil)
+	key, _, _ := ws.grantIfAdmitted(admitted, r, 0, nil)
+	return key
 }

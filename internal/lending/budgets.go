@@ -66,7 +66,7 @@ func (bs *Budgets) CheckMin(parent *admission.Budget, least int64) error {
 	if !b.Queue.MayAttempt(r) {
 		b.Queue.Refused(r)
 		return fmt.Errorf("%w: %v: a Min of %d is not free, since live blocks keep %d in whole pages%s",
-			core.ErrOutOfMemory, b.Place, least, b.Root.Figures().Footprint, bs.describe(parent)+b.roomIfShortOf(least))
+			core.ErrOutOfMemory, b.Place, least, b.Root.Figures().Footprint, new(b.circumstances(parent, least)))
 	}
 	b.Queue.Served(r)
 	return nil
@@ -124,21 +124,4 @@ func (bs *Budgets) Forget(closed *admission.Budget) {
 	bs.books.Queue.Drop(closed)
 	bs.bySlot.Remove(closed.Slot)
 	bs.NoteEmptied(closed.Parent())
-}
-
-// describe gives the figures of a budget and those around it, for the text of a refusal. The source adds those of the device.
-func (bs *Budgets) describe(in *admission.Budget) (text string) {
-	for ; in != nil; in = in.Parent() {
-		f := in.Figures()
-		if in.Parent() != nil {
-			text += fmt.Sprintf("; %s has %d of at most %d", in.Keeper.Name(), f.Used, f.Limit)
-		}
-		if f.SetAside > 0 {
-			text += fmt.Sprintf("; %s keeps %d for the Min of its shares", in.Keeper.Name(), f.SetAside)
-		}
-		if required := bs.books.Queue.Required(in); required > 0 && !in.IsClaim() {
-			text += fmt.Sprintf("; %s keeps %d so that its claims can finish", in.Keeper.Name(), required)
-		}
-	}
-	return text
 }

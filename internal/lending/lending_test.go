@@ -55,9 +55,9 @@ func (*bytesSource) Reuser() Reuser { return nil }
 func (*bytesSource) Inspect(dirty []core.Block, _ *ledger.Block, _ int, _ uint64) []core.Block {
 	return dirty
 }
-func (*bytesSource) Locate(*ledger.Block) transfer.Region      { return transfer.Region{} }
-func (s *bytesSource) Supply() admission.Supply                { return admission.Supply{Free: int64(s.room)} }
-func (*bytesSource) Shortage(int, error, *ledger.Ledger) error { return core.ErrOutOfMemory }
+func (*bytesSource) Locate(*ledger.Block) transfer.Region     { return transfer.Region{} }
+func (s *bytesSource) Supply() admission.Supply               { return admission.Supply{Free: int64(s.room)} }
+func (*bytesSource) Shortage(int, error, Circumstances) error { return core.ErrOutOfMemory }
 
 // countedOwners knows an owner by the length of its name, and counts its uses.
 // wasteless is the Tenants of a source whose blocks keep just their bytes.
@@ -243,7 +243,8 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 			books.Budgets.Close(a)
 			books.Budgets.Forget(a)
 		}
-		require.True(t, queue.IsOpen(limit))
+		_, open := queue.IsOpen(limit)
+		require.True(t, open)
 		require.True(t, books.IsEmpty())
 		require.Equal(t, limit, source.room)
 		require.Zero(t, uses[1]|uses[2])

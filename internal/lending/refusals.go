@@ -19,28 +19,24 @@ func (ws *Waiters) refuse(in *admission.Budget, r *request.Request, cause error)
 		ws.books.Observe()
 		ws.queue.Refused(ws.books.toAdmit(in, r))
 	}
-	err := ws.shortage(in, r.Size, cause)
-	if room := ws.books.roomIfShortOf(int64(r.Size)); room != "" {
-		err = fmt.Errorf("%w%s", err, room)
-	}
-	if r.Spare {
-		return fmt.Errorf("%w; it may take only what nobody needs", err)
-	}
-	return err
+	around := ws.books.circumstances(in, int64(r.Size))
+	around.spare = r.Spare
+	return ws.shortageIn(in, r.Size, cause, around)
 }
 
-func (ws *Waiters) shortage(in *admission.Budget, size int, cause error) error {
+// shortage is the error of a waiter, whose caller adds why it waited.
+func (ws *Waiters) shortage(w *Waiter) error {
+	return ws.shortageIn(w.Budget, w.Request.Size, nil, ws.books.circumstances(w.Budget, 0))
+}
+
+func (ws *Waiters) shortageIn(in *admission.Budget, size int, cause error, around Circumstances) error {
 	if cause == core.ErrOutOfMemory { //nolint:errorlint // only the bare sentinel has nothing to add
 		cause = nil
 	}
 	for outer := in; outer != nil; outer = outer.Parent() {
 		outer.Refusals++
 	}
-	err := ws.books.Source.Shortage(size, cause, &ws.books.Ledger)
-	if budgets := ws.books.Budgets.describe(in); budgets != "" {
-		return fmt.Errorf("%w%s", err, budgets)
-	}
-	return err
+	return ws.books.Source.Shortage(size, cause, around)
 }
 
 // unserved says what a waiter did not get, with what tells a wedged actor from a busy one.
@@ -50,12 +46,12 @@ func (ws *Waiters) unserved(w *Waiter, now time.Time) error {
 	}
 	all := ws.books.Root.Figures()
 	return fmt.Errorf("%w; %s; %d waiting for %d bytes, and nothing was freed in the last %v",
-		ws.shortage(w.Budget, w.Request.Size, nil), ws.Reason(w).Sentence, all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
+		ws.shortage(w), ws.Reason(w).Sentence, all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
 }
 
 func (ws *Waiters) deadlocked(w *Waiter) error {
 	return fmt.Errorf("%w; every claim that holds memory waits, and the buffers of this one keep more pages than was forecast",
-		ws.shortage(w.Budget, w.Request.Size, nil))
+		ws.shortage(w))
 }
 
 func (ws *Waiters) tooLarge(r admission.Request) error {

@@ -48,7 +48,7 @@ func (ws *Waiters) RefuseWhere(why func(*admission.Entry) string, now time.Time)
 	for e := range ws.queue.Waiters() {
 		if cause := why(e); cause != "" {
 			w := ws.waiterOf(e)
-			ws.answer(w, 0, fmt.Errorf("%w; %s%s", ws.shortage(w.Budget, w.Request.Size, nil), cause, ws.books.roomIfShortOf(e.Needs())), now)
+			ws.answer(w, 0, fmt.Errorf("%w; %s%s", ws.shortage(w), cause, ws.books.roomIfShortOf(e.Needs())), now)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package lending
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -27,19 +28,22 @@ func (ws *Waiters) Request(in *admission.Budget, r *request.Request) (key ledger
 	if err := b.Source.Admit(r); err != nil || r.Size == 0 && r.Most == 0 {
 		return 0, false, err
 	}
-	if r.Lazy || r.All != nil || r.Resizes != 0 || r.Spare || !ws.queue.IsOpen(int64(r.Size)) {
+	leave, isOpen := ws.queue.IsOpen(int64(r.Size))
+	if !isOpen || in != b.Root || r.Lazy || r.All != nil || r.Resizes != 0 || r.Spare {
 		return ws.serveNewcomer(in, r, 0)
 	}
 	// There is nothing to consider but room, so the source decides.
-	memory, obstacle, err := b.Source.Take(b.want(in, r, nil))
-	if obstacle == admission.AwaitsFree && b.isShortOfRoom() {
-		return ws.serveNewcomer(in, r, 0) // others may have room to give
+	want := b.want(in, r, nil)
+	want.Leave = leave
+	memory, obstacle, err := b.Source.Take(want)
+	switch {
+	case err == nil:
+		return b.lend(in, r, r.Size, memory, b.useOwner(r.Who()), nil), false, nil
+	case errors.Is(err, core.ErrOutOfMemory) && (leave > 0 || obstacle == admission.AwaitsFree && b.isShortOfRoom()):
+		return ws.serveNewcomer(in, r, 0) // less may have to be left, or others may have room to give
 	}
-	if err != nil {
-		mustPark, err = ws.parkOrRefuse(in, r, obstacle, err)
-		return 0, mustPark, err
-	}
-	return b.lend(in, r, r.Size, memory, b.useOwner(r.Who()), nil), false, nil
+	mustPark, err = ws.parkOrRefuse(in, r, obstacle, err)
+	return 0, mustPark, err
 }
 
 func (ws *Waiters) check(in *admission.Budget, r *request.Request) error {

@@ -37,7 +37,7 @@ type Source interface {
 	// Supply must change whenever Take could answer differently. Returned is left to the caller.
 	Supply() admission.Supply
 	// Shortage is the core.ErrOutOfMemory for a request that gives up. The cause is Take's error, or nil.
-	Shortage(size int, cause error, books *ledger.Ledger) error
+	Shortage(size int, cause error, around Circumstances) error
 }
 
 // Tenants is the part of a Source that has shares and claims.

@@ -66,6 +66,9 @@ type Waiters struct {
 	endings    []ending
 	attempting *Waiter // whom a crash in the source would belong to
 
+	plain          line.Line[*Waiter] // see handover.go
+	queuedArePlain bool               // every waiter in the queue came from that line
+
 	// The time of a free is noted only while a request waits, to keep the clock out of the hot calls.
 	noFreeSince time.Time
 	returned    uint64 // the count of the books at that time
@@ -115,6 +118,7 @@ func (ws *Waiters) Park(w *Waiter, now time.Time) {
 	if ws.queue.Len() == 0 {
 		ws.noFreeSince, ws.returned = now, ws.books.returned
 	}
+	ws.queuedArePlain = false
 	w.entry = admission.Entry{ID: ws.byID.Add(w), Since: now}
 	if w.Special != nil {
 		w.entry.Request = w.Special.Admitted()

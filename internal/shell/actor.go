@@ -39,6 +39,8 @@ type Config struct {
 	// 0 for a device.
 	Leases   bool
 	PoolSize int
+	// IsExhausted is set for a pool whose waiters may stand in a line; see handover.go. Only turns call it.
+	IsExhausted func() bool
 }
 
 // Protocol takes the messages that are sent to the actor's PID.

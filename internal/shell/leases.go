@@ -6,6 +6,7 @@ import (
 
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/lease"
+	"github.com/allot/allot/internal/ledger"
 )
 
 // This file decides when an actor makes leases, and which turns can run while they are out. Package lease has the
@@ -15,8 +16,8 @@ import (
 // block lent ahead, which callers take and free without a turn. But while leases are out, the actor's books are out of
 // date.
 //
-// The rule: a turn that needs exact books first recalls every lease. Only a grant that fits at once, and a call about one
-// block, run beside the leases. A pool always leases. A device leases only while its mailbox is contended, so that a single
+// The rule: a turn that needs exact books first recalls every lease. Only a grant that fits at once, a call about one
+// block, and the opening and closing of a claim run beside the leases. A pool always leases. A device leases only while its mailbox is contended, so that a single
 // goroutine gets the same placement as it would without leases.
 //
 // For example, eight goroutines allocate and free 4 KiB in a loop. After some collisions each request is answered with a
@@ -67,7 +68,7 @@ func (h *handler) wantsLease() bool {
 // lease serves a request by a new lease, and reports whether it could.
 func (h *handler) lease(c *call) bool {
 	s, r := &h.state, &c.request
-	if c.future != nil || !c.scope.isRoot() || !r.IsPlain() || s.Books.Root.Refusal != nil || !s.Books.Queue.IsOpen(0) || !s.Waiters.IsQuiet() || !s.Source.MayLease() {
+	if c.future != nil || !c.scope.isRoot() || !r.IsPlain() || s.Books.Root.Refusal != nil || s.Books.Queue.Len() > 0 || !s.Source.MayLease() {
 		return false
 	}
 	size, isFirst, f := cmp.Or(s.leases.PoolSize, r.Size), !s.leases.Any(), s.Books.Root.Figures()
@@ -75,7 +76,7 @@ func (h *handler) lease(c *call) bool {
 		return false
 	}
 	c.key, c.err = s.leases.Lend(size, f.Peak-f.Used), nil
-	h.putRecalled()
+	s.putRecalled()
 	if c.key == 0 {
 		return false
 	}
@@ -99,10 +100,11 @@ func (h *handler) besideLeases(c *call) (done bool) {
 		}
 	case opFree, opOpen, opUnpin:
 		done = h.touchBesideLeases(c)
+	case opLightWork, opClose:
+		done = h.workBesideLeases(c)
 	}
 	if !done {
-		s.leases.RecallAll()
-		h.putRecalled()
+		s.RecallLeases()
 	} else if !s.isSettled() {
 		s.settle()
 	}
@@ -110,20 +112,51 @@ func (h *handler) besideLeases(c *call) (done bool) {
 }
 
 // putRecalled gives the blocks of recalled idle leases back to the source.
-func (h *handler) putRecalled() {
-	for books := &h.state.Books; books.HasSpent(); {
-		h.state.Remember(books.PutSpent())
+func (s *State) putRecalled() {
+	for s.Books.HasSpent() {
+		s.Remember(s.Books.PutSpent())
 	}
 }
 
 // grantBesideLeases grants an ordinary block, if that fits at once and the device's credit shows that it makes no new peak.
 func (h *handler) grantBesideLeases(c *call) bool {
 	s, size := &h.state, int64(c.request.Size)
-	if c.request.Stream != nil || size < 0 || !s.leases.TakeCredit(size) {
+	if c.scope.budget.Complete(&c.request); c.request.Stream != nil || size < 0 || !s.leases.TakeCredit(size) {
 		return false
 	}
-	c.key, c.err = s.Waiters.GrantIfOpen(&c.scope.budget.Budget, &c.request), nil
+	c.key, c.err = s.Waiters.GrantAtOnce(&c.scope.budget.Budget, &c.request), nil
 	return c.key != 0 // otherwise the round ends, and its credit with it
+}
+
+// workBesideLeases serves a call that looks at no figure of the root.
+func (h *handler) workBesideLeases(c *call) bool {
+	s := &h.state
+	used := s.Books.Root.Figures().Used
+	h.run(c)
+	if more := s.Books.Root.Figures().Used - used; more < 0 {
+		s.leases.GiveCredit(-more)
+	} else if s.Books.Queue.Len() > 0 || !s.leases.TakeCredit(more) {
+		s.RecallLeases()
+	}
+	return true
+}
+
+// RecallLeases makes the books exact, but for the hits on caches.
+func (s *State) RecallLeases() {
+	if s.leases.Any() {
+		s.leases.RecallAll()
+		s.putRecalled()
+	}
+}
+
+// RecallLease is RecallLeases for one handle, or the hit that it is.
+func (s *State) RecallLease(key ledger.Key) {
+	if hits := s.actor.table.HitsOf(key); hits != nil {
+		hits.Recall(key)
+	} else if s.leases.Any() {
+		s.leases.Recall(key)
+		s.putRecalled()
+	}
 }
 
 // touchBesideLeases serves a Free, an Open or an Unpin, for which it recalls at most the lease of that one block. It
@@ -131,8 +164,7 @@ func (h *handler) grantBesideLeases(c *call) bool {
 func (h *handler) touchBesideLeases(c *call) bool {
 	s := &h.state
 	if c.op != opUnpin {
-		s.leases.Recall(c.key)
-		h.putRecalled()
+		s.RecallLease(c.key)
 	}
 	if books := &s.Books.Ledger; c.op == opOpen && books.Block(books.Find(c.key)).Lazy {
 		return false

@@ -62,8 +62,8 @@ func (s *Scope) noteJob() {
 // Do runs do in a turn.
 func (s *Scope) Do(do func(*Budget) error) error { return s.do(opWork, do) }
 
-// DoInCache is Do that leaves the hits on caches on lease.
-func (s *Scope) DoInCache(do func(*Budget) error) error { return s.do(opCacheWork, do) }
+// DoLightly is Do that recalls no lease, for work that needs no exact figure.
+func (s *Scope) DoLightly(do func(*Budget) error) error { return s.do(opLightWork, do) }
 
 func (s *Scope) do(op op, do func(*Budget) error) error {
 	var err error

@@ -35,7 +35,7 @@ const (
 	opClose
 	opCustom
 	opWork
-	opCacheWork // opWork that knows of the hits that are on lease
+	opLightWork // opWork that itself recalls what it needs of the leases
 	opMessage
 )
 
@@ -55,7 +55,7 @@ type call struct {
 	scope   *Scope          // opRequest, opClose, opMessage
 	request request.Request // opRequest
 	future  *futureReply    // opRequest, if the caller does not block
-	blocked *blockedCall    // set by opRequest and opCustom, if a caller that blocks must wait
+	blocked *blockedCall    // set by opRequest and opCustom, if a caller that blocks must wait; and by opFree, if one gets the buffer
 	waiter  *lending.Waiter // opWithdraw
 	pin     handle.Pin      // the answer to opOpen
 	custom  Custom
@@ -118,6 +118,17 @@ func (h *handler) Handle(c *call) {
 	if s.leases.Any() && h.besideLeases(c) {
 		return
 	}
+	if h.config.IsExhausted != nil && h.besideLine(c) {
+		return
+	}
+	if h.run(c) && !s.isSettled() {
+		s.settle()
+	}
+}
+
+// run does a call's op, and reports whether that may have changed a budget.
+func (h *handler) run(c *call) (changed bool) {
+	s := &h.state
 	switch c.op {
 	case opRequest:
 		if h.wantsLease() && h.lease(c) {
@@ -135,9 +146,7 @@ func (h *handler) Handle(c *call) {
 	case opGive:
 		c.key, c.err = s.Books.Give(c.key, request.Owner{PID: c.owner})
 	case opOpen, opUnpin:
-		if h.pinOrUnpin(c) {
-			return
-		}
+		return !h.pinOrUnpin(c)
 	case opCleared:
 		s.Books.EndClearing(c.block, c.finished)
 		s.Books.Unpin(c.block)
@@ -152,14 +161,12 @@ func (h *handler) Handle(c *call) {
 			c.blocked = (*Actor)(h).newBlockedCall(time.Now())
 			s.Waiters.ParkIn(c.custom.WaitIn, &c.blocked.waiter)
 		}
-	case opWork, opCacheWork:
+	case opWork, opLightWork:
 		c.work()
 	case opMessage:
 		h.protocol.Receive(&c.scope.budget, c.message, c.sender)
 	}
-	if !s.isSettled() {
-		s.settle()
-	}
+	return true
 }
 
 // pinOrUnpin serves opOpen or opUnpin, and reports whether the budgets are unchanged. The turn can then skip settling,

@@ -126,32 +126,32 @@ func poolTable() table {
 	return t
 }
 
+// With half as many buffers as goroutines, or 8 at most, nearly every request waits.
 func exhaustedTable() table {
-	const goroutines, buffers, work = 64, 8, 10 * time.Microsecond
-	r := goroutineRow(goroutines)
-	for _, p := range pools {
-		r.contestants = append(r.contestants, contestant{p.name, func(b *testing.B) {
-			cycle, waits := p.make(b, buffers), make([][]time.Duration, goroutines)
-			share(b, goroutines, func(worker, times int) {
-				asked := time.Now()
-				cycle(times, func() {
-					granted := time.Now()
-					waits[worker] = append(waits[worker], granted.Sub(asked))
-					// Without a yield, no more buffers are out than there are cores, and the pool is never exhausted.
-					runtime.Gosched()
-					for started := time.Now(); time.Since(started) < work; {
-						continue
-					}
-					asked = time.Now()
-				})
-			})
-			all := slices.Concat(waits...)
-			slices.Sort(all)
-			b.ReportMetric(float64(all[len(all)/2]), "p50-wait-ns")
-			b.ReportMetric(float64(all[len(all)*99/100]), "p99-wait-ns")
-		}})
+	t := table{name: "exhausted", title: "Exhausted pool: ns for a cycle"}
+	for _, goroutines := range []int{8, 64} {
+		for _, work := range []time.Duration{0, 10 * time.Microsecond} {
+			r := row{name: fmt.Sprintf("goroutines=%d,work=%v", goroutines, work)}
+			for _, p := range pools[:len(pools)-1] { // sync.Pool never waits
+				r.contestants = append(r.contestants, contestant{p.name, func(b *testing.B) {
+					cycle := p.make(b, min(goroutines/2, 8))
+					share(b, goroutines, func(_, times int) { cycle(times, func() { workFor(work) }) })
+				}})
+			}
+			t.rows = append(t.rows, r)
+		}
 	}
-	return table{"exhausted", "Exhausted pool: 8 buffers, 10 µs of work each", []string{"ns/op", "p50-wait-ns", "p99-wait-ns"}, []row{r}}
+	return t
+}
+
+func workFor(work time.Duration) {
+	runtime.Gosched() // or no more buffers would be out than there are cores, and the pool would never be exhausted
+	if work == 0 {
+		return
+	}
+	for started := time.Now(); time.Since(started) < work; {
+		continue
+	}
 }
 
 func queueTable() table {

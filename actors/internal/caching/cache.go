@@ -103,7 +103,7 @@ func (cs *Caches) spawn(parent *shell.Budget, config Config) (*Cache, error) {
 
 // do runs work in a turn.
 func (c *Cache) do(work func() error) error {
-	return c.DoInCache(func(*shell.Budget) error { return work() })
+	return c.DoLightly(func(*shell.Budget) error { return work() })
 }
 
 func (c *Cache) refuse(kind error, format string, args ...any) error {
@@ -153,9 +153,7 @@ func (c *Cache) checkPut(ref handle.Ref) error {
 	case ref.Key() == 0:
 		return nil
 	}
-	if hits := c.Table().HitsOf(ref.Key()); hits != nil {
-		hits.Recall(ref.Key())
-	}
+	c.caches.state.RecallLease(ref.Key())
 	return c.caches.books.CheckEntry(ref.Key(), ref.Size())
 }
 

@@ -18,15 +18,16 @@ import (
 
 // Caches is all the caches of a device.
 type Caches struct {
-	state   *shell.State
-	books   *lending.Books
-	memory  *memory.Memory
-	units   *memory.Entries
-	post    func(func())
-	all     []*Cache
-	bySlot  map[uint32]*Cache
-	bySite  map[uintptr]ledger.BlockID // of the entries that have a block
-	leasing []*Cache                   // those that may have hits on lease
+	hasFilled bool // a request has had to evict for its pages
+	state     *shell.State
+	books     *lending.Books
+	memory    *memory.Memory
+	units     *memory.Entries
+	post      func(func())
+	all       []*Cache
+	bySlot    map[uint32]*Cache
+	bySite    map[uintptr]ledger.BlockID // of the entries that have a block
+	leasing   []*Cache                   // those that may have hits on lease
 
 	// These are in bytes, and of idle entries.
 	idle, leaving int64

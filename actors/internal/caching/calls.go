@@ -59,7 +59,7 @@ func (c *Cache) getInTurns(ctx context.Context, key string, mayWait, lacksLease 
 	}
 	var ref handle.Ref
 	var blocked *blockedCall
-	err := c.DoInCache(func(*shell.Budget) error {
+	err := c.DoLightly(func(*shell.Budget) error {
 		r := request.Request{Stack: stack, Wait: mayWait}
 		got, err := c.hitNow(key, &r, load != nil)
 		switch {
@@ -120,12 +120,12 @@ func (c *Cache) Put(key string, ref handle.Ref) error {
 	if err := c.checkKey(key); err != nil {
 		return err
 	}
-	return c.DoInCache(func(*shell.Budget) error { return c.put(key, ref) })
+	return c.DoLightly(func(*shell.Budget) error { return c.put(key, ref) })
 }
 
 // Delete is cache.Cache.Delete.
 func (c *Cache) Delete(key string) error {
-	return c.DoInCache(func(*shell.Budget) error { return c.deleteIfOpen(key) })
+	return c.DoLightly(func(*shell.Budget) error { return c.deleteIfOpen(key) })
 }
 
 func (c *Cache) deleteIfOpen(key string) error {
@@ -158,7 +158,7 @@ func (c *Cache) Claim(ctx context.Context, claim *shell.Scope, items []Item) ([]
 	if c.Config().Stacks {
 		blocked.waiter.Request.Stack = callstack.Caller()
 	}
-	err = claim.DoInCache(func(b *shell.Budget) error {
+	err = claim.DoLightly(func(b *shell.Budget) error {
 		j.claim = b
 		j.begin(&blocked.waiter)
 		return nil

@@ -86,6 +86,7 @@ func (j *claiming) begin(w *lending.Waiter) {
 		j.Answer(0, err)
 		return
 	}
+	c.caches.state.RecallLeases()
 	_, mustPark, err := waiters.RequestSpecial(w)
 	if !mustPark {
 		j.Answer(0, err)

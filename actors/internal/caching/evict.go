@@ -25,6 +25,8 @@ const (
 	smallPage = 64 << 10
 	// A small request first takes this many victims alone. Their holes serve later requests.
 	loneVictims = 3
+	// The free bytes that keepSlack aims at are this part of the idle entries.
+	slackPart = 16
 	// A search for a row of idle entries looks at so many.
 	mostLooks = 1 << 16
 )
@@ -60,6 +62,9 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 	ev := eviction{Caches: cs, size: need.Size, mayCopy: !need.Try}
 	for {
 		driverRefused, err = attempt()
+		if err == nil && cs.hasFilled && !need.Spare {
+			ev.keepSlack(room-need.Leave, cost)
+		}
 		if cs.idle == 0 || need.Spare || !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice) {
 			return driverRefused, err
 		}
@@ -81,6 +86,7 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 			ev.forAHole()
 		default:
 			ev.downTo(min(room-cost, occupied-page))
+			cs.hasFilled = page > 1
 		}
 		cs.putSpent()
 		switch {
@@ -96,6 +102,23 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 			return driverRefused, err
 		}
 	}
+}
+
+// keepSlack evicts a little ahead of need, once the caches have filled the device.
+//
+// With no free bytes, the only hole for a new block is that of its own victims, which seldom fits, so nearly every request would move pages.
+// With some, one of the many holes fits as it is. A request that was granted pays for little more than its own size.
+func (ev *eviction) keepSlack(room, cost int64) {
+	free := room - ev.memory.InUse() - (ev.idle - ev.leaving)
+	goal := min(ev.bytes+ev.idle/slackPart-free, cost+cost/8)
+	for ev.bytes < goal && ev.evictions < mostEvictionsInATurn {
+		c, id := ev.victim()
+		if c == nil || ev.bytes+int64(c.table.At(id).Size) > ev.idle/slackPart {
+			break
+		}
+		ev.evict(c, id)
+	}
+	ev.putSpent()
 }
 
 // goOnLater asks for another turn. Any turn may come to need one, and if each got its own, others would wait behind ever more of them.

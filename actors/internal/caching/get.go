@@ -90,6 +90,7 @@ func (g *getting) begin() {
 
 func (g *getting) hold(id entries.ID) {
 	c, w := g.cache, g.waiter
+	c.caches.state.RecallLeases()
 	w.Request.Size, w.Request.Tag = c.table.At(id).Size, g.key
 	key, mustPark, err := c.caches.state.Waiters.RequestSpecial(w)
 	if !mustPark {

@@ -209,10 +209,16 @@ func (c *Cache) endWatches(id entries.ID, ends func(*watch) bool) {
 	}
 }
 
+// A cache with a Max may have that much more on its way down, or leastBacklog.
+const leastBacklog = 4 << 20
+
 // sendDown has an entry that is evicted stay until it has been copied, and reports whether that is of use.
 func (c *Cache) sendDown(id entries.ID) bool {
 	e := c.table.At(id)
 	if e.Block == 0 || c.hasCopy(id) || !slices.ContainsFunc(c.below, (*tier).isUsable) {
+		return false
+	}
+	if c.config.Max > 0 && c.leavingBytes >= max(c.config.Max, leastBacklog) { // or a slow tier would let the cache grow without bound
 		return false
 	}
 	c.beginLeaving(id)

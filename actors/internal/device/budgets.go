@@ -19,10 +19,10 @@ type inner struct {
 }
 
 // open makes a share or claim in a turn.
-func (d *Device) open(open func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error)) (backend.Backend, error) {
+func (d *Device) open(do func(func(*shell.Budget) error) error, open func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error)) (backend.Backend, error) {
 	made := new(inner)
 	made.Device = Device{&made.scope, d.source}
-	err := d.Do(func(parent *shell.Budget) error {
+	err := do(func(parent *shell.Budget) error {
 		_, err := open(parent, &made.scope)
 		return err
 	})
@@ -34,14 +34,14 @@ func (d *Device) open(open func(parent *shell.Budget, s *shell.Scope) (*shell.Bu
 
 // Share implements backend.Backend.
 func (d *Device) Share(config backend.ShareConfig) (backend.Backend, error) {
-	return d.open(func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
+	return d.open(d.Do, func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
 		return openShare(parent, s, config)
 	})
 }
 
 // Claim implements backend.Backend.
 func (d *Device) Claim(most int64, defaults request.Options) (backend.Backend, error) {
-	return d.open(func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
+	return d.open(d.DoLightly, func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
 		return openClaim(parent, s, most, &defaults, request.Owner{})
 	})
 }

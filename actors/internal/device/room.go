@@ -251,7 +251,7 @@ func (r *room) settle(demand account.Demand) (eased bool) {
 	}
 	r.isUnsettled = r.isShedding || t.Tight || firm > available || r.unmet.Want > 0 || demand.Attempt && t.Waived
 	return books.Queue.SetRoom(admission.Room{
-		Limit: r.limit, Ceiling: max(min(t.Ceiling, r.ownLimit()), firm), Spare: t.Spare,
+		Limit: r.limit, Credit: t.Credit, Ceiling: max(min(t.Ceiling, r.ownLimit()), firm), Spare: t.Spare,
 		Shed: max(t.Shed, firm-available), Overdrawn: t.Overdrawn || firm > available,
 	})
 }

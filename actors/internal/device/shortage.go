@@ -5,33 +5,36 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/lending"
 )
 
 // shortage formats late: callers of TryAlloc mostly just match it.
 type shortage struct {
-	place core.Place
-	size  int
-	stats core.Stats
-	tags  string
-	cause error
+	source                     *source // only its place is read
+	size                       int
+	allocated, reserved, limit int64
+	tags                       ledger.LargestTags
+	around                     lending.Circumstances
+	cause                      error
 }
 
-func (s *source) Shortage(size int, cause error, books *ledger.Ledger) error {
+func (s *source) Shortage(size int, cause error, around lending.Circumstances) error {
 	s.note(logFailure, 0, size)
 	s.room.noteRefused()
-	return &shortage{s.place, size, s.stats(), books.LargestTags(), cause}
+	stats := s.stats()
+	return &shortage{s, size, stats.Allocated, stats.Reserved, stats.Limit, s.limits.state.Books.Ledger.LargestTags(), around, cause}
 }
 
 func (e *shortage) Error() string {
 	text := fmt.Sprintf("%v: %v: %d bytes asked; %d allocated, %d reserved, limit %d",
-		core.ErrOutOfMemory, e.place, e.size, e.stats.Allocated, e.stats.Reserved, e.stats.Limit)
-	if e.tags != "" {
-		text += "; largest tags: " + e.tags
+		core.ErrOutOfMemory, e.source.place, e.size, e.allocated, e.reserved, e.limit)
+	if tags := e.tags.String(); tags != "" {
+		text += "; largest tags: " + tags
 	}
 	if e.cause != nil {
 		text += " (" + e.cause.Error() + ")"
 	}
-	return text
+	return text + e.around.String()
 }
 
 func (e *shortage) Unwrap() error {

@@ -37,6 +37,7 @@ type source struct {
 	releasing    int
 	peakWithBusy int64
 	limits       limits
+	measured     measurement
 	caches       *caching.Caches // nil until there is one
 	room         room
 
@@ -186,5 +187,5 @@ func (s *source) Site(block *ledger.Block) uintptr { return s.memory.Site(block.
 // MayLease keeps leases away from a device that is filling up, where placement matters; and from chunks, which a lease could
 // leave too large for good.
 func (s *source) MayLease() bool {
-	return s.memory.IsPaged() && s.memory.Occupied() < s.memory.Room()/2 && s.memory.BusyBytes() == 0
+	return s.memory.IsPaged() && s.memory.InUse() < s.memory.Room()/2 && s.memory.BusyBytes() == 0
 }

@@ -15,8 +15,17 @@ func (t *tenants) Measure(size, alignment, most int, count ledger.Count) (extent
 	if count != ledger.NoCount {
 		return int64(size), int64(size)
 	}
-	spec := memory.Spec{Size: size, Alignment: max(alignment, 1), Most: most}
-	return t.memory.LeastTaken(spec), t.memory.WorstTaken(spec)
+	if last, asked := &t.measured, [...]int{size, max(alignment, 1), most}; last.asked != asked {
+		spec := memory.Spec{Size: size, Alignment: asked[1], Most: most}
+		*last = measurement{asked, t.memory.LeastTaken(spec), t.memory.WorstTaken(spec)}
+	}
+	return t.measured.extent, t.measured.worst
+}
+
+// A measurement is the last answer of Measure, which each request needs several times.
+type measurement struct {
+	asked         [3]int
+	extent, worst int64
 }
 
 func (t *tenants) Footprint(slot uint32) (footprint, largestGap int64) {

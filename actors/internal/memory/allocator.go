@@ -84,6 +84,7 @@ type (
 		pages
 		*controller
 	}
+	movingPages struct{ controlledPages }
 )
 
 // place sets addresses aside if most is above 0, which only an allocator with pages is asked for.
@@ -122,7 +123,12 @@ func defaultAllocator(d *driver) (placer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.paged, err = core.NewPaged(controlledPages{pages{d, pager}, (*controller)(p)}, region, pager.PageSize(), d.limit)
+	controlled := controlledPages{pages{d, pager}, (*controller)(p)}
+	var below core.Pager = controlled
+	if _, moves := pager.(mover); moves {
+		below = movingPages{controlled}
+	}
+	d.paged, err = core.NewPaged(below, region, pager.PageSize(), d.limit)
 	p.allocator = d.paged
 	return p, err
 }

@@ -20,6 +20,7 @@ type driver struct {
 	post   func(func()) // queues a turn
 
 	limit, reserved, peak, calls int64
+	hasPages                     bool
 	shared
 	limitUnit int64 // the limit is a multiple of it
 
@@ -46,7 +47,7 @@ func (d *driver) setLimit(limit int64) error {
 		return fmt.Errorf("the device's Info: %w", err)
 	}
 	if pager, ok := d.device.(devices.Pager); ok {
-		unit = max(unit, pager.PageSize())
+		unit, d.hasPages = max(unit, pager.PageSize()), true
 	}
 	d.limit = min(limit, d.info.Capacity, maxLimit)
 	if d.limit < int64(unit) {

@@ -4,12 +4,11 @@ import (
 	"cmp"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/devices"
 )
 
 // Page gives the unit in which the default placement holds memory.
 func (m *Memory) Page() int64 {
-	if _, paged := m.driver.device.(devices.Pager); paged {
+	if m.driver.hasPages {
 		return m.driver.limitUnit
 	}
 	return min(growingChunk, m.Limit())
@@ -17,7 +16,7 @@ func (m *Memory) Page() int64 {
 
 // Granule is the unit of a footprint: a page, or 0 if there is none.
 func (m *Memory) Granule() int64 {
-	if _, paged := m.driver.device.(devices.Pager); paged && m.build == nil {
+	if m.driver.hasPages && m.build == nil {
 		return m.Page()
 	}
 	return 0

@@ -81,3 +81,31 @@ func (d *driver) isHost() bool {
 	_, host := d.device.(devices.HostMemory)
 	return host
 }
+
+// A mover is a device that can put the memory of committed pages behind bare ones. Move is that of core's mover.
+type mover interface {
+	Move(to uintptr, from core.Block) (moved bool, err error)
+}
+
+// Move is for core.Paged.
+func (p movingPages) Move(to uintptr, from core.Block) (moved bool, err error) {
+	d := p.d
+	if d.paused {
+		return false, ErrLater
+	}
+	if moved, err = p.pager.(mover).Move(to, from); err != nil {
+		return false, err
+	}
+	if !moved {
+		d.returned(from.Size)
+		d.spend(from.Size)
+		return false, nil
+	}
+	d.calls++
+	d.spend(from.Size / movingIsQuickerBy)
+	d.contents.cameFromDevice(core.Block{Addr: to, Size: from.Size}, false) // they have what their last holder wrote
+	return true, nil
+}
+
+// A move takes at most this part of the time that it takes to give the pages back.
+const movingIsQuickerBy = 4

@@ -13,7 +13,7 @@ typedef uintptr_t word;
 enum { OK = 0, INVALID = 1, NO_MEMORY = 2, NO_DEVICE = 100, BAD_DEVICE = 101, NO_CONTEXT = 201, BAD_HANDLE = 400,
        NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
 enum { GLOBAL = 0, RELAXED = 2 };
-enum { CARDS = 2, PAGE = 2 << 20, CAPACITY = 1 << 30, DEPTH = 16 };
+enum { CARDS = 2, PAGE = 2 << 20, DEPTH = 16 };
 typedef enum { RESERVATION, HANDLE, MAPPING, PLAIN, PINNED, STREAM, EVENT, MODULE } Kind;
 typedef enum { COPY_IN, COPY_OUT, COPY_ON, FILL, MARK, WAIT, SCALE, HOLD } Op;
 
@@ -36,6 +36,7 @@ static Object *objects;
 static __thread Context *stack[DEPTH];
 static __thread int depth;
 static word calls, fail_at, fail_with, no_pages, sleepy;
+static word capacity = 1 << 30, created; // bytes of each card, and of all the handles there have been
 static word foreign_capture, capture_spoilt, reported_free, spinning_waits;
 static __thread int capture_mode;
 static char violation[200];
@@ -169,6 +170,8 @@ static int enqueue(Context *context, word name, Work work) {
 // Controls.
 word fakeGlobalCapture(word on) { LOCK; foreign_capture = on; return capture_spoilt; }
 word fakeReportFree(word bytes) { LOCK; return reported_free = bytes; } // as an integrated GPU says less than there is
+word fakeCapacity(word bytes) { LOCK; return capacity = bytes; }
+word fakeCreatedMiB(void) { LOCK; return created >> 20; }
 word fakeSpinningWaits(void) { LOCK; return spinning_waits; }
 word fakeCalls(void) { LOCK; return calls; }
 word fakeFail(word nth, word code) { LOCK; fail_at = nth ? calls + nth : 0; return fail_with = code; }
@@ -190,13 +193,13 @@ int cuGetErrorName(int code, const char **name) {
 
 int cuInit(unsigned flags) { ENTER; return OK; }
 int cuDeviceGet(int *card, int index) { ENTER; *card = index; return index < CARDS ? OK : BAD_DEVICE; }
-int cuDeviceTotalMem_v2(word *bytes, int card) { ENTER; *bytes = CAPACITY; return OK; }
+int cuDeviceTotalMem_v2(word *bytes, int card) { ENTER; *bytes = capacity; return OK; }
 int cuDeviceGetAttribute(int *value, int which, int card) { ENTER; REQUIRE(which == 102, INVALID); *value = !no_pages; return OK; }
 int cuDevicePrimaryCtxRetain(Context **out, int card) { ENTER; (*out = &contexts[card])->refs++; return OK; }
 int cuDevicePrimaryCtxRelease_v2(int card) { ENTER; REQUIRE(contexts[card].refs > 0, NO_CONTEXT); contexts[card].refs--; return OK; }
 int cuCtxPushCurrent_v2(Context *c) { ENTER; REQUIRE(c->refs > 0 && depth < DEPTH, NO_CONTEXT); stack[depth++] = c; return OK; }
 int cuCtxPopCurrent_v2(Context **c) { ENTER; REQUIRE(depth > 0, NO_CONTEXT); *c = stack[--depth]; return OK; }
-int cuMemGetInfo_v2(word *free, word *total) { HEALTHY; *total = CAPACITY; *free = reported_free ? reported_free : CAPACITY - context->used; return OK; }
+int cuMemGetInfo_v2(word *free, word *total) { HEALTHY; *total = capacity; *free = reported_free ? reported_free : capacity - context->used; return OK; }
 
 int cuThreadExchangeStreamCaptureMode(int *mode) {
   ENTER;
@@ -209,8 +212,9 @@ int cuThreadExchangeStreamCaptureMode(int *mode) {
 
 static int allocate(Kind kind, Context *context, word *out, word size) {
   REQUIRE(size > 0, INVALID);
-  if (kind != PINNED && size > CAPACITY - context->used) return NO_MEMORY;
+  if (kind != PINNED && size > capacity - context->used) return NO_MEMORY;
   if (kind != PINNED) context->used += size;
+  if (kind == HANDLE) created += size;
   *out = make(kind, context, kind == HANDLE ? 0 : map(size), size)->addr;
   return OK;
 }

@@ -1,0 +1,155 @@
+package devices
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices/internal/direct"
+)
+
+// This file moves Host's pages to other addresses.
+//
+// The problem: near its limit, a device must give back cached pages in one place to have new ones in another. The kernel zeroes and
+// faults those in at a fifth of the speed at which warm memory is filled.
+//
+// The rule: mremap moves the pages instead, with their advice. Each move splits the kernel's mappings, of which a process may have some
+// 65,000. So the seams between mappings are counted, and past a bound nothing moves. Pages that are committed afresh mend their seams.
+
+const (
+	// A shorter piece is quicker to drop, and would leave many seams.
+	leastMoved = 64 << 10
+	mostSeams  = 16 << 10
+)
+
+// allSeams counts those of every Host in the process.
+var allSeams atomic.Int64
+
+// seams is the addresses at which a Host's mappings may be split, in order.
+type seams []uintptr
+
+// within gives the indexes of the first seam in a range, its ends included, and of the first one past that.
+func (s seams) within(from, to uintptr) (first, end int) {
+	first, _ = slices.BinarySearch(s, from)
+	end, _ = slices.BinarySearch(s, to+1)
+	return first, end
+}
+
+// replace notes that a range has only the given seams.
+func (s *seams) replace(from, to uintptr, with ...uintptr) {
+	first, end := s.within(from, to)
+	*s = slices.Replace(*s, first, end, with...)
+	allSeams.Add(int64(len(with) - (end - first)))
+}
+
+// Move is for the actor, which has core.Paged use it. The pages at to hold nothing in particular afterwards.
+func (h *host) Move(to uintptr, from core.Block) (moved bool, err error) {
+	target := core.Block{Addr: to, Size: from.Size}
+	if from.Size < leastMoved || allSeams.Load() >= mostSeams || h.makeWritable(target) != nil || isLocked(target) {
+		return false, h.Decommit(from)
+	}
+	left := from // what has neither been moved nor dropped
+	for at, end := from.Addr, from.Addr+uintptr(from.Size); at < end; {
+		next := end
+		if i, _ := h.seams.within(at+1, end); i < len(h.seams) {
+			next = min(h.seams[i], end) // one call cannot cross a seam
+		}
+		piece, into := core.Block{Addr: at, Size: int(next - at)}, to+at-from.Addr
+		if piece.Size >= leastMoved && h.movePiece(into, piece) {
+			h.dropInstead(to+left.Addr-from.Addr, core.Block{Addr: left.Addr, Size: int(at - left.Addr)})
+			left = core.Block{Addr: next, Size: int(end - next)}
+		}
+		at = next
+	}
+	if left == from {
+		return false, h.Decommit(from)
+	}
+	h.dropInstead(to+left.Addr-from.Addr, left)
+	return true, nil
+}
+
+// dropInstead is for a part of a move that is too late to fail.
+func (h *host) dropInstead(to uintptr, from core.Block) {
+	if from.Size > 0 {
+		_ = decommitPages(from) // that fails only for a range that is not mapped
+		h.mend(core.Block{Addr: to, Size: from.Size})
+	}
+}
+
+// isLocked reports whether bare pages are locked, as by mlockall. A move would unlock the pages that it leaves.
+func isLocked(bare core.Block) bool {
+	return unix.Madvise(bytesOf(bare)[:1], unix.MADV_DONTNEED) != nil
+}
+
+const mayMove, fixed, dontUnmap = 1, 2, 4
+
+// crossesSeams says that one call may move several mappings, as it may since Linux 6.17.
+var crossesSeams = func() bool {
+	var system unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&system) // cannot fail
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
+	return major > 6 || major == 6 && minor >= 17
+}()
+
+// movePiece reports whether the pages have left.
+//
+// An older kernel unmaps the target before it looks at the source, and would leave a hole in our addresses if the source then turned out
+// to have a seam that is not ours. There a piece goes by way of addresses that the kernel picks.
+func (h *host) movePiece(to uintptr, from core.Block) bool {
+	size, source, flags := uintptr(from.Size), from.Addr, uintptr(mayMove|fixed|dontUnmap)
+	if !crossesSeams {
+		between, _, errno := unix.Syscall6(unix.SYS_MREMAP, from.Addr, size, size, mayMove|dontUnmap, 0, 0)
+		if errno != 0 {
+			return errno == unix.EFAULT && h.moveHalves(to, from)
+		}
+		source, flags = between, mayMove|fixed
+	}
+	if _, _, errno := unix.Syscall6(unix.SYS_MREMAP, source, size, size, flags, to, 0); errno != 0 {
+		if source != from.Addr {
+			_ = releasePages(core.Block{Addr: source, Size: from.Size}) // it was mapped a moment ago
+		}
+		h.mapAfresh(core.Block{Addr: to, Size: from.Size})
+		return false
+	}
+	h.seams.replace(to, to+size, to, to+size)
+	return true
+}
+
+// moveHalves is for a piece with a seam that we do not know of.
+func (h *host) moveHalves(to uintptr, from core.Block) bool {
+	if from.Size < 2*max(leastMoved, h.page) {
+		return false
+	}
+	half := from.Size / 2 &^ (h.page - 1)
+	for _, part := range [...]core.Block{{Addr: from.Addr, Size: half}, {Addr: from.Addr + uintptr(half), Size: from.Size - half}} {
+		if into := to + part.Addr - from.Addr; !h.movePiece(into, part) {
+			h.dropInstead(into, part)
+		}
+	}
+	return true
+}
+
+// mend makes one mapping of the bare pages between the first seam in a range and the last.
+func (h *host) mend(bare core.Block) {
+	if first, end := h.seams.within(bare.Addr, bare.Addr+uintptr(bare.Size)); end-first > 2 {
+		h.mapAfresh(core.Block{Addr: h.seams[first], Size: int(h.seams[end-1] - h.seams[first])})
+	}
+}
+
+func (h *host) mapAfresh(bare core.Block) {
+	if _, err := unix.MmapPtr(-1, 0, direct.Pointer(bare.Addr), uintptr(bare.Size), readWrite, mapFlags|unix.MAP_FIXED); err != nil {
+		return // the old mappings stand
+	}
+	adviseReserved(bytesOf(bare), h.page == hugePage)
+	adviseWritable(bytesOf(bare))
+	end := bare.Addr + uintptr(bare.Size)
+	h.seams.replace(bare.Addr, end, bare.Addr, end)
+}
+
+func (h *host) forgetSeams(released core.Block) {
+	h.seams.replace(released.Addr, released.Addr+uintptr(released.Size))
+}

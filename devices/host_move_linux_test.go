@@ -1,0 +1,94 @@
+package devices
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/core"
+)
+
+// onEachKernel runs a test as on a kernel before 6.17, and as on a later one if this is one.
+func onEachKernel(t *testing.T, test func(t *testing.T, h *host, region core.Block)) {
+	defer func(was bool) { crossesSeams = was }(crossesSeams)
+	for _, crosses := range slices.Compact([]bool{false, crossesSeams}) {
+		crossesSeams = crosses
+		h := Host().(*host)
+		region, err := h.Reserve(1 << 30)
+		require.NoError(t, err)
+		test(t, h, region)
+		require.NoError(t, h.Close())
+		require.Zero(t, allSeams.Load())
+	}
+}
+
+func filled(t *testing.T, h *host, b core.Block, mark byte) core.Block {
+	require.NoError(t, h.Commit(b))
+	copy(bytesOf(b), bytes.Repeat([]byte{mark}, b.Size))
+	return b
+}
+
+func TestMovedPagesLeaveTheirPlaceAndKeepTheirAdvice(t *testing.T) {
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		from, to := filled(t, h, core.Block{Addr: region.Addr, Size: 1 << 20}, 7), core.Block{Addr: region.Addr + 64<<20, Size: 1 << 20}
+		flags := flagsAt(t, from.Addr)
+		// The holder has made a seam that we do not know of.
+		require.NoError(t, unix.Madvise(bytesOf(from)[from.Size/2:], unix.MADV_RANDOM))
+		moved, err := h.Move(to.Addr, from)
+		require.NoError(t, err)
+		if !moved {
+			t.Skip("this kernel cannot move pages")
+		}
+		require.Equal(t, to.Size, bytes.Count(bytesOf(to), []byte{7}))
+		require.Equal(t, from.Size, bytes.Count(bytesOf(from), []byte{0}))
+		require.Equal(t, flags, flagsAt(t, to.Addr))
+	})
+}
+
+func TestChurnAtTheLimitKeepsEveryByteAndFewMappings(t *testing.T) {
+	const limit = 32 << 20
+	mappings := func() int {
+		text, err := os.ReadFile("/proc/self/maps")
+		require.NoError(t, err)
+		return bytes.Count(text, []byte("\n"))
+	}
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		paged, err := core.NewPaged(h, region, h.page, limit)
+		require.NoError(t, err)
+		random, before, held := rand.New(rand.NewPCG(1, 2)), mappings(), 0
+		var live []core.Block
+		mark := func(b core.Block) byte { return byte(b.Addr>>6) | 1 }
+		for range 1500 {
+			size := (1 + random.IntN(1<<14)) * 64
+			for held+size > limit*97/100 {
+				i := random.IntN(len(live))
+				b := live[i]
+				require.Equal(t, b.Size, bytes.Count(bytesOf(b), []byte{mark(b)}))
+				require.NoError(t, paged.Free(b))
+				live, held = slices.Delete(live, i, i+1), held-b.Size
+			}
+			b, err := paged.Alloc(size)
+			require.NoError(t, err)
+			copy(bytesOf(b), bytes.Repeat([]byte{mark(b)}, b.Size))
+			live, held = append(live, b), held+b.Size
+		}
+		require.LessOrEqual(t, mappings()-before, len(h.seams)+64, "some seams are not counted")
+	})
+}
+
+func TestNothingMovesPastTheBoundOnSeams(t *testing.T) {
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		allSeams.Add(mostSeams)
+		defer allSeams.Add(-mostSeams)
+		from := filled(t, h, core.Block{Addr: region.Addr, Size: 1 << 20}, 7)
+		moved, err := h.Move(region.Addr+64<<20, from)
+		require.NoError(t, err)
+		require.False(t, moved)
+		require.Zero(t, bytesOf(from)[0])
+	})
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package devices
+
+import "github.com/allot/allot/core"
+
+// Only Linux can move pages, so elsewhere there are no seams between mappings to keep track of.
+type seams struct{}
+
+func (*host) mend(core.Block)        {}
+func (*host) forgetSeams(core.Block) {}
