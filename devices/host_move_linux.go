@@ -48,7 +48,7 @@ func (s *seams) replace(from, to uintptr, with ...uintptr) {
 // Move is for the actor, which has core.Paged use it. The pages at to hold nothing in particular afterwards.
 func (h *host) Move(to uintptr, from core.Block) (moved bool, err error) {
 	target := core.Block{Addr: to, Size: from.Size}
-	if from.Size < leastMoved || allSeams.Load() >= mostSeams || h.makeWritable(target) != nil || isLocked(target) {
+	if from.Size < leastMoved || allSeams.Load() >= mostSeams || h.makeWritable(target) != nil || isLocked(from) || isLocked(target) {
 		return false, h.Decommit(from)
 	}
 	left := from // what has neither been moved nor dropped
@@ -79,10 +79,9 @@ func (h *host) dropInstead(to uintptr, from core.Block) {
 	}
 }
 
-// isLocked reports whether bare pages are locked, as by mlockall. A move would unlock the pages that it leaves.
-func isLocked(bare core.Block) bool {
-	return unix.Madvise(bytesOf(bare)[:1], unix.MADV_DONTNEED) != nil
-}
+// isLocked reports whether any of the pages is locked, as by mlockall. A new mapping in their place would not be, and a move may unlock the
+// whole mapping that it leaves, with its live blocks. On anonymous memory this msync does nothing but refuse a lock.
+func isLocked(b core.Block) bool { return unix.Msync(bytesOf(b), unix.MS_ASYNC|unix.MS_INVALIDATE) != nil }
 
 const mayMove, fixed, dontUnmap = 1, 2, 4
 
@@ -135,7 +134,7 @@ func (h *host) moveHalves(to uintptr, from core.Block) bool {
 
 // mend makes one mapping of the bare pages between the first seam in a range and the last.
 func (h *host) mend(bare core.Block) {
-	if first, end := h.seams.within(bare.Addr, bare.Addr+uintptr(bare.Size)); end-first > 2 {
+	if first, end := h.seams.within(bare.Addr, bare.Addr+uintptr(bare.Size)); end-first > 2 && !isLocked(bare) {
 		h.mapAfresh(core.Block{Addr: h.seams[first], Size: int(h.seams[end-1] - h.seams[first])})
 	}
 }

@@ -92,3 +92,33 @@ func TestNothingMovesPastTheBoundOnSeams(t *testing.T) {
 		require.Zero(t, bytesOf(from)[0])
 	})
 }
+
+// Some kernels unlock the whole of a mapping that pages leave.
+func TestLockedPagesStayLocked(t *testing.T) {
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		both := filled(t, h, core.Block{Addr: region.Addr, Size: 2 * leastMoved}, 7)
+		if err := unix.Mlock(bytesOf(both)); err != nil {
+			t.Skip(err)
+		}
+		moved, err := h.Move(region.Addr+64<<20, core.Block{Addr: both.Addr, Size: leastMoved})
+		require.NoError(t, err)
+		require.False(t, moved)
+		require.Contains(t, flagsAt(t, both.Addr+leastMoved), "lo", "the neighbour that is still in use")
+	})
+}
+
+func TestMendingKeepsALock(t *testing.T) {
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		both := core.Block{Addr: region.Addr + 64<<20, Size: 2 * leastMoved}
+		for _, to := range []uintptr{both.Addr, both.Addr + leastMoved} {
+			_, err := h.Move(to, filled(t, h, core.Block{Addr: region.Addr, Size: leastMoved}, 7))
+			require.NoError(t, err)
+		}
+		if err := unix.Mlock(bytesOf(both)); err != nil { // as mlockall does, without MCL_FUTURE
+			t.Skip(err)
+		}
+		require.NoError(t, h.Decommit(both))
+		require.NoError(t, h.Commit(both))
+		require.Contains(t, flagsAt(t, both.Addr), "lo")
+	})
+}
