@@ -11,7 +11,7 @@ import (
 // LendAhead implements lease.Books.
 func (b *Books) LendAhead(size int) (ledger.Key, uintptr) {
 	b.Observe() // the footprint has the other leases, which no count of bytes does
-	leave, isOpen := b.Queue.IsOpen(int64(size))
+	leave, isOpen := b.isOpen(int64(size))
 	if !isOpen {
 		return 0, 0
 	}

@@ -28,8 +28,11 @@ func (ws *Waiters) Request(in *admission.Budget, r *request.Request) (key ledger
 	if err := b.Source.Admit(r); err != nil || r.Size == 0 && r.Most == 0 {
 		return 0, false, err
 	}
-	leave, isOpen := ws.queue.IsOpen(int64(r.Size))
-	if !isOpen || in != b.Root || r.Lazy || r.All != nil || r.Resizes != 0 || r.Spare {
+	if in != b.Root || r.Lazy || r.All != nil || r.Resizes != 0 || r.Spare {
+		return ws.serveNewcomer(in, r, 0)
+	}
+	leave, isOpen := b.isOpen(int64(r.Size))
+	if !isOpen {
 		return ws.serveNewcomer(in, r, 0)
 	}
 	// There is nothing to consider but room, so the source decides.
@@ -44,6 +47,16 @@ func (ws *Waiters) Request(in *admission.Budget, r *request.Request) (key ledger
 	}
 	mustPark, err = ws.parkOrRefuse(in, r, obstacle, err)
 	return 0, mustPark, err
+}
+
+// isOpen is the queue's IsOpen. Where room must be left, that has to know of the entries that hits hold without a turn.
+func (b *Books) isOpen(size int64) (leave int64, open bool) {
+	if leave, open = b.Queue.IsOpen(size); !open || leave == 0 || b.Entries == nil {
+		return leave, open
+	}
+	b.Observe()
+	b.Entries.Judging(admission.Request{Budget: b.Root, Size: size, Extent: size, Worst: size})
+	return b.Queue.IsOpen(size)
 }
 
 func (ws *Waiters) check(in *admission.Budget, r *request.Request) error {

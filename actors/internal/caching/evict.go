@@ -63,7 +63,7 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 	for {
 		driverRefused, err = attempt()
 		if err == nil && cs.hasFilled && !need.Spare {
-			ev.keepSlack(room-need.Leave, cost)
+			ev.keepSlack(room, cost)
 		}
 		if cs.idle == 0 || need.Spare || !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice) {
 			return driverRefused, err
@@ -108,12 +108,14 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 //
 // With no free bytes, the only hole for a new block is that of its own victims, which seldom fits, so nearly every request would move pages.
 // With some, one of the many holes fits as it is. A request that was granted pays for little more than its own size.
+// Room that is promised to a claim or a Min is slack too, until it is taken.
 func (ev *eviction) keepSlack(room, cost int64) {
+	ev.mayCopy = true // the request has its memory, so it waits for no copy
 	free := room - ev.memory.InUse() - (ev.idle - ev.leaving)
 	goal := min(ev.bytes+ev.idle/slackPart-free, cost+cost/8)
 	for ev.bytes < goal && ev.evictions < mostEvictionsInATurn {
 		c, id := ev.victim()
-		if c == nil || ev.bytes+int64(c.table.At(id).Size) > ev.idle/slackPart {
+		if c == nil || c.aboveMin() <= 0 || ev.bytes+int64(c.table.At(id).Size) > ev.idle/slackPart {
 			break
 		}
 		ev.evict(c, id)
