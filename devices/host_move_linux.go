@@ -81,7 +81,9 @@ func (h *host) dropInstead(to uintptr, from core.Block) {
 
 // isLocked reports whether any of the pages is locked, as by mlockall. A new mapping in their place would not be, and a move may unlock the
 // whole mapping that it leaves, with its live blocks. On anonymous memory this msync does nothing but refuse a lock.
-func isLocked(b core.Block) bool { return unix.Msync(bytesOf(b), unix.MS_ASYNC|unix.MS_INVALIDATE) != nil }
+func isLocked(b core.Block) bool {
+	return unix.Msync(bytesOf(b), unix.MS_ASYNC|unix.MS_INVALIDATE) != nil
+}
 
 const mayMove, fixed, dontUnmap = 1, 2, 4
 
