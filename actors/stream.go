@@ -24,7 +24,8 @@ func (s *Stream) engine() *stream.Stream { return (*stream.Stream)(s) }
 func (d *Device) NewStream() (*Stream, error) { return d.openStream(false, devices.Streamer.NewStream) }
 
 // BorrowStream is NewStream for a stream that foreign code made, and that allot never destroys. On CUDA, a stream of
-// another context, the per-thread stream, and one that is capturing a graph are core.ErrInvalid.
+// another context, the per-thread stream, and one that is capturing a graph are core.ErrInvalid. If a capture
+// begins later, so is all work until it ends.
 func (d *Device) BorrowStream(native uintptr) (*Stream, error) {
 	return d.openStream(true, func(streamer devices.Streamer) (devices.Stream, error) { return streamer.BorrowStream(native) })
 }

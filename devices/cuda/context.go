@@ -2,11 +2,11 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"github.com/allot/allot/core"
@@ -17,11 +17,12 @@ import (
 // The problem: the driver keeps its current context for each thread, and a goroutine may change thread at any moment. Other libraries
 // in the process use the same threads. And some errors, such as an illegal address, ruin a context for good.
 //
-// The rule: lock the thread, make our context current, call the driver, and restore what the thread had. An error that ruins the
-// context is reported once, and from then on cleaning up counts as done. The helpers are:
+// The rule: lock the thread, make our context current, call the driver, and restore what the thread had. Once the context has
+// failed, which failure.go decides, cleaning up counts as done. The helpers are:
 //
 // 	call    one call, when the context is bound already
-// 	insist  call, for a clean-up: it tries twice
+// 	twice   call, and once more if that fails
+// 	insist  twice, for a clean-up
 // 	do      call, with the context bound around it
 // 	undo    insist, with the context bound around it
 //
@@ -33,9 +34,8 @@ type context struct {
 	*driver
 	place           core.Place
 	ordinal, handle uintptr
-
-	report         func(error)
-	failed, closed atomic.Bool
+	closed          atomic.Bool
+	health
 }
 
 func openContext(place core.Place, opts []Option) (*context, error) {
@@ -50,53 +50,58 @@ func openContext(place core.Place, opts []Option) (*context, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &context{driver: d, place: place, report: func(error) {}}
-	switch r := d.invoke(cuInit, 0); r {
-	case success:
-	case noDevice:
-		return nil, fmt.Errorf("%w: no card: %s", ErrUnavailable, d.describe(cuInit, r))
-	case stubLibrary, wrongDriver, wrongHardware, notFound:
-		return nil, fmt.Errorf("%w: no driver that works here: %s", ErrUnavailable, d.describe(cuInit, r))
-	default:
-		return nil, c.check(cuInit, r)
+	c := &context{driver: d, place: place}
+	if r := d.invoke(cuInit, 0); r != success {
+		return nil, c.cannotOpen(cuInit, r)
 	}
 	var card int32
-	r := d.invoke(cuDeviceGet, uintptr(unsafe.Pointer(&card)), uintptr(place.Index))
-	if r == invalidDevice {
-		return nil, fmt.Errorf("%w: no card with index %d", ErrUnavailable, place.Index)
-	} else if err := c.check(cuDeviceGet, r); err != nil {
-		return nil, err
+	if r := d.invoke(cuDeviceGet, uintptr(unsafe.Pointer(&card)), uintptr(place.Index)); r != success {
+		return nil, c.cannotOpen(cuDeviceGet, r)
 	}
 	c.ordinal = uintptr(card)
-	if err := c.call(cuDevicePrimaryCtxRetain, uintptr(unsafe.Pointer(&c.handle)), c.ordinal); err != nil {
-		return nil, err
+	if r := d.invoke(cuDevicePrimaryCtxRetain, uintptr(unsafe.Pointer(&c.handle)), c.ordinal); r != success {
+		return nil, c.cannotOpen(cuDevicePrimaryCtxRetain, r)
 	}
 	return c, nil
 }
 
-// OnFailure implements devices.Failer.
-func (c *context) OnFailure(report func(error)) { c.report = report }
+// cannotOpen is check for the calls that come before there is a context.
+func (c *context) cannotOpen(fn function, r result) error {
+	why, cause := r.whyUnavailable(), c.describe(fn, r)
+	switch {
+	case fn == cuDeviceGet && r == invalidDevice:
+		return fmt.Errorf("%w: no card with index %d", ErrUnavailable, c.place.Index)
+	case fn == cuDevicePrimaryCtxRetain && r == unknown && c.isProhibited():
+		why = "the card's compute mode prohibits its use"
+	case r == outOfMemory:
+		return fmt.Errorf("%w: %s: %w: %w", ErrUnavailable, why, core.ErrOutOfMemory, cause)
+	case why == "":
+		return fmt.Errorf("%w: %v: %w", core.ErrDevice, c.place, cause)
+	}
+	return fmt.Errorf("%w: %s: %w", ErrUnavailable, why, cause)
+}
 
-// check turns a result into an error, and marks the context as failed if the result ruins it.
+// isProhibited reports whether an administrator has closed the card to all processes. The driver has no error of its own for that.
+func (c *context) isProhibited() bool {
+	const computeModeAttribute, prohibited = 20, 2
+	var mode int32
+	r := c.invoke(cuDeviceGetAttribute, uintptr(unsafe.Pointer(&mode)), computeModeAttribute, c.ordinal)
+	return r == success && mode == prohibited
+}
+
+// check turns a result into an error, and sees to it that the context fails if the result has ruined it.
 func (c *context) check(fn function, r result) error {
 	if r == success {
 		return nil
 	}
-	kind := core.ErrDevice
-	if r == outOfMemory {
-		kind = core.ErrOutOfMemory
-	}
-	err := fmt.Errorf("%w: %v: %s", kind, c.place, c.describe(fn, r))
-	if r.sticky(fn) {
+	err := fmt.Errorf("%w: %v: %w", r.kind(fn), c.place, c.describe(fn, r))
+	switch {
+	case r.sticky(fn):
 		c.fail(err)
+	case !errors.Is(err, core.ErrOutOfMemory):
+		c.suspect()
 	}
 	return err
-}
-
-func (c *context) fail(err error) {
-	if !c.failed.Swap(true) {
-		c.report(err)
-	}
 }
 
 // call calls the driver, and checks the result. Most functions need the context bound first.
@@ -104,15 +109,21 @@ func (c *context) fail(err error) {
 //go:uintptrescapes
 func (c *context) call(fn function, args ...uintptr) error { return c.check(fn, c.invoke(fn, args...)) }
 
-// insist is call for what must not be left undone. It tries twice. A failed context has nothing left to undo.
+// twice is call with a second try.
+//
+//go:uintptrescapes
+func (c *context) twice(fn function, args ...uintptr) error {
+	if c.call(fn, args...) == nil {
+		return nil
+	}
+	return c.call(fn, args...)
+}
+
+// insist is twice for what must not be left undone. A failed context has nothing left to undo.
 //
 //go:uintptrescapes
 func (c *context) insist(fn function, args ...uintptr) error {
-	err := c.call(fn, args...)
-	if err != nil {
-		err = c.call(fn, args...)
-	}
-	return c.unlessFailed(err)
+	return c.unlessFailed(c.twice(fn, args...))
 }
 
 // bound runs our own calls with the context current, and in the relaxed capture mode. Otherwise they would fail while any thread
@@ -124,23 +135,12 @@ func (c *context) bound(work func() error) error {
 		if c.symbols[cuThreadExchangeStreamCaptureMode] == 0 { // a driver that has no captures
 			return work()
 		}
-		if err := c.insist(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&mode))); err != nil {
+		if err := c.twice(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&mode))); err != nil {
 			return err
 		}
 		defer func() { _ = c.insist(cuThreadExchangeStreamCaptureMode, uintptr(unsafe.Pointer(&mode))) }() // work's result stands
 		return work()
 	})
-}
-
-// await repeats a call that waits for the card, until the call succeeds or the context has failed for good. Any other error says
-// nothing about the work, which may still be writing memory that the caller would free.
-func (c *context) await(fn function, native uintptr) error {
-	for pause := time.Duration(0); ; pause = min(2*pause+time.Millisecond, time.Second) {
-		time.Sleep(pause)
-		if err := c.call(fn, native); err == nil || c.failed.Load() {
-			return err
-		}
-	}
 }
 
 // current runs work with the context current, and then restores the context that the thread had. It locks the goroutine to its
@@ -151,10 +151,8 @@ func (c *context) current(work func() error) error {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if c.call(cuCtxPushCurrent, c.handle) != nil {
-		if err := c.call(cuCtxPushCurrent, c.handle); err != nil {
-			return err
-		}
+	if err := c.twice(cuCtxPushCurrent, c.handle); err != nil {
+		return err
 	}
 	var popped uintptr
 	// A failed pop must not replace the work's result, which may be memory that the caller has to free.
@@ -174,17 +172,9 @@ func (c *context) undo(fn function, args ...uintptr) error {
 	return c.unlessFailed(c.bound(func() error { return c.insist(fn, args...) }))
 }
 
-// unlessFailed drops the error of a clean-up if the context has failed for good, because nothing is left to clean up then.
-func (c *context) unlessFailed(err error) error {
-	if c.failed.Load() {
-		return nil
-	}
-	return err
-}
-
 // Close drops the reference. The driver resets the context when the last one goes.
 func (c *context) Close() error {
-	if c.closed.Swap(true) {
+	if !c.markClosed() {
 		return nil
 	}
 	return c.insist(cuDevicePrimaryCtxRelease, c.ordinal)

@@ -72,10 +72,12 @@ func (l *lanes) run(fn function, dst, src uintptr, size int) error {
 		if err := l.call(fn, dst, src, uintptr(size), own.stream); err != nil {
 			return err
 		}
-		if l.call(cuEventRecord, own.event, own.stream) != nil {
-			return l.await(cuStreamSynchronize, own.stream)
+		isMarked := l.call(cuEventRecord, own.event, own.stream) == nil
+		if isMarked && l.call(cuEventSynchronize, own.event) == nil {
+			return nil
 		}
-		return l.await(cuEventSynchronize, own.event)
+		// The copy may still be running, and its caller would free the memory.
+		return (&stream{context: l.context, native: own.stream}).Wait()
 	})
 }
 

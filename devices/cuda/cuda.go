@@ -11,7 +11,8 @@ import (
 	"github.com/allot/allot/devices"
 )
 
-// ErrUnavailable means that there is no driver, or no such card. The text says which.
+// ErrUnavailable means that this process cannot have the card: there is no driver or no such card, the card is busy, or the driver
+// is not ready. The text says which.
 var ErrUnavailable = errors.New("allot: CUDA is unavailable")
 
 // Option configures Open or Pinned.
@@ -43,27 +44,18 @@ func Open(index int, opts ...Option) (devices.Device, error) {
 }
 
 func openCard(c *context, withoutPaging bool) (devices.Device, error) {
-	const virtualMemoryAttribute = 102
-	var capacity, page uintptr
-	var hasPages int32
-	err := c.bound(func() error {
-		if err := c.call(cuDeviceTotalMem, uintptr(unsafe.Pointer(&capacity)), c.ordinal); err != nil {
-			return err
-		}
-		err := c.call(cuDeviceGetAttribute, uintptr(unsafe.Pointer(&hasPages)), virtualMemoryAttribute, c.ordinal)
-		if err != nil || hasPages == 0 {
-			return err
-		}
-		return c.call(cuMemGetAllocationGranularity, uintptr(unsafe.Pointer(&page)), uintptr(unsafe.Pointer(c.pageProperties())), 0)
-	})
-	if err != nil {
+	var capacity uintptr
+	if err := c.do(cuDeviceTotalMem, uintptr(unsafe.Pointer(&capacity)), c.ordinal); err != nil {
 		return nil, err
 	}
 	plain := newCard(c, int64(capacity))
-	if hasPages == 0 || withoutPaging {
+	if withoutPaging {
 		return plain, nil
 	}
-	return &pagedCard{card: plain, page: int(page), handles: map[uintptr]uintptr{}}, nil
+	if paged := withPages(plain); paged != nil {
+		return paged, c.failed()
+	}
+	return plain, c.failed()
 }
 
 // Pinned returns page-locked host memory, which has Bytes and which every card copies at full speed. It holds the primary

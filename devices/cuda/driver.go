@@ -2,8 +2,6 @@ package cuda
 
 import (
 	"fmt"
-	"strconv"
-	"unsafe"
 
 	"github.com/ebitengine/purego"
 )
@@ -68,32 +66,6 @@ var functions = []function{
 	cuEventCreate, cuEventDestroy, cuEventRecord, cuEventQuery, cuEventSynchronize,
 }
 
-// result is a CUresult.
-type result int32
-
-const (
-	success       result = 0
-	outOfMemory   result = 2
-	stubLibrary   result = 34
-	noDevice      result = 100
-	invalidDevice result = 101
-	notFound      result = 500
-	wrongDriver   result = 803
-	wrongHardware result = 804
-)
-
-// sticky reports whether the result means that the context is ruined or gone, so that all later calls will fail. The numbers are
-// those of CUresult in cuda.h: 700, for example, is an illegal address.
-func (r result) sticky(fn function) bool {
-	switch r {
-	case 4, 214, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810:
-		return true
-	case 911: // only when earlier work raised it
-		return fn == cuStreamSynchronize || fn == cuEventSynchronize
-	}
-	return false
-}
-
 // A driver is a loaded library. It is never unloaded: its threads outlive any use of ours.
 type driver struct {
 	library uintptr
@@ -119,13 +91,4 @@ func (d *driver) invoke(fn function, args ...uintptr) result {
 	}
 	word, _, _ := purego.SyscallN(d.symbols[fn], args...)
 	return result(int32(word)) // the upper half is whatever was in the register
-}
-
-func (d *driver) describe(fn function, r result) string {
-	name := "error " + strconv.Itoa(int(r))
-	var text *byte
-	if d.invoke(cuGetErrorName, uintptr(r), uintptr(unsafe.Pointer(&text))) == success && text != nil {
-		name = cString(text) + " (" + strconv.Itoa(int(r)) + ")"
-	}
-	return string(fn) + ": " + name
 }

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +16,7 @@ import (
 // The problem: core.Paged may decommit any pages, whichever Commit backed them, but the driver cannot unmap part of an allocation.
 //
 // The rule: each page is an allocation of its own, named by a handle. A Commit that fails half way unmaps the pages that it mapped.
+// If the driver refuses that too, they stay in handles, and serve the next Commit of their addresses.
 //
 // For example, with pages of 2 MiB, a Commit of 6 MiB creates and maps three handles. A Decommit of the middle page unmaps and
 // releases only the second.
@@ -24,7 +26,7 @@ type pagedCard struct {
 	*card
 	page    int
 	handles map[uintptr]uintptr // by the address that they are mapped at
-	orphans []uintptr           // handles that the driver failed to release; mapPage uses them before it creates any
+	orphans []uintptr           // handles that are neither mapped nor released; mapPage uses them before it creates any
 
 	refusal refusal
 }
@@ -60,6 +62,40 @@ func (c *context) pageProperties() *allocationProperties {
 type access struct {
 	location location
 	flags    int32
+}
+
+// withPages gives nil if the card has no pages. A virtual GPU may say that it has, and then refuse any of the calls, so only a trial tells.
+func withPages(plain *card) *pagedCard {
+	c := &pagedCard{card: plain, handles: map[uintptr]uintptr{}}
+	hasPages := c.tryOnePage()
+	if !hasPages && len(c.handles) == 0 { // one stray error must not cost the card its pages
+		hasPages = c.tryOnePage()
+	}
+	if !hasPages {
+		_ = c.releaseOrphans() // what the driver will not take back goes with the context
+		return nil
+	}
+	return c
+}
+
+// tryOnePage takes a page through its whole life, and reports whether the card allows that. A card that is only full does.
+func (c *pagedCard) tryOnePage() bool {
+	const virtualMemoryAttribute = 102
+	var hasCalls int32
+	if c.do(cuDeviceGetAttribute, uintptr(unsafe.Pointer(&hasCalls)), virtualMemoryAttribute, c.ordinal) != nil || hasCalls == 0 {
+		return false
+	}
+	if c.do(cuMemGetAllocationGranularity, uintptr(unsafe.Pointer(&c.page)), uintptr(unsafe.Pointer(c.pageProperties())), 0) != nil {
+		return false
+	}
+	b, err := c.Reserve(c.page)
+	if err == nil {
+		err = c.Commit(b)
+		if c.Release(b) != nil {
+			return false
+		}
+	}
+	return err == nil || errors.Is(err, core.ErrOutOfMemory)
 }
 
 func (c *pagedCard) PageSize() int { return c.page }
@@ -138,6 +174,9 @@ func (c *pagedCard) reportedFree() (free uintptr) {
 }
 
 func (c *pagedCard) mapPage(addr uintptr) error {
+	if _, isLeftOver := c.handles[addr]; isLeftOver {
+		return nil
+	}
 	var handle uintptr
 	if last := len(c.orphans) - 1; last >= 0 {
 		handle, c.orphans = c.orphans[last], c.orphans[:last]
@@ -156,39 +195,42 @@ func (c *pagedCard) Decommit(b core.Block) error {
 	return c.unlessFailed(c.bound(func() error { return c.unmap(b) }))
 }
 
+// unmap gives a block's pages back to the card.
 func (c *pagedCard) unmap(b core.Block) error {
+	handles, err := c.detach(b)
+	for _, handle := range handles {
+		c.release(handle)
+	}
+	return err
+}
+
+// detach unmaps a block, and gives its handles to the caller. After an error the block is as it was.
+func (c *pagedCard) detach(b core.Block) (handles []uintptr, _ error) {
 	if err := c.insist(cuMemUnmap, b.Addr, uintptr(b.Size)); err != nil {
-		return err
+		return nil, err
 	}
 	for offset := 0; offset < b.Size; offset += c.page {
 		addr := b.Addr + uintptr(offset)
-		c.release(c.handles[addr])
+		handles = append(handles, c.handles[addr])
 		delete(c.handles, addr)
 	}
-	return nil
+	return handles, nil
 }
 
 // Move is for the actor, which has core.Paged use it. It maps the same handles at other addresses, so none is released or created.
+// After an error, from still has its pages. Otherwise it has none, and unless they have moved, they went back to the card.
 func (c *pagedCard) Move(to uintptr, from core.Block) (moved bool, err error) {
-	err = c.unlessFailed(c.bound(func() error {
-		if err := c.insist(cuMemUnmap, from.Addr, uintptr(from.Size)); err != nil {
+	err = c.bound(func() error {
+		handles, err := c.detach(from)
+		if err != nil {
 			return err
 		}
-		orphans := len(c.orphans)
-		for addr := from.Addr; addr < from.Addr+uintptr(from.Size); addr += uintptr(c.page) {
-			c.orphans = append(c.orphans, c.handles[addr])
-			delete(c.handles, addr)
-		}
-		if moved = c.mapPages(core.Block{Addr: to, Size: from.Size}) == nil; len(c.orphans) > orphans { // a Commit will meet that error again
-			unused := slices.Clone(c.orphans[orphans:])
-			c.orphans = c.orphans[:orphans]
-			for _, handle := range unused {
-				c.release(handle)
-			}
-		}
+		c.orphans = append(c.orphans, handles...)
+		moved = c.mapPages(core.Block{Addr: to, Size: from.Size}) == nil // if the error lasts, the Commit that follows reports it
+		_ = c.releaseOrphans()                                           // those that stay serve that Commit
 		return nil
-	}))
-	return moved, err
+	})
+	return moved, c.unlessFailed(err)
 }
 
 func (c *pagedCard) release(handle uintptr) {
@@ -197,10 +239,14 @@ func (c *pagedCard) release(handle uintptr) {
 	}
 }
 
-func (c *pagedCard) Close() (err error) {
-	for _, handle := range c.orphans {
-		err = errors.Join(err, c.undo(cuMemRelease, handle))
-	}
-	c.orphans = nil
-	return errors.Join(err, c.card.Close())
+// releaseOrphans keeps only the orphans that the driver will not take back.
+func (c *pagedCard) releaseOrphans() (err error) {
+	c.orphans = slices.DeleteFunc(c.orphans, func(handle uintptr) bool {
+		refusal := c.undo(cuMemRelease, handle)
+		err = cmp.Or(err, refusal)
+		return refusal == nil
+	})
+	return err
 }
+
+func (c *pagedCard) Close() error { return errors.Join(c.releaseOrphans(), c.card.Close()) }

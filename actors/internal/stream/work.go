@@ -89,8 +89,28 @@ func (s *Stream) checkLocal(b handle.Ref) error {
 	return nil
 }
 
-// enter admits a call, which must leave.
+// A pauser is a devices.Stream that takes no work at times, as CUDA's while it captures a graph.
+type pauser interface {
+	CheckReady() error
+}
+
+// enter admits a call, which must leave. A call that it refuses has pinned and queued nothing.
 func (s *Stream) enter() error {
+	if err := s.countIn(); err != nil {
+		return err
+	}
+	native, canPause := s.native.(pauser)
+	if !canPause {
+		return nil
+	}
+	err := fault.Call(s.set.place, native.CheckReady)
+	if err != nil {
+		s.leave()
+	}
+	return err
+}
+
+func (s *Stream) countIn() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closing {

@@ -124,6 +124,26 @@ func (d *Driver) Must(name string, args ...uintptr) {
 	require.Zero(d.t, d.Call(name, args...), name)
 }
 
+// Always is a number of times for Answer.
+const Always = -1
+
+// Answer has a function of the fake give code so many times, once it has been called after times more. "" is every function.
+func (d *Driver) Answer(function string, code, after, times int) {
+	d.t.Helper()
+	d.Must("fakeAnswer", uintptr(unsafe.Pointer(unsafe.StringData(function+"\x00"))), uintptr(code), uintptr(after), uintptr(times))
+}
+
+// Refuse has the fake's functions give code until Heal.
+func (d *Driver) Refuse(code int, functions ...string) {
+	d.t.Helper()
+	for _, function := range functions {
+		d.Answer(function, code, 0, Always)
+	}
+}
+
+// Heal undoes every Answer and Refuse.
+func (d *Driver) Heal() { d.Call("fakeHeal") }
+
 // RequireClean fails the test if a rule of the fake was broken, or anything is left in it.
 func (d *Driver) RequireClean(msgAndArgs ...any) {
 	d.t.Helper()

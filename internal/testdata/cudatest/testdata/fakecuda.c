@@ -1,5 +1,6 @@
 // A stand-in for NVIDIA's driver that enforces its rules: a context for each thread, whole mappings, access before use,
-// and streams whose work runs only when somebody waits. It can fail its Nth call. It proves logic, and not speed.
+// and streams whose work runs only when somebody waits. It can fail its Nth call, the calls that a test names, or a
+// whole context. It proves logic, and not speed.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdint.h>
@@ -11,14 +12,16 @@
 
 typedef uintptr_t word;
 enum { OK = 0, INVALID = 1, NO_MEMORY = 2, NO_DEVICE = 100, BAD_DEVICE = 101, NO_CONTEXT = 201, BAD_HANDLE = 400,
-       NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
+       NOT_FOUND = 500, NOT_READY = 600, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900, CAPTURED_EVENT = 907, UNKNOWN = 999 };
 enum { GLOBAL = 0, RELAXED = 2 };
-enum { CARDS = 2, PAGE = 2 << 20, DEPTH = 16 };
+enum { CARDS = 2, PAGE = 2 << 20, DEPTH = 16, RULES = 16 };
+enum { COMPUTE_MODE = 20, HAS_PAGES = 102, PROHIBITED = 2 };
 typedef enum { RESERVATION, HANDLE, MAPPING, PLAIN, PINNED, STREAM, EVENT, MODULE } Kind;
 typedef enum { COPY_IN, COPY_OUT, COPY_ON, FILL, MARK, WAIT, SCALE, HOLD } Op;
 
 typedef struct { int refs, sticky; word used; } Context;
-typedef struct { int done; } Mark; // outlives its event, as the driver's does
+typedef struct { int done, captured; } Mark; // outlives its event, as the driver's does
+typedef struct { char function[64]; int code, after, times; } Rule; // see fakeAnswer
 typedef struct Work { struct Work *next; Op op; word a, b, size; } Work;
 typedef struct Object {
   struct Object *next, *handle;
@@ -28,6 +31,7 @@ typedef struct Object {
   int flag; // a handle is mapped; a mapping has access; a stream is capturing
   Work *first, *last;
   Mark *mark;
+  word head; // of a handle: its first bytes, which stand for the contents that it keeps between mappings
 } Object;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -40,20 +44,35 @@ static word capacity = 1 << 30, created; // bytes of each card, and of all the h
 static word foreign_capture, capture_spoilt, reported_free, spinning_waits;
 static __thread int capture_mode;
 static char violation[200];
+static Rule rules[RULES];
+static word rule_count, prohibited, capture_at_record;
 
 static void unlock(int *unused) { pthread_mutex_unlock(&lock); }
 #define LOCK int guard __attribute__((cleanup(unlock))) = pthread_mutex_lock(&lock)
-#define ENTER LOCK; if (++calls == fail_at) return fail_with
+#define ENTER LOCK; int scripted = ++calls == fail_at ? fail_with : answer(__func__); if (scripted) return scripted
 #define REQUIRE(holds, code) if (!(holds)) return violate(__func__, #holds, code)
 #define BOUND ENTER; REQUIRE(depth > 0 && stack[depth - 1]->refs > 0, NO_CONTEXT); Context *context = stack[depth - 1]
 #define HEALTHY BOUND; if (context->sticky) return context->sticky
 // While any thread captures a graph in the global mode, a wait fails and spoils it, unless its own thread's mode is relaxed.
 #define WAITS HEALTHY; if (foreign_capture && capture_mode == GLOBAL) return capture_spoilt = 1, CAPTURE_UNSUPPORTED
+// Some calls spoil a capture in any mode.
+#define CONFLICTS(when, code) if (when) return capture_spoilt |= is_capturing(), code
 #define EACH(o) for (Object *o = objects; o; o = o->next)
 
 static int violate(const char *function, const char *rule, int code) {
   if (!violation[0]) snprintf(violation, sizeof violation, "%s needs %s", function, rule);
   return code;
+}
+
+// answer gives the error that a test has chosen for this call, or OK.
+static int answer(const char *function) {
+  for (Rule *r = rules; r < rules + rule_count; r++) {
+    if (r->times == 0 || (r->function[0] && strcmp(r->function, function))) continue;
+    if (r->after > 0) { r->after--; continue; }
+    if (r->times > 0) r->times--;
+    return r->code;
+  }
+  return OK;
 }
 
 static Object *make(Kind kind, Context *context, word addr, word size) {
@@ -65,6 +84,11 @@ static Object *make(Kind kind, Context *context, word addr, word size) {
 static Object *find(Kind kind, word addr) {
   EACH(o) if (o->kind == kind && (addr == o->addr || addr - o->addr < (kind == HANDLE ? 0 : o->size))) return o;
   return NULL;
+}
+
+static int is_capturing(void) {
+  EACH(o) if (o->kind == STREAM && o->flag) return 1;
+  return 0;
 }
 
 static void destroy(Object *o) {
@@ -160,6 +184,11 @@ static int enqueue(Context *context, word name, Work work) {
   Object *stream = find(STREAM, name);
   REQUIRE(stream && stream->context == context, BAD_HANDLE);
   REQUIRE(work.op >= SCALE || reachable(context, &work), INVALID);
+  if (stream->flag) { // the work goes into a graph, which nobody launches
+    REQUIRE(work.op == MARK, CAPTURE_UNSUPPORTED);
+    ((Mark *)work.a)->captured = 1;
+    return OK;
+  }
   Work *w = malloc(sizeof *w);
   *w = work;
   *(stream->first ? &stream->last->next : &stream->first) = w;
@@ -178,6 +207,21 @@ word fakeFail(word nth, word code) { LOCK; fail_at = nth ? calls + nth : 0; retu
 word fakeWithoutPages(void) { LOCK; return no_pages = 1; }
 word fakeSleepy(word on) { LOCK; return sleepy = on; } // waiters on events do not wake
 word fakeCapture(word stream, word on) { LOCK; return find(STREAM, stream)->flag = on; }
+// The next cuEventRecord finds its stream capturing. With 1 the capture goes on, and with 2 it ends at once.
+word fakeCaptureAtRecord(word how) { LOCK; return capture_at_record = how; }
+word fakeRuin(word card, word code) { LOCK; return contexts[card].sticky = code; }
+word fakeProhibit(void) { LOCK; return prohibited = 1; }
+word fakeUsedMiB(word card) { LOCK; return contexts[card].used >> 20; }
+word fakeHeal(void) { LOCK; return rule_count = 0; }
+// After so many more calls, a function gives code so many times, or for ever if that is negative. "" is every function.
+word fakeAnswer(const char *function, int code, int after, int times) {
+  LOCK;
+  REQUIRE(rule_count < RULES, INVALID);
+  Rule *r = &rules[rule_count++];
+  *r = (Rule){"", code, after, times};
+  snprintf(r->function, sizeof r->function, "%s", function);
+  return OK;
+}
 word fakeViolation(char *text) { LOCK; return strlen(strcpy(text, violation)); }
 word fakeLive(void) {
   LOCK;
@@ -194,12 +238,18 @@ int cuGetErrorName(int code, const char **name) {
 int cuInit(unsigned flags) { ENTER; return OK; }
 int cuDeviceGet(int *card, int index) { ENTER; *card = index; return index < CARDS ? OK : BAD_DEVICE; }
 int cuDeviceTotalMem_v2(word *bytes, int card) { ENTER; *bytes = capacity; return OK; }
-int cuDeviceGetAttribute(int *value, int which, int card) { ENTER; REQUIRE(which == 102, INVALID); *value = !no_pages; return OK; }
-int cuDevicePrimaryCtxRetain(Context **out, int card) { ENTER; (*out = &contexts[card])->refs++; return OK; }
+int cuDevicePrimaryCtxRetain(Context **out, int card) { ENTER; if (prohibited) return UNKNOWN; (*out = &contexts[card])->refs++; return OK; }
 int cuDevicePrimaryCtxRelease_v2(int card) { ENTER; REQUIRE(contexts[card].refs > 0, NO_CONTEXT); contexts[card].refs--; return OK; }
 int cuCtxPushCurrent_v2(Context *c) { ENTER; REQUIRE(c->refs > 0 && depth < DEPTH, NO_CONTEXT); stack[depth++] = c; return OK; }
 int cuCtxPopCurrent_v2(Context **c) { ENTER; REQUIRE(depth > 0, NO_CONTEXT); *c = stack[--depth]; return OK; }
 int cuMemGetInfo_v2(word *free, word *total) { HEALTHY; *total = capacity; *free = reported_free ? reported_free : capacity - context->used; return OK; }
+
+int cuDeviceGetAttribute(int *value, int which, int card) {
+  ENTER;
+  REQUIRE(which == HAS_PAGES || which == COMPUTE_MODE, INVALID);
+  *value = which == HAS_PAGES ? !no_pages : prohibited ? PROHIBITED : 0;
+  return OK;
+}
 
 int cuThreadExchangeStreamCaptureMode(int *mode) {
   ENTER;
@@ -256,6 +306,7 @@ int cuMemMap(word addr, word size, word offset, word name, word flags) {
   Object *handle = find(HANDLE, name);
   REQUIRE(handle && !handle->flag && handle->size == size && addr % PAGE == 0 && within(RESERVATION, addr, size) && !find(MAPPING, addr), INVALID);
   (make(MAPPING, context, addr, size)->handle = handle)->flag = 1;
+  if (handle->head) *(word *)addr = handle->head;
   return OK;
 }
 
@@ -276,9 +327,10 @@ int cuMemSetAccess(word addr, word size, int *access, word count) {
 int cuMemUnmap(word addr, word size) {
   HEALTHY;
   REQUIRE(whole_mappings(addr, size), INVALID);
-  madvise((void *)addr, size, MADV_DONTNEED);
   for (word end = addr + size; addr < end;) {
     Object *o = find(MAPPING, addr);
+    o->handle->head = *(word *)addr;
+    madvise((void *)addr, o->size, MADV_DONTNEED);
     addr += o->size;
     o->handle->flag = 0;
     destroy(o);
@@ -293,15 +345,24 @@ int cuMemsetD8Async(word dst, unsigned char value, word size, word s) { HEALTHY;
 
 #define FOUND(variable, kind, name) Object *variable = find(kind, name); REQUIRE(variable, BAD_HANDLE)
 int cuStreamCreate(word *out, unsigned flags) { HEALTHY; REQUIRE(flags == 1, INVALID); *out = make(STREAM, context, 0, 0)->addr; return OK; }
-int cuStreamDestroy_v2(word s) { HEALTHY; FOUND(stream, STREAM, s); REQUIRE(!stream->first, INVALID); destroy(stream); return OK; }
 int cuStreamGetCtx(word s, Context **out) { HEALTHY; FOUND(stream, STREAM, s); *out = stream->context; return OK; }
 int cuStreamIsCapturing(word s, int *out) { HEALTHY; FOUND(stream, STREAM, s); *out = stream->flag; return OK; }
 int cuStreamWaitEvent(word s, word e, unsigned flags) { HEALTHY; FOUND(event, EVENT, e); return enqueue(context, s, (Work){0, WAIT, (word)event->mark}); }
+
+int cuStreamDestroy_v2(word s) {
+  HEALTHY;
+  FOUND(stream, STREAM, s);
+  if (rule_count) advance(stream, NULL); // its user may have been refused every wait
+  REQUIRE(!stream->first, INVALID);
+  destroy(stream);
+  return OK;
+}
 
 int cuStreamSynchronize(word s) {
   WAITS;
   spinning_waits++;
   FOUND(stream, STREAM, s);
+  CONFLICTS(stream->flag, CAPTURE_UNSUPPORTED);
   while (advance(stream, NULL), stream->first) nap();
   return context->sticky;
 }
@@ -313,12 +374,18 @@ int cuEventRecord(word e, word s) {
   HEALTHY;
   FOUND(event, EVENT, e);
   REQUIRE(event->context == context, BAD_HANDLE);
-  return enqueue(context, s, (Work){0, MARK, (word)(event->mark = calloc(1, sizeof(Mark)))});
+  FOUND(stream, STREAM, s);
+  if (capture_at_record) stream->flag = 1;
+  int result = enqueue(context, s, (Work){0, MARK, (word)(event->mark = calloc(1, sizeof(Mark)))});
+  if (capture_at_record == 2) stream->flag = 0;
+  capture_at_record = 0;
+  return result;
 }
 
 int cuEventQuery(word e) {
   WAITS;
   FOUND(event, EVENT, e);
+  CONFLICTS(event->mark->captured, CAPTURED_EVENT);
   reach(event->mark);
   return event->mark->done ? context->sticky : NOT_READY;
 }
@@ -326,6 +393,7 @@ int cuEventQuery(word e) {
 int cuEventSynchronize(word e) {
   WAITS;
   FOUND(event, EVENT, e);
+  CONFLICTS(event->mark->captured, CAPTURED_EVENT);
   while (sleepy || (reach(event->mark), !event->mark->done)) nap();
   return context->sticky;
 }

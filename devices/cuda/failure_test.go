@@ -1,0 +1,133 @@
+package cuda_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/actors"
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
+	"github.com/allot/allot/devices/cuda"
+	"github.com/allot/allot/internal/testdata/cudatest"
+	. "github.com/allot/allot/internal/testdata/testkit"
+)
+
+var waits = []string{"cuEventSynchronize", "cuEventQuery", "cuStreamSynchronize"}
+
+func TestAnErrorThatLastsEndsEveryWait(t *testing.T) {
+	cuda.LosePatience(t)
+	for name, ruin := range map[string]func(*cudatest.Driver, int){
+		"context": func(driver *cudatest.Driver, code int) { driver.Call("fakeRuin", 0, uintptr(code)) },
+		"binding": func(driver *cudatest.Driver, code int) { driver.Refuse(code, "cuCtxPushCurrent_v2") },
+		"waits":   func(driver *cudatest.Driver, code int) { driver.Refuse(code, waits...) },
+	} {
+		for _, code := range []int{2, 201, 220, 806, 911, 999, 12345} {
+			t.Run(fmt.Sprint(name, code), func(t *testing.T) {
+				driver := cudatest.Fake(t)
+				dev := PlainDevice(t, driver.Open(0), actors.WithLimit(2*MiB))
+				s, b := NewStream(t, dev), Alloc(t, dev, MiB)
+				waiter := dev.AllocFuture(Background, 2*MiB)
+				require.NoError(t, s.Run(func(uintptr) error {
+					ruin(driver, code)
+					return nil
+				}, b))
+				for _, err := range []error{s.Close(Background), ErrorOf(waiter.Result()), ErrorOf(dev.TryAlloc(1))} {
+					require.ErrorIs(t, err, core.ErrDevice)
+					require.NotErrorIs(t, err, core.ErrOutOfMemory)
+					require.ErrorContains(t, err, fmt.Sprintf("(%d)", code))
+				}
+				driver.Call("fakeRuin", 0, 700) // so that what the context holds goes with it
+				driver.Heal()
+				Free(t, b)
+			})
+		}
+	}
+}
+
+func TestAnErrorThatLastsIsFoundWithoutAStream(t *testing.T) {
+	cuda.LosePatience(t)
+	for name, ruin := range map[string]func(*cudatest.Driver){
+		"the copy is refused":   func(driver *cudatest.Driver) { driver.Call("fakeRuin", 0, 999) },
+		"its waits are refused": func(driver *cudatest.Driver) { driver.Refuse(999, waits...) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			driver := cudatest.Fake(t)
+			dev := PlainDevice(t, driver.Open(0), actors.WithLimit(2*MiB))
+			b := Alloc(t, dev, MiB)
+			waiter := dev.AllocFuture(Background, 2*MiB)
+			ruin(driver)
+			require.ErrorIs(t, ErrorOf(b.WriteAt([]byte{1}, 0)), core.ErrDevice)
+			Receive(t, waiter.Done())
+			require.ErrorIs(t, ErrorOf(waiter.Result()), core.ErrDevice)
+			driver.Call("fakeRuin", 0, 700)
+			Free(t, b)
+		})
+	}
+}
+
+func TestAnErrorThatPassesFailsNoWork(t *testing.T) {
+	driver := cudatest.Fake(t)
+	dev := PlainDevice(t, driver.Open(0))
+	s, src, dst := NewStream(t, dev), Alloc(t, dev, 4), Alloc(t, dev, 4)
+	for _, function := range waits {
+		driver.Answer(function, 999, 0, 4)
+	}
+	Write(t, src, []byte("kept"))
+	require.NoError(t, s.Copy(dst, src))
+	require.NoError(t, s.Run(func(uintptr) error {
+		driver.Answer("cuCtxPushCurrent_v2", 806, 0, 8)
+		return nil
+	}, dst))
+	require.NoError(t, s.Close(Background))
+	driver.Heal()
+	require.Equal(t, "kept", string(Contents(t, dst)))
+	Free(t, src, dst, Alloc(t, dev, 1))
+}
+
+// awaitCalls returns once the fake has been called far more often than an impatient wait calls it.
+func awaitCalls(t *testing.T, driver *cudatest.Driver) {
+	enough := driver.Call("fakeCalls") + 36
+	Eventually(t, "the wait goes on", func() bool { return driver.Call("fakeCalls") > enough })
+}
+
+func TestWorkThatIsSeenToRunKeepsItsMemoryThoughWaitsFail(t *testing.T) {
+	cuda.LosePatience(t)
+	driver := cudatest.Fake(t)
+	dev := PlainDevice(t, driver.Open(0), actors.WithLimit(2*MiB))
+	s, b := NewStream(t, dev), Alloc(t, dev, 2*MiB)
+	driver.Refuse(999, "cuEventSynchronize", "cuStreamSynchronize", "cuMemGetInfo_v2")
+	release := stall(t, driver, s, b)
+	Free(t, b)
+	awaitCalls(t, driver)
+	awaitCalls(t, driver)
+	require.ErrorIs(t, ErrorOf(dev.TryAlloc(MiB)), core.ErrOutOfMemory)
+	release()
+	Finish(t, s)
+	Free(t, Alloc(t, dev, MiB))
+}
+
+func TestACardThatCannotBeHadIsUnavailable(t *testing.T) {
+	driver := cudatest.Fake(t)
+	requireUnavailable := func(want string) {
+		for _, open := range []func(int, ...cuda.Option) (devices.Device, error){cuda.Open, cuda.Pinned} {
+			err := ErrorOf(open(0, cuda.WithLibrary(driver.Path)))
+			require.ErrorIs(t, err, cuda.ErrUnavailable)
+			require.ErrorContains(t, err, want)
+		}
+	}
+	for _, function := range []string{"cuInit", "cuDeviceGet", "cuDevicePrimaryCtxRetain"} {
+		for code, want := range map[int]string{
+			2: "too little memory", 3: "no driver", 46: "busy", 101: "no card", 102: "licensed", 802: "not ready", 805: "not ready", 808: "busy",
+		} {
+			driver.Refuse(code, function)
+			requireUnavailable(want)
+			driver.Heal()
+		}
+		driver.Answer(function, 999, 0, 1)
+		require.ErrorIs(t, ErrorOf(cuda.Open(0, cuda.WithLibrary(driver.Path))), core.ErrDevice)
+	}
+	driver.Call("fakeProhibit")
+	requireUnavailable("compute mode")
+}
