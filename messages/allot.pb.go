@@ -3901,7 +3901,7 @@ func (x *StopPressure) GetId() uint64 {
 }
 
 // Attach opens a connection to a device, and is answered by Attached. The connection ends with Detach, with its sender,
-// or when no Renew has come for ten seconds. Then its buffers are freed and its waiters are cancelled.
+// or when no Renew has come for its lease. Then its buffers are freed and its waiters are cancelled.
 type Attach struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -3981,7 +3981,9 @@ type Attached struct {
 	// As in Attach.
 	Version uint32 `protobuf:"varint,14,opt,name=version,proto3" json:"version,omitempty"`
 	// Of a claim: the defaults of its buffers, in the fields for options.
-	Defaults      *Alloc `protobuf:"bytes,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	Defaults *Alloc `protobuf:"bytes,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	// How long the connection outlasts silence. Send Renew every tenth of this, and at least every second.
+	Lease         *durationpb.Duration `protobuf:"bytes,20,opt,name=lease,proto3" json:"lease,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4110,6 +4112,13 @@ func (x *Attached) GetVersion() uint32 {
 func (x *Attached) GetDefaults() *Alloc {
 	if x != nil {
 		return x.Defaults
+	}
+	return nil
+}
+
+func (x *Attached) GetLease() *durationpb.Duration {
+	if x != nil {
+		return x.Lease
 	}
 	return nil
 }
@@ -5100,7 +5109,7 @@ const file_allot_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"2\n" +
 	"\x06Attach\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\rR\aversion\"\x87\x03\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\"\xb8\x03\n" +
 	"\bAttached\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -5118,7 +5127,8 @@ const file_allot_proto_rawDesc = "" +
 	"\x04file\x18\f \x01(\tR\x04file\x12#\n" +
 	"\rfile_identity\x18\r \x01(\tR\ffileIdentity\x12\x18\n" +
 	"\aversion\x18\x0e \x01(\rR\aversion\x12+\n" +
-	"\bdefaults\x18\x0f \x01(\v2\x0f.allot.v1.AllocR\bdefaultsJ\x04\b\n" +
+	"\bdefaults\x18\x0f \x01(\v2\x0f.allot.v1.AllocR\bdefaults\x12/\n" +
+	"\x05lease\x18\x14 \x01(\v2\x19.google.protobuf.DurationR\x05leaseJ\x04\b\n" +
 	"\x10\v\"7\n" +
 	"\x05Renew\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
@@ -5287,17 +5297,18 @@ var file_allot_proto_depIdxs = []int32{
 	62, // 39: allot.v1.Opened.pid:type_name -> actor.PID
 	61, // 40: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
 	2,  // 41: allot.v1.Attached.defaults:type_name -> allot.v1.Alloc
-	0,  // 42: allot.v1.Failed.code:type_name -> allot.v1.Code
-	61, // 43: allot.v1.Get.wait:type_name -> google.protobuf.Duration
-	62, // 44: allot.v1.Get.owner:type_name -> actor.PID
-	1,  // 45: allot.v1.Put.handle:type_name -> allot.v1.Handle
-	63, // 46: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
-	63, // 47: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	61, // 42: allot.v1.Attached.lease:type_name -> google.protobuf.Duration
+	0,  // 43: allot.v1.Failed.code:type_name -> allot.v1.Code
+	61, // 44: allot.v1.Get.wait:type_name -> google.protobuf.Duration
+	62, // 45: allot.v1.Get.owner:type_name -> actor.PID
+	1,  // 46: allot.v1.Put.handle:type_name -> allot.v1.Handle
+	63, // 47: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
+	63, // 48: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_allot_proto_init() }

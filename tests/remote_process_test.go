@@ -80,7 +80,7 @@ func TestChildProcess(t *testing.T) {
 		serveDevice(t, system, devices.Host(), actors.WithName(servedName))
 		fmt.Println(system.Address())
 	case "hoarder":
-		dev := connect(t, startNode(t, node.Config{}), actor.NewPID(address, servedName))
+		dev := connect(t, startNode(t, node.Config{}), actor.NewPID(address, servedName), actors.WithTimeout(2*time.Second))
 		Alloc(t, dev, MiB)
 		Alloc(t, dev, MiB, actors.OwnedBy(NewProbe(dev.System()).Pid))
 		waiter := dev.AllocFuture(Background, 4*MiB)
@@ -173,7 +173,7 @@ func TestServerFreesWhatALostClientHeld(t *testing.T) {
 	if ranApart(t) {
 		return
 	}
-	system := startNode(t, node.Config{})
+	system := startNode(t, node.Config{Lease: 2 * time.Second})
 	dev := serveDevice(t, system, devices.Sim(4*MiB), actors.WithName(servedName))
 	for _, how := range []string{"killed", "silent"} {
 		address, goSilent := startProxy(t, system.Address())

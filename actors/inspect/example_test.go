@@ -57,6 +57,7 @@ func ExampleRegisterMetrics() {
 	// allot_device_allocated_bytes{device="media",place="host:0"} 65536
 	// allot_device_limit_bytes{device="media",place="host:0"} 65536
 	// allot_device_oldest_wait_seconds{device="media",place="host:0"} 0
+	// allot_device_reachable{device="media",place="host:0"} 1
 	// allot_device_refusals_total{device="media",place="host:0"} 0
 	// allot_device_reserved_bytes{device="media",place="host:0"} 65536
 	// allot_device_waited_seconds_total{device="media",place="host:0"} 0

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bytes"
+	"context"
 	_ "embed"
 	"encoding/json"
 	"fmt"
@@ -29,7 +30,10 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 // with ?format=pprof the profile of WriteProfile for all of them. The page needs no script and no other asset.
 //
 // It shows tags and stacks to whoever asks, so mount it where you would mount net/http/pprof. Each request reads all of a
-// device's handles, a few thousand at a time, so that the device serves others in between. A nil or zero device gives status 503.
+// device's handles, a few thousand at a time, so that the device serves others in between.
+//
+// A device that gives no report, such as one whose link is lost or has been silent for 2 s, is listed with its error. If none
+// gives one, or a device is nil or zero, the status is 503.
 func Handler(devs ...*actors.Device) http.Handler {
 	devs = slices.Clone(devs)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -42,11 +46,7 @@ func Handler(devs ...*actors.Device) http.Handler {
 			return
 		}
 		var body bytes.Buffer
-		reports, err := reportsOf(r.Context(), devs, true)
-		if err == nil {
-			err = format.write(&body, reports)
-		}
-		if err != nil {
+		if err := writeReports(r.Context(), &body, format.write, devs); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
@@ -55,31 +55,57 @@ func Handler(devs ...*actors.Device) http.Handler {
 	})
 }
 
+// A writer puts reports into one format.
+type writer func(*bytes.Buffer, []deviceReport, []lostDevice) error
+
+func writeReports(ctx context.Context, body *bytes.Buffer, write writer, devs []*actors.Device) error {
+	if err := checkDevices(devs); err != nil {
+		return err
+	}
+	reports, lost := reportsOf(ctx, devs, true)
+	if len(reports) == 0 && len(lost) > 0 {
+		return lost[0].err
+	}
+	return write(body, reports, lost)
+}
+
 // formats has the answer for each value of the query parameter format.
 var formats = map[string]struct {
 	contentType string
-	write       func(*bytes.Buffer, []deviceReport) error
+	write       writer
 }{
-	"": {"text/html; charset=utf-8", func(w *bytes.Buffer, reports []deviceReport) error {
-		return page.Execute(w, pageOf(reports))
+	"": {"text/html; charset=utf-8", func(w *bytes.Buffer, reports []deviceReport, lost []lostDevice) error {
+		return page.Execute(w, pageOf(reports, lost))
 	}},
-	"json": {"application/json", func(w *bytes.Buffer, reports []deviceReport) error {
-		return json.NewEncoder(w).Encode(pageOf(reports))
+	"json": {"application/json", func(w *bytes.Buffer, reports []deviceReport, lost []lostDevice) error {
+		return json.NewEncoder(w).Encode(pageOf(reports, lost))
 	}},
-	"pprof": {"application/octet-stream", func(w *bytes.Buffer, reports []deviceReport) error {
-		return profileOf(reports).Write(w)
+	"pprof": {"application/octet-stream", func(w *bytes.Buffer, reports []deviceReport, lost []lostDevice) error {
+		return profileOf(reports, lost).Write(w)
 	}},
 }
 
 type pageView struct {
-	Devices   []deviceView  `json:"devices"`
-	Processes []processView `json:"processes"`
+	Devices     []deviceView      `json:"devices"`
+	Processes   []processView     `json:"processes"`
+	Unreachable []unreachableView `json:"unreachable"`
 }
 
-func pageOf(reports []deviceReport) pageView {
+// unreachableView is apart from the other devices, so that nobody takes its missing figures for zeros.
+type unreachableView struct {
+	Name  string `json:"name"`
+	Place string `json:"place"`
+	Error string `json:"error"`
+}
+
+func pageOf(reports []deviceReport, lost []lostDevice) pageView {
 	views := make([]deviceView, len(reports))
 	for i, r := range reports {
 		views[i] = viewOf(r)
 	}
-	return pageView{views, processesOf(reports)}
+	unreachable := make([]unreachableView, len(lost))
+	for i, device := range lost {
+		unreachable[i] = unreachableView{clip(device.name), clip(device.place.String()), clipTo(mostReasonRunes, device.err.Error())}
+	}
+	return pageView{views, processesOf(reports), unreachable}
 }

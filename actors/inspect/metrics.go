@@ -18,6 +18,8 @@ import (
 // collection, until the caller unregisters the result. The instruments are:
 //   - under allot.device, allot.pool and allot.share: allocated, reserved, limit, waiters, waiting, oldest_wait, waited and
 //     refusals, with the attributes place, device, and pool or share. Only shares with a name are observed, and they have min too.
+//   - allot.device.reachable: 1, or 0 for a device that gave no report, such as one whose link is lost or has been silent for 2 s.
+//     That device has no other figures, and the collection goes on without it.
 //   - under allot.claims: open, allocated, most and waiters, each summed over a device's claims.
 //   - under allot.cache: hits, misses, evictions, bytes, pinned, bytes_below, entries and max, with the attributes place, device and
 //     cache. Only caches with a name are observed.
@@ -33,13 +35,19 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 	all := &instruments{meter: meter}
 	forDevices, forPools, forShares, forClaims := all.usage("allot.device."), all.usage("allot.pool."), all.shares(), all.claims()
 	forCaches, forProcesses := all.caches(), all.processes()
+	reachable := all.level("allot.device.reachable", "{device}", "1 if the device gave its figures, and 0 if not.")
 	if err := errors.Join(checkDevices(devs), all.err); err != nil {
 		return nil, err
 	}
 	return meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		reports, err := reportsOf(ctx, devs, false)
+		// A lost device is no error of the callback: at any error, a reader may drop the whole collection.
+		reports, lost := reportsOf(ctx, devs, false)
+		for _, device := range lost {
+			o.ObserveInt64(reachable, 0, metric.WithAttributes(attributesOf(device.place, device.name)))
+		}
 		for _, device := range reports {
-			place, name := attribute.String("place", text(device.place.String())), attribute.String("device", text(device.Name))
+			place, name := attributesOf(device.place, device.Name)
+			o.ObserveInt64(reachable, 1, metric.WithAttributes(place, name))
 			forDevices(o, device.Report, metric.WithAttributes(place, name))
 			forClaims(o, device.Report, metric.WithAttributes(place, name))
 			for _, share := range device.Shares {
@@ -55,8 +63,12 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 		for _, process := range processesOf(reports) {
 			forProcesses(o, process)
 		}
-		return err
+		return ctx.Err()
 	}, all.made...)
+}
+
+func attributesOf(place core.Place, device string) (_, _ attribute.KeyValue) {
+	return attribute.String("place", text(place.String())), attribute.String("device", text(device))
 }
 
 // instruments makes instruments, and collects them and their errors, so that RegisterMetrics registers and checks them once.

@@ -22,11 +22,11 @@ func WriteProfile(ctx context.Context, w io.Writer, dev *actors.Device) error {
 	if ctx == nil || w == nil {
 		return fmt.Errorf("%w: the context or the io.Writer is nil", core.ErrInvalid)
 	}
-	reports, err := reportsOf(ctx, []*actors.Device{dev}, true)
+	report, err := reportOf(ctx, dev, true)
 	if err != nil {
 		return err
 	}
-	return profileOf(reports).Write(w)
+	return profileOf([]deviceReport{report}, nil).Write(w)
 }
 
 // A profileBuilder makes a profile in which each function and location appears once, as pprof refers to them by ID.
@@ -37,7 +37,7 @@ type profileBuilder struct {
 	functions map[string]*profile.Function
 }
 
-func profileOf(reports []deviceReport) *profile.Profile {
+func profileOf(reports []deviceReport, lost []lostDevice) *profile.Profile {
 	b := &profileBuilder{
 		stacks:    map[callstack.Stack][]*profile.Location{},
 		locations: map[runtime.Frame]*profile.Location{},
@@ -52,6 +52,9 @@ func profileOf(reports []deviceReport) *profile.Profile {
 		for _, pool := range device.Pools {
 			b.add(pool.Holders, device.place.String(), pool.Name)
 		}
+	}
+	for _, device := range lost {
+		b.Comments = append(b.Comments, text(fmt.Sprintf("%s is left out: %v", device.name, device.err)))
 	}
 	return &b.Profile
 }

@@ -32,7 +32,7 @@ func TestATransferOutlastsAFailedHandshake(t *testing.T) {
 		_ = server.Serve(listener) // until Stop
 	}()
 
-	dial := (&Node{closing: t.Context()}).bulkDialer(dialOptions(insecure.NewCredentials()))
+	dial := (&Node{closing: t.Context()}).bulkDialer(new(Node).dialOptions(insecure.NewCredentials()))
 	channel, err := dial(listener.Addr().String())
 	require.NoError(t, err)
 	defer channel.Close()

@@ -10,10 +10,6 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"net"
-	"net/netip"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,10 +20,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/wire"
 )
 
 // Config describes a Node.
@@ -36,8 +32,14 @@ type Config struct {
 	// Address is the host:port to listen on; port 0 picks one, which the system's Address then gives. Empty means
 	// 127.0.0.1:0.
 	Address string
-	// TLS is for both listening and dialling. It is mutual if it has a certificate, ClientCAs, and
-	// tls.RequireAndVerifyClientCert, and does not skip verification.
+	// Advertise is the host:port that peers dial, and becomes the system's Address. The host may be a DNS name, and port 0 means the
+	// one that the node listens on. Empty means the address that the node listens on, so set it if that is 0.0.0.0.
+	Advertise string
+	// Lease is how long this node's devices keep the memory of a client that has fallen silent. A shorter partition loses
+	// nothing. It is from 100 ms to 24 h, and 0 means 10 s.
+	Lease time.Duration
+	// TLS is for both listening and dialling. It is mutual if it has a certificate, requires one of each client, and verifies its
+	// peers: by tls.RequireAndVerifyClientCert and ClientCAs, or by a callback. Certificates may come from any of its callbacks.
 	TLS *tls.Config
 	// Insecure allows an address other than loopback without mutual TLS.
 	Insecure bool
@@ -54,19 +56,22 @@ const (
 	flowWindow = 16 << 20
 	ioBuffer   = 256 << 10
 	// gRPC's keepalive pings only close the sockets of a silent peer: a device notices the silence by itself, when the
-	// connection's lease runs out. pingAfter is the shortest interval that gRPC allows. gRPC also uses pingTimeout as TCP's
-	// timeout, so it must be longer than the lease, or a pause during a transfer would end the link.
-	pingAfter, pingTimeout, dialTimeout = 10 * time.Second, time.Minute, 5 * time.Second
+	// connection's lease runs out. pingAfter is the shortest interval that gRPC allows.
+	pingAfter, leastPingTimeout, dialTimeout = 10 * time.Second, time.Minute, 5 * time.Second
+	shortestLease, longestLease              = 100 * time.Millisecond, 24 * time.Hour
 )
 
 // Node is an actor system's place on the network.
 type Node struct {
-	system  *actor.ActorSystem
-	remote  *remote.Remote
-	closing context.Context // ends when the shutdown begins
-	close   context.CancelFunc
-	once    sync.Once
-	closed  chan struct{} // closes when the shutdown has finished
+	system   *actor.ActorSystem
+	remote   *remote.Remote
+	lease    time.Duration
+	security credentials.TransportCredentials
+	greeted  sync.Map        // of remoting's open connections: *outgoing by address
+	closing  context.Context // ends when the shutdown begins
+	close    context.CancelFunc
+	once     sync.Once
+	closed   chan struct{} // closes when the shutdown has finished
 
 	// shutDown waits on these for the last goroutines to end.
 	streams        atomic.Int64 // the open gRPC streams, in either direction
@@ -77,35 +82,39 @@ type Node struct {
 // Start listens, and gives the system its address, so call it before spawning actors. The caller must Close the node, and
 // a system can have only one in its life. It gives an error for a busy port, and core.ErrInvalid for a bad
 // Config. As a side effect, Proto.Actor silences gRPC's global logger.
-func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
+func Start(system *actor.ActorSystem, cfg Config) (*Node, error) {
 	if system == nil || system.ProcessRegistry == nil {
 		return nil, fmt.Errorf("%w: the actor system is nil or zero", core.ErrInvalid)
 	}
 	if len(system.ProcessRegistry.RemoteHandlers) > 0 {
 		return nil, fmt.Errorf("%w: the actor system has been a node before, at %s", core.ErrInvalid, system.Address())
 	}
-	host, port, err := cfg.endpoint()
-	if err != nil {
+	at, err := parseEndpoint("address", cmp.Or(cfg.Address, "127.0.0.1:0"))
+	advertised, advertiseErr := parseAdvertised(cfg.Advertise)
+	if err := cmp.Or(err, advertiseErr); err != nil {
 		return nil, err
 	}
-	n = &Node{system: system, closed: make(chan struct{})}
-	n.closing, n.close = context.WithCancel(context.Background())
-	security := insecure.NewCredentials()
-	if cfg.TLS != nil {
-		security = credentials.NewTLS(withClientCertificate(cfg.TLS))
+	mustBeMutual := !at.isLoopback() && !cfg.Insecure
+	if mustBeMutual && !isMutual(cfg.TLS) {
+		return nil, fmt.Errorf("%w: %q is not loopback, and any peer could use every actor; configure mutual TLS "+
+			"(a certificate, ClientCAs and RequireAndVerifyClientCert), or set Insecure", core.ErrInvalid, cfg.Address)
 	}
-	accepting := newProbe(security)
-	config := remote.Configure(host, port, n.options(accepting)...)
-	config.MaxRetryCount = 1
-	n.remote = remote.NewRemote(system, config)
-	system.Extensions.Register(n.bulkDialer(dialOptions(accepting)))
-	defer func() {
-		if recovered := recover(); recovered != nil { // remoting panics if it cannot listen
-			n, err = nil, fmt.Errorf("allot: cannot start a node on %s: %v", config.Address(), recovered)
-		}
-	}()
-	n.remote.Start()
-	accepting.await(system.Address())
+	lease := cmp.Or(cfg.Lease, wire.DefaultLease)
+	if lease < shortestLease || lease > longestLease {
+		return nil, fmt.Errorf("%w: the Lease is %v, and must be from %v to %v", core.ErrInvalid, lease, shortestLease, longestLease)
+	}
+
+	n := &Node{system: system, lease: lease, security: credentialsOf(cfg.TLS, mustBeMutual), closed: make(chan struct{})}
+	n.closing, n.close = context.WithCancel(context.Background())
+	accepting := newProbe(n.security)
+	listening, err := n.listen(at, advertised, accepting)
+	if err != nil {
+		return nil, fmt.Errorf("allot: cannot start a node on %v: %w", at, err)
+	}
+	// The probe holds every peer back until await, so none finds the system without its extensions.
+	system.Extensions.Register(n.bulkDialer(n.dialOptions(accepting)))
+	system.Extensions.Register(&wire.Network{Lease: lease, Meet: n.meet, Ask: n.ask})
+	accepting.await(listening)
 	n.deadLetters = system.EventStream.Subscribe(func(event any) {
 		if _, dead := event.(*actor.DeadLetterEvent); dead {
 			n.lastDeadLetter.Store(new(time.Now()))
@@ -114,42 +123,45 @@ func Start(system *actor.ActorSystem, cfg Config) (n *Node, err error) {
 	return n, nil
 }
 
-// endpoint parses the address, and refuses one that other machines could reach without mutual TLS.
-func (cfg Config) endpoint() (host string, port int, err error) {
-	host, portText, err := net.SplitHostPort(cmp.Or(cfg.Address, "127.0.0.1:0"))
-	number, portErr := strconv.ParseUint(portText, 10, 16)
-	if err := cmp.Or(err, portErr); err != nil {
-		return "", 0, fmt.Errorf("%w: the address %q is not host:port: %w", core.ErrInvalid, cfg.Address, err)
+// listen starts remoting, and gives the address that it listens on.
+func (n *Node) listen(at, advertised endpoint, accepting *probe) (address string, err error) {
+	if advertised.host == "" {
+		err = n.startRemoting(at, "", accepting)
+		return n.system.Address(), err
 	}
-	ip, _ := netip.ParseAddr(host)
-	if !ip.IsLoopback() && host != "localhost" && !cfg.Insecure && !isMutual(cfg.TLS) {
-		return "", 0, fmt.Errorf("%w: %q is not loopback, and any peer could use every actor; configure mutual TLS "+
-			"(a certificate, ClientCAs and RequireAndVerifyClientCert), or set Insecure", core.ErrInvalid, cfg.Address)
+	// Remoting needs the advertised port before it listens, and does not tell which port it has picked. So pick one here, and
+	// pick again if another program takes it first.
+	const attempts = 3
+	for range attempts {
+		chosen := at
+		if chosen.port, err = freePort(at); err != nil {
+			return "", err
+		}
+		public := advertised
+		public.port = cmp.Or(advertised.port, chosen.port)
+		if err = n.startRemoting(chosen, public.String(), accepting); err == nil {
+			return chosen.String(), nil
+		}
 	}
-	if strings.Contains(host, ":") {
-		host = "[" + host + "]" // remoting joins host and port with a bare colon
-	}
-	return host, int(number), nil
+	return "", err
 }
 
-// withClientCertificate completes a TLS config whose only certificate comes from GetCertificate. Package tls calls that function
-// only for a server, so the node would otherwise have no certificate to show when it dials.
-func withClientCertificate(c *tls.Config) *tls.Config {
-	if len(c.Certificates) > 0 || c.GetClientCertificate != nil || c.GetCertificate == nil {
-		return c
-	}
-	c = c.Clone()
-	c.GetClientCertificate = func(asked *tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		certificate, err := c.GetCertificate(&tls.ClientHelloInfo{SignatureSchemes: asked.SignatureSchemes, SupportedVersions: []uint16{asked.Version}})
-		return cmp.Or(certificate, new(tls.Certificate)), err
-	}
-	return c
+func (n *Node) startRemoting(at endpoint, advertised string, accepting *probe) (err error) {
+	defer func() {
+		if recovered := recover(); recovered != nil { // remoting panics if it cannot listen
+			err = fmt.Errorf("%v", recovered)
+		}
+	}()
+	config := remote.Configure(at.host, at.port, n.options(accepting)...)
+	config.MaxRetryCount, config.AdvertisedHost = 1, advertised
+	n.remote = remote.NewRemote(n.system, config)
+	n.remote.Start()
+	return nil
 }
 
-func isMutual(c *tls.Config) bool {
-	return c != nil && c.ClientAuth == tls.RequireAndVerifyClientCert && c.ClientCAs != nil && !c.InsecureSkipVerify &&
-		(len(c.Certificates) > 0 || c.GetCertificate != nil)
-}
+// pingTimeout is also TCP's timeout, in gRPC. It must outlast a partition as long as the lease, and TCP's recovery from that,
+// which can take as long again.
+func (n *Node) pingTimeout() time.Duration { return max(leastPingTimeout, 3*n.lease) }
 
 func (n *Node) options(security credentials.TransportCredentials) []remote.ConfigOption {
 	return []remote.ConfigOption{
@@ -158,19 +170,19 @@ func (n *Node) options(security credentials.TransportCredentials) []remote.Confi
 		remote.WithServerOptions(
 			grpc.Creds(security), grpc.MaxRecvMsgSize(maxMessage), grpc.ConnectionTimeout(dialTimeout),
 			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(ioBuffer),
-			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
+			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: n.pingTimeout()}),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
-			grpc.WriteBufferSize(ioBuffer), grpc.UnknownServiceHandler(n.serveBulk), grpc.MaxConcurrentStreams(mostStreams),
+			grpc.WriteBufferSize(ioBuffer), grpc.UnknownServiceHandler(n.serve), grpc.MaxConcurrentStreams(mostStreams),
 			grpc.StreamInterceptor(n.accept), grpc.UnaryInterceptor(refuseUnary), grpc.WaitForHandlers(true),
 		),
-		remote.WithDialOptions(append(dialOptions(security), grpc.WithStreamInterceptor(n.dial))...),
+		remote.WithDialOptions(append(n.dialOptions(security), grpc.WithStreamInterceptor(n.dial))...),
 	}
 }
 
-func dialOptions(security credentials.TransportCredentials) []grpc.DialOption {
+func (n *Node) dialOptions(security credentials.TransportCredentials) []grpc.DialOption {
 	return []grpc.DialOption{
 		grpc.WithTransportCredentials(security), grpc.WithWriteBufferSize(ioBuffer), grpc.WithNoProxy(),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: n.pingTimeout()}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: dialTimeout}),
 	}
 }

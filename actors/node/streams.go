@@ -70,8 +70,9 @@ type outgoing struct {
 	node              *Node
 	address           string
 	cancel            context.CancelFunc
-	greeted           bool  // remoting has received the answer to its greeting
-	err               error // of the dial or the greeting
+	greeted           bool   // remoting has received the answer to its greeting
+	peer              string // the id of the actor system that answered the greeting
+	err               error  // of the dial or the greeting
 
 	sends int
 	used  chan struct{} // closes at the first send after the greeting
@@ -86,6 +87,7 @@ func (n *Node) dial(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.Clien
 	ctx, out.cancel = context.WithCancel(ctx)
 	unhook := context.AfterFunc(n.closing, out.cancel)
 	out.end = sync.OnceFunc(func() {
+		n.greeted.CompareAndDelete(out.address, out)
 		close(out.ended)
 		unhook()
 		out.cancel()
@@ -95,6 +97,21 @@ func (n *Node) dial(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.Clien
 		out.ClientStream, out.err = open(ctx, desc, conn, method, opts...)
 	}
 	return out, nil
+}
+
+// cutStale ends remoting's stream to an address, if it leads to another actor system than the one that is there now. It returns once
+// remoting has let go of the stream, so that the next message dials anew.
+func (n *Node) cutStale(ctx context.Context, address, present string) {
+	found, _ := n.greeted.Load(address)
+	out, isOpen := found.(*outgoing)
+	if !isOpen || out.peer == present {
+		return
+	}
+	out.cancel()
+	select {
+	case <-out.ended:
+	case <-ctx.Done():
+	}
 }
 
 // SendMsg never fails. A send that goes wrong cancels the stream, which makes the receive fail.
@@ -117,6 +134,10 @@ func (out *outgoing) RecvMsg(m any) error {
 		out.greeted = true
 		if out.err == nil {
 			out.err = out.ClientStream.RecvMsg(m)
+		}
+		if out.err == nil {
+			out.peer = m.(*remote.RemoteMessage).GetConnectResponse().GetMemberId()
+			out.node.greeted.Store(out.address, out)
 		}
 		m.(*remote.RemoteMessage).MessageType = &remote.RemoteMessage_ConnectResponse{}
 		return nil

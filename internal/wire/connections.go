@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/handle"
@@ -24,11 +25,8 @@ import (
 // The rule: a connection owns what is allocated through it, and expires unless the client keeps sending Renew. The silence
 // is counted in ticks, and each tick is started by the turn of the one before.
 //
-// For example, a client that is silent for ten ticks of a second loses its buffers. But if this process is paused for a
-// minute, that costs the client one tick and not sixty, so its queued Renew still comes in time.
-
-// A connection expires after expiryTicks ticks without a Renew.
-const expiryTick, expiryTicks = time.Second, 10
+// For example, a client that is silent for a lease of 10 s, and two more ticks of a second, loses its buffers. But if this
+// process is paused for a minute, that costs the client one tick and not sixty, so its queued Renew still comes in time.
 
 const mostConnections = 1 << 16
 
@@ -38,7 +36,7 @@ type connection struct {
 	client   *actor.PID
 	budget   *shell.Budget
 	nextTick shell.Timer
-	silence  int // ticks since the last Renew
+	silence  time.Duration // the sum of the ticks since the last Renew
 }
 
 // ReceiveConnection serves Attach, Renew and Detach, and reports whether the message was one of those.
@@ -100,6 +98,7 @@ func (s *Server) attach(from Asker, version uint32) {
 		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
 		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: terms.Limit, Unit: int64(config.Unit),
 		Version: Version, Defaults: request.WithOptions(new(messages.Alloc), &terms.Defaults),
+		Lease: durationpb.New(leaseOf(config.System)),
 	}
 	if config.File != nil {
 		path, _ := sharedfile.Path(config.File.OSFile()) // an identity with no path tells the client that the file was removed
@@ -122,9 +121,11 @@ func (s *Server) renew(token uint64) error {
 }
 
 func (s *Server) tickLater(token uint64, c *connection) {
-	s.state.Timers.Set(&c.nextTick, expiryTick, func() {
-		c.silence++
-		if c.silence < expiryTicks {
+	lease := leaseOf(s.config.System)
+	tick := RenewalInterval(lease)
+	s.state.Timers.Set(&c.nextTick, tick, func() {
+		c.silence += tick
+		if c.silence < LongestSilence(lease) {
 			s.tickLater(token, c)
 		} else {
 			s.state.Owners.EndGroup(token)

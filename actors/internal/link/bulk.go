@@ -39,7 +39,7 @@ func (s *session) watchProgress(parent context.Context) (ctx context.Context, st
 	timer = time.AfterFunc(s.timeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if left := s.timeout - time.Since(s.moved); left > 0 && ctx.Err() == nil {
+		if left := max(s.timeout-time.Since(s.moved), s.reprieveLocked()); left > 0 && ctx.Err() == nil {
 			timer.Reset(left)
 		} else {
 			cancel(s.failure("no bytes moved in %v", s.timeout))

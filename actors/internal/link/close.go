@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
@@ -32,13 +33,23 @@ func (l *Link) Close(ctx context.Context) error {
 	return nil
 }
 
+// Close of a lost link waits this long for the device to free its buffers, since the device may well be gone.
+const detachPatience = time.Second
+
 // detach ends the connection. It does not wait for buffers to be freed, because the device frees all that the connection
 // owns.
 func (l *Link) detach(ctx context.Context) error {
 	unmapErr := l.closeMapping(l.refusal())
 	// The Detach is sent even if ctx has ended. If it fails, so does the question after it.
 	question := &messages.Detach{Id: l.newID(), Connection: l.attached.Connection}
-	_, _ = exchange[*messages.Done](ctx, l.session, timed, question, func(id uint64) { l.giveUp(id, ctx.Err()) })
+	_, err := exchange[*messages.Done](ctx, l.session, timed, question, func(id uint64) { l.giveUp(id, ctx.Err()) })
+	if err != nil && (l.isLost() || errors.Is(err, core.ErrDevice)) {
+		select {
+		case <-l.detachDirectly():
+		case <-ctx.Done():
+		case <-time.After(detachPatience):
+		}
+	}
 	final, err := l.deviceStats(ctx)
 	l.last.Store(final)
 	l.hangUp(l.refusal())

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	"google.golang.org/protobuf/proto"
@@ -60,7 +59,7 @@ func (s *session) post(limit patience, question message, answered func(message, 
 	}
 	s.pending[id] = answered
 	if limit == timed {
-		timer := time.AfterFunc(s.timeout, func() { s.giveUp(id, s.failure("no answer came in %v", s.timeout)) })
+		timer := s.afterTimeout(func() { s.giveUp(id, s.failure("no answer came in %v", s.timeout)) })
 		s.pending[id] = func(answer message, err error) {
 			timer.Stop()
 			answered(answer, err)
@@ -97,7 +96,7 @@ func (s *session) SendUserMessage(_ *actor.PID, envelope any) {
 		return
 	}
 	s.mu.Lock()
-	s.heard = time.Now()
+	s.heard = s.noteAnswerLocked()
 	s.mu.Unlock()
 	if pressure, ok := a.(*messages.Pressure); ok {
 		if reclaim, found := s.subscribers.Load(pressure.GetId()); found {

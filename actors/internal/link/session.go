@@ -23,8 +23,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// The device lets a connection expire after ten seconds without a Renew, so several in a row may be late.
-const renewEvery = time.Second
+const defaultTimeout = 10 * time.Second
 
 // A session is one connection: its open questions, its renewal and its loss. It is the actor.Process to which the answers come.
 type session struct {
@@ -33,6 +32,8 @@ type session struct {
 	device, self *actor.PID
 	process      actor.Process // the device's
 	timeout      time.Duration
+	pace         pace
+	network      *wire.Network // nil if the device is in this very actor system
 	attached     *messages.Attached
 	id           handle.IssuerID
 	window       chan struct{}           // a place for each chunk in flight
@@ -50,17 +51,20 @@ type session struct {
 	moved     time.Time // when bulk bytes last moved
 	heard     time.Time
 	renewal   *time.Timer
+
+	heardDirectly time.Time // when a direct renewal was last answered
+	mendedBy      time.Time // when TCP will have recovered from the last partition
 }
 
 // A message is a question or an answer. An answer echoes the id of its question.
 type message interface{ GetId() uint64 }
 
-// Dial attaches to a device. Of config it needs System and LeakError.
+// Dial attaches to a device. Of config it needs System and LeakError. A timeout of 0 means the default.
 func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, timeout time.Duration, mapped bool) (*Link, error) {
 	registry := config.System.ProcessRegistry
 	// A PID remembers the process that it first reached, which may be in another system. So this is a copy.
 	s := &session{
-		config: config, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
+		config: config, device: actor.NewPID(device.Address, device.Id), timeout: cmp.Or(timeout, defaultTimeout), heard: time.Now(),
 		window: make(chan struct{}, mostChunksInFlight), pending: map[uint64]func(message, error){},
 		pools: poolBooks{keys: map[ledger.Key]struct{}{}, open: map[uint64]int{}},
 	}
@@ -70,6 +74,12 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.process, reachable = registry.Get(s.device)
 	if !reachable {
 		return nil, fmt.Errorf("%w: there is no actor %s/%s; for another node, call node.Start first", core.ErrDevice, device.Address, device.Id)
+	}
+	if !owners.IsLocal(config.System, device) {
+		s.network = wire.NetworkOf(config.System)
+	}
+	if err := s.meet(ctx); err != nil {
+		return nil, err
 	}
 	s.self, _ = registry.Add(s, "allot-link"+registry.NextId())
 	actor.NewRootContext(config.System, nil).Send(s.self, nil) // a PID with no address is an owner only once it has carried a message
@@ -100,32 +110,30 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	if !s.isLost() {
 		s.dialBulk()
 	}
-	s.renewal = time.AfterFunc(s.renewalInterval(), s.renew)
+	s.pace = paceOf(s.attached.Lease.AsDuration(), timeout)
+	s.renewal = time.AfterFunc(s.pace.interval, s.renew)
 	return &s.root, nil
 }
 
-func (s *session) renewalInterval() time.Duration { return min(renewEvery, s.timeout/4) }
-
-func (s *session) renew() {
-	s.mu.Lock()
-	silence, hasPools := time.Since(s.heard), s.root.children.Len() > 0
-	if !s.isLost() {
-		s.renewal.Reset(s.renewalInterval())
+// meet makes sure that messages can go both ways. Without it, a server that cannot dial back would only be silent.
+func (s *session) meet(caller context.Context) error {
+	if s.network == nil {
+		return nil
 	}
-	s.mu.Unlock()
-	if silence >= s.timeout {
-		s.tell(&messages.Detach{Connection: s.attached.Connection}) // it may be lost in one direction only
-		s.lose(s.failure("the link is lost: nothing has come for %v", s.timeout))
-		return
+	ctx, cancel := context.WithTimeout(caller, s.timeout)
+	defer cancel()
+	err := s.network.Meet(ctx, s.device.Address)
+	if err == nil {
+		return nil
 	}
-	if hasPools {
-		s.countWaiters()
+	// The server is told the deadline, and may give up a moment before the caller's timer fires.
+	if deadline, has := caller.Deadline(); has && !time.Now().Before(deadline) {
+		<-caller.Done()
 	}
-	s.post(untimed, &messages.Renew{Id: s.newID(), Connection: s.attached.Connection}, func(_ message, err error) {
-		if err != nil {
-			s.lose(err)
-		}
-	})
+	if caller.Err() != nil {
+		return fmt.Errorf("%w: %w", s.failure("%v", err), caller.Err())
+	}
+	return s.failure("%v", err)
 }
 
 func (s *session) failure(format string, args ...any) error {
