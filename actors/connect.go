@@ -24,8 +24,8 @@ type connectSettings struct {
 }
 
 // WithTimeout sets how long a call without a context waits for its answer, and how much silence means that the link is
-// lost. The default is 10 s, and for silence the server's lease if that is longer. On a link that has fallen silent, a call waits until
-// the link has recovered or is lost.
+// lost. The default is 10 s, and for silence the server's lease if that is longer. A partition that is shorter than the timeout fails no
+// call: on a silent link a call waits up to a fifth longer, and after a partition for as long as TCP may need to recover.
 func WithTimeout(d time.Duration) ConnectOption {
 	return ConnectOption{func(s *connectSettings) { s.timeout = &d }}
 }

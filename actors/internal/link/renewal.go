@@ -37,7 +37,7 @@ type pace struct {
 func paceOf(lease, chosenTimeout time.Duration) pace {
 	lease = cmp.Or(lease, wire.DefaultLease)
 	patience := cmp.Or(chosenTimeout, max(defaultTimeout, lease))
-	shorter := min(lease, patience)
+	shorter := min(lease, cmp.Or(chosenTimeout, defaultTimeout))
 	return pace{interval: wire.RenewalInterval(shorter), overdue: shorter / 4, lost: wire.LongestSilence(patience)}
 }
 
@@ -98,12 +98,12 @@ func (s *session) noteAnswerLocked() time.Time {
 	return now
 }
 
-// reprieveLocked gives how long to put off a timeout that is due, if above 0. A call does not fail for a partition that the link
-// survives. So it waits while TCP recovers, and while it is still open whether a silent link is lost.
+// reprieveLocked gives how long to put off a timeout that is due, if above 0. A call does not fail for a partition that is shorter
+// than its timeout. So it waits until the end of such a partition would have been found, and then while TCP recovers.
 func (s *session) reprieveLocked() time.Duration {
 	reprieve := time.Until(s.mendedBy)
 	if silence := time.Since(s.heard); silence >= s.pace.overdue {
-		reprieve = max(reprieve, min(s.pace.interval, s.pace.lost-silence))
+		reprieve = max(reprieve, min(s.pace.interval, wire.LongestSilence(s.timeout)-silence))
 	}
 	return reprieve
 }
