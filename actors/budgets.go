@@ -11,7 +11,8 @@ import (
 // ShareConfig describes a share.
 type ShareConfig struct {
 	_ struct{}
-	// Name is the id of the share's PID. Only a share with a name has rows of its own on the page and in the metrics.
+	// Name is the id of the share's PID; through a connection to a share, the parent's name and a slash come first.
+	// Only a share with a name has rows of its own on the page and in the metrics.
 	Name string
 	// Min is set aside: nobody else can take it. Max is the share's limit; 0 means its parent's.
 	Min, Max int64
@@ -58,7 +59,8 @@ func (d *Device) Claim(most int64, opts ...AllocOption) (*Device, error) {
 // SetLimit lowers the limit of a device or share, or raises it up to the one that it was made with; more is core.ErrTooLarge.
 // It frees nothing. Below what is live it raises pressure, lends nothing more but to claims that have begun, and blocks until
 // the limit holds. If ctx ends first, the error is as from Alloc and the old limit stands. A limit below the shares' Min or an
-// open claim's most is core.ErrInvalid, and so is a call whose place a later one takes.
+// open claim's most is core.ErrInvalid, and so is a call whose place a later one takes. Through a connection to a
+// share, more than the limit that its operator last set is core.ErrTooLarge.
 //
 // On a claim it lowers most, at once. To raise that, or to go below what the claim holds, is core.ErrInvalid.
 func (d *Device) SetLimit(ctx context.Context, bytes int64) error {

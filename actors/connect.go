@@ -32,8 +32,9 @@ func WithTimeout(d time.Duration) ConnectOption {
 // WithMapping maps the file of a devices.File on this machine, so that Bytes and Addr work, and the bytes of copies skip the link.
 // On another machine, or for another kind of device, Connect gives core.ErrInvalid.
 //
-// The client can then read and write all of that device, and its slices outlive a lost link: they then point at somebody else's
-// bytes. Use one device for each party that is trusted differently.
+// The client can then read and write all of that device, even through a share, so use one device for each party that is trusted
+// differently. After a lost link the device keeps the client's memory until the client has unmapped it, or died. Slices then point at
+// private zeros.
 func WithMapping() ConnectOption { return ConnectOption{func(s *connectSettings) { s.mapped = true }} }
 
 // Connect returns a Device for a device actor on another node, which the caller must Close. The system must have been

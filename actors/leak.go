@@ -26,7 +26,7 @@ type Leak struct {
 	Owner string
 	// Since is when it was allocated or retained; Give and Resize keep that. It is zero without WithStacks.
 	Since time.Time
-	// PinnedBy names the copy or the stream that uses it now, if any. Its memory comes back only when that has ended.
+	// PinnedBy names the copy, the stream or the lost client's mapping that uses it now, if any. Its memory comes back only when that has ended.
 	PinnedBy string
 
 	freed bool

@@ -1673,10 +1673,13 @@ func (x *Transfer) GetConnection() uint64 {
 // Copy copies all of src to the start of dst, and is answered by Done. Send it to the issuer of dst. The issuer of src
 // may be any actor in the same process.
 type Copy struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Dst           *Handle                `protobuf:"bytes,2,opt,name=dst,proto3" json:"dst,omitempty"`
-	Src           *Handle                `protobuf:"bytes,3,opt,name=src,proto3" json:"src,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Dst   *Handle                `protobuf:"bytes,2,opt,name=dst,proto3" json:"dst,omitempty"`
+	Src   *Handle                `protobuf:"bytes,3,opt,name=src,proto3" json:"src,omitempty"`
+	// The connection through which the sender has src, or 0. Without one, a Copy from another node to a share or claim takes its src
+	// only from within that budget.
+	SrcConnection uint64 `protobuf:"fixed64,12,opt,name=src_connection,json=srcConnection,proto3" json:"src_connection,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1730,6 +1733,13 @@ func (x *Copy) GetSrc() *Handle {
 		return x.Src
 	}
 	return nil
+}
+
+func (x *Copy) GetSrcConnection() uint64 {
+	if x != nil {
+		return x.SrcConnection
+	}
+	return 0
 }
 
 // GetStats is answered by Stats.
@@ -2809,14 +2819,15 @@ func (x *Checked) GetHasMemory() bool {
 }
 
 // Locate asks a device in a file where a handle's range is, and is answered by Located. Earlier messages about the block take effect
-// first. With no sender it does nothing.
+// first. With no sender it does nothing. A sender that maps the file must first take its connection's lock; see docs/protocol.md.
 type Locate struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Id     uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Handle *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
 	// Gives a lazy buffer its memory. Otherwise one without is a failure.
 	ForWriting bool `protobuf:"varint,3,opt,name=for_writing,json=forWriting,proto3" json:"for_writing,omitempty"`
-	// Keeps the memory from reuse while the sender copies: until Unpin, or the end of the connection, or without one of the sender.
+	// Keeps the memory from reuse while the sender copies: until Unpin, or until its connection has ended and its lock is free.
+	// Without a connection, the end of the sender ends the pin.
 	Pin           bool   `protobuf:"varint,4,opt,name=pin,proto3" json:"pin,omitempty"`
 	Connection    uint64 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3627,11 +3638,13 @@ func (x *Opened) GetLimit() int64 {
 
 // SetLimit changes a limit, and is answered by Done once the new one holds. It waits, and is cancelled, as Alloc is.
 type SetLimit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Bytes         int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	Wait          *durationpb.Duration   `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
-	Budget        uint64                 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Bytes int64                  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Wait  *durationpb.Duration   `protobuf:"bytes,3,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Its end cancels the wait.
+	Connection    uint64 `protobuf:"fixed64,9,opt,name=connection,proto3" json:"connection,omitempty"`
+	Budget        uint64 `protobuf:"fixed64,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3685,6 +3698,13 @@ func (x *SetLimit) GetWait() *durationpb.Duration {
 		return x.Wait
 	}
 	return nil
+}
+
+func (x *SetLimit) GetConnection() uint64 {
+	if x != nil {
+		return x.Connection
+	}
+	return 0
 }
 
 func (x *SetLimit) GetBudget() uint64 {
@@ -3907,7 +3927,9 @@ type Attach struct {
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The version of the protocol that the sender speaks; docs/protocol.md has the present one. A sender on another node that
 	// speaks another is refused. Absent, it is 1.
-	Version       uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint32 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The id of the sender's process, by which reports name it if it maps the device's file.
+	Process       int64 `protobuf:"varint,12,opt,name=process,proto3" json:"process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3952,6 +3974,13 @@ func (x *Attach) GetId() uint64 {
 func (x *Attach) GetVersion() uint32 {
 	if x != nil {
 		return x.Version
+	}
+	return 0
+}
+
+func (x *Attach) GetProcess() int64 {
+	if x != nil {
+		return x.Process
 	}
 	return 0
 }
@@ -4887,11 +4916,12 @@ const file_allot_proto_rawDesc = "" +
 	"\x06handle\x18\x01 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x02 \x01(\x06R\n" +
-	"connection\"^\n" +
+	"connection\"\x85\x01\n" +
 	"\x04Copy\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\x03dst\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x03dst\x12\"\n" +
-	"\x03src\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x03src\"2\n" +
+	"\x03src\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x03src\x12%\n" +
+	"\x0esrc_connection\x18\f \x01(\x06R\rsrcConnection\"2\n" +
 	"\bGetStats\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xda\x01\n" +
@@ -5078,11 +5108,14 @@ const file_allot_proto_rawDesc = "" +
 	"\x03pid\x18\x02 \x01(\v2\n" +
 	".actor.PIDR\x03pid\x12\x16\n" +
 	"\x06budget\x18\x03 \x01(\x06R\x06budget\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\x03R\x05limit\"w\n" +
+	"\x05limit\x18\x04 \x01(\x03R\x05limit\"\x97\x01\n" +
 	"\bSetLimit\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12-\n" +
-	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x16\n" +
+	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x1e\n" +
+	"\n" +
+	"connection\x18\t \x01(\x06R\n" +
+	"connection\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\"T\n" +
 	"\n" +
 	"OnPressure\x12\x0e\n" +
@@ -5097,10 +5130,11 @@ const file_allot_proto_rawDesc = "" +
 	"\tReclaimed\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"\x1e\n" +
 	"\fStopPressure\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"2\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\"L\n" +
 	"\x06Attach\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\rR\aversion\"\x87\x03\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\x12\x18\n" +
+	"\aprocess\x18\f \x01(\x03R\aprocess\"\x87\x03\n" +
 	"\bAttached\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +

@@ -201,7 +201,7 @@ type exhausted struct {
 	cause error
 }
 
-func (f *freeList) Shortage(_ int, cause error, _ lending.Circumstances) error {
+func (f *freeList) Shortage(_ int, cause error, _ lending.Circumstances, _ *admission.Budget) error {
 	return &exhausted{f, f.inUse(), cause}
 }
 

@@ -16,6 +16,8 @@ type Budget struct {
 	Phase  Phase
 	// Refusal says why the budget lends nothing more: it is closing, or its device has failed. Until then it is nil.
 	Refusal error
+	// HasTenant is set for good once a tenant has reached the share or claim. Its errors then name nothing of its neighbours.
+	HasTenant bool
 	// Own counts the blocks that are directly in a share or claim, those without memory included.
 	Own int
 	// Waited sums the waits that have ended, here and inside, and Refusals counts the answers of core.ErrOutOfMemory.

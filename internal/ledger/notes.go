@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/slots"
 )
@@ -143,6 +144,26 @@ func (t LargestTags) String() string {
 		}
 	}
 	return strings.Join(named, ", ")
+}
+
+// LargestTagsIn is LargestTags for one budget and those inside it. Notes are shared by all budgets, so in a share or claim it
+// sums handles instead, and to be quick only the first few.
+func (l *Ledger) LargestTagsIn(in *admission.Budget) (largest LargestTags) {
+	if in.Slot == 0 {
+		return l.LargestTags()
+	}
+	const handlesInALook = 256
+	byTag := map[string]int64{}
+	handles, _ := l.Page(in, 1, 1+handlesInALook)
+	for key, id := range handles {
+		if tag, block := l.Note(key).Tag, l.Block(id); tag != "" && !block.IsFreed() {
+			byTag[tag] += int64(block.notedSize())
+		}
+	}
+	for tag, bytes := range byTag {
+		largest.add(tagTotal{tag, bytes})
+	}
+	return largest
 }
 
 // LargestTags is for the text of a refusal. A refusal must be quick, so among many tags one look serves several calls.

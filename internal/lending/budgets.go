@@ -59,7 +59,7 @@ func (bs *Budgets) CheckMin(parent *admission.Budget, least int64) error {
 	}
 	if claim := b.Queue.SqueezedBy(parent, least); claim != nil {
 		return fmt.Errorf("%w: %v: a Min of %d would leave too little for %s, which has begun and may need %d of the %d that it can have now",
-			core.ErrOutOfMemory, b.Place, least, claim.Keeper.Name(), claim.Needs(), claim.Parent().Ceiling())
+			core.ErrOutOfMemory, b.Place, least, nameFor(parent, claim), claim.Needs(), claim.Parent().Ceiling())
 	}
 	b.Observe()
 	b.widen(r)

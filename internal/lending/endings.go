@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/line"
 )
 
 // An ending takes one step of work that may be too long for a turn, such as freeing an owner's million buffers. It reports
@@ -51,8 +52,8 @@ func (ws *Waiters) Refuse(in *admission.Budget, err error) {
 	}})
 }
 
-// EndOwner fails an owner's waiters, with cause if that is not nil, and frees its handles.
-func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error) {
+// EndOwner fails an owner's waiters, with cause if that is not nil, and frees its handles unless they are kept.
+func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error, keepsHandles bool) {
 	b := ws.books
 	b.Owners.UseAgain(owner) // so that its number stays its own
 	ws.endings = append(ws.endings, ending{step: func(now time.Time) bool {
@@ -65,11 +66,23 @@ func (ws *Waiters) EndOwner(owner ledger.Owner, name string, cause error) {
 			return true
 		}
 		key := b.Ledger.Owned(owner)
-		if key == 0 {
+		if key == 0 || keepsHandles {
 			b.Owners.Release(owner)
+			return false
 		}
 		b.Drop(key)
-		return key != 0
+		return true
+	}})
+}
+
+// EndLine answers all who wait in a line of ParkIn.
+func (ws *Waiters) EndLine(l *line.Line[*Waiter]) {
+	ws.endings = append(ws.endings, ending{step: func(time.Time) bool {
+		if l.Len() == 0 {
+			return false
+		}
+		ws.AnswerIn(l.Oldest().Value, 0, nil)
+		return true
 	}})
 }
 

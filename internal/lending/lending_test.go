@@ -55,9 +55,11 @@ func (*bytesSource) Reuser() Reuser { return nil }
 func (*bytesSource) Inspect(dirty []core.Block, _ *ledger.Block, _ int, _ uint64) []core.Block {
 	return dirty
 }
-func (*bytesSource) Locate(*ledger.Block) transfer.Region     { return transfer.Region{} }
-func (s *bytesSource) Supply() admission.Supply               { return admission.Supply{Free: int64(s.room)} }
-func (*bytesSource) Shortage(int, error, Circumstances) error { return core.ErrOutOfMemory }
+func (*bytesSource) Locate(*ledger.Block) transfer.Region { return transfer.Region{} }
+func (s *bytesSource) Supply() admission.Supply           { return admission.Supply{Free: int64(s.room)} }
+func (*bytesSource) Shortage(int, error, Circumstances, *admission.Budget) error {
+	return core.ErrOutOfMemory
+}
 
 // countedOwners knows an owner by the length of its name, and counts its uses.
 // wasteless is the Tenants of a source whose blocks keep just their bytes.
@@ -215,7 +217,7 @@ func TestEveryRequestGetsOneAnswerAndNothingIsLost(t *testing.T) {
 			},
 			"end an owner": func(t *rapid.T) {
 				owner := ledger.Owner(rapid.IntRange(1, 2).Draw(t, "owner"))
-				ws.EndOwner(owner, "", nil)
+				ws.EndOwner(owner, "", nil, false)
 				ws.EndSome(now)
 				require.Zero(t, uses[owner])
 			},

@@ -13,8 +13,8 @@ type Reason struct {
 	Growing  uint64 // the number of the pool, if the request waits for that to grow; or 0
 }
 
-// Reason says why a request waits for memory.
-func (ws *Waiters) Reason(w *Waiter) Reason {
+// Reason tells somebody in the budget reader why a request waits for memory.
+func (ws *Waiters) Reason(w *Waiter, reader *admission.Budget) Reason {
 	if pool := ws.books.Pool; pool != nil {
 		if lack := pool.Lack(w.Request.Size); lack.Sentence != "" {
 			return lack
@@ -22,7 +22,7 @@ func (ws *Waiters) Reason(w *Waiter) Reason {
 	}
 	ws.books.Observe()
 	why := ws.queue.Explain(&w.entry)
-	reason := Reason{Sentence: ws.sentence(why, w), In: why.In.Keeper.Name()}
+	reason := Reason{Sentence: ws.sentence(why, w, reader), In: why.In.Keeper.Name()}
 	if room := ws.books.describeRoom(); room != "" && why.In == ws.books.Root {
 		reason.Sentence += "; " + room
 	}
@@ -30,19 +30,19 @@ func (ws *Waiters) Reason(w *Waiter) Reason {
 }
 
 // Reasons is Reason for many waiters. Equal requests share one, since each may take a search.
-func (ws *Waiters) Reasons(waiters []*Waiter) []Reason {
+func (ws *Waiters) Reasons(waiters []*Waiter, reader *admission.Budget) []Reason {
 	reasons := make([]Reason, len(waiters))
 	known := map[admission.Request]Reason{}
 	for i, w := range waiters {
 		if _, found := known[w.entry.Request]; !found {
-			known[w.entry.Request] = ws.Reason(w)
+			known[w.entry.Request] = ws.Reason(w, reader)
 		}
 		reasons[i] = known[w.entry.Request]
 	}
 	return reasons
 }
 
-func (ws *Waiters) sentence(why admission.Reason, w *Waiter) string {
+func (ws *Waiters) sentence(why admission.Reason, w *Waiter, reader *admission.Budget) string {
 	name, f := why.In.Keeper.Name(), why.In.Figures()
 	if why.In == ws.books.Root && ws.books.isShortOfRoom() && why.IsOfRoom() {
 		return fmt.Sprintf("%s lacks %d bytes: %d are lent%s, and its claims need %d to stay free", name, why.Missing, f.Used, asides(f), ws.queue.Required(why.In))
@@ -60,7 +60,7 @@ func (ws *Waiters) sentence(why admission.Reason, w *Waiter) string {
 	case admission.ByLowering:
 		return fmt.Sprintf("the limit of %s is being lowered, for which %d bytes must come back", name, why.Missing)
 	case admission.ByDrain:
-		return fmt.Sprintf("%s gathers room for an earlier request of %d bytes in %s, which lacks %d", name, why.Ahead.Size, why.Ahead.Budget.Keeper.Name(), why.Missing)
+		return fmt.Sprintf("%s gathers room for an earlier request of %d bytes in %s, which lacks %d", name, why.Ahead.Size, nameFor(reader, why.Ahead.Budget), why.Missing)
 	case admission.ByPrecedence:
 		return fmt.Sprintf("claims that have begun in %s have had to wait, and go before one that has not", name)
 	case admission.ByNeed:

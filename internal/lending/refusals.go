@@ -36,7 +36,7 @@ func (ws *Waiters) shortageIn(in *admission.Budget, size int, cause error, aroun
 	for outer := in; outer != nil; outer = outer.Parent() {
 		outer.Refusals++
 	}
-	return ws.books.Source.Shortage(size, cause, around)
+	return ws.books.Source.Shortage(size, cause, around, viewOf(in))
 }
 
 // unserved says what a waiter did not get, with what tells a wedged actor from a busy one.
@@ -46,7 +46,7 @@ func (ws *Waiters) unserved(w *Waiter, now time.Time) error {
 	}
 	all := ws.books.Root.Figures()
 	return fmt.Errorf("%w; %s; %d waiting for %d bytes, and nothing was freed in the last %v",
-		ws.shortage(w), ws.Reason(w).Sentence, all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
+		ws.shortage(w), ws.Reason(w, w.Budget).Sentence, all.Waiters, all.WaitingBytes, now.Sub(ws.noFreeSince).Round(time.Millisecond))
 }
 
 func (ws *Waiters) deadlocked(w *Waiter) error {

@@ -36,8 +36,9 @@ type Source interface {
 	Locate(*ledger.Block) transfer.Region
 	// Supply must change whenever Take could answer differently. Returned is left to the caller.
 	Supply() admission.Supply
-	// Shortage is the core.ErrOutOfMemory for a request that gives up. The cause is Take's error, or nil.
-	Shortage(size int, cause error, around Circumstances) error
+	// Shortage is the core.ErrOutOfMemory for a request that gives up. The cause is Take's error, or nil. It names no tag
+	// outside the budget view.
+	Shortage(size int, cause error, around Circumstances, view *admission.Budget) error
 }
 
 // Tenants is the part of a Source that has shares and claims.

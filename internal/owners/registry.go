@@ -1,6 +1,7 @@
 package owners
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -21,12 +22,19 @@ type Hooks struct {
 	After func(time.Duration, func())
 	// Later runs work that sends system messages to an actor after this turn, in order.
 	Later func(about *actor.PID, work func())
-	// Ended must lead to a Release of every use of the owner. cause is its group's, or nil.
-	Ended func(id ledger.Owner, name string, cause error)
+	// Ended must lead to a Release of every use of the owner. cause is its group's, or nil. If the owner's handles are kept, it
+	// is only for the waiters, and is called again later.
+	Ended func(id ledger.Owner, name string, cause error, keepsHandles bool)
 }
+
+// Keep is asked about an owner that is lost: its link or its group has ended, but its process may live on. If that process can still
+// touch the owner's memory, Keep gives who keeps the handles, and calls resume in the turn in which they no longer do. Otherwise it gives nil.
+type Keep func(lost request.Owner, resume func()) (keeper fmt.Stringer)
 
 // Registry gives numbers to the owners that are in use, and watches them. It is used only in turns.
 type Registry struct {
+	Keep Keep // or nil
+
 	system *actor.ActorSystem
 	hooks  Hooks
 	byName map[name]*owner
@@ -50,12 +58,13 @@ type name struct {
 }
 
 type owner struct {
-	name  name
-	pid   *actor.PID
-	id    ledger.Owner
-	uses  int // handles and waiters
-	watch *watch
-	ended bool
+	name   name
+	pid    *actor.PID
+	id     ledger.Owner
+	uses   int // handles and waiters
+	watch  *watch
+	ended  bool
+	keeper fmt.Stringer // of its handles, after it was lost; or nil
 
 	inIdle    line.Entry[*owner]
 	idleSince uint64 // the count of sweeps
@@ -122,8 +131,11 @@ func (r *Registry) add(n name, pid *actor.PID, process actor.Process) *owner {
 	r.byName[n] = o
 	if g := r.groups[n.group]; g != nil {
 		g.members[o] = struct{}{}
+	} else if n.group != 0 {
+		process = r.system.DeadLetter // a Resize has outlasted the group, with which this owner has ended
 	}
-	o.watch = &watch{system: r.system, target: actor.NewPID(pid.Address, pid.Id), process: process, onEnd: func() { r.hooks.Post(func() { r.end(o) }) }}
+	onEnd := func(onlyLost bool) { r.hooks.Post(func() { r.end(o, onlyLost) }) }
+	o.watch = &watch{system: r.system, target: actor.NewPID(pid.Address, pid.Id), process: process, onEnd: onEnd}
 	r.hooks.Later(pid, o.watch.start)
 	return o
 }
@@ -147,6 +159,17 @@ func (r *Registry) Name(id ledger.Owner) string {
 		return n.id
 	}
 	return n.address + "/" + n.id
+}
+
+// KeptBy names who keeps the handles of an owner that is in use and was lost, or is empty.
+func (r *Registry) KeptBy(id ledger.Owner) string {
+	if id == 0 {
+		return ""
+	}
+	if keeper := (*r.byID.At(uint32(id))).keeper; keeper != nil {
+		return keeper.String()
+	}
+	return ""
 }
 
 // Release undoes one Use.
@@ -202,23 +225,36 @@ func (r *Registry) forgetName(o *owner) {
 	}
 }
 
-func (r *Registry) end(o *owner) {
+func (r *Registry) end(o *owner, onlyLost bool) {
 	if g := r.groups[o.name.group]; g != nil && g.leader == o {
 		r.EndGroup(o.name.group)
 	} else {
-		r.endOne(o, nil)
+		r.endOne(o, nil, onlyLost)
 	}
 }
 
-func (r *Registry) endOne(o *owner, cause error) {
+func (r *Registry) endOne(o *owner, cause error, onlyLost bool) {
 	switch {
 	case o.ended:
 	case o.uses == 0:
 		r.drop(o)
 	default:
 		r.forgetName(o)
-		r.hooks.Ended(o.id, o.name.id, cause)
+		r.endUses(o, cause, onlyLost)
 	}
+}
+
+func (r *Registry) endUses(o *owner, cause error, onlyLost bool) {
+	if onlyLost && r.Keep != nil {
+		o.keeper = r.Keep(r.Who(o.id), func() {
+			r.endUses(o, cause, onlyLost) // somebody else may keep them too
+			r.Release(o.id)
+		})
+	}
+	if o.keeper != nil {
+		o.uses++ // so that its number stays its own until then
+	}
+	r.hooks.Ended(o.id, o.name.id, cause, o.keeper != nil)
 }
 
 // OpenGroup starts the group that its leader names. When it ends, onEnd is called and its waiters fail with cause.
@@ -238,7 +274,7 @@ func (r *Registry) EndGroup(id uint64) {
 	g.onEnd()
 	r.Release(g.leader.id)
 	for o := range g.members {
-		r.endOne(o, g.cause)
+		r.endOne(o, g.cause, true)
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 type watch struct {
 	system  *actor.ActorSystem
 	target  *actor.PID
-	process actor.Process // the target's
-	onEnd   func()
+	process actor.Process       // the target's
+	onEnd   func(onlyLost bool) // onlyLost says that the link to its node has ended, and the actor may not have
 
 	self  *actor.PID
 	ended atomic.Bool // Unwatch would only dial a lost node again
@@ -20,7 +20,7 @@ type watch struct {
 
 func (w *watch) start() {
 	if w.process == w.system.DeadLetter {
-		w.onEnd()
+		w.onEnd(false)
 		return
 	}
 	registry := w.system.ProcessRegistry
@@ -45,8 +45,8 @@ func (*watch) SendUserMessage(*actor.PID, any) {}
 func (*watch) Stop(*actor.PID)                 {}
 
 func (w *watch) SendSystemMessage(_ *actor.PID, message any) {
-	if _, ok := message.(*actor.Terminated); ok {
+	if end, ok := message.(*actor.Terminated); ok {
 		w.ended.Store(true)
-		w.onEnd()
+		w.onEnd(end.Why == actor.TerminatedReason_AddressTerminated)
 	}
 }

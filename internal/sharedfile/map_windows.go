@@ -11,3 +11,7 @@ func identityOf(fs.FileInfo) string         { return "none" }
 func mapFile(*os.File, int) ([]byte, error) { return nil, errors.ErrUnsupported }
 func makePrivate([]byte) error              { return errors.ErrUnsupported }
 func unmapAll(*[][]byte)                    {}
+
+func (Mark) take(*os.File) error        { return errors.ErrUnsupported }
+func (Mark) drop(*os.File) error        { return errors.ErrUnsupported }
+func (Mark) isHeld(*os.File, bool) bool { return false }

@@ -21,14 +21,15 @@ type Memory interface {
 // Mapping is the client's view of the file: a Memory, and a medium that the CPU can address.
 type Mapping struct {
 	file *os.File
+	mark Mark
 
 	mu     sync.Mutex
 	views  *[][]byte // each of the whole file as long as it then was; the earlier ones stay, since slices point into them
 	closed atomic.Pointer[error]
 }
 
-// Open opens the file at path, if it is the one of which the server gave that Identity.
-func Open(path, identity string) (*Mapping, error) {
+// Open opens the file at path, if it is the one of which the server gave that Identity. It holds the mark until Close.
+func Open(path, identity string, mark Mark) (*Mapping, error) {
 	notOwn := fmt.Errorf("%s here is not the device's own file; is the device on another machine, or was the file removed?", path)
 	if info, err := os.Lstat(path); err != nil || identityOf(info) != identity { // nothing else is even opened
 		return nil, errors.Join(notOwn, err)
@@ -40,7 +41,10 @@ func Open(path, identity string) (*Mapping, error) {
 	if Identity(file) != identity {
 		return nil, errors.Join(notOwn, file.Close())
 	}
-	m := &Mapping{file: file, views: new([][]byte)}
+	if err := mark.take(file); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot lock %s, so the device could not tell when this process has let go of it: %w", path, err), file.Close())
+	}
+	m := &Mapping{file: file, mark: mark, views: new([][]byte)}
 	runtime.AddCleanup(m, unmapAll, m.views)
 	return m, nil
 }
@@ -146,6 +150,9 @@ func (m *Mapping) Close(why error) (err error) {
 	}
 	for _, view := range *m.views {
 		err = errors.Join(err, makePrivate(view))
+	}
+	if err == nil { // otherwise a view still reaches the file, and keeps the mark with it
+		err = m.mark.drop(m.file)
 	}
 	return errors.Join(err, m.file.Close())
 }

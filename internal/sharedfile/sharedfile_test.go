@@ -64,7 +64,7 @@ func TestOnlyTheServersOwnFileIsMapped(t *testing.T) {
 	requireSaysRemoved()
 	require.NoError(t, os.WriteFile(path, []byte("another file"), 0o600))
 	requireSaysRemoved()
-	require.ErrorContains(t, ErrorOf(sharedfile.Open(path, "another machine's")), "not the device's own file")
+	require.ErrorContains(t, ErrorOf(sharedfile.Open(path, "another machine's", sharedfile.Mark{})), "not the device's own file")
 
 	later := Alloc(t, dev, MiB/2)
 	Write(t, later, Pattern(1, MiB/2))

@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/lease"
+	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/mailbox"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
@@ -52,6 +53,8 @@ type Protocol interface {
 	Crashed(to *Budget, message any, sender *actor.PID, err error)
 	// Authorize checks, in a turn, the handle and the connection of a transfer that comes by another way than messages.
 	Authorize(*messages.Transfer) (handle.Ref, error)
+	// PinnedBy names, in a turn, a client that has lost its link and still pins a block, or is empty.
+	PinnedBy(ledger.BlockID) string
 	// Undelivered gets, outside any turn, each message of Send whose target does not exist.
 	Undelivered(to *actor.PID, message any)
 }
@@ -126,6 +129,15 @@ func IssuerOf(h *messages.Handle) *Actor {
 
 // Root gives the actor's own scope. It does not wait.
 func (a *Actor) Root() *Scope { return &a.root }
+
+// Authorize is that of the actor's Protocol. Only a turn of this actor may call it.
+func (a *Actor) Authorize(t *messages.Transfer) (handle.Ref, error) { return a.protocol.Authorize(t) }
+
+// IsPoolWithin reports whether the actor is a pool or a queue on a scope, or on one inside it. It does not wait.
+func (a *Actor) IsPoolWithin(outer *Scope) bool {
+	on, isLocal := a.config.Parent.(interface{ Local() *Scope })
+	return isLocal && on.Local().budget.IsWithin(&outer.budget.Budget)
+}
 
 // Post queues a turn for do, and does not wait.
 func (a *Actor) Post(do func()) { a.box.Post(work(do), nil) }

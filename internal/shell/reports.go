@@ -65,8 +65,10 @@ func (s *State) holding(key ledger.Key, id ledger.BlockID) backend.Holding {
 		Count: block.Memory.Count,
 	}}
 	h.Tag = s.Source.Label(key, h.Tag)
+	h.PinnedBy = cmp.Or(s.actor.protocol.PinnedBy(id), h.PinnedBy)
 	if !h.Freed {
-		h.Key, h.Owner = key, s.Owners.Name(books.OwnerOf(key))
+		owner := books.OwnerOf(key)
+		h.Key, h.Owner, h.PinnedBy = key, s.Owners.Name(owner), cmp.Or(s.Owners.KeptBy(owner), h.PinnedBy)
 	}
 	return h
 }
@@ -83,7 +85,7 @@ func (s *Scope) lineage() (l backend.Lineage) {
 
 func (b *Budget) appendWaiters(page []backend.Waiter, from, to int) (_ []backend.Waiter, more bool) {
 	found, more := b.State.Waiters.Page(&b.Budget, from, to)
-	reasons := b.State.Waiters.Reasons(found)
+	reasons := b.State.Waiters.Reasons(found, &b.Budget)
 	for i, w := range found {
 		r, why := &w.Request, reasons[i]
 		since, ticket := w.Arrival()

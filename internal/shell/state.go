@@ -61,7 +61,7 @@ func (s *State) init(a *Actor) {
 	s.published = map[uint64]*Budget{}
 	s.Owners = owners.NewRegistry(config.System, owners.Hooks{
 		Post: a.Post, Later: a.box.LaterFor, After: s.Timers.After,
-		Ended: func(id ledger.Owner, name string, cause error) { s.Waiters.EndOwner(id, name, cause) },
+		Ended: s.Waiters.EndOwner,
 	})
 	root := &a.root.budget.Budget
 	queue := admission.NewQueue(root, admission.Config{Limit: config.Capacity, Page: config.Granule, Grain: config.Page, Unit: int64(config.PoolSize)})
@@ -105,15 +105,15 @@ func (s *State) isSettled() bool {
 }
 
 // settle ends a turn by doing all that the turn has made possible. The order matters: first memory comes back (from ended
-// copies, ended owners and frees), then waiters are served from it, then the source adjusts to the demand that is left, and
+// owners, ended copies and frees), then waiters are served from it, then the source adjusts to the demand that is left, and
 // last the budgets that are now empty finish closing.
 func (s *State) settle() {
 	s.settling = true
-	for s.Waiters.HasUnpinned() {
-		s.Remember(s.Waiters.ServeUnpinned())
-	}
 	now := time.Now()
 	ended := s.Waiters.EndSome(now)
+	for s.Waiters.HasUnpinned() { // after the endings, which end pins too
+		s.Remember(s.Waiters.ServeUnpinned())
+	}
 	for s.Books.HasSpent() {
 		s.Remember(s.Books.PutSpent())
 	}

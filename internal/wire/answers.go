@@ -15,9 +15,10 @@ import (
 
 // Asker is the sender of a message, the id that the answer must echo, and the budget that the message was sent to.
 type Asker struct {
-	PID    *actor.PID // nil if nobody listens
-	ID     uint64
-	Budget *shell.Budget // nil outside a turn
+	PID      *actor.PID // nil if nobody listens
+	ID       uint64
+	Budget   *shell.Budget // nil outside a turn
+	IsTenant bool          // see tenants.go
 }
 
 func (a Asker) party() blockio.Party {

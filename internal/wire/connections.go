@@ -37,6 +37,7 @@ const mostConnections = 1 << 16
 type connection struct {
 	client   *actor.PID
 	budget   *shell.Budget
+	process  int // the id of the client's
 	nextTick shell.Timer
 	silence  int // ticks since the last Renew
 }
@@ -45,10 +46,11 @@ type connection struct {
 func (s *Server) ReceiveConnection(from Asker, message any) bool {
 	switch m := message.(type) {
 	case *messages.Attach:
-		s.attach(from, m.GetVersion())
+		s.attach(from, m)
 	case *messages.Renew:
 		s.Conclude(from, s.renew(m.GetConnection()))
 	case *messages.Detach:
+		s.noteDetach(m.GetConnection())
 		s.state.Owners.EndGroup(m.GetConnection())
 		s.state.Waiters.AfterEndings(func() { s.Conclude(from, nil) })
 	default:
@@ -70,9 +72,9 @@ func CheckVersion(system *actor.ActorSystem, peer *actor.PID, version uint32) er
 		core.ErrInvalid, peer.Address, max(version, 1), system.Address(), Version)
 }
 
-func (s *Server) attach(from Asker, version uint32) {
+func (s *Server) attach(from Asker, m *messages.Attach) {
 	if s.IsRemote(from) {
-		if err := CheckVersion(s.config.System, from.PID, version); err != nil {
+		if err := CheckVersion(s.config.System, from.PID, m.GetVersion()); err != nil {
 			s.Conclude(from, err)
 			return
 		}
@@ -83,16 +85,17 @@ func (s *Server) attach(from Asker, version uint32) {
 		s.Conclude(from, err)
 		return
 	}
-	if len(s.connections) == mostConnections {
+	if len(s.connections)+s.mappings.lapsed >= mostConnections {
 		s.Conclude(from, fmt.Errorf("%w: %v: %d connections are open, the most allowed", core.ErrOutOfMemory, s.state.Books.Place, mostConnections))
 		return
 	}
-	c := &connection{client: from.PID, budget: from.Budget}
+	c := &connection{client: from.PID, budget: from.Budget, process: int(m.GetProcess())}
 	s.tickLater(token, c)
 	s.connections[token] = c
 	s.state.Owners.OpenGroup(client, s.disconnected(), func() {
 		c.nextTick.Stop()
 		delete(s.connections, token)
+		s.lapse(token)
 	})
 	config, terms := s.config, from.Budget.Scope().Terms()
 	name, incarnation := s.state.Identity()

@@ -31,6 +31,11 @@ func (s *Server) locate(from Asker, m *messages.Locate) {
 			access = handle.ToWrite
 		}
 	}
+	via, viaErr := s.Via(m.GetConnection())
+	err = cmp.Or(err, viaErr)
+	if err == nil && via.PID != nil {
+		s.noteLocate(via, ref.Key())
+	}
 	var pin handle.Pin
 	if err == nil && from.PID != nil {
 		pin, err = s.state.Blocks.Open(ref, access)
@@ -65,8 +70,8 @@ func (s *Server) located(from Asker, m *messages.Locate, ref handle.Ref, pin han
 	s.replyOrFail(from, answer, err)
 }
 
-// pins has the blocks that clients are copying through a mapping. Each pin is parked as a waiter, so that it ends if its
-// client does.
+// pins has the blocks that clients are copying through a mapping. Each pin is parked as a waiter. One that came through a
+// connection waits in the line of its mapping, and ends with that. Any other waits here, and ends with its sender.
 type pins struct {
 	waiting line.Line[*lending.Waiter]
 	byToken map[uint64]*lending.Waiter
@@ -82,13 +87,23 @@ func (s *Server) pinFor(owner request.Owner, block ledger.BlockID) (token uint64
 	}
 	token = rand.Uint64() | 1
 	books.Ledger.Pin(block)
-	w := &lending.Waiter{Request: request.Request{Via: owner}, Reply: lending.OnAnswer(func() {
+	m := s.mappings.byToken[owner.Group]
+	w := &lending.Waiter{Reply: lending.OnAnswer(func() {
+		if m != nil {
+			s.mappings.countPin(m, block, -1)
+		}
 		delete(s.pins.byToken, token)
 		s.transfers.end(0)
 		books.Unpin(block)
 	})}
 	s.pins.byToken[token] = w
-	s.state.Waiters.ParkIn(&s.pins.waiting, w)
+	if m != nil {
+		s.mappings.countPin(m, block, +1)
+		s.state.Waiters.ParkIn(&m.pins, w)
+	} else {
+		w.Request.Via = owner
+		s.state.Waiters.ParkIn(&s.pins.waiting, w)
+	}
 	return token, nil
 }
 

@@ -25,6 +25,7 @@ type parkedRequest struct {
 	waiter   lending.Waiter
 	withID   line.Entry[canceller]
 	deadline shell.Timer
+	tie      tie
 	gaveUp   error
 	isGrant  bool // its answer is buffers, and not Done
 }
@@ -131,12 +132,23 @@ func (s *Server) park(from Asker, r *request.Request, patience time.Duration) {
 	p.waiter.Reply = p
 	from.Budget.Park(&p.waiter, r, time.Now())
 	s.parkedTags += len(r.Tag)
+	if r.Who().Group == 0 { // otherwise its owner ends with the connection
+		p.tie = s.tieTo(r.Via, p)
+	}
 	p.allowToGiveUp(patience)
 }
 
-// Await serves a message that may wait for something other than a buffer. park must answer the waiter, or park it.
-func (s *Server) Await(from Asker, wait *durationpb.Duration, park func(*lending.Waiter)) {
-	s.await(&parkedRequest{server: s, from: from}, wait, park)
+// Await serves a message that may wait for something other than a buffer, through a connection unless that is 0. park must answer the
+// waiter, or park it.
+func (s *Server) Await(from Asker, connection uint64, wait *durationpb.Duration, park func(*lending.Waiter)) {
+	via, err := s.Via(connection)
+	if err != nil {
+		s.Conclude(from, err)
+		return
+	}
+	p := &parkedRequest{server: s, from: from}
+	p.tie = s.tieTo(via, p)
+	s.await(p, wait, park)
 }
 
 // AwaitHandle is Await for a message that is answered by a handle, whose size park must set in the waiter's Request.
@@ -184,6 +196,7 @@ func (p *parkedRequest) Answer(key ledger.Key, err error) {
 	s := p.server
 	s.parkedTags -= len(p.waiter.Request.Tag)
 	p.deadline.Stop()
+	s.untie(p.tie)
 	s.cancellable.remove(p.from, &p.withID)
 	err = asWaitEnded(request.Because(err, p.gaveUp))
 	if err != nil || !p.isGrant {

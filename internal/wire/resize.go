@@ -35,6 +35,7 @@ func (s *Server) resize(from Asker, m *messages.Resize) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	var withID line.Entry[canceller]
 	s.cancellable.add(from, &withID, resizeCanceller(cancel))
+	tied := s.tieTo(via, resizeCanceller(cancel))
 	s.resizing++
 	fault.Go(ref.Place(), func() (err error) {
 		ref, err = ref.Resize(ctx, terms)
@@ -43,6 +44,7 @@ func (s *Server) resize(from Asker, m *messages.Resize) {
 		cancel()
 		s.actor.Post(func() {
 			s.cancellable.remove(from, &withID)
+			s.untie(tied)
 			s.resizing--
 			s.replyOrFail(from, &messages.Allocated{Id: from.ID, Handle: ref.Handle()}, err)
 		})

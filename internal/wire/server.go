@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
+	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/messages"
@@ -38,6 +39,8 @@ type Server struct {
 	resizing    int // the Resize messages that have no answer yet
 	transfers   transfers
 	pins        pins
+	mappings    mappings
+	ties        line.Line[*lending.Waiter]
 	lives       snapshots[backend.Holding]
 	helds       snapshots[backend.Holding] // with the freed blocks
 	waitings    snapshots[backend.Waiter]
@@ -47,11 +50,14 @@ type Server struct {
 
 // NewServer makes the protocol of an actor.
 func NewServer(a *shell.Actor, state *shell.State, kind Kind) *Server {
-	return &Server{
+	s := &Server{
 		Answers: Answers{state: state, heldGrants: map[blockio.Party][]*heldGrant{}}, actor: a, config: a.Root().Config(), kind: kind,
 		pins:        pins{byToken: map[uint64]*lending.Waiter{}},
 		connections: map[uint64]*connection{}, cancellable: cancellables{},
+		mappings: newMappings(),
 	}
+	state.Owners.Keep = s.keep
+	return s
 }
 
 // Deliver implements shell.Protocol.
@@ -77,6 +83,8 @@ func (s *Server) Undelivered(to *actor.PID, message any) {
 // Receive implements shell.Protocol.
 func (s *Server) Receive(to *shell.Budget, message any, sender *actor.PID) {
 	from := askerOf(to, message, sender)
+	from.IsTenant = s.isTenant(to.Scope(), from, message)
+	to.HasTenant = to.HasTenant || from.IsTenant
 	if !s.findBudget(&from, message) || s.kind.Receive(from, message) {
 		return
 	}

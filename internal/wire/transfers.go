@@ -70,7 +70,7 @@ func (s *Server) write(from Asker, m *messages.Write) {
 
 func (s *Server) deliverCopy(to *shell.Scope, from Asker, m *messages.Copy) {
 	other, size := cmp.Or(shell.IssuerOf(m.GetSrc()), s.actor), m.GetSrc().GetSize()
-	dst, src := to.Side(m.GetDst(), 0, size, math.MaxInt), other.Root().Side(m.GetSrc(), 0, size, math.MaxInt)
+	dst, src := to.Side(m.GetDst(), 0, size, math.MaxInt), s.sourceOf(to, from, m, other)
 	if shell.IsOfAnotherProcess(m.GetSrc()) {
 		src.Resolve = func() (handle.Ref, error) {
 			_, err := dst.Resolve()

@@ -75,7 +75,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Granule: s.memory.Granule(),
 		Leases: settings.Log == nil && settings.Build == nil,
 	})
-	d.Scope, s.limits = a.Root(), limits{state: root.State, memory: s.memory, source: s}
+	d.Scope, s.limits = a.Root(), limits{state: root.State, memory: s.memory, source: s, granted: map[*shell.Budget]int64{}}
 	s.budget, s.post, s.streams = &root.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: root.State.Send, Fail: d.fail})
 	if err := fault.Shield(s.place, func() error {
 		if failer, ok := s.device.(devices.Failer); ok {

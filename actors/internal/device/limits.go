@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,15 +21,18 @@ type limits struct {
 	memory  *memory.Memory
 	source  *source
 	pending []*limitChange // at most one for each budget
+	// granted has the limit that the operator last set for a share, which is the most that its tenant may set.
+	granted map[*shell.Budget]int64
 }
 
 // A limitChange stands between a waiter and its caller, so that however the wait ends, lending goes on.
 type limitChange struct {
 	lending.Reply
-	limits *limits
-	budget *shell.Budget
-	waiter *lending.Waiter
-	target int64
+	limits   *limits
+	budget   *shell.Budget
+	waiter   *lending.Waiter
+	target   int64
+	byTenant bool
 }
 
 // SetLimit implements backend.Backend.
@@ -36,15 +40,18 @@ func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("allot: %v: the limit was not changed: %w", d.source.place, ctx.Err())
 	}
-	return d.Await(ctx, func(b *shell.Budget, w *lending.Waiter) { d.source.limits.set(b, bytes, w) })
+	return d.Await(ctx, func(b *shell.Budget, w *lending.Waiter) {
+		d.source.limits.set(&limitChange{budget: b, target: bytes}, w)
+	})
 }
 
-// set answers w, or parks it.
-func (ls *limits) set(budget *shell.Budget, target int64, w *lending.Waiter) {
-	if budget.IsRoot() && target > 0 {
-		target = ls.memory.RoundLimit(target)
+// set answers w, or parks it. Of change it needs the budget, the target and who asks.
+func (ls *limits) set(change *limitChange, w *lending.Waiter) {
+	if change.budget.IsRoot() && change.target > 0 {
+		change.target = ls.memory.RoundLimit(change.target)
 	}
-	if err := ls.check(budget, target); err != nil {
+	budget, target := change.budget, change.target
+	if err := cmp.Or(ls.check(budget, target), ls.checkTenant(change)); err != nil {
 		w.Reply.Answer(0, err)
 		return
 	}
@@ -53,15 +60,44 @@ func (ls *limits) set(budget *shell.Budget, target int64, w *lending.Waiter) {
 		w.Reply.Answer(0, nil)
 		return
 	}
-	if at := slices.IndexFunc(ls.pending, func(c *limitChange) bool { return c.budget == budget }); at >= 0 {
-		ls.state.Waiters.AnswerIn(ls.pending[at].waiter, 0, ls.invalid(budget, "a later call has asked for a limit of %d", target))
+	if earlier := ls.pendingFor(budget); earlier != nil {
+		ls.state.Waiters.AnswerIn(earlier.waiter, 0, ls.invalid(budget, "a later call has asked for a limit of %d", target))
 	}
-	change := &limitChange{Reply: w.Reply, limits: ls, budget: budget, waiter: w, target: target}
+	change.Reply, change.limits, change.waiter = w.Reply, ls, w
 	w.Reply, ls.pending = change, append(ls.pending, change)
 	ls.state.Books.Queue.Lower(&budget.Budget, target)
 	budget.SetLowering(true)
 	budget.Tie(w)
 	change.finishIfReady()
+}
+
+func (ls *limits) pendingFor(budget *shell.Budget) *limitChange {
+	if at := slices.IndexFunc(ls.pending, func(c *limitChange) bool { return c.budget == budget }); at >= 0 {
+		return ls.pending[at]
+	}
+	return nil
+}
+
+// checkTenant refuses a tenant's change that would undo one of the operator's, whether that holds already or still waits.
+func (ls *limits) checkTenant(change *limitChange) error {
+	if !change.byTenant {
+		return nil
+	}
+	budget := change.budget
+	if earlier := ls.pendingFor(budget); earlier != nil && !earlier.byTenant {
+		return ls.invalid(budget, "its operator is lowering its limit to %d", earlier.target)
+	}
+	if most, isSet := ls.granted[budget]; isSet && change.target > most {
+		return fmt.Errorf("%w: %v: %s: a limit of %d, and its operator has set %d", core.ErrTooLarge, ls.state.Books.Place, budget.Scope().Name(), change.target, most)
+	}
+	return nil
+}
+
+func (ls *limits) grant(budget *shell.Budget, most int64) {
+	if _, isSet := ls.granted[budget]; !isSet {
+		budget.OnClosed(func(error) { delete(ls.granted, budget) })
+	}
+	ls.granted[budget] = most
 }
 
 func (ls *limits) invalid(budget *shell.Budget, format string, args ...any) error {
@@ -127,6 +163,9 @@ func (c *limitChange) finishIfReady() {
 	}
 	if holds {
 		state.Books.Queue.SetLimit(budget, c.target)
+		if !c.byTenant {
+			c.limits.grant(c.budget, c.target)
+		}
 		c.limits.source.room.unsettle()
 		c.limits.source.caches.NoteGrowth(budget)
 	}

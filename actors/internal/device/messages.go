@@ -37,14 +37,16 @@ func (o *ownMessages) Receive(from wire.Asker, message any) bool {
 		o.server.Conclude(from, nil)
 	case *messages.Share:
 		o.open(from, m.GetConnection(), m.GetName(), func(request.Owner) (*shell.Budget, error) {
-			return openShare(from.Budget, new(shell.Scope), backend.ShareConfig{Name: m.GetName(), Min: m.GetMin(), Max: m.GetMax()})
+			return openShare(from.Budget, new(shell.Scope), backend.ShareConfig{Name: shareName(from, m.GetName()), Min: m.GetMin(), Max: m.GetMax()})
 		})
 	case *messages.Claim:
 		o.open(from, m.GetConnection(), m.GetTag(), func(via request.Owner) (*shell.Budget, error) {
 			return openClaim(from.Budget, new(shell.Scope), m.GetMost(), new(request.OptionsOf(m)), via)
 		})
 	case *messages.SetLimit:
-		o.server.Await(from, m.GetWait(), func(w *lending.Waiter) { o.source.limits.set(from.Budget, m.GetBytes(), w) })
+		o.server.Await(from, m.GetConnection(), m.GetWait(), func(w *lending.Waiter) {
+			o.source.limits.set(&limitChange{budget: from.Budget, target: m.GetBytes(), byTenant: from.IsTenant}, w)
+		})
 	case *messages.OnPressure:
 		o.server.Conclude(from, o.onPressure(from, m.GetConnection()))
 	case *messages.Reclaimed:
@@ -72,6 +74,15 @@ func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
 		r.All.Sizes[i] = int(size)
 	}
 	o.server.Request(from, r, m.GetWait(), m.GetConnection())
+}
+
+// shareName gives the name of a share that a message makes. A name is a PID, of which the whole actor system has one set. So a tenant's
+// come after the name of their parent, and take none from the operator or from another tenant.
+func shareName(from wire.Asker, asked string) string {
+	if !from.IsTenant || asked == "" {
+		return asked
+	}
+	return from.Budget.Scope().Name() + "/" + asked
 }
 
 // open answers Share and Claim.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 )
@@ -18,11 +19,11 @@ type shortage struct {
 	cause                      error
 }
 
-func (s *source) Shortage(size int, cause error, around lending.Circumstances) error {
+func (s *source) Shortage(size int, cause error, around lending.Circumstances, view *admission.Budget) error {
 	s.note(logFailure, 0, size)
 	s.room.noteRefused()
 	stats := s.stats()
-	return &shortage{s, size, stats.Allocated, stats.Reserved, stats.Limit, s.limits.state.Books.Ledger.LargestTags(), around, cause}
+	return &shortage{s, size, stats.Allocated, stats.Reserved, stats.Limit, s.limits.state.Books.Ledger.LargestTagsIn(view), around, cause}
 }
 
 func (e *shortage) Error() string {

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
 )
@@ -54,31 +52,7 @@ func (l *Link) SetLimit(ctx context.Context, bytes int64) error {
 	if err := cmp.Or(l.refusal(), ctx.Err()); err != nil {
 		return err
 	}
-	question := &messages.SetLimit{Id: l.newID(), Bytes: bytes, Wait: waitOf(true), Budget: l.budget}
+	question := &messages.SetLimit{Id: l.newID(), Bytes: bytes, Wait: waitOf(true), Connection: l.attached.Connection, Budget: l.budget}
 	_, err := askForRoom[*messages.Done](ctx, l.session, bytes, question, l.withdraw)
 	return err
-}
-
-// OnPressure implements backend.Backend.
-func (l *Link) OnPressure(reclaim func(need int64)) (stop func()) {
-	var calling atomic.Bool
-	id := l.newID()
-	l.subscribers.Store(id, func(need int64) {
-		if calling.Swap(true) {
-			return // the device has lost patience with the call that is running
-		}
-		fault.Go(l.place(), func() error {
-			reclaim(need)
-			return nil
-		}, func(error) {
-			calling.Store(false)
-			l.send(&messages.Reclaimed{Id: id})
-		})
-	})
-	// The answer is ignored: a subscription fails only for a budget that lends nothing more.
-	l.post(untimed, &messages.OnPressure{Id: id, Connection: l.attached.Connection, Budget: l.budget}, func(message, error) {})
-	return func() {
-		l.subscribers.Delete(id)
-		l.send(&messages.StopPressure{Id: id})
-	}
 }

@@ -34,5 +34,5 @@ func TestBudgetsThroughAConnection(t *testing.T) {
 	require.NoError(t, tenant.SetLimit(Background, MiB))
 
 	require.NoError(t, tenant.Close(Background))
-	Share(t, dev, "inner", 0, 0) // it ended with the connection
+	Share(t, dev, "tenant/inner", 0, 0) // it ended with the connection
 }

@@ -16,6 +16,7 @@ func (l *Link) Close(ctx context.Context) error {
 	again := l.closing
 	l.closing = true
 	l.mu.Unlock()
+	l.dropClosedSubscribers()
 	for _, pool := range l.listChildren() {
 		pool.BeginClose()
 	}

@@ -20,7 +20,7 @@ func (s *session) openMapping() error {
 	if s.attached.File == "" {
 		return fmt.Errorf("%w: only a devices.File can be mapped, and %s/%s is of the kind %q", core.ErrInvalid, s.device.Address, s.device.Id, s.attached.Kind)
 	}
-	mapping, err := sharedfile.Open(s.attached.File, s.attached.FileIdentity)
+	mapping, err := sharedfile.Open(s.attached.File, s.attached.FileIdentity, sharedfile.Mark{Connection: s.attached.Connection})
 	if err != nil {
 		return fmt.Errorf("%w: cannot map %s/%s: %w", core.ErrInvalid, s.device.Address, s.device.Id, err)
 	}
@@ -42,8 +42,8 @@ func (p farPin) Unpin(ledger.BlockID) { p.session.tell(&messages.Unpin{Pin: p.to
 // Cleared is never called, since the device clears a connection's buffers itself.
 func (p farPin) Cleared(id ledger.BlockID, _ bool) { p.Unpin(id) }
 
-// closeMapping cuts this process off from the device's file. Once the connection has ended, the device lends its memory to
-// others. So a Close calls this before it detaches, and a lost link as soon as it knows.
+// closeMapping cuts this process off from the device's file. Until then the device keeps the memory of a connection that has ended.
+// So a Close calls this before it detaches, and a lost link as soon as it knows.
 func (s *session) closeMapping(why error) error {
 	if s.mapping == nil {
 		return nil

@@ -100,8 +100,8 @@ func (s *session) SendUserMessage(_ *actor.PID, envelope any) {
 	s.heard = time.Now()
 	s.mu.Unlock()
 	if pressure, ok := a.(*messages.Pressure); ok {
-		if reclaim, found := s.subscribers.Load(pressure.GetId()); found {
-			reclaim.(func(need int64))(pressure.GetNeed())
+		if asked, found := s.subscribers.Load(pressure.GetId()); found {
+			asked.(*subscriber).press(pressure.GetNeed())
 		}
 		return
 	}

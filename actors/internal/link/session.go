@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -39,7 +40,7 @@ type session struct {
 	alive        context.Context         // ends when the link is lost; its cause says why
 	markLost     context.CancelCauseFunc // call it only with mu held
 	lastID       atomic.Uint64
-	subscribers  sync.Map // of OnPressure: func(need int64) by the id of the subscription
+	subscribers  sync.Map // of OnPressure: *subscriber by the id of the subscription
 	pools        poolBooks
 	mapping      *sharedfile.Mapping // or nil
 	channel      wire.Channel        // nil if all bytes go as messages
@@ -76,7 +77,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.process.SendSystemMessage(s.device, &actor.Watch{Watcher: s.self})
 
 	var err error
-	s.attached, err = ask[*messages.Attached](ctx, s, timed, &messages.Attach{Id: s.newID(), Version: wire.Version})
+	s.attached, err = ask[*messages.Attached](ctx, s, timed, &messages.Attach{Id: s.newID(), Version: wire.Version, Process: int64(os.Getpid())})
 	if err == nil {
 		err = wire.CheckVersion(config.System, device, s.attached.Version)
 	}
@@ -114,8 +115,10 @@ func (s *session) renew() {
 	}
 	s.mu.Unlock()
 	if silence >= s.timeout {
+		err := s.failure("the link is lost: nothing has come for %v", s.timeout)
+		_ = s.closeMapping(err)                                     // a Detach says that this was done
 		s.tell(&messages.Detach{Connection: s.attached.Connection}) // it may be lost in one direction only
-		s.lose(s.failure("the link is lost: nothing has come for %v", s.timeout))
+		s.lose(err)
 		return
 	}
 	if hasPools {

@@ -80,6 +80,7 @@ func (b block) CopyFrom(ctx context.Context, dstAddr uintptr, src transfer.Mediu
 	}
 	from := src.(block)
 	question := &messages.Copy{Id: b.session.newID(), Dst: b.session.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size)}
+	question.SrcConnection = from.session.attached.Connection
 	_, err := ask[*messages.Done](ctx, b.session, timed, question)
 	return b.session.andFreed(err)
 }
