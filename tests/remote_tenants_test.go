@@ -22,8 +22,8 @@ func TestBareMessagesFromAnotherNodeStayInTheirShare(t *testing.T) {
 	dev := serveDevice(t, server, devices.Sim(64*MiB))
 	alice, bob := Share(t, dev, "alice", 0, 16*MiB), Share(t, dev, "bob", 0, 16*MiB)
 	p, to := NewProbe(client), actor.NewPID(server.Address(), "alice")
-	own, ownPooled := Alloc(t, alice, KiB), Request(t, SpawnPool(t, alice, pool.Config{Size: KiB}))
-	others, othersPooled := Alloc(t, bob, KiB), Request(t, SpawnPool(t, bob, pool.Config{Size: KiB}))
+	own, ownPooled := Alloc(t, alice, KiB), Request(t, SpawnPool(t, alice, pool.Config{Size: KiB, Keep: 1}))
+	others, othersPooled := Alloc(t, bob, KiB), Request(t, SpawnPool(t, bob, pool.Config{Size: KiB, Keep: 1}))
 	elsewhere := Alloc(t, serveDevice(t, server, devices.Sim(64*MiB)), KiB)
 	defer Free(t, own, ownPooled, others, othersPooled, elsewhere)
 
