@@ -54,8 +54,10 @@ func (s *session) renew() {
 	}
 	s.mu.Unlock()
 	if silence >= s.pace.lost && !isMending {
+		err := s.failure("the link is lost: nothing has come for %v", silence.Round(time.Millisecond))
+		_ = s.closeMapping(err)                                     // a Detach says that this was done
 		s.tell(&messages.Detach{Connection: s.attached.Connection}) // it may be lost in one direction only
-		s.lose(s.failure("the link is lost: nothing has come for %v", silence.Round(time.Millisecond)))
+		s.lose(err)
 		s.detachDirectly()
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,7 +41,7 @@ type session struct {
 	alive        context.Context         // ends when the link is lost; its cause says why
 	markLost     context.CancelCauseFunc // call it only with mu held
 	lastID       atomic.Uint64
-	subscribers  sync.Map // of OnPressure: func(need int64) by the id of the subscription
+	subscribers  sync.Map // of OnPressure: *subscriber by the id of the subscription
 	pools        poolBooks
 	mapping      *sharedfile.Mapping // or nil
 	channel      wire.Channel        // nil if all bytes go as messages
@@ -86,7 +87,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.process.SendSystemMessage(s.device, &actor.Watch{Watcher: s.self})
 
 	var err error
-	s.attached, err = ask[*messages.Attached](ctx, s, timed, &messages.Attach{Id: s.newID(), Version: wire.Version})
+	s.attached, err = ask[*messages.Attached](ctx, s, timed, &messages.Attach{Id: s.newID(), Version: wire.Version, Process: int64(os.Getpid())})
 	if err == nil {
 		err = wire.CheckVersion(config.System, device, s.attached.Version)
 	}
