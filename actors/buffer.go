@@ -182,8 +182,8 @@ func (b Buffer) Free() error { return b.ref().Free() }
 // overlap. A dst that is too short is core.ErrInvalid.
 //
 // Copy first waits for the earlier queued stream work that named the same bytes of either buffer. That wait ends with ctx,
-// and so does the copy. dst may then be partly written; no byte is touched after Copy returns, except that what was already
-// sent to another node may still be stored there.
+// and so does the copy. dst may then be partly written; no byte is touched after Copy returns. Another node may
+// still be storing what it has accepted, and later reads, writes and copies wait for that.
 func Copy(ctx context.Context, dst, src Buffer) error { return handle.Copy(ctx, dst.ref(), src.ref()) }
 
 // Number is the fixed-size integers and floats.

@@ -1426,11 +1426,13 @@ func (x *MarkRead) GetHandle() *Handle {
 
 // Write stores data in a buffer, and is answered by Done. The data must not change until then.
 type Write struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Handle        *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
-	Offset        int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
-	Data          []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Id     uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Handle *Handle                `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	Offset int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data   []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	// If it reaches the actor after this reading of the clock in Attached, it writes nothing, and is answered by Late. 0 is no limit.
+	Until         int64 `protobuf:"fixed64,5,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1493,6 +1495,67 @@ func (x *Write) GetData() []byte {
 	return nil
 }
 
+func (x *Write) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
+// Late answers a Write or Copy that came after its until.
+type Late struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in Attached.
+	Clock         int64 `protobuf:"fixed64,2,opt,name=clock,proto3" json:"clock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Late) Reset() {
+	*x = Late{}
+	mi := &file_allot_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Late) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Late) ProtoMessage() {}
+
+func (x *Late) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Late.ProtoReflect.Descriptor instead.
+func (*Late) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Late) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Late) GetClock() int64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
 // Read fetches a range that lies wholly in a buffer, and is answered by Data.
 type Read struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1506,7 +1569,7 @@ type Read struct {
 
 func (x *Read) Reset() {
 	*x = Read{}
-	mi := &file_allot_proto_msgTypes[15]
+	mi := &file_allot_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1581,7 @@ func (x *Read) String() string {
 func (*Read) ProtoMessage() {}
 
 func (x *Read) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[15]
+	mi := &file_allot_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1594,7 @@ func (x *Read) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Read.ProtoReflect.Descriptor instead.
 func (*Read) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{15}
+	return file_allot_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Read) GetId() uint64 {
@@ -1573,7 +1636,7 @@ type Data struct {
 
 func (x *Data) Reset() {
 	*x = Data{}
-	mi := &file_allot_proto_msgTypes[16]
+	mi := &file_allot_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1648,7 @@ func (x *Data) String() string {
 func (*Data) ProtoMessage() {}
 
 func (x *Data) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[16]
+	mi := &file_allot_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1661,7 @@ func (x *Data) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Data.ProtoReflect.Descriptor instead.
 func (*Data) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{16}
+	return file_allot_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Data) GetId() uint64 {
@@ -1616,7 +1679,7 @@ func (x *Data) GetData() []byte {
 }
 
 // Transfer is sent to no actor. It is the first frame of the gRPC streams /allot.v1.Bulk/Read and /allot.v1.Bulk/Write, on the port of
-// a node. The bytes of the handle's range follow, in raw frames of up to 256 KiB, with the content
+// a node. The bytes of the handle's range follow, in frames of up to 256 KiB that docs/protocol.md describes, with the content
 // subtype allot-bulk. A failure is the stream's status, with a Failed in its details.
 type Transfer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1628,7 +1691,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1703,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[17]
+	mi := &file_allot_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1716,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{17}
+	return file_allot_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Transfer) GetHandle() *Handle {
@@ -1670,20 +1733,104 @@ func (x *Transfer) GetConnection() uint64 {
 	return 0
 }
 
+// Receipt is the server's answer to the Transfer of a write, and then to each of its frames.
+type Receipt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many more frames the client may send on lent places.
+	Lent uint32 `protobuf:"varint,1,opt,name=lent,proto3" json:"lent,omitempty"`
+	// The frame that took the connection's own place is stored.
+	OwnIsFree bool `protobuf:"varint,2,opt,name=own_is_free,json=ownIsFree,proto3" json:"own_is_free,omitempty"`
+	// Frames wait at the server, because the last until has passed.
+	Late bool `protobuf:"varint,3,opt,name=late,proto3" json:"late,omitempty"`
+	// The frame had no bytes, and none were stored.
+	Idle bool `protobuf:"varint,4,opt,name=idle,proto3" json:"idle,omitempty"`
+	// As in Attached.
+	Clock         int64 `protobuf:"fixed64,5,opt,name=clock,proto3" json:"clock,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Receipt) Reset() {
+	*x = Receipt{}
+	mi := &file_allot_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Receipt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Receipt) ProtoMessage() {}
+
+func (x *Receipt) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
+func (*Receipt) Descriptor() ([]byte, []int) {
+	return file_allot_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Receipt) GetLent() uint32 {
+	if x != nil {
+		return x.Lent
+	}
+	return 0
+}
+
+func (x *Receipt) GetOwnIsFree() bool {
+	if x != nil {
+		return x.OwnIsFree
+	}
+	return false
+}
+
+func (x *Receipt) GetLate() bool {
+	if x != nil {
+		return x.Late
+	}
+	return false
+}
+
+func (x *Receipt) GetIdle() bool {
+	if x != nil {
+		return x.Idle
+	}
+	return false
+}
+
+func (x *Receipt) GetClock() int64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
 // Copy copies all of src to the start of dst, and is answered by Done. Send it to the issuer of dst. The issuer of src
 // may be any actor in the same process.
 type Copy struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Dst           *Handle                `protobuf:"bytes,2,opt,name=dst,proto3" json:"dst,omitempty"`
-	Src           *Handle                `protobuf:"bytes,3,opt,name=src,proto3" json:"src,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Dst   *Handle                `protobuf:"bytes,2,opt,name=dst,proto3" json:"dst,omitempty"`
+	Src   *Handle                `protobuf:"bytes,3,opt,name=src,proto3" json:"src,omitempty"`
+	// As in Write.
+	Until         int64 `protobuf:"fixed64,4,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1842,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[18]
+	mi := &file_allot_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1855,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{18}
+	return file_allot_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Copy) GetId() uint64 {
@@ -1732,6 +1879,13 @@ func (x *Copy) GetSrc() *Handle {
 	return nil
 }
 
+func (x *Copy) GetUntil() int64 {
+	if x != nil {
+		return x.Until
+	}
+	return 0
+}
+
 // GetStats is answered by Stats.
 type GetStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1743,7 +1897,7 @@ type GetStats struct {
 
 func (x *GetStats) Reset() {
 	*x = GetStats{}
-	mi := &file_allot_proto_msgTypes[19]
+	mi := &file_allot_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1909,7 @@ func (x *GetStats) String() string {
 func (*GetStats) ProtoMessage() {}
 
 func (x *GetStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[19]
+	mi := &file_allot_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +1922,7 @@ func (x *GetStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStats.ProtoReflect.Descriptor instead.
 func (*GetStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{19}
+	return file_allot_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetStats) GetId() uint64 {
@@ -1802,7 +1956,7 @@ type Stats struct {
 
 func (x *Stats) Reset() {
 	*x = Stats{}
-	mi := &file_allot_proto_msgTypes[20]
+	mi := &file_allot_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +1968,7 @@ func (x *Stats) String() string {
 func (*Stats) ProtoMessage() {}
 
 func (x *Stats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[20]
+	mi := &file_allot_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +1981,7 @@ func (x *Stats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stats.ProtoReflect.Descriptor instead.
 func (*Stats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{20}
+	return file_allot_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Stats) GetId() uint64 {
@@ -1932,7 +2086,7 @@ type DeviceStats struct {
 
 func (x *DeviceStats) Reset() {
 	*x = DeviceStats{}
-	mi := &file_allot_proto_msgTypes[21]
+	mi := &file_allot_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2098,7 @@ func (x *DeviceStats) String() string {
 func (*DeviceStats) ProtoMessage() {}
 
 func (x *DeviceStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[21]
+	mi := &file_allot_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2111,7 @@ func (x *DeviceStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceStats.ProtoReflect.Descriptor instead.
 func (*DeviceStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{21}
+	return file_allot_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DeviceStats) GetAllocated() int64 {
@@ -2065,7 +2219,7 @@ type ProcessStats struct {
 
 func (x *ProcessStats) Reset() {
 	*x = ProcessStats{}
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2231,7 @@ func (x *ProcessStats) String() string {
 func (*ProcessStats) ProtoMessage() {}
 
 func (x *ProcessStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[22]
+	mi := &file_allot_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2244,7 @@ func (x *ProcessStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessStats.ProtoReflect.Descriptor instead.
 func (*ProcessStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{22}
+	return file_allot_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ProcessStats) GetId() string {
@@ -2168,7 +2322,7 @@ type PoolStats struct {
 
 func (x *PoolStats) Reset() {
 	*x = PoolStats{}
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2180,7 +2334,7 @@ func (x *PoolStats) String() string {
 func (*PoolStats) ProtoMessage() {}
 
 func (x *PoolStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[23]
+	mi := &file_allot_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2193,7 +2347,7 @@ func (x *PoolStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStats.ProtoReflect.Descriptor instead.
 func (*PoolStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{23}
+	return file_allot_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PoolStats) GetInUse() int64 {
@@ -2233,7 +2387,7 @@ type CacheStats struct {
 
 func (x *CacheStats) Reset() {
 	*x = CacheStats{}
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2245,7 +2399,7 @@ func (x *CacheStats) String() string {
 func (*CacheStats) ProtoMessage() {}
 
 func (x *CacheStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[24]
+	mi := &file_allot_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2258,7 +2412,7 @@ func (x *CacheStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CacheStats.ProtoReflect.Descriptor instead.
 func (*CacheStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{24}
+	return file_allot_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CacheStats) GetHits() int64 {
@@ -2324,7 +2478,7 @@ type QueueStats struct {
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2336,7 +2490,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[25]
+	mi := &file_allot_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2349,7 +2503,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{25}
+	return file_allot_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *QueueStats) GetWriting() int64 {
@@ -2397,7 +2551,7 @@ type Flush struct {
 
 func (x *Flush) Reset() {
 	*x = Flush{}
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2409,7 +2563,7 @@ func (x *Flush) String() string {
 func (*Flush) ProtoMessage() {}
 
 func (x *Flush) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[26]
+	mi := &file_allot_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2422,7 +2576,7 @@ func (x *Flush) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flush.ProtoReflect.Descriptor instead.
 func (*Flush) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{26}
+	return file_allot_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Flush) GetId() uint64 {
@@ -2444,7 +2598,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2456,7 +2610,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[27]
+	mi := &file_allot_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2469,7 +2623,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{27}
+	return file_allot_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Close) GetId() uint64 {
@@ -2498,7 +2652,7 @@ type Retain struct {
 
 func (x *Retain) Reset() {
 	*x = Retain{}
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2510,7 +2664,7 @@ func (x *Retain) String() string {
 func (*Retain) ProtoMessage() {}
 
 func (x *Retain) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[28]
+	mi := &file_allot_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2523,7 +2677,7 @@ func (x *Retain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retain.ProtoReflect.Descriptor instead.
 func (*Retain) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{28}
+	return file_allot_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Retain) GetId() uint64 {
@@ -2560,7 +2714,7 @@ type Give struct {
 
 func (x *Give) Reset() {
 	*x = Give{}
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2726,7 @@ func (x *Give) String() string {
 func (*Give) ProtoMessage() {}
 
 func (x *Give) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[29]
+	mi := &file_allot_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2739,7 @@ func (x *Give) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Give.ProtoReflect.Descriptor instead.
 func (*Give) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{29}
+	return file_allot_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Give) GetId() uint64 {
@@ -2631,7 +2785,7 @@ type Resize struct {
 
 func (x *Resize) Reset() {
 	*x = Resize{}
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2643,7 +2797,7 @@ func (x *Resize) String() string {
 func (*Resize) ProtoMessage() {}
 
 func (x *Resize) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[30]
+	mi := &file_allot_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2656,7 +2810,7 @@ func (x *Resize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resize.ProtoReflect.Descriptor instead.
 func (*Resize) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{30}
+	return file_allot_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Resize) GetId() uint64 {
@@ -2706,7 +2860,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2718,7 +2872,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[31]
+	mi := &file_allot_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2731,7 +2885,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{31}
+	return file_allot_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Check) GetId() uint64 {
@@ -2766,7 +2920,7 @@ type Checked struct {
 
 func (x *Checked) Reset() {
 	*x = Checked{}
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2778,7 +2932,7 @@ func (x *Checked) String() string {
 func (*Checked) ProtoMessage() {}
 
 func (x *Checked) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[32]
+	mi := &file_allot_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2791,7 +2945,7 @@ func (x *Checked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checked.ProtoReflect.Descriptor instead.
 func (*Checked) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{32}
+	return file_allot_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Checked) GetId() uint64 {
@@ -2825,7 +2979,7 @@ type Locate struct {
 
 func (x *Locate) Reset() {
 	*x = Locate{}
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2837,7 +2991,7 @@ func (x *Locate) String() string {
 func (*Locate) ProtoMessage() {}
 
 func (x *Locate) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[33]
+	mi := &file_allot_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +3004,7 @@ func (x *Locate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Locate.ProtoReflect.Descriptor instead.
 func (*Locate) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{33}
+	return file_allot_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Locate) GetId() uint64 {
@@ -2900,7 +3054,7 @@ type Located struct {
 
 func (x *Located) Reset() {
 	*x = Located{}
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2912,7 +3066,7 @@ func (x *Located) String() string {
 func (*Located) ProtoMessage() {}
 
 func (x *Located) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[34]
+	mi := &file_allot_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2925,7 +3079,7 @@ func (x *Located) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Located.ProtoReflect.Descriptor instead.
 func (*Located) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{34}
+	return file_allot_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Located) GetId() uint64 {
@@ -2960,7 +3114,7 @@ type Unpin struct {
 
 func (x *Unpin) Reset() {
 	*x = Unpin{}
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2972,7 +3126,7 @@ func (x *Unpin) String() string {
 func (*Unpin) ProtoMessage() {}
 
 func (x *Unpin) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[35]
+	mi := &file_allot_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2985,7 +3139,7 @@ func (x *Unpin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unpin.ProtoReflect.Descriptor instead.
 func (*Unpin) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{35}
+	return file_allot_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Unpin) GetId() uint64 {
@@ -3013,7 +3167,7 @@ type ResetPeak struct {
 
 func (x *ResetPeak) Reset() {
 	*x = ResetPeak{}
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3025,7 +3179,7 @@ func (x *ResetPeak) String() string {
 func (*ResetPeak) ProtoMessage() {}
 
 func (x *ResetPeak) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[36]
+	mi := &file_allot_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3038,7 +3192,7 @@ func (x *ResetPeak) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetPeak.ProtoReflect.Descriptor instead.
 func (*ResetPeak) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{36}
+	return file_allot_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ResetPeak) GetId() uint64 {
@@ -3070,7 +3224,7 @@ type GetLive struct {
 
 func (x *GetLive) Reset() {
 	*x = GetLive{}
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3082,7 +3236,7 @@ func (x *GetLive) String() string {
 func (*GetLive) ProtoMessage() {}
 
 func (x *GetLive) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[37]
+	mi := &file_allot_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3095,7 +3249,7 @@ func (x *GetLive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLive.ProtoReflect.Descriptor instead.
 func (*GetLive) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{37}
+	return file_allot_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetLive) GetId() uint64 {
@@ -3138,7 +3292,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3150,7 +3304,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[38]
+	mi := &file_allot_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3163,7 +3317,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38}
+	return file_allot_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Live) GetId() uint64 {
@@ -3200,7 +3354,7 @@ type GetWaiting struct {
 
 func (x *GetWaiting) Reset() {
 	*x = GetWaiting{}
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3212,7 +3366,7 @@ func (x *GetWaiting) String() string {
 func (*GetWaiting) ProtoMessage() {}
 
 func (x *GetWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[39]
+	mi := &file_allot_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3225,7 +3379,7 @@ func (x *GetWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetWaiting.ProtoReflect.Descriptor instead.
 func (*GetWaiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{39}
+	return file_allot_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetWaiting) GetId() uint64 {
@@ -3261,7 +3415,7 @@ type Waiting struct {
 
 func (x *Waiting) Reset() {
 	*x = Waiting{}
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3273,7 +3427,7 @@ func (x *Waiting) String() string {
 func (*Waiting) ProtoMessage() {}
 
 func (x *Waiting) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[40]
+	mi := &file_allot_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3286,7 +3440,7 @@ func (x *Waiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting.ProtoReflect.Descriptor instead.
 func (*Waiting) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40}
+	return file_allot_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Waiting) GetId() uint64 {
@@ -3326,7 +3480,7 @@ type Share struct {
 
 func (x *Share) Reset() {
 	*x = Share{}
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3338,7 +3492,7 @@ func (x *Share) String() string {
 func (*Share) ProtoMessage() {}
 
 func (x *Share) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[41]
+	mi := &file_allot_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3351,7 +3505,7 @@ func (x *Share) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Share.ProtoReflect.Descriptor instead.
 func (*Share) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{41}
+	return file_allot_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Share) GetId() uint64 {
@@ -3421,7 +3575,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3587,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[42]
+	mi := &file_allot_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3600,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{42}
+	return file_allot_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Claim) GetId() uint64 {
@@ -3569,7 +3723,7 @@ type Opened struct {
 
 func (x *Opened) Reset() {
 	*x = Opened{}
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3581,7 +3735,7 @@ func (x *Opened) String() string {
 func (*Opened) ProtoMessage() {}
 
 func (x *Opened) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[43]
+	mi := &file_allot_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3594,7 +3748,7 @@ func (x *Opened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opened.ProtoReflect.Descriptor instead.
 func (*Opened) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{43}
+	return file_allot_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Opened) GetId() uint64 {
@@ -3638,7 +3792,7 @@ type SetLimit struct {
 
 func (x *SetLimit) Reset() {
 	*x = SetLimit{}
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3650,7 +3804,7 @@ func (x *SetLimit) String() string {
 func (*SetLimit) ProtoMessage() {}
 
 func (x *SetLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[44]
+	mi := &file_allot_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3663,7 +3817,7 @@ func (x *SetLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLimit.ProtoReflect.Descriptor instead.
 func (*SetLimit) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{44}
+	return file_allot_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *SetLimit) GetId() uint64 {
@@ -3707,7 +3861,7 @@ type OnPressure struct {
 
 func (x *OnPressure) Reset() {
 	*x = OnPressure{}
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3719,7 +3873,7 @@ func (x *OnPressure) String() string {
 func (*OnPressure) ProtoMessage() {}
 
 func (x *OnPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[45]
+	mi := &file_allot_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3732,7 +3886,7 @@ func (x *OnPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OnPressure.ProtoReflect.Descriptor instead.
 func (*OnPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{45}
+	return file_allot_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *OnPressure) GetId() uint64 {
@@ -3768,7 +3922,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3780,7 +3934,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[46]
+	mi := &file_allot_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3793,7 +3947,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{46}
+	return file_allot_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Pressure) GetId() uint64 {
@@ -3820,7 +3974,7 @@ type Reclaimed struct {
 
 func (x *Reclaimed) Reset() {
 	*x = Reclaimed{}
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3832,7 +3986,7 @@ func (x *Reclaimed) String() string {
 func (*Reclaimed) ProtoMessage() {}
 
 func (x *Reclaimed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[47]
+	mi := &file_allot_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3845,7 +3999,7 @@ func (x *Reclaimed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reclaimed.ProtoReflect.Descriptor instead.
 func (*Reclaimed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{47}
+	return file_allot_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Reclaimed) GetId() uint64 {
@@ -3865,7 +4019,7 @@ type StopPressure struct {
 
 func (x *StopPressure) Reset() {
 	*x = StopPressure{}
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3877,7 +4031,7 @@ func (x *StopPressure) String() string {
 func (*StopPressure) ProtoMessage() {}
 
 func (x *StopPressure) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[48]
+	mi := &file_allot_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3890,7 +4044,7 @@ func (x *StopPressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopPressure.ProtoReflect.Descriptor instead.
 func (*StopPressure) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{48}
+	return file_allot_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *StopPressure) GetId() uint64 {
@@ -3914,7 +4068,7 @@ type Attach struct {
 
 func (x *Attach) Reset() {
 	*x = Attach{}
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3926,7 +4080,7 @@ func (x *Attach) String() string {
 func (*Attach) ProtoMessage() {}
 
 func (x *Attach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[49]
+	mi := &file_allot_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3939,7 +4093,7 @@ func (x *Attach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attach.ProtoReflect.Descriptor instead.
 func (*Attach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{49}
+	return file_allot_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Attach) GetId() uint64 {
@@ -3981,14 +4135,16 @@ type Attached struct {
 	// As in Attach.
 	Version uint32 `protobuf:"varint,14,opt,name=version,proto3" json:"version,omitempty"`
 	// Of a claim: the defaults of its buffers, in the fields for options.
-	Defaults      *Alloc `protobuf:"bytes,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	Defaults *Alloc `protobuf:"bytes,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	// The monotonic clock of the device's process, in nanoseconds from an arbitrary start.
+	Clock         int64 `protobuf:"fixed64,20,opt,name=clock,proto3" json:"clock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attached) Reset() {
 	*x = Attached{}
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4000,7 +4156,7 @@ func (x *Attached) String() string {
 func (*Attached) ProtoMessage() {}
 
 func (x *Attached) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[50]
+	mi := &file_allot_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4013,7 +4169,7 @@ func (x *Attached) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attached.ProtoReflect.Descriptor instead.
 func (*Attached) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{50}
+	return file_allot_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Attached) GetId() uint64 {
@@ -4114,6 +4270,13 @@ func (x *Attached) GetDefaults() *Alloc {
 	return nil
 }
 
+func (x *Attached) GetClock() int64 {
+	if x != nil {
+		return x.Clock
+	}
+	return 0
+}
+
 // Renew keeps a connection open, and is answered by Done.
 type Renew struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4125,7 +4288,7 @@ type Renew struct {
 
 func (x *Renew) Reset() {
 	*x = Renew{}
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4137,7 +4300,7 @@ func (x *Renew) String() string {
 func (*Renew) ProtoMessage() {}
 
 func (x *Renew) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[51]
+	mi := &file_allot_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4150,7 +4313,7 @@ func (x *Renew) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Renew.ProtoReflect.Descriptor instead.
 func (*Renew) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{51}
+	return file_allot_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Renew) GetId() uint64 {
@@ -4178,7 +4341,7 @@ type Detach struct {
 
 func (x *Detach) Reset() {
 	*x = Detach{}
-	mi := &file_allot_proto_msgTypes[52]
+	mi := &file_allot_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4190,7 +4353,7 @@ func (x *Detach) String() string {
 func (*Detach) ProtoMessage() {}
 
 func (x *Detach) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[52]
+	mi := &file_allot_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4203,7 +4366,7 @@ func (x *Detach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Detach.ProtoReflect.Descriptor instead.
 func (*Detach) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{52}
+	return file_allot_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Detach) GetId() uint64 {
@@ -4230,7 +4393,7 @@ type Done struct {
 
 func (x *Done) Reset() {
 	*x = Done{}
-	mi := &file_allot_proto_msgTypes[53]
+	mi := &file_allot_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4242,7 +4405,7 @@ func (x *Done) String() string {
 func (*Done) ProtoMessage() {}
 
 func (x *Done) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[53]
+	mi := &file_allot_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4255,7 +4418,7 @@ func (x *Done) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Done.ProtoReflect.Descriptor instead.
 func (*Done) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{53}
+	return file_allot_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Done) GetId() uint64 {
@@ -4277,7 +4440,7 @@ type Failed struct {
 
 func (x *Failed) Reset() {
 	*x = Failed{}
-	mi := &file_allot_proto_msgTypes[54]
+	mi := &file_allot_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4289,7 +4452,7 @@ func (x *Failed) String() string {
 func (*Failed) ProtoMessage() {}
 
 func (x *Failed) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[54]
+	mi := &file_allot_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4302,7 +4465,7 @@ func (x *Failed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failed.ProtoReflect.Descriptor instead.
 func (*Failed) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{54}
+	return file_allot_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Failed) GetId() uint64 {
@@ -4340,7 +4503,7 @@ type Get struct {
 
 func (x *Get) Reset() {
 	*x = Get{}
-	mi := &file_allot_proto_msgTypes[55]
+	mi := &file_allot_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4352,7 +4515,7 @@ func (x *Get) String() string {
 func (*Get) ProtoMessage() {}
 
 func (x *Get) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[55]
+	mi := &file_allot_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4365,7 +4528,7 @@ func (x *Get) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Get.ProtoReflect.Descriptor instead.
 func (*Get) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{55}
+	return file_allot_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Get) GetId() uint64 {
@@ -4409,7 +4572,7 @@ type Put struct {
 
 func (x *Put) Reset() {
 	*x = Put{}
-	mi := &file_allot_proto_msgTypes[56]
+	mi := &file_allot_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4421,7 +4584,7 @@ func (x *Put) String() string {
 func (*Put) ProtoMessage() {}
 
 func (x *Put) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[56]
+	mi := &file_allot_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4434,7 +4597,7 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Put.ProtoReflect.Descriptor instead.
 func (*Put) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{56}
+	return file_allot_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Put) GetId() uint64 {
@@ -4469,7 +4632,7 @@ type Delete struct {
 
 func (x *Delete) Reset() {
 	*x = Delete{}
-	mi := &file_allot_proto_msgTypes[57]
+	mi := &file_allot_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4481,7 +4644,7 @@ func (x *Delete) String() string {
 func (*Delete) ProtoMessage() {}
 
 func (x *Delete) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[57]
+	mi := &file_allot_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4494,7 +4657,7 @@ func (x *Delete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delete.ProtoReflect.Descriptor instead.
 func (*Delete) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{57}
+	return file_allot_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Delete) GetId() uint64 {
@@ -4536,7 +4699,7 @@ type Live_Entry struct {
 
 func (x *Live_Entry) Reset() {
 	*x = Live_Entry{}
-	mi := &file_allot_proto_msgTypes[58]
+	mi := &file_allot_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4548,7 +4711,7 @@ func (x *Live_Entry) String() string {
 func (*Live_Entry) ProtoMessage() {}
 
 func (x *Live_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[58]
+	mi := &file_allot_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4561,7 +4724,7 @@ func (x *Live_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live_Entry.ProtoReflect.Descriptor instead.
 func (*Live_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{38, 0}
+	return file_allot_proto_rawDescGZIP(), []int{40, 0}
 }
 
 func (x *Live_Entry) GetSize() int64 {
@@ -4657,7 +4820,7 @@ type Waiting_Entry struct {
 
 func (x *Waiting_Entry) Reset() {
 	*x = Waiting_Entry{}
-	mi := &file_allot_proto_msgTypes[59]
+	mi := &file_allot_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4669,7 +4832,7 @@ func (x *Waiting_Entry) String() string {
 func (*Waiting_Entry) ProtoMessage() {}
 
 func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_proto_msgTypes[59]
+	mi := &file_allot_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4682,7 +4845,7 @@ func (x *Waiting_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiting_Entry.ProtoReflect.Descriptor instead.
 func (*Waiting_Entry) Descriptor() ([]byte, []int) {
-	return file_allot_proto_rawDescGZIP(), []int{40, 0}
+	return file_allot_proto_rawDescGZIP(), []int{42, 0}
 }
 
 func (x *Waiting_Entry) GetSize() int64 {
@@ -4869,12 +5032,16 @@ const file_allot_proto_rawDesc = "" +
 	".actor.PIDR\x05owner\"D\n" +
 	"\bMarkRead\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
-	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"m\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"\x83\x01\n" +
 	"\x05Write\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"l\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12\x14\n" +
+	"\x05until\x18\x05 \x01(\x10R\x05until\",\n" +
+	"\x04Late\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05clock\x18\x02 \x01(\x10R\x05clock\"l\n" +
 	"\x04Read\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x16\n" +
@@ -4887,11 +5054,18 @@ const file_allot_proto_rawDesc = "" +
 	"\x06handle\x18\x01 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x02 \x01(\x06R\n" +
-	"connection\"^\n" +
+	"connection\"{\n" +
+	"\aReceipt\x12\x12\n" +
+	"\x04lent\x18\x01 \x01(\rR\x04lent\x12\x1e\n" +
+	"\vown_is_free\x18\x02 \x01(\bR\townIsFree\x12\x12\n" +
+	"\x04late\x18\x03 \x01(\bR\x04late\x12\x12\n" +
+	"\x04idle\x18\x04 \x01(\bR\x04idle\x12\x14\n" +
+	"\x05clock\x18\x05 \x01(\x10R\x05clock\"t\n" +
 	"\x04Copy\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\x03dst\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x03dst\x12\"\n" +
-	"\x03src\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x03src\"2\n" +
+	"\x03src\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x03src\x12\x14\n" +
+	"\x05until\x18\x04 \x01(\x10R\x05until\"2\n" +
 	"\bGetStats\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xda\x01\n" +
@@ -5100,7 +5274,7 @@ const file_allot_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\"2\n" +
 	"\x06Attach\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\rR\aversion\"\x87\x03\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\"\x9d\x03\n" +
 	"\bAttached\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
@@ -5118,7 +5292,8 @@ const file_allot_proto_rawDesc = "" +
 	"\x04file\x18\f \x01(\tR\x04file\x12#\n" +
 	"\rfile_identity\x18\r \x01(\tR\ffileIdentity\x12\x18\n" +
 	"\aversion\x18\x0e \x01(\rR\aversion\x12+\n" +
-	"\bdefaults\x18\x0f \x01(\v2\x0f.allot.v1.AllocR\bdefaultsJ\x04\b\n" +
+	"\bdefaults\x18\x0f \x01(\v2\x0f.allot.v1.AllocR\bdefaults\x12\x14\n" +
+	"\x05clock\x18\x14 \x01(\x10R\x05clockJ\x04\b\n" +
 	"\x10\v\"7\n" +
 	"\x05Renew\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
@@ -5177,7 +5352,7 @@ func file_allot_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_allot_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
 var file_allot_proto_goTypes = []any{
 	(Code)(0),                     // 0: allot.v1.Code
 	(*Handle)(nil),                // 1: allot.v1.Handle
@@ -5195,104 +5370,106 @@ var file_allot_proto_goTypes = []any{
 	(*Next)(nil),                  // 13: allot.v1.Next
 	(*MarkRead)(nil),              // 14: allot.v1.MarkRead
 	(*Write)(nil),                 // 15: allot.v1.Write
-	(*Read)(nil),                  // 16: allot.v1.Read
-	(*Data)(nil),                  // 17: allot.v1.Data
-	(*Transfer)(nil),              // 18: allot.v1.Transfer
-	(*Copy)(nil),                  // 19: allot.v1.Copy
-	(*GetStats)(nil),              // 20: allot.v1.GetStats
-	(*Stats)(nil),                 // 21: allot.v1.Stats
-	(*DeviceStats)(nil),           // 22: allot.v1.DeviceStats
-	(*ProcessStats)(nil),          // 23: allot.v1.ProcessStats
-	(*PoolStats)(nil),             // 24: allot.v1.PoolStats
-	(*CacheStats)(nil),            // 25: allot.v1.CacheStats
-	(*QueueStats)(nil),            // 26: allot.v1.QueueStats
-	(*Flush)(nil),                 // 27: allot.v1.Flush
-	(*Close)(nil),                 // 28: allot.v1.Close
-	(*Retain)(nil),                // 29: allot.v1.Retain
-	(*Give)(nil),                  // 30: allot.v1.Give
-	(*Resize)(nil),                // 31: allot.v1.Resize
-	(*Check)(nil),                 // 32: allot.v1.Check
-	(*Checked)(nil),               // 33: allot.v1.Checked
-	(*Locate)(nil),                // 34: allot.v1.Locate
-	(*Located)(nil),               // 35: allot.v1.Located
-	(*Unpin)(nil),                 // 36: allot.v1.Unpin
-	(*ResetPeak)(nil),             // 37: allot.v1.ResetPeak
-	(*GetLive)(nil),               // 38: allot.v1.GetLive
-	(*Live)(nil),                  // 39: allot.v1.Live
-	(*GetWaiting)(nil),            // 40: allot.v1.GetWaiting
-	(*Waiting)(nil),               // 41: allot.v1.Waiting
-	(*Share)(nil),                 // 42: allot.v1.Share
-	(*Claim)(nil),                 // 43: allot.v1.Claim
-	(*Opened)(nil),                // 44: allot.v1.Opened
-	(*SetLimit)(nil),              // 45: allot.v1.SetLimit
-	(*OnPressure)(nil),            // 46: allot.v1.OnPressure
-	(*Pressure)(nil),              // 47: allot.v1.Pressure
-	(*Reclaimed)(nil),             // 48: allot.v1.Reclaimed
-	(*StopPressure)(nil),          // 49: allot.v1.StopPressure
-	(*Attach)(nil),                // 50: allot.v1.Attach
-	(*Attached)(nil),              // 51: allot.v1.Attached
-	(*Renew)(nil),                 // 52: allot.v1.Renew
-	(*Detach)(nil),                // 53: allot.v1.Detach
-	(*Done)(nil),                  // 54: allot.v1.Done
-	(*Failed)(nil),                // 55: allot.v1.Failed
-	(*Get)(nil),                   // 56: allot.v1.Get
-	(*Put)(nil),                   // 57: allot.v1.Put
-	(*Delete)(nil),                // 58: allot.v1.Delete
-	(*Live_Entry)(nil),            // 59: allot.v1.Live.Entry
-	(*Waiting_Entry)(nil),         // 60: allot.v1.Waiting.Entry
-	(*durationpb.Duration)(nil),   // 61: google.protobuf.Duration
-	(*actor.PID)(nil),             // 62: actor.PID
-	(*timestamppb.Timestamp)(nil), // 63: google.protobuf.Timestamp
+	(*Late)(nil),                  // 16: allot.v1.Late
+	(*Read)(nil),                  // 17: allot.v1.Read
+	(*Data)(nil),                  // 18: allot.v1.Data
+	(*Transfer)(nil),              // 19: allot.v1.Transfer
+	(*Receipt)(nil),               // 20: allot.v1.Receipt
+	(*Copy)(nil),                  // 21: allot.v1.Copy
+	(*GetStats)(nil),              // 22: allot.v1.GetStats
+	(*Stats)(nil),                 // 23: allot.v1.Stats
+	(*DeviceStats)(nil),           // 24: allot.v1.DeviceStats
+	(*ProcessStats)(nil),          // 25: allot.v1.ProcessStats
+	(*PoolStats)(nil),             // 26: allot.v1.PoolStats
+	(*CacheStats)(nil),            // 27: allot.v1.CacheStats
+	(*QueueStats)(nil),            // 28: allot.v1.QueueStats
+	(*Flush)(nil),                 // 29: allot.v1.Flush
+	(*Close)(nil),                 // 30: allot.v1.Close
+	(*Retain)(nil),                // 31: allot.v1.Retain
+	(*Give)(nil),                  // 32: allot.v1.Give
+	(*Resize)(nil),                // 33: allot.v1.Resize
+	(*Check)(nil),                 // 34: allot.v1.Check
+	(*Checked)(nil),               // 35: allot.v1.Checked
+	(*Locate)(nil),                // 36: allot.v1.Locate
+	(*Located)(nil),               // 37: allot.v1.Located
+	(*Unpin)(nil),                 // 38: allot.v1.Unpin
+	(*ResetPeak)(nil),             // 39: allot.v1.ResetPeak
+	(*GetLive)(nil),               // 40: allot.v1.GetLive
+	(*Live)(nil),                  // 41: allot.v1.Live
+	(*GetWaiting)(nil),            // 42: allot.v1.GetWaiting
+	(*Waiting)(nil),               // 43: allot.v1.Waiting
+	(*Share)(nil),                 // 44: allot.v1.Share
+	(*Claim)(nil),                 // 45: allot.v1.Claim
+	(*Opened)(nil),                // 46: allot.v1.Opened
+	(*SetLimit)(nil),              // 47: allot.v1.SetLimit
+	(*OnPressure)(nil),            // 48: allot.v1.OnPressure
+	(*Pressure)(nil),              // 49: allot.v1.Pressure
+	(*Reclaimed)(nil),             // 50: allot.v1.Reclaimed
+	(*StopPressure)(nil),          // 51: allot.v1.StopPressure
+	(*Attach)(nil),                // 52: allot.v1.Attach
+	(*Attached)(nil),              // 53: allot.v1.Attached
+	(*Renew)(nil),                 // 54: allot.v1.Renew
+	(*Detach)(nil),                // 55: allot.v1.Detach
+	(*Done)(nil),                  // 56: allot.v1.Done
+	(*Failed)(nil),                // 57: allot.v1.Failed
+	(*Get)(nil),                   // 58: allot.v1.Get
+	(*Put)(nil),                   // 59: allot.v1.Put
+	(*Delete)(nil),                // 60: allot.v1.Delete
+	(*Live_Entry)(nil),            // 61: allot.v1.Live.Entry
+	(*Waiting_Entry)(nil),         // 62: allot.v1.Waiting.Entry
+	(*durationpb.Duration)(nil),   // 63: google.protobuf.Duration
+	(*actor.PID)(nil),             // 64: actor.PID
+	(*timestamppb.Timestamp)(nil), // 65: google.protobuf.Timestamp
 }
 var file_allot_proto_depIdxs = []int32{
-	61, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
-	62, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
-	61, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
-	62, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
-	61, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
-	62, // 5: allot.v1.Request.owner:type_name -> actor.PID
-	61, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
-	62, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
+	63, // 0: allot.v1.Alloc.wait:type_name -> google.protobuf.Duration
+	64, // 1: allot.v1.Alloc.owner:type_name -> actor.PID
+	63, // 2: allot.v1.AllocAll.wait:type_name -> google.protobuf.Duration
+	64, // 3: allot.v1.AllocAll.owner:type_name -> actor.PID
+	63, // 4: allot.v1.Request.wait:type_name -> google.protobuf.Duration
+	64, // 5: allot.v1.Request.owner:type_name -> actor.PID
+	63, // 6: allot.v1.RequestAll.wait:type_name -> google.protobuf.Duration
+	64, // 7: allot.v1.RequestAll.owner:type_name -> actor.PID
 	1,  // 8: allot.v1.Allocated.handle:type_name -> allot.v1.Handle
 	1,  // 9: allot.v1.AllocatedAll.handles:type_name -> allot.v1.Handle
 	1,  // 10: allot.v1.Free.handle:type_name -> allot.v1.Handle
-	62, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
-	61, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
-	62, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
+	64, // 11: allot.v1.FreeOwnedBy.owner:type_name -> actor.PID
+	63, // 12: allot.v1.Reserve.wait:type_name -> google.protobuf.Duration
+	64, // 13: allot.v1.Reserve.owner:type_name -> actor.PID
 	1,  // 14: allot.v1.Commit.handle:type_name -> allot.v1.Handle
-	61, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
-	62, // 16: allot.v1.Next.owner:type_name -> actor.PID
+	63, // 15: allot.v1.Next.wait:type_name -> google.protobuf.Duration
+	64, // 16: allot.v1.Next.owner:type_name -> actor.PID
 	1,  // 17: allot.v1.MarkRead.handle:type_name -> allot.v1.Handle
 	1,  // 18: allot.v1.Write.handle:type_name -> allot.v1.Handle
 	1,  // 19: allot.v1.Read.handle:type_name -> allot.v1.Handle
 	1,  // 20: allot.v1.Transfer.handle:type_name -> allot.v1.Handle
 	1,  // 21: allot.v1.Copy.dst:type_name -> allot.v1.Handle
 	1,  // 22: allot.v1.Copy.src:type_name -> allot.v1.Handle
-	22, // 23: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
-	24, // 24: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
-	26, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
-	25, // 26: allot.v1.Stats.cache:type_name -> allot.v1.CacheStats
-	61, // 27: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
-	23, // 28: allot.v1.DeviceStats.process:type_name -> allot.v1.ProcessStats
+	24, // 23: allot.v1.Stats.device:type_name -> allot.v1.DeviceStats
+	26, // 24: allot.v1.Stats.pool:type_name -> allot.v1.PoolStats
+	28, // 25: allot.v1.Stats.queue:type_name -> allot.v1.QueueStats
+	27, // 26: allot.v1.Stats.cache:type_name -> allot.v1.CacheStats
+	63, // 27: allot.v1.DeviceStats.oldest_wait:type_name -> google.protobuf.Duration
+	25, // 28: allot.v1.DeviceStats.process:type_name -> allot.v1.ProcessStats
 	1,  // 29: allot.v1.Retain.handle:type_name -> allot.v1.Handle
 	1,  // 30: allot.v1.Give.handle:type_name -> allot.v1.Handle
-	62, // 31: allot.v1.Give.owner:type_name -> actor.PID
+	64, // 31: allot.v1.Give.owner:type_name -> actor.PID
 	1,  // 32: allot.v1.Resize.handle:type_name -> allot.v1.Handle
-	61, // 33: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
+	63, // 33: allot.v1.Resize.wait:type_name -> google.protobuf.Duration
 	1,  // 34: allot.v1.Check.handle:type_name -> allot.v1.Handle
 	1,  // 35: allot.v1.Locate.handle:type_name -> allot.v1.Handle
-	59, // 36: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
-	60, // 37: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
-	62, // 38: allot.v1.Claim.owner:type_name -> actor.PID
-	62, // 39: allot.v1.Opened.pid:type_name -> actor.PID
-	61, // 40: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
+	61, // 36: allot.v1.Live.entries:type_name -> allot.v1.Live.Entry
+	62, // 37: allot.v1.Waiting.entries:type_name -> allot.v1.Waiting.Entry
+	64, // 38: allot.v1.Claim.owner:type_name -> actor.PID
+	64, // 39: allot.v1.Opened.pid:type_name -> actor.PID
+	63, // 40: allot.v1.SetLimit.wait:type_name -> google.protobuf.Duration
 	2,  // 41: allot.v1.Attached.defaults:type_name -> allot.v1.Alloc
 	0,  // 42: allot.v1.Failed.code:type_name -> allot.v1.Code
-	61, // 43: allot.v1.Get.wait:type_name -> google.protobuf.Duration
-	62, // 44: allot.v1.Get.owner:type_name -> actor.PID
+	63, // 43: allot.v1.Get.wait:type_name -> google.protobuf.Duration
+	64, // 44: allot.v1.Get.owner:type_name -> actor.PID
 	1,  // 45: allot.v1.Put.handle:type_name -> allot.v1.Handle
-	63, // 46: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
-	63, // 47: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
+	65, // 46: allot.v1.Live.Entry.since:type_name -> google.protobuf.Timestamp
+	65, // 47: allot.v1.Waiting.Entry.since:type_name -> google.protobuf.Timestamp
 	48, // [48:48] is the sub-list for method output_type
 	48, // [48:48] is the sub-list for method input_type
 	48, // [48:48] is the sub-list for extension type_name
@@ -5305,7 +5482,7 @@ func file_allot_proto_init() {
 	if File_allot_proto != nil {
 		return
 	}
-	file_allot_proto_msgTypes[20].OneofWrappers = []any{
+	file_allot_proto_msgTypes[22].OneofWrappers = []any{
 		(*Stats_Device)(nil),
 		(*Stats_Pool)(nil),
 		(*Stats_Queue)(nil),
@@ -5317,7 +5494,7 @@ func file_allot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_proto_rawDesc), len(file_allot_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   60,
+			NumMessages:   62,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

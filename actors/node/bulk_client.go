@@ -6,10 +6,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
 
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
@@ -18,7 +21,7 @@ import (
 type channel struct {
 	conn   *grpc.ClientConn
 	unhook func() bool   // cancels the hook that closes conn when the node closes
-	window chan struct{} // holds a token for each frame that the server has yet to store
+	own    chan struct{} // holds a token while a frame has the connection's own place at the server
 }
 
 func (n *Node) bulkDialer(options []grpc.DialOption) wire.Dialer {
@@ -33,7 +36,7 @@ func (n *Node) bulkDialer(options []grpc.DialOption) wire.Dialer {
 			return nil, err
 		}
 		unhook := context.AfterFunc(n.closing, func() { _ = conn.Close() }) // fails only if conn is closed already
-		return &channel{conn, unhook, make(chan struct{}, windowFrames)}, nil
+		return &channel{conn, unhook, make(chan struct{}, 1)}, nil
 	}
 }
 
@@ -73,51 +76,109 @@ func (c *channel) Read(ctx context.Context, t *messages.Transfer, p []byte, prog
 	}
 }
 
-// Write sends the frames on a second goroutine, while this one takes the receipts.
-func (c *channel) Write(ctx context.Context, t *messages.Transfer, progress func(), next func([]byte) bool) error {
+// An upload is one write. One goroutine sends its frames, while another takes the receipts.
+type upload struct {
+	stream grpc.ClientStream
+	permit wire.Permit
+
+	own, lent  chan struct{} // the channel's own; a token for each place that is lent and unused
+	renew      chan struct{} // asks for an empty frame
+	holdsOwn   atomic.Bool
+	unanswered atomic.Int32 // the Transfer and the frames that have no receipt yet
+}
+
+func (c *channel) Write(ctx context.Context, t *messages.Transfer, p []byte, stop <-chan struct{}, permit wire.Permit, progress func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := c.open(ctx, writeMethod, t)
 	if err != nil {
 		return err
 	}
-	places := make(chan int)
-	go func() { places <- c.sendFrames(ctx, stream, int(t.GetHandle().GetSize()), next) }()
-	stored := 0
-	for {
-		err = stream.RecvMsg(new(mem.BufferSlice))
-		if err != nil {
-			break
-		}
-		<-c.window
-		stored++
-		progress()
-	}
+	u := &upload{stream: stream, permit: permit, own: c.own, lent: make(chan struct{}, sharedPlaces), renew: make(chan struct{}, 1)}
+	u.unanswered.Store(1)
+	var sender sync.WaitGroup
+	sender.Go(func() { u.sendFrames(ctx, p, stop) })
+	err = u.takeReceipts(progress)
 	cancel()
-	// After a failure, some frames never get a receipt. Free their places, since other writes share the window.
-	for range <-places - stored {
-		<-c.window
-	}
-	if !errors.Is(err, io.EOF) {
-		return fromStatus(err)
-	}
-	return nil
+	sender.Wait()
+	u.freeOwn()
+	return err
 }
 
-// sendFrames sends size bytes, and has next fill each frame. It returns the number of places that it took in the window.
-func (c *channel) sendFrames(ctx context.Context, stream grpc.ClientStream, size int, next func([]byte) bool) (places int) {
-	for left := size; left > 0; left -= frameSize {
-		select {
-		case c.window <- struct{}{}:
-			places++
-		case <-ctx.Done():
-			return places
+func (u *upload) freeOwn() {
+	if u.holdsOwn.Swap(false) {
+		<-u.own
+	}
+}
+
+// takeReceipts returns when the stream has ended.
+func (u *upload) takeReceipts(progress func()) error {
+	for receipt := new(messages.Receipt); ; {
+		if err := u.stream.RecvMsg(receipt); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fromStatus(err)
 		}
-		frame := frames.Get(min(frameSize, left))
-		if !next(*frame) || stream.SendMsg(frame) != nil { // Write's RecvMsg returns the real error of a send
-			break
+		u.permit.Heard(transfer.Instant(receipt.Clock))
+		if receipt.OwnIsFree {
+			u.freeOwn()
+		}
+		for range min(receipt.Lent, sharedPlaces) {
+			signal(u.lent)
+		}
+		if !receipt.Idle {
+			progress()
+		} else if receipt.Late {
+			u.permit.Lengthen() // if it cannot, the transfer ends for want of progress
+		}
+		// An empty frame that was sent behind others would be as late as they are.
+		if u.unanswered.Add(-1) == 0 && receipt.Late {
+			signal(u.renew)
 		}
 	}
-	_ = stream.CloseSend() // it never fails
-	return places
+}
+
+// signal adds a token, unless the channel is full.
+func signal(tokens chan<- struct{}) {
+	select {
+	case tokens <- struct{}{}:
+	default:
+	}
+}
+
+// sendFrames sends p as places come free, and an empty frame whenever one is asked for, until ctx ends or stop is closed.
+func (u *upload) sendFrames(ctx context.Context, p []byte, stop <-chan struct{}) {
+	for {
+		size, own, lent := min(len(p), frameSize), u.own, u.lent
+		if size == 0 {
+			own, lent = nil, nil
+		} else if len(lent) > 0 {
+			own = nil // another write may have nothing else
+		}
+		var h header
+		select {
+		case own <- struct{}{}:
+			u.holdsOwn.Store(true)
+		case <-lent:
+			h.lent = true
+		case <-u.renew:
+			size = 0
+		case <-stop:
+			_ = u.stream.CloseSend() // it never fails
+			return
+		case <-ctx.Done():
+			return
+		}
+		h.until = u.permit.Extend()
+		frame := mem.BufferSlice{h.encode()}
+		if size > 0 {
+			bytes := frames.Get(size)
+			p = p[copy(*bytes, p):]
+			frame = append(frame, mem.NewBuffer(bytes, frames))
+		}
+		u.unanswered.Add(1)
+		if u.stream.SendMsg(frame) != nil { // takeReceipts gets the real error
+			return
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/mem"
 
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/messages"
@@ -18,9 +19,7 @@ func TestMain(m *testing.M) { leaktest.Main(m) }
 func TestATransferOutlastsAFailedHandshake(t *testing.T) {
 	const content = "stored"
 	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
-		frame := frames.Get(len(content))
-		copy(*frame, content)
-		return stream.SendMsg(frame)
+		return stream.SendMsg(mem.BufferSlice{mem.SliceBuffer(content)})
 	}))
 	defer server.Stop()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

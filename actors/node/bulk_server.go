@@ -5,8 +5,10 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -14,6 +16,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/shell"
@@ -32,37 +35,121 @@ func (n *Node) serveBulk(_ any, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(t); err != nil {
 		return err
 	}
+	user := n.room.enter(flow{t.GetConnection(), method})
+	defer user.leave()
 	if method == readMethod {
-		return toStatus(n.serveRead(stream, t))
+		return toStatus(n.serveRead(stream, t, user))
 	}
-	return toStatus(n.serveWrite(stream, t))
+	in := &intake{node: n, transfer: t, user: user}
+	return toStatus(in.serve(stream))
 }
 
-// withPart pins the bytes of one frame, and calls move with them. It checks the handle and the connection anew for each frame, as
-// the device does for each message, since either may end during a transfer. The pin lasts only for move and not while the
-// server waits for the client, so a stalled client cannot keep freed memory from being reused.
-func (n *Node) withPart(t *messages.Transfer, offset, size int, access handle.Access, move func(transfer.Region) error) error {
+// Both directions check the handle and the connection anew for each frame, as the device does for each message, since either may
+// end during a transfer. A frame's pin does not last while the server waits for the client, so a stalled client cannot keep freed
+// memory from being reused.
+
+func (n *Node) serveRead(stream grpc.ServerStream, t *messages.Transfer, user *user) error {
+	ctx, out := stream.Context(), &outflow{user: user, sent: make(chan struct{}, 1)}
+	for offset, size := 0, int(t.GetHandle().GetSize()); offset < size; offset += frameSize {
+		if err := user.awaitPlace(ctx); err != nil {
+			return err
+		}
+		out.unsent.Add(1)
+		bytes := frames.Get(min(frameSize, size-offset))
+		if err := n.load(ctx, t, offset, *bytes); err != nil {
+			return err
+		}
+		if err := stream.SendMsg(mem.BufferSlice{mem.NewBuffer(bytes, out)}); err != nil {
+			return err
+		}
+	}
+	// The frames keep their places until gRPC has sent them.
+	for out.unsent.Load() > 0 {
+		select {
+		case <-out.sent:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// An outflow is the mem.BufferPool of one read, by which gRPC says that it has sent a frame.
+type outflow struct {
+	user   *user
+	unsent atomic.Int32
+	sent   chan struct{}
+}
+
+func (*outflow) Get(size int) *[]byte { return frames.Get(size) }
+
+func (o *outflow) Put(bytes *[]byte) {
+	frames.Put(bytes)
+	o.user.giveBack()
+	o.unsent.Add(-1)
+	signal(o.sent)
+}
+
+// load fills one frame of a read.
+func (n *Node) load(ctx context.Context, t *messages.Transfer, offset int, p []byte) error {
 	ref, err := shell.ResolveTransfer(n.system, t)
 	if err != nil {
 		return err
 	}
-	pin, err := handle.PinPart(ref, int64(offset), size, access)
-	if err != nil || size == 0 {
+	pin, err := handle.PinPart(ref, int64(offset), len(p), handle.ToRead)
+	if err != nil {
 		return err
 	}
 	defer pin.Release()
-	if err := pin.Wait(n.closing); err != nil {
+	if err := pin.Wait(ctx); err != nil {
 		return err
 	}
-	return fault.Shield(ref.Place(), func() error { return move(pin.Region) })
+	return fault.Shield(ref.Place(), func() error { return transfer.Read(n.closing, p, pin.Region) })
 }
 
-func (n *Node) serveRead(stream grpc.ServerStream, t *messages.Transfer) error {
-	for offset, size := 0, int(t.GetHandle().GetSize()); offset < size; offset += frameSize {
-		frame := frames.Get(min(frameSize, size-offset))
-		err := n.withPart(t, offset, len(*frame), handle.ToRead, func(from transfer.Region) error { return transfer.Read(n.closing, *frame, from) })
+// An intake is the server's side of one write.
+type intake struct {
+	node     *Node
+	transfer *messages.Transfer
+	user     *user
+
+	received, stored int // bytes
+	unused           int // places that are lent, and whose frames have not come
+	waiting          []waitingFrame
+}
+
+// A waitingFrame has come, and is not stored yet.
+type waitingFrame struct {
+	bytes *mem.Reader
+	lent  bool
+}
+
+// serve returns when all bytes are stored, or when the client has given up.
+func (in *intake) serve(stream grpc.ServerStream) error {
+	defer func() {
+		for _, frame := range in.waiting {
+			_ = frame.bytes.Close() // it never fails
+		}
+	}()
+	size := int(in.transfer.GetHandle().GetSize())
+	for receipt := new(messages.Receipt); in.stored < size; {
+		if !receipt.Late {
+			toCome := (size-in.received-1)/frameSize + 1
+			lent := in.user.borrow(toCome - in.unused)
+			in.unused += lent
+			receipt.Lent = uint32(lent)
+		}
+		receipt.Clock = int64(transfer.Now())
+		if err := stream.SendMsg(receipt); err != nil {
+			return err
+		}
+		var frame mem.BufferSlice
+		err := stream.RecvMsg(&frame)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
 		if err == nil {
-			err = stream.SendMsg(frame)
+			receipt, err = in.take(frame)
 		}
 		if err != nil {
 			return err
@@ -71,34 +158,72 @@ func (n *Node) serveRead(stream grpc.ServerStream, t *messages.Transfer) error {
 	return nil
 }
 
-func (n *Node) serveWrite(stream grpc.ServerStream, t *messages.Transfer) error {
-	for offset := 0; ; {
-		var frame mem.BufferSlice
-		if err := stream.RecvMsg(&frame); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		size := frame.Len()
-		err := n.withPart(t, offset, size, handle.ToWrite, func(to transfer.Region) error { return store(n.closing, to, frame) })
-		frame.Free()
-		if err == nil {
-			err = stream.SendMsg(receipt{})
-		}
-		if err != nil {
-			return err
-		}
-		offset += size
+// take puts a frame behind those that wait, and stores as many as its until allows.
+func (in *intake) take(frame mem.BufferSlice) (*messages.Receipt, error) {
+	bytes := frame.Reader()
+	frame.Free()
+	h, err := decodeHeader(bytes)
+	receipt := &messages.Receipt{Idle: bytes.Remaining() == 0}
+	if err == nil && !receipt.Idle {
+		err = in.claimPlace(h)
 	}
+	if err != nil || receipt.Idle {
+		_ = bytes.Close() // it never fails
+	} else {
+		in.received += bytes.Remaining()
+		in.waiting = append(in.waiting, waitingFrame{bytes, h.lent})
+	}
+	for err == nil && len(in.waiting) > 0 {
+		err = in.storeOldest(h.until, receipt)
+	}
+	if errors.Is(err, transfer.ErrLate) {
+		receipt.Late, err = true, nil
+	}
+	return receipt, err
+}
+
+// claimPlace refuses a frame for which the client had no place.
+func (in *intake) claimPlace(h header) error {
+	switch {
+	case h.lent && in.unused > 0:
+		in.unused--
+	case h.lent || slices.ContainsFunc(in.waiting, func(frame waitingFrame) bool { return !frame.lent }):
+		return fmt.Errorf("%w: a frame came for which no place was free; await a Receipt", core.ErrInvalid)
+	}
+	return nil
+}
+
+func (in *intake) storeOldest(until transfer.Instant, receipt *messages.Receipt) error {
+	n, frame := in.node, in.waiting[0]
+	size := frame.bytes.Remaining()
+	err := shell.WriteTransfer(n.closing, n.system, in.transfer, in.stored, size, until, func(to transfer.Region) error {
+		return store(n.closing, to, frame.bytes)
+	})
+	if err != nil {
+		return err
+	}
+	_ = frame.bytes.Close() // it never fails
+	in.waiting = slices.Delete(in.waiting, 0, 1)
+	in.stored += size
+	receipt.Idle = false
+	if frame.lent {
+		in.user.giveBack()
+	} else {
+		receipt.OwnIsFree = true
+	}
+	return nil
 }
 
 // store writes a received frame, which gRPC may hold in several pieces. Memory that the CPU cannot address needs it in one.
-func store(ctx context.Context, to transfer.Region, frame mem.BufferSlice) error {
+func store(ctx context.Context, to transfer.Region, frame *mem.Reader) error {
 	if p, host := to.Bytes(); host {
-		frame.CopyTo(p)
-		return nil
+		_, err := frame.Read(p)
+		return err
 	}
-	whole := frame.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer whole.Free()
-	return transfer.Write(ctx, to, whole.ReadOnlyData())
+	whole := frames.Get(to.Size)
+	defer frames.Put(whole)
+	if _, err := frame.Read(*whole); err != nil {
+		return err
+	}
+	return transfer.Write(ctx, to, *whole)
 }

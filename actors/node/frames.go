@@ -6,13 +6,18 @@ package node
 // connection's lease would queue behind them.
 //
 // The rule: each transfer is a gRPC stream of its own, on a connection apart from remoting's. The client sends one
-// messages.Transfer, which names the bytes. They then go as raw frames. In a read the server sends the frames. In a write the
-// client sends them, and the server answers each with a receipt once it is stored.
+// messages.Transfer, which names the bytes. They then go as frames. In a read the server sends them, as raw bytes. In a write the
+// client does, each behind a header, and the server answers the Transfer and each frame with a messages.Receipt.
 //
-// Example: a write of 600 KiB is a Transfer and frames of 256, 256 and 88 KiB. Each frame takes one of the connection's
-// windowFrames places before it is sent, and its receipt frees that place.
+// A frame of a write needs a place in the server's memory before it is sent: its connection's own, or one that a receipt has lent.
+// room.go has that rule. Its header also says until when the server may store. Frames that come later are kept in their places, and
+// the client sends an empty frame with a new until, unless its caller has given up.
+//
+// Example: a write of 600 KiB is a Transfer and frames of 256, 256 and 88 KiB. The first goes at once, in the connection's own
+// place. The receipt for the Transfer lends places for the others.
 
 import (
+	"encoding/binary"
 	"fmt"
 	"sync"
 
@@ -23,6 +28,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
@@ -31,15 +37,37 @@ const (
 	frameSize               = 256 << 10
 	// A connection runs at most this many transfers at once. Further ones wait until one ends.
 	mostStreams = 16
-	// All of a connection's writes together have at most this many frames sent and not yet stored. That bounds the server's memory.
-	windowFrames = 32
+	// A header is an until of 8 bytes, little-endian, and a byte that is 1 if the frame takes a lent place.
+	headerSize = 9
 )
 
-// A receipt says that a frame is stored. It has no bytes.
-type receipt struct{}
+// A header goes before the bytes of each frame of a write.
+type header struct {
+	until transfer.Instant
+	lent  bool
+}
 
-// frameCodec is the gRPC codec of a transfer. It encodes the opening messages.Transfer as protobuf, and leaves frames as they are.
-// To send a frame, pass a *[]byte from frames, which gRPC puts back. To receive one, pass a *mem.BufferSlice, and Free it.
+func (h header) encode() mem.Buffer {
+	bytes := make(mem.SliceBuffer, headerSize)
+	binary.LittleEndian.PutUint64(bytes, uint64(h.until))
+	if h.lent {
+		bytes[headerSize-1] = 1
+	}
+	return bytes
+}
+
+// decodeHeader leaves the frame's own bytes in the reader.
+func decodeHeader(frame *mem.Reader) (header, error) {
+	var bytes [headerSize]byte
+	if size := frame.Remaining() - headerSize; size < 0 || size > frameSize {
+		return header{}, fmt.Errorf("%w: a frame of %d bytes; it must have a header of %d, and then at most %d", core.ErrInvalid, frame.Remaining(), headerSize, frameSize)
+	}
+	_, err := frame.Read(bytes[:])
+	return header{transfer.Instant(binary.LittleEndian.Uint64(bytes[:])), bytes[headerSize-1] == 1}, err
+}
+
+// frameCodec is the gRPC codec of a transfer. It encodes a Transfer or a Receipt as protobuf, and leaves frames as they are.
+// To send a frame, pass a mem.BufferSlice, which gRPC frees. To receive one, pass a *mem.BufferSlice, and Free it.
 type frameCodec struct{}
 
 func init() { encoding.RegisterCodecV2(frameCodec{}) } // a server finds a codec only by its name
@@ -60,19 +88,16 @@ func (p *framePool) Put(bytes *[]byte) { p.Pool.Put(bytes) }
 func (frameCodec) Name() string { return "allot-bulk" }
 
 func (frameCodec) Marshal(v any) (mem.BufferSlice, error) {
-	switch v := v.(type) {
-	case *messages.Transfer:
-		bytes, err := proto.Marshal(v)
-		return mem.BufferSlice{mem.SliceBuffer(bytes)}, err
-	case *[]byte:
-		return mem.BufferSlice{mem.NewBuffer(v, frames)}, nil
+	if frame, isFrame := v.(mem.BufferSlice); isFrame {
+		return frame, nil
 	}
-	return nil, nil // a receipt
+	bytes, err := proto.Marshal(v.(proto.Message))
+	return mem.BufferSlice{mem.SliceBuffer(bytes)}, err
 }
 
 func (frameCodec) Unmarshal(data mem.BufferSlice, v any) error {
-	if header, isHeader := v.(*messages.Transfer); isHeader {
-		return proto.Unmarshal(data.Materialize(), header)
+	if message, isMessage := v.(proto.Message); isMessage {
+		return proto.Unmarshal(data.Materialize(), message)
 	}
 	data.Ref()
 	*v.(*mem.BufferSlice) = data

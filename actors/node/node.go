@@ -68,6 +68,8 @@ type Node struct {
 	once    sync.Once
 	closed  chan struct{} // closes when the shutdown has finished
 
+	room room // for the frames of all transfers that this node serves
+
 	// shutDown waits on these for the last goroutines to end.
 	streams        atomic.Int64 // the open gRPC streams, in either direction
 	deadLetters    *eventstream.Subscription

@@ -12,7 +12,7 @@ import (
 // Ready finishes a grant on the goroutine of its receiver, because clearing is too slow for a turn. answer is the actor's
 // answer to r, which may be for several buffers. If the buffers are dirty, Ready clears them, or has r's stream do so. If
 // the clearing fails, or a driver ends the goroutine, Ready frees them all.
-func Ready(answer Ref, r *request.Request) (_ Ref, err error) {
+func Ready(ctx context.Context, answer Ref, r *request.Request) (_ Ref, err error) {
 	if !r.Dirty {
 		return answer, nil
 	}
@@ -20,7 +20,7 @@ func Ready(answer Ref, r *request.Request) (_ Ref, err error) {
 	if r.All != nil {
 		refs = answer.All(r.All)
 	}
-	cleared, zero := false, Clear
+	cleared, zero := false, func(ref Ref) error { return clearFor(ctx, ref) }
 	if r.Stream != nil {
 		zero = r.Stream.(clearingStream).Clear
 	}
@@ -46,7 +46,10 @@ func Ready(answer Ref, r *request.Request) (_ Ref, err error) {
 type clearingStream interface{ Clear(Ref) error }
 
 // Clear zeroes the dirty bytes of a block that nobody has seen yet.
-func Clear(r Ref) error {
+func Clear(r Ref) error { return clearFor(context.Background(), r) }
+
+// clearFor is Clear for a request, whose ctx matters only on a stalled link.
+func clearFor(ctx context.Context, r Ref) error {
 	pin, err := r.Open(ToZero)
 	if err != nil || pin.Block == 0 {
 		return err
@@ -56,7 +59,7 @@ func Clear(r Ref) error {
 	if err := pin.Wait(context.Background()); err != nil { // for the work of the memory's last holder
 		return err
 	}
-	err = pin.Dirt.Each(pin.Region, transfer.Zero)
+	err = pin.Dirt.Each(pin.Region, func(part transfer.Region) error { return transfer.ZeroUnlessStalled(ctx, part) })
 	succeeded = err == nil
 	return err
 }

@@ -99,6 +99,6 @@ func (f *Future) collect() {
 	case f.granted.Dirty:
 		ref := f.ref
 		f.ref, f.err = Ref{}, context.Canceled // stands if a driver ends this goroutine
-		f.ref, f.err = Ready(ref, f.granted)
+		f.ref, f.err = Ready(f.ctx, ref, f.granted)
 	}
 }

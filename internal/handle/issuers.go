@@ -40,6 +40,27 @@ type Issuer interface {
 	Open(Ref, Access) (Pin, error)
 }
 
+// FarIssuer is the link to an issuer on another node.
+type FarIssuer interface {
+	// OpenWithin is Open that ends with ctx.
+	OpenWithin(context.Context, Ref, Access) (Pin, error)
+	// KeyThere gives the key by which the other node knows a handle.
+	KeyThere(ledger.Key) ledger.Key
+}
+
+// farIssuer gives nil for a handle of a local actor, and for one with no key.
+func (r Ref) farIssuer() FarIssuer {
+	if r.key == 0 {
+		return nil
+	}
+	s := r.from.slot()
+	if s.id != r.from || s.Table != nil {
+		return nil
+	}
+	far, _ := s.issuer.(FarIssuer)
+	return far
+}
+
 // Resizing is the terms of a Resize.
 type Resizing struct {
 	Size   int

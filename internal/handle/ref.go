@@ -249,6 +249,9 @@ func (r Ref) Handle() *messages.Handle {
 func (r Ref) Fill(h *messages.Handle) {
 	h.Issuer, h.Incarnation = r.from.issuer().Identity()
 	h.Key, h.Offset, h.Size = uint64(r.key), int64(r.offset), int64(r.size)
+	if far := r.farIssuer(); far != nil {
+		h.Key = uint64(far.KeyThere(r.key))
+	}
 }
 
 // FreeAll frees each, and gives the first error.

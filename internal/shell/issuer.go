@@ -1,16 +1,13 @@
 package shell
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
 
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
-	"github.com/allot/allot/messages"
 )
 
 // issuer is an Actor as a handle.Issuer: the calls that a Buffer makes.
@@ -96,17 +93,4 @@ func (i *issuer) EndWork(w *handle.Work, failure error) {
 		b.State.Blocks.Works.End(w, failure)
 		return nil
 	})
-}
-
-// ResolveTransfer gives the range of a transfer whose issuer is on an actor system.
-func ResolveTransfer(system *actor.ActorSystem, t *messages.Transfer) (ref handle.Ref, err error) {
-	a := IssuerOf(t.GetHandle())
-	if a == nil || a.config.System != system {
-		return ref, fmt.Errorf("%w: the handle's issuer is not on this node", core.ErrFreed)
-	}
-	err = a.root.Do(func(*Budget) (err error) {
-		ref, err = a.protocol.Authorize(t)
-		return err
-	})
-	return ref, err
 }

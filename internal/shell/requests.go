@@ -47,7 +47,7 @@ func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	if !r.Dirty || r.Resizes != 0 { // a Resize clears when it suits it
 		return s.Granted(key, r.Size), nil
 	}
-	return handle.Ready(s.Granted(key, r.Size), r)
+	return handle.Ready(ctx, s.Granted(key, r.Size), r)
 }
 
 // RequestFuture is Request without blocking. A parked future holds no goroutine.

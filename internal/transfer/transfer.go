@@ -189,7 +189,10 @@ func (d Dirt) Each(in Region, zero func(Region) error) error {
 }
 
 // Zero clears a region.
-func Zero(dst Region) (err error) {
+func Zero(dst Region) error { return ZeroUnlessStalled(context.Background(), dst) }
+
+// ZeroUnlessStalled is Zero that gives up on a Far medium which has stopped answering, once ctx has ended.
+func ZeroUnlessStalled(ctx context.Context, dst Region) (err error) {
 	if dst.Size == 0 {
 		return nil
 	}
@@ -207,7 +210,17 @@ func Zero(dst Region) (err error) {
 	defer bounces.Put(zeros)
 	clear(zeros[:min(dst.Size, bounceSize)])
 	return steps(context.Background(), dst.Size, bounceSize, false, func(offset, size int) error {
-		return dst.Medium.WriteAt(zeros[:size], dst.Addr+uintptr(offset))
+		far, isFar := dst.Medium.(Far)
+		if !isFar {
+			return dst.Medium.WriteAt(zeros[:size], dst.Addr+uintptr(offset))
+		}
+		patient, cancel := Linger(ctx)
+		defer cancel()
+		err := far.Write(patient, zeros[:size], dst.Addr+uintptr(offset))
+		if err != nil && patient.Err() != nil {
+			return ctx.Err()
+		}
+		return err
 	})
 }
 

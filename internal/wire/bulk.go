@@ -6,19 +6,29 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/asynkron/protoactor-go/extensions"
 
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
 // This file lets a link find the gRPC channel for large transfers that package node has set up. Node registers a Dialer as
 // an extension of the actor system, so that no other package has to import gRPC.
 
-// Channel moves bytes to and from one node. Both calls end when ctx does.
+// Channel moves bytes to and from one node. Both calls end when ctx does, and call progress as bytes move.
 type Channel interface {
-	// Read calls progress as bytes come.
 	Read(ctx context.Context, t *messages.Transfer, p []byte, progress func()) error
-	// Write takes each part of the bytes from next, which fills it, or gives false to end early. It calls progress as they are stored.
-	Write(ctx context.Context, t *messages.Transfer, progress func(), next func(part []byte) bool) error
+	// Write sends no more once stop is closed. It gives nil when the server has ended the transfer, which may then be incomplete.
+	Write(ctx context.Context, t *messages.Transfer, p []byte, stop <-chan struct{}, permit Permit, progress func()) error
 	Close()
+}
+
+// Permit says for how long the server may store the bytes of one write.
+type Permit interface {
+	// Extend gives the until of bytes that are sent now.
+	Extend() transfer.Instant
+	// Heard takes a reading of the server's clock.
+	Heard(clock transfer.Instant)
+	// Lengthen is for a link so slow that even a second try came late. It reports false if the permit is as long as it can be.
+	Lengthen() bool
 }
 
 // Dialer makes channels, and does not wait.

@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
@@ -101,6 +102,7 @@ func (s *Server) attach(from Asker, version uint32) {
 		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: terms.Limit, Unit: int64(config.Unit),
 		Version: Version, Defaults: request.WithOptions(new(messages.Alloc), &terms.Defaults),
 	}
+	attached.Clock = int64(transfer.Now())
 	if config.File != nil {
 		path, _ := sharedfile.Path(config.File.OSFile()) // an identity with no path tells the client that the file was removed
 		attached.File, attached.FileIdentity = tagText(path), sharedfile.Identity(config.File.OSFile())

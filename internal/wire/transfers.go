@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
@@ -62,10 +64,32 @@ func (s *Server) write(from Asker, m *messages.Write) {
 		s.Conclude(from, err)
 		return
 	}
+	refuseAfter(transfer.Instant(m.GetUntil()), dst)
 	s.state.Blocks.Join(blockio.NewJob(from.party(), dst, nil, m.GetData(), func(_ []byte, err error) {
 		s.transfers.end(received)
-		s.Conclude(from, err)
+		s.concludeWrite(from, err)
 	}))
+}
+
+// refuseAfter makes a job fail unless it takes its place on dst's block in time. All that reaches the block later waits for the
+// job, so it does not matter when its bytes move.
+func refuseAfter(until transfer.Instant, dst *blockio.Side) {
+	if until == transfer.Never {
+		return
+	}
+	resolve := dst.Resolve
+	dst.Resolve = func() (handle.Ref, error) {
+		ref, err := resolve()
+		return ref, cmp.Or(err, until.Check())
+	}
+}
+
+func (s *Server) concludeWrite(from Asker, err error) {
+	if errors.Is(err, transfer.ErrLate) {
+		s.Reply(from, &messages.Late{Id: from.ID, Clock: int64(transfer.Now())})
+	} else {
+		s.Conclude(from, err)
+	}
 }
 
 func (s *Server) deliverCopy(to *shell.Scope, from Asker, m *messages.Copy) {
@@ -81,9 +105,10 @@ func (s *Server) deliverCopy(to *shell.Scope, from Asker, m *messages.Copy) {
 		s.actor.Post(func() { s.Conclude(from, err) })
 		return
 	}
+	refuseAfter(transfer.Instant(m.GetUntil()), dst)
 	job := blockio.NewJob(from.party(), dst, src, nil, func(_ []byte, err error) {
 		s.transfers.end(0)
-		s.Conclude(from, err)
+		s.concludeWrite(from, err)
 	})
 	if other != s.actor {
 		crossCopies.Lock()

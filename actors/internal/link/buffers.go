@@ -13,7 +13,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// An issuer is a session as a handle.Issuer.
+// An issuer makes the calls on handles that the device knows by the same key. A forwarder makes a handle.Issuer of it.
 type issuer struct{ *session }
 
 // Identity implements handle.Issuer.
@@ -66,25 +66,18 @@ func (s issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 	return ledger.Key(grant.GetHandle().GetKey()), err
 }
 
-// Resize implements handle.Issuer. Even after ctx has ended it waits for the answer, which alone says which handle is live.
-func (s issuer) Resize(ctx context.Context, ref handle.Ref, terms handle.Resizing) (handle.Ref, error) {
-	question := &messages.Resize{Id: s.newID(), Handle: ref.Handle(), Size: int64(terms.Size), Wait: waitOf(terms.Wait), Connection: s.attached.Connection}
-	grant, err := askForRoom[*messages.Allocated](ctx, s.session, question.Size, question, s.cancel)
-	return handle.FromMessage(s.id, grant.GetHandle()), s.andFreed(err)
+func (s *session) check(ctx context.Context, h *messages.Handle, budget uint64) (hasMemory bool, err error) {
+	checked, err := ask[*messages.Checked](ctx, s, timed, &messages.Check{Id: s.newID(), Handle: h, Budget: budget})
+	return checked.GetHasMemory(), s.andFreed(err)
 }
 
-func (s *session) check(h *messages.Handle, budget uint64) (hasMemory bool, err error) {
-	checked, err := aboutHandle[*messages.Checked](s, &messages.Check{Id: s.newID(), Handle: h, Budget: budget})
-	return checked.GetHasMemory(), err
-}
-
-// Open implements handle.Issuer. Without a mapping it pins nothing: the device checks the handle, and pins it, for each chunk.
-func (s issuer) Open(ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
+// open pins nothing without a mapping: the device checks the handle, and pins it, for each chunk.
+func (s issuer) open(ctx context.Context, ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
 	if s.mapping != nil && access != handle.ToCheck {
-		return s.openMapped(ref, access)
+		return s.openMapped(ctx, ref, access)
 	}
 	if access == handle.ToCheck {
-		if hasMemory, err := s.check(ref.Handle(), 0); !hasMemory {
+		if hasMemory, err := s.check(ctx, ref.Handle(), 0); !hasMemory {
 			return pin, err
 		}
 	}

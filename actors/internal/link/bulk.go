@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/allot/allot/internal/owners"
@@ -83,57 +81,15 @@ func (b block) readBulk(caller context.Context, p []byte, addr uintptr) error {
 	return s.bulkError(ctx, err)
 }
 
-// writeBulk returns as soon as its caller's context ends, and reads no more of p after that. The bytes already sent may
-// still be on their way, so the stream is left to finish, and is noted in session.abandoned.
+// writeBulk stops sending when its caller's context ends. It returns once the server has ended the transfer, or may store no more.
 func (b block) writeBulk(caller context.Context, p []byte, addr uintptr) error {
-	s, t := b.session, b.transferOf(addr, len(p))
-	var reading sync.Mutex // p is not read after the return
-	var err error
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		ctx, stop := s.watchProgress(context.Background())
-		defer stop()
-		err = s.bulkError(ctx, s.channel.Write(ctx, t, s.noteProgress, func(part []byte) bool {
-			reading.Lock()
-			defer reading.Unlock()
-			copied := copy(part, p)
-			p = p[copied:]
-			return copied > 0
-		}))
-	}()
-	select {
-	case <-ended:
-		return err
-	case <-caller.Done():
-	}
-	reading.Lock()
-	p = nil
-	reading.Unlock()
-	s.mu.Lock()
-	s.abandoned = append(s.abandoned, ended)
-	s.mu.Unlock()
-	return caller.Err()
-}
-
-// awaitAbandoned waits for the bulk writes whose callers have given up. Otherwise the last bytes of such a write could
-// overwrite those of a later one.
-func (s *session) awaitAbandoned(ctx context.Context) error {
-	for {
-		s.mu.Lock()
-		if len(s.abandoned) == 0 {
-			s.mu.Unlock()
-			return nil
-		}
-		ended := s.abandoned[0]
-		s.mu.Unlock()
-		select {
-		case <-ended:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		s.mu.Lock()
-		s.abandoned = slices.DeleteFunc(s.abandoned, func(other chan struct{}) bool { return other == ended })
-		s.mu.Unlock()
-	}
+	s := b.session
+	ctx, stop := s.watchProgress(context.Background())
+	defer stop()
+	permit := s.newPermit()
+	defer context.AfterFunc(caller, func() { time.AfterFunc(permit.revoke(), stop) })()
+	err := s.channel.Write(ctx, b.transferOf(addr, len(p)), p, caller.Done(), permit, s.noteProgress)
+	err = s.bulkError(ctx, err)
+	permit.settle(err)
+	return cmp.Or(caller.Err(), err)
 }

@@ -68,7 +68,7 @@ func (l *Link) Resolve(h *messages.Handle) (handle.Ref, error) {
 	if pool := shell.IssuerOf(h); pool != nil && slices.Contains(l.listChildren(), backend.Child(pool.Root())) {
 		return pool.Root().Resolve(h)
 	}
-	if _, err := l.check(h, l.budget); err != nil {
+	if _, err := l.check(context.Background(), h, l.budget); err != nil {
 		return handle.Ref{}, err
 	}
 	return handle.FromMessage(l.id, h), nil

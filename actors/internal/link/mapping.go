@@ -2,6 +2,7 @@ package link
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/allot/allot/core"
@@ -51,11 +52,11 @@ func (s *session) closeMapping(why error) error {
 	return s.mapping.Close(fmt.Errorf("%w; so the handle is stale (%w)", why, core.ErrFreed))
 }
 
-func (s *session) openMapped(ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
+func (s *session) openMapped(ctx context.Context, ref handle.Ref, access handle.Access) (pin handle.Pin, _ error) {
 	question := &messages.Locate{Id: s.newID(), Handle: ref.Handle(), ForWriting: access != handle.ToRead, Pin: access.Pins(), Connection: s.attached.Connection}
-	located, err := aboutHandle[*messages.Located](s, question)
+	located, err := ask[*messages.Located](ctx, s, timed, question)
 	if err != nil {
-		return pin, err
+		return pin, s.andFreed(err)
 	}
 	if located.Pin != 0 {
 		pin.Unpinner, pin.Block = farPin{s, located.Pin}, 1 // any but 0: the token says which

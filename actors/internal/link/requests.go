@@ -15,6 +15,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
@@ -28,7 +29,7 @@ import (
 const (
 	maxTag = wire.MostText
 	// How long a request that gave up waits for the device to decide the race. A grant that comes later is freed.
-	withdrawalPatience = 500 * time.Millisecond
+	withdrawalPatience = transfer.Patience
 )
 
 // toSend gives options as the device must see them, or refuses those that cannot reach it.

@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/internal/owners"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/sharedfile"
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
@@ -35,7 +36,9 @@ type session struct {
 	timeout      time.Duration
 	attached     *messages.Attached
 	id           handle.IssuerID
-	window       chan struct{}           // a place for each chunk in flight
+	window       window
+	clock        farClock
+	detours      sync.Map                // *detour by ledger.Key
 	alive        context.Context         // ends when the link is lost; its cause says why
 	markLost     context.CancelCauseFunc // call it only with mu held
 	lastID       atomic.Uint64
@@ -44,12 +47,11 @@ type session struct {
 	mapping      *sharedfile.Mapping // or nil
 	channel      wire.Channel        // nil if all bytes go as messages
 
-	mu        sync.Mutex // guards the fields below, and those that each Link marks
-	pending   map[uint64]func(message, error)
-	abandoned []chan struct{}
-	moved     time.Time // when bulk bytes last moved
-	heard     time.Time
-	renewal   *time.Timer
+	mu      sync.Mutex // guards the fields below, and those that each Link marks
+	pending map[uint64]func(message, error)
+	moved   time.Time // when bulk bytes last moved
+	heard   time.Time
+	renewal *time.Timer
 }
 
 // A message is a question or an answer. An answer echoes the id of its question.
@@ -61,7 +63,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	// A PID remembers the process that it first reached, which may be in another system. So this is a copy.
 	s := &session{
 		config: config, device: actor.NewPID(device.Address, device.Id), timeout: timeout, heard: time.Now(),
-		window: make(chan struct{}, mostChunksInFlight), pending: map[uint64]func(message, error){},
+		window: window{places: make(chan struct{}, mostChunksInFlight)}, pending: map[uint64]func(message, error){},
 		pools: poolBooks{keys: map[ledger.Key]struct{}{}, open: map[uint64]int{}},
 	}
 	s.alive, s.markLost = context.WithCancelCause(context.Background())
@@ -96,7 +98,8 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.config.Limit, s.config.Unit = s.attached.Limit, max(int(s.attached.Unit), 1)
 	s.root.session, s.root.pid, s.root.kind = s, s.device, cmp.Or(s.attached.BudgetKind, "device")
 	s.root.terms = backend.Terms{IsClaim: s.root.kind == "claim", Limit: s.attached.Limit, Defaults: request.OptionsOf(s.attached.Defaults)}
-	s.id = handle.Register(issuer{s}, s.config.Place, s.config.Host, handle.Direct{})
+	s.id = handle.Register(forwarder{issuer{s}}, s.config.Place, s.config.Host, handle.Direct{})
+	s.clock.heard(transfer.Instant(s.attached.Clock))
 	if !s.isLost() {
 		s.dialBulk()
 	}

@@ -2,17 +2,29 @@ package link
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
-// A small transfer, and any within one actor system, goes as messages of up to chunkSize bytes, one after the other. A link has
-// few of those in flight at once, which bounds the Go heap that they take on both sides.
-const chunkSize, mostChunksInFlight = 256 << 10, 32
+// A small transfer, and any within one actor system, goes as messages of up to chunkSize bytes, one after the other.
+const chunkSize = 256 << 10
+
+// A link has few chunks in flight at once, which bounds the Go heap that they take on both sides. The server cannot hold messages
+// back, so a transfer that would pass mostBytesInFlight goes in bulk, where it can.
+const mostChunksInFlight, mostBytesInFlight = 32, 256 << 10
+
+// A window counts the transfers that are in flight as messages.
+type window struct {
+	places chan struct{}
+	bytes  atomic.Int64
+}
 
 // A block is a transfer.Far.
 type block struct {
@@ -38,25 +50,33 @@ func (b block) Read(ctx context.Context, p []byte, addr uintptr) error {
 func (b block) Write(ctx context.Context, p []byte, addr uintptr) error {
 	s := b.session
 	return s.move(ctx, p, addr, b.writeBulk, func(chunk []byte, addr uintptr) error {
-		// The message may still be queued after this call has failed, when the chunk is no longer ours to read.
-		question := &messages.Write{Id: s.newID(), Handle: s.handleOf(b.key, addr, len(chunk)), Data: bytes.Clone(chunk)}
-		_, err := ask[*messages.Done](ctx, s, timed, question)
-		return err
+		data := bytes.Clone(chunk) // the message may still be queued after this call has failed, when the chunk is no longer ours to read
+		return s.askToWrite(ctx, func(until int64) message {
+			return &messages.Write{Id: s.newID(), Handle: s.handleOf(b.key, addr, len(data)), Data: data, Until: until}
+		})
 	})
 }
 
 // move moves p to or from addr: by one call of inBulk if p is large and the link has a bulk channel, and otherwise by a call of
 // asMessage for each chunk.
 func (s *session) move(ctx context.Context, p []byte, addr uintptr, inBulk func(context.Context, []byte, uintptr) error, asMessage func([]byte, uintptr) error) error {
-	if err := s.awaitAbandoned(ctx); err != nil {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if s.channel != nil && len(p) >= leastBulk {
-		return inBulk(ctx, p, addr)
+	if s.channel != nil {
+		size := int64(len(p))
+		if size >= leastBulk {
+			return inBulk(ctx, p, addr)
+		}
+		if s.window.bytes.Add(size) > mostBytesInFlight {
+			s.window.bytes.Add(-size)
+			return inBulk(ctx, p, addr)
+		}
+		defer s.window.bytes.Add(-size)
 	}
 	select {
-	case s.window <- struct{}{}:
-		defer func() { <-s.window }()
+	case s.window.places <- struct{}{}:
+		defer func() { <-s.window.places }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -75,11 +95,33 @@ func (b block) Beside(other transfer.Medium) bool {
 }
 
 func (b block) CopyFrom(ctx context.Context, dstAddr uintptr, src transfer.Medium, srcAddr uintptr, size int) error {
-	if err := b.session.awaitAbandoned(ctx); err != nil {
-		return err
+	s, from := b.session, src.(block)
+	return s.andFreed(s.askToWrite(ctx, func(until int64) message {
+		return &messages.Copy{Id: s.newID(), Dst: s.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size), Until: until}
+	}))
+}
+
+// askToWrite sends a Write or a Copy under a permit, and sends a new one for as long as the answer is Late.
+func (s *session) askToWrite(ctx context.Context, question func(until int64) message) error {
+	permit := s.newPermit()
+	giveUp := func(id uint64) {
+		time.AfterFunc(permit.revoke(), func() { s.giveUp(id, ctx.Err()) })
 	}
-	from := src.(block)
-	question := &messages.Copy{Id: b.session.newID(), Dst: b.session.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size)}
-	_, err := ask[*messages.Done](ctx, b.session, timed, question)
-	return b.session.andFreed(err)
+	for try := 0; ctx.Err() == nil; try++ {
+		answer, err := exchange[message](ctx, s, timed, question(int64(permit.Extend())), giveUp)
+		switch answer := answer.(type) {
+		case *messages.Done:
+			return nil
+		case *messages.Late:
+			permit.Heard(transfer.Instant(answer.GetClock()))
+			if try > 0 && !permit.Lengthen() {
+				return s.failure("no write reached the device within %v", s.timeout)
+			}
+		default:
+			err = cmp.Or(err, s.failure("the answer to a write is a %T", answer))
+			permit.settle(err)
+			return err
+		}
+	}
+	return ctx.Err()
 }
