@@ -123,6 +123,8 @@ func (b Buffer) Give(owner *actor.PID) (Buffer, error) {
 //
 // In a claim a move counts only for its growth, and does not wait for room for both sizes: without that it is core.ErrOutOfMemory.
 //
+// If another node has not answered soon after ctx ends, a growth fails and a shrinking succeeds; see docs/remote.md.
+//
 // A part of a block, a block with a second handle, and a pool's or an adopted buffer are core.ErrInvalid.
 func (b Buffer) Resize(ctx context.Context, size int) (Buffer, error) {
 	resized, err := b.ref().Resize(ctx, handle.Resizing{Size: size, Wait: true})

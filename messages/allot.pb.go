@@ -1745,7 +1745,9 @@ type Receipt struct {
 	// The frame had no bytes, and none were stored.
 	Idle bool `protobuf:"varint,4,opt,name=idle,proto3" json:"idle,omitempty"`
 	// As in Attached.
-	Clock         int64 `protobuf:"fixed64,5,opt,name=clock,proto3" json:"clock,omitempty"`
+	Clock int64 `protobuf:"fixed64,5,opt,name=clock,proto3" json:"clock,omitempty"`
+	// The server is short of places. Unless the last receipt said otherwise, a frame in the connection's own place has at most 64 KiB.
+	Crowded       bool `protobuf:"varint,6,opt,name=crowded,proto3" json:"crowded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1813,6 +1815,13 @@ func (x *Receipt) GetClock() int64 {
 		return x.Clock
 	}
 	return 0
+}
+
+func (x *Receipt) GetCrowded() bool {
+	if x != nil {
+		return x.Crowded
+	}
+	return false
 }
 
 // Copy copies all of src to the start of dst, and is answered by Done. Send it to the issuer of dst. The issuer of src
@@ -5054,13 +5063,14 @@ const file_allot_proto_rawDesc = "" +
 	"\x06handle\x18\x01 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x02 \x01(\x06R\n" +
-	"connection\"{\n" +
+	"connection\"\x95\x01\n" +
 	"\aReceipt\x12\x12\n" +
 	"\x04lent\x18\x01 \x01(\rR\x04lent\x12\x1e\n" +
 	"\vown_is_free\x18\x02 \x01(\bR\townIsFree\x12\x12\n" +
 	"\x04late\x18\x03 \x01(\bR\x04late\x12\x12\n" +
 	"\x04idle\x18\x04 \x01(\bR\x04idle\x12\x14\n" +
-	"\x05clock\x18\x05 \x01(\x10R\x05clock\"t\n" +
+	"\x05clock\x18\x05 \x01(\x10R\x05clock\x12\x18\n" +
+	"\acrowded\x18\x06 \x01(\bR\acrowded\"t\n" +
 	"\x04Copy\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\x03dst\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x03dst\x12\"\n" +

@@ -64,14 +64,14 @@ func TestBytesInTransitAreBoundedForTheServer(t *testing.T) {
 	}
 }
 
-// A dam forwards to a port on loopback. It holds up the first connection that carries the marker, until it is opened.
+// A dam forwards to a port on loopback. It holds up the first connection that carries damMarker, until it is opened.
 type dam struct {
 	address         string
 	reached, opened chan struct{}
 	passed          atomic.Int64 // bytes of that connection, since then
 }
 
-var marker = bytes.Repeat([]byte{0xAA}, 64)
+var damMarker = bytes.Repeat([]byte{0xAA}, 64)
 
 func startDam(t *testing.T, target string) *dam {
 	listener := Must(net.Listen("tcp", "127.0.0.1:0")).In(t)
@@ -86,7 +86,7 @@ func startDam(t *testing.T, target string) *dam {
 			if err != nil {
 				return
 			}
-			if bytes.Contains(p[:n], marker) && !used.Swap(true) {
+			if bytes.Contains(p[:n], damMarker) && !used.Swap(true) {
 				held = true
 				close(d.reached)
 				select {
@@ -137,7 +137,7 @@ func TestBulkBytesThatComeAfterTheirCopyAreDropped(t *testing.T) {
 	onServer, onClient, dam := behindDam(t, size)
 	source := Alloc(t, PlainDevice(t, devices.Host()), size)
 	defer Free(t, source)
-	Write(t, source, bytes.Repeat(marker, size/len(marker)))
+	Write(t, source, bytes.Repeat(damMarker, size/len(damMarker)))
 	ctx, cancel := context.WithCancel(Background)
 	copied := Async(func() error { return actors.Copy(ctx, onClient, source) })
 	Receive(t, dam.reached)
@@ -158,7 +158,7 @@ func TestABulkWriteOutlastsAStall(t *testing.T) {
 	const size = 20*MiB + 1
 	onServer, onClient, dam := behindDam(t, size)
 	data := Pattern(1, size)
-	copy(data[MiB:], bytes.Repeat(marker, 4))
+	copy(data[MiB:], bytes.Repeat(damMarker, 4))
 	written := Async(func() error { return ErrorOf(onClient.WriteAt(data, 0)) })
 	Receive(t, dam.reached)
 	time.AfterFunc(600*time.Millisecond, func() { close(dam.opened) }) // the frames' permit has ended by then

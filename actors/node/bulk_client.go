@@ -22,6 +22,7 @@ type channel struct {
 	conn   *grpc.ClientConn
 	unhook func() bool   // cancels the hook that closes conn when the node closes
 	own    chan struct{} // holds a token while a frame has the connection's own place at the server
+	roomy  atomic.Bool   // the last receipt said that the server is not crowded
 }
 
 func (n *Node) bulkDialer(options []grpc.DialOption) wire.Dialer {
@@ -36,7 +37,7 @@ func (n *Node) bulkDialer(options []grpc.DialOption) wire.Dialer {
 			return nil, err
 		}
 		unhook := context.AfterFunc(n.closing, func() { _ = conn.Close() }) // fails only if conn is closed already
-		return &channel{conn, unhook, make(chan struct{}, 1)}, nil
+		return &channel{conn: conn, unhook: unhook, own: make(chan struct{}, 1)}, nil
 	}
 }
 
@@ -78,10 +79,11 @@ func (c *channel) Read(ctx context.Context, t *messages.Transfer, p []byte, prog
 
 // An upload is one write. One goroutine sends its frames, while another takes the receipts.
 type upload struct {
+	*channel
 	stream grpc.ClientStream
 	permit wire.Permit
 
-	own, lent  chan struct{} // the channel's own; a token for each place that is lent and unused
+	lent       chan struct{} // a token for each place that is lent and unused
 	renew      chan struct{} // asks for an empty frame
 	holdsOwn   atomic.Bool
 	unanswered atomic.Int32 // the Transfer and the frames that have no receipt yet
@@ -94,7 +96,7 @@ func (c *channel) Write(ctx context.Context, t *messages.Transfer, p []byte, sto
 	if err != nil {
 		return err
 	}
-	u := &upload{stream: stream, permit: permit, own: c.own, lent: make(chan struct{}, sharedPlaces), renew: make(chan struct{}, 1)}
+	u := &upload{channel: c, stream: stream, permit: permit, lent: make(chan struct{}, sharedPlaces), renew: make(chan struct{}, 1)}
 	u.unanswered.Store(1)
 	var sender sync.WaitGroup
 	sender.Go(func() { u.sendFrames(ctx, p, stop) })
@@ -120,6 +122,7 @@ func (u *upload) takeReceipts(progress func()) error {
 			return fromStatus(err)
 		}
 		u.permit.Heard(transfer.Instant(receipt.Clock))
+		u.roomy.Store(!receipt.Crowded)
 		if receipt.OwnIsFree {
 			u.freeOwn()
 		}
@@ -159,6 +162,9 @@ func (u *upload) sendFrames(ctx context.Context, p []byte, stop <-chan struct{})
 		select {
 		case own <- struct{}{}:
 			u.holdsOwn.Store(true)
+			if !u.roomy.Load() {
+				size = min(size, smallFrameSize)
+			}
 		case <-lent:
 			h.lent = true
 		case <-u.renew:

@@ -50,15 +50,17 @@ func (n *Node) serveBulk(_ any, stream grpc.ServerStream) error {
 
 func (n *Node) serveRead(stream grpc.ServerStream, t *messages.Transfer, user *user) error {
 	ctx, out := stream.Context(), &outflow{user: user, sent: make(chan struct{}, 1)}
-	for offset, size := 0, int(t.GetHandle().GetSize()); offset < size; offset += frameSize {
-		if err := user.awaitPlace(ctx); err != nil {
+	for offset, size := 0, int(t.GetHandle().GetSize()); offset < size; {
+		most, err := user.awaitPlace(ctx)
+		if err != nil {
 			return err
 		}
 		out.unsent.Add(1)
-		bytes := frames.Get(min(frameSize, size-offset))
+		bytes := frames.Get(min(most, size-offset))
 		if err := n.load(ctx, t, offset, *bytes); err != nil {
 			return err
 		}
+		offset += len(*bytes)
 		if err := stream.SendMsg(mem.BufferSlice{mem.NewBuffer(bytes, out)}); err != nil {
 			return err
 		}
@@ -139,7 +141,7 @@ func (in *intake) serve(stream grpc.ServerStream) error {
 			in.unused += lent
 			receipt.Lent = uint32(lent)
 		}
-		receipt.Clock = int64(transfer.Now())
+		receipt.Clock, receipt.Crowded = int64(transfer.Now()), in.node.room.isCrowded()
 		if err := stream.SendMsg(receipt); err != nil {
 			return err
 		}

@@ -33,8 +33,8 @@ import (
 )
 
 const (
-	readMethod, writeMethod = "/allot.v1.Bulk/Read", "/allot.v1.Bulk/Write"
-	frameSize               = 256 << 10
+	readMethod, writeMethod   = "/allot.v1.Bulk/Read", "/allot.v1.Bulk/Write"
+	frameSize, smallFrameSize = 256 << 10, 64 << 10
 	// A connection runs at most this many transfers at once. Further ones wait until one ends.
 	mostStreams = 16
 	// A header is an until of 8 bytes, little-endian, and a byte that is 1 if the frame takes a lent place.
@@ -73,17 +73,32 @@ type frameCodec struct{}
 func init() { encoding.RegisterCodecV2(frameCodec{}) } // a server finds a codec only by its name
 
 // framePool is a mem.BufferPool of frames. gRPC's own pool clears each buffer, which is wasted on bytes that will be overwritten.
-type framePool struct{ sync.Pool }
+type framePool struct{ small, large sync.Pool }
 
-var frames = &framePool{sync.Pool{New: func() any { return new(make([]byte, frameSize)) }}}
+var frames = new(framePool)
+
+// holding gives the pool for frames of a size, and their capacity.
+func (p *framePool) holding(size int) (*sync.Pool, int) {
+	if size <= smallFrameSize {
+		return &p.small, smallFrameSize
+	}
+	return &p.large, frameSize
+}
 
 func (p *framePool) Get(size int) *[]byte {
-	bytes := p.Pool.Get().(*[]byte)
+	pool, capacity := p.holding(size)
+	bytes, found := pool.Get().(*[]byte)
+	if !found {
+		bytes = new(make([]byte, capacity))
+	}
 	*bytes = (*bytes)[:size]
 	return bytes
 }
 
-func (p *framePool) Put(bytes *[]byte) { p.Pool.Put(bytes) }
+func (p *framePool) Put(bytes *[]byte) {
+	pool, _ := p.holding(cap(*bytes))
+	pool.Put(bytes)
+}
 
 func (frameCodec) Name() string { return "allot-bulk" }
 

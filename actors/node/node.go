@@ -53,6 +53,8 @@ const (
 	// gRPC's flow-control window. It is more than a connection ever has in flight, so flow control never stalls a transfer.
 	flowWindow = 16 << 20
 	ioBuffer   = 256 << 10
+	// A server has such buffers for each busy connection, so they are smaller.
+	serverBuffer = 64 << 10
 	// gRPC's keepalive pings only close the sockets of a silent peer: a device notices the silence by itself, when the
 	// connection's lease runs out. pingAfter is the shortest interval that gRPC allows. gRPC also uses pingTimeout as TCP's
 	// timeout, so it must be longer than the lease, or a pause during a transfer would end the link.
@@ -159,10 +161,10 @@ func (n *Node) options(security credentials.TransportCredentials) []remote.Confi
 		remote.WithEndpointWriterQueueSize(queueSize),
 		remote.WithServerOptions(
 			grpc.Creds(security), grpc.MaxRecvMsgSize(maxMessage), grpc.ConnectionTimeout(dialTimeout),
-			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(ioBuffer),
+			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(serverBuffer),
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
-			grpc.WriteBufferSize(ioBuffer), grpc.UnknownServiceHandler(n.serveBulk), grpc.MaxConcurrentStreams(mostStreams),
+			grpc.WriteBufferSize(serverBuffer), grpc.UnknownServiceHandler(n.serveBulk), grpc.MaxConcurrentStreams(mostStreams),
 			grpc.StreamInterceptor(n.accept), grpc.UnaryInterceptor(refuseUnary), grpc.WaitForHandlers(true),
 		),
 		remote.WithDialOptions(append(dialOptions(security), grpc.WithStreamInterceptor(n.dial))...),

@@ -6,16 +6,23 @@ package node
 // stalled clients stop the others.
 //
 // The rule: a frame needs a place. Each direction of a connection has one place of its own, so it always moves. It may borrow from
-// the node's shared places for as long as it has fewer of them than are still free. Its transfers split that evenly.
+// the node's shared places for as long as it has fewer than four times as many as are still free. Its transfers split those evenly.
+// Once hardly any are free, frames in own places are small, so that one more connection costs little.
 //
-// Example: one busy connection gets 32 of the 64 shared places. If it stalls, a second gets 16. If both move, each settles at 21 or 22.
+// Example: one busy connection gets 32 of the 40 shared places. If it stalls, a second gets 7. If both move, each settles near 18.
 
 import (
 	"context"
 	"sync"
 )
 
-const sharedPlaces = 64
+const (
+	sharedPlaces = 40
+	// A flow may have this many shared places for each that is free.
+	greed = 4
+	// With fewer free places than this, the room is crowded.
+	fewPlaces = 4
+)
 
 // A room has the shared places of a node. The zero room is ready.
 type room struct {
@@ -62,14 +69,20 @@ func (r *room) enter(f flow) *user {
 	return &user{room: r, flow: f, account: a, gaveBack: make(chan struct{}, 1)}
 }
 
+func (r *room) isCrowded() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return sharedPlaces-r.borrowed < fewPlaces
+}
+
 // borrow takes up to most shared places, and gives their number. It does not wait.
 func (u *user) borrow(most int) (taken int) {
 	r, a := u.room, u.account
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for ; taken < most; taken++ {
-		free := sharedPlaces - r.borrowed
-		if a.borrowed >= free || u.borrowed*a.users >= free {
+		allowed := greed * (sharedPlaces - r.borrowed)
+		if a.borrowed >= allowed || u.borrowed*a.users >= allowed {
 			break
 		}
 		u.count(+1)
@@ -83,21 +96,21 @@ func (u *user) count(change int) {
 	u.room.borrowed += change
 }
 
-// awaitPlace takes one place for a read: a shared one, or else its flow's own.
-func (u *user) awaitPlace(ctx context.Context) error {
+// awaitPlace takes one place for a read: a shared one, or else its flow's own. It gives the size that the frame may have.
+func (u *user) awaitPlace(ctx context.Context) (size int, _ error) {
 	for u.borrow(1) == 0 {
 		select {
 		case u.account.own <- struct{}{}:
 			u.room.mu.Lock()
 			u.holdsOwn = true
 			u.room.mu.Unlock()
-			return nil
+			return smallFrameSize, nil
 		case <-u.gaveBack:
 		case <-ctx.Done():
-			return ctx.Err()
+			return 0, ctx.Err()
 		}
 	}
-	return nil
+	return frameSize, nil
 }
 
 // giveBack frees one place. It does nothing after leave.

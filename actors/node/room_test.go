@@ -17,13 +17,14 @@ func TestStalledConnectionsLeaveOthersAPlace(t *testing.T) {
 		u := r.enter(flow{connection, readMethod})
 		stalled, got = append(stalled, u), append(got, u.borrow(1000))
 	}
-	require.Equal(t, []int{32, 16, 8, 4, 2, 1, 1, 0}, got)
+	require.Equal(t, []int{32, 7, 1, 0, 0, 0, 0, 0}, got)
+	require.True(t, r.isCrowded())
 
 	last, beside := stalled[7], r.enter(flow{7, readMethod})
-	require.NoError(t, last.awaitPlace(t.Context()))
-	require.ErrorIs(t, beside.awaitPlace(Ended()), context.Canceled)
+	require.Equal(t, smallFrameSize, Must(last.awaitPlace(t.Context())).In(t))
+	require.ErrorIs(t, ErrorOf(beside.awaitPlace(Ended())), context.Canceled)
 	last.giveBack()
-	require.NoError(t, beside.awaitPlace(t.Context()))
+	require.NoError(t, ErrorOf(beside.awaitPlace(t.Context())))
 
 	for _, u := range append(stalled, beside) {
 		u.leave()
@@ -43,5 +44,6 @@ func TestTransfersOfOneConnectionSplitItsPlaces(t *testing.T) {
 		first.borrow(1)
 		second.borrow(1000)
 	}
-	require.Equal(t, []int{17, 15}, []int{first.borrowed, second.borrowed})
+	require.Equal(t, 32, first.borrowed+second.borrowed)
+	require.InDelta(t, first.borrowed, second.borrowed, 4)
 }

@@ -18,7 +18,7 @@ const chunkSize = 256 << 10
 
 // A link has few chunks in flight at once, which bounds the Go heap that they take on both sides. The server cannot hold messages
 // back, so a transfer that would pass mostBytesInFlight goes in bulk, where it can.
-const mostChunksInFlight, mostBytesInFlight = 32, 256 << 10
+const mostChunksInFlight, mostBytesInFlight = 32, 128 << 10
 
 // A window counts the transfers that are in flight as messages.
 type window struct {
