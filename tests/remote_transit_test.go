@@ -133,7 +133,7 @@ func TestBulkBytesThatComeAfterTheirCopyAreDropped(t *testing.T) {
 	if ranApart(t) {
 		return
 	}
-	const size = 128 * KiB
+	const size = 64 * KiB // one frame, which needs no answer before it is sent
 	onServer, onClient, dam := behindDam(t, size)
 	source := Alloc(t, PlainDevice(t, devices.Host()), size)
 	defer Free(t, source)
