@@ -123,6 +123,8 @@ func (b Buffer) Give(owner *actor.PID) (Buffer, error) {
 //
 // In a claim a move counts only for its growth, and does not wait for room for both sizes: without that it is core.ErrOutOfMemory.
 //
+// If another node has not answered soon after ctx ends, a growth fails and a shrinking succeeds; see docs/remote.md.
+//
 // A part of a block, a block with a second handle, and a pool's or an adopted buffer are core.ErrInvalid.
 func (b Buffer) Resize(ctx context.Context, size int) (Buffer, error) {
 	resized, err := b.ref().Resize(ctx, handle.Resizing{Size: size, Wait: true})
@@ -182,8 +184,8 @@ func (b Buffer) Free() error { return b.ref().Free() }
 // overlap. A dst that is too short is core.ErrInvalid.
 //
 // Copy first waits for the earlier queued stream work that named the same bytes of either buffer. That wait ends with ctx,
-// and so does the copy. dst may then be partly written; no byte is touched after Copy returns, except that what was already
-// sent to another node may still be stored there.
+// and so does the copy. dst may then be partly written; no byte is touched after Copy returns. Another node may
+// still be storing what it has accepted, and later reads, writes and copies wait for that.
 func Copy(ctx context.Context, dst, src Buffer) error { return handle.Copy(ctx, dst.ref(), src.ref()) }
 
 // Number is the fixed-size integers and floats.

@@ -55,6 +55,8 @@ const (
 	// gRPC's flow-control window. It is more than a connection ever has in flight, so flow control never stalls a transfer.
 	flowWindow = 16 << 20
 	ioBuffer   = 256 << 10
+	// A server has such buffers for each busy connection, so they are smaller.
+	serverBuffer = 64 << 10
 	// gRPC's keepalive pings only close the sockets of a silent peer: a device notices the silence by itself, when the
 	// connection's lease runs out. pingAfter is the shortest interval that gRPC allows.
 	pingAfter, leastPingTimeout, dialTimeout = 10 * time.Second, time.Minute, 5 * time.Second
@@ -72,6 +74,8 @@ type Node struct {
 	close    context.CancelFunc
 	once     sync.Once
 	closed   chan struct{} // closes when the shutdown has finished
+
+	room room // for the frames of all transfers that this node serves
 
 	// shutDown waits on these for the last goroutines to end.
 	streams        atomic.Int64 // the open gRPC streams, in either direction
@@ -169,10 +173,10 @@ func (n *Node) options(security credentials.TransportCredentials) []remote.Confi
 		remote.WithEndpointWriterQueueSize(queueSize),
 		remote.WithServerOptions(
 			grpc.Creds(security), grpc.MaxRecvMsgSize(maxMessage), grpc.ConnectionTimeout(dialTimeout),
-			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(ioBuffer),
+			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(serverBuffer),
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: n.pingTimeout()}),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
-			grpc.WriteBufferSize(ioBuffer), grpc.UnknownServiceHandler(n.serve), grpc.MaxConcurrentStreams(mostStreams),
+			grpc.WriteBufferSize(serverBuffer), grpc.UnknownServiceHandler(n.serve), grpc.MaxConcurrentStreams(mostStreams),
 			grpc.StreamInterceptor(n.accept), grpc.UnaryInterceptor(refuseUnary), grpc.WaitForHandlers(true),
 		),
 		remote.WithDialOptions(append(n.dialOptions(security), grpc.WithStreamInterceptor(n.dial))...),

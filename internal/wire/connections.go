@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
@@ -103,6 +104,7 @@ func (s *Server) attach(from Asker, m *messages.Attach) {
 		Version: Version, Defaults: request.WithOptions(new(messages.Alloc), &terms.Defaults),
 		Lease: durationpb.New(leaseOf(config.System)),
 	}
+	attached.Clock = int64(transfer.Now())
 	if config.File != nil {
 		path, _ := sharedfile.Path(config.File.OSFile()) // an identity with no path tells the client that the file was removed
 		attached.File, attached.FileIdentity = tagText(path), sharedfile.Identity(config.File.OSFile())
