@@ -102,6 +102,14 @@ func (d *Device) Buffer(h *messages.Handle) (Buffer, error) {
 	return Buffer(ref), err
 }
 
+// BufferAt gives the buffer that starts at addr, for C libraries and other interfaces that free by pointer. It is the handle that the
+// request gave, or the one that Give or Resize made of it, so free only one of the two. It knows the buffers of the pools, shares and
+// claims inside d, but no queue's packets. Any other address is core.ErrFreed, and on a connection it is core.ErrInvalid.
+func (d *Device) BufferAt(addr uintptr) (Buffer, error) {
+	ref, err := (*shell.Front)(d).BufferAt(addr)
+	return Buffer(ref), err
+}
+
 // Stats sees every call that returned before it, and works after Close too. It fails only if ctx ends.
 func (d *Device) Stats(ctx context.Context) (core.Stats, error) {
 	return ask(d, func(b backend.Backend) (core.Stats, error) { return b.Stats(ctx) })

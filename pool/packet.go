@@ -27,11 +27,15 @@ func (p Packet) call(do *handler, size int, region *transfer.Region) error {
 
 // Bytes gives the writer what it reserved, until Commit or Release, and the reader what was committed, until MarkRead.
 // It waits for stream work that was queued on those bytes. The slice cannot be revoked, so do not use it after that.
+// Where the CPU cannot address the memory, Bytes is core.ErrNotHost.
 func (p Packet) Bytes() ([]byte, error) {
 	if p.calls == nil {
 		return nil, errZeroPacket
 	}
 	q := p.calls.queue
+	if !q.isHost {
+		return nil, fmt.Errorf("%w: %v: use the packet's Buffer", core.ErrNotHost, q.place())
+	}
 	mayHaveWork := q.actor.Table().Works.Load() != 0
 	if addr, note, found := q.actor.Table().Find(p.key); found && !mayHaveWork {
 		if p.calls.isReader && note > 0 {

@@ -45,6 +45,7 @@ type packets struct {
 	freeList
 	actor  *shell.Actor
 	host   devices.HostMemory
+	isHost bool
 	server *wire.Server
 	calls  queueCalls
 
@@ -57,7 +58,7 @@ type packets struct {
 
 func (q *packets) bind(a *shell.Actor, server *wire.Server) {
 	q.actor, q.server, q.calls = a, server, newQueueCalls(q)
-	q.host = a.Root().Config().Memory
+	q.host, q.isHost = a.Root().Config().Memory, a.Root().Config().Host
 	q.inside.Books.Tracker = (*tracker)(q)
 }
 

@@ -107,7 +107,6 @@ func TestBadPoolConfigChangesNothing(t *testing.T) {
 		require.ErrorIs(t, ErrorOf(pool.Spawn(Background, dev, cfg)), want, "%+v", cfg)
 		require.Zero(t, Stats(t, dev).Allocated)
 	}
-	require.ErrorIs(t, ErrorOf(pool.SpawnQueue(Background, dev, pool.QueueConfig{})), core.ErrNotHost)
 	require.NoError(t, dev.Close(Background))
 	require.ErrorIs(t, ErrorOf(pool.Spawn(Background, dev, pool.Config{Size: 1, Max: 1})), core.ErrClosed)
 }

@@ -23,7 +23,7 @@ func (q *packets) Receive(from wire.Asker, message any) bool {
 	case *messages.Next:
 		if from.PID != nil {
 			q.server.AwaitHandle(from, m.GetWait(), func(w *lending.Waiter) {
-				q.nextMessage(w, cmp.Or(m.GetOwner(), from.Budget.Scope().Terms().Defaults.Owner))
+				q.nextFor(w, cmp.Or(m.GetOwner(), from.Budget.Scope().Terms().Defaults.Owner))
 			})
 		}
 	case *messages.MarkRead:
@@ -58,7 +58,7 @@ func (q *packets) commitMessage(from wire.Asker, m *messages.Commit) error {
 	return nil
 }
 
-func (q *packets) nextMessage(w *lending.Waiter, owner *actor.PID) {
+func (q *packets) nextFor(w *lending.Waiter, owner *actor.PID) {
 	w.Request.Owner = owner
 	err := cmp.Or(q.inside.Books.CheckOwner(w.Request.Who()), q.checkReaders())
 	if err == nil && q.ended() {

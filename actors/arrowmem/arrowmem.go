@@ -4,6 +4,9 @@
 // Pass it to the builders and readers whose results you Release. Never install it as memory.DefaultAllocator: parts of
 // Arrow leave the default allocator's buffers to the garbage collector, and those buffers would leak.
 //
+// Arrow frees a few buffers, such as Parquet's bloom filters, only after a collection. The allocator forces one when its buffers hold up
+// a Close or a request.
+//
 // A string or []byte read from an array points into the array's memory, and dies with it. Clone what you keep.
 package arrowmem
 
@@ -11,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/actors"
@@ -30,8 +34,12 @@ const (
 // too, where no caller can recover: give each job a claim, and use NewWaiting. A nil or zero Allocator panics with core.ErrInvalid.
 type Allocator struct {
 	dev  *actors.Device
+	most int64           // that dev could lend with nothing else out
 	ctx  context.Context // ends the waits of NewWaiting's allocator; nil in New's
 	lent handle.BySlice  // Arrow gives back only a slice, so this finds the slice's handle
+
+	called, looking atomic.Bool // see garbage.go
+	freed           atomic.Int64
 }
 
 // New makes an allocator, which needs no closing. A request waits up to 10 s for room and then panics with core.ErrOutOfMemory;
@@ -46,7 +54,7 @@ func New(dev *actors.Device) (*Allocator, error) {
 	if config := device.Config(); !config.Host {
 		return nil, fmt.Errorf("%w: %v: Arrow needs memory that the CPU can address", core.ErrNotHost, config.Place)
 	}
-	return &Allocator{dev: dev}, nil
+	return &Allocator{dev: dev, most: device.Terms().Limit}, nil
 }
 
 // NewWaiting is New for an allocator that waits for room until ctx ends. Arrow holds buffers while it asks for more, so jobs
@@ -76,9 +84,21 @@ func (a *Allocator) mustBeMade() {
 	}
 }
 
-// ask makes a request for memory, and lets it wait as long as this allocator may. New's allocator first tries without waiting,
-// so that only a request that finds no room pays for a timer.
-func (a *Allocator) ask(request func(ctx context.Context, wait bool) (actors.Buffer, error)) (actors.Buffer, error) {
+type request func(ctx context.Context, wait bool) (actors.Buffer, error)
+
+// ask makes a request for memory. One that is too large may fit once Arrow's garbage has gone.
+func (a *Allocator) ask(size int, request request) (actors.Buffer, error) {
+	const mostTries = 8 // other goroutines may go on freeing for ever
+	buffer, err := a.await(request)
+	for try := 0; try < mostTries && errors.Is(err, core.ErrTooLarge) && int64(size) <= a.most && a.collect(); try++ {
+		buffer, err = a.await(request)
+	}
+	return buffer, err
+}
+
+// await lets a request wait as long as this allocator may. New's allocator first tries without waiting, so that only a request that
+// finds no room pays for a timer.
+func (a *Allocator) await(request request) (actors.Buffer, error) {
 	if a.ctx != nil {
 		return request(a.ctx, true)
 	}
@@ -94,8 +114,9 @@ func (a *Allocator) ask(request func(ctx context.Context, wait bool) (actors.Buf
 // Allocate returns size bytes, for the caller to Free.
 func (a *Allocator) Allocate(size int) []byte {
 	a.mustBeMade()
+	defer a.noteCall()
 	opts := []actors.AllocOption{actors.Zeroed(), actors.AlignedTo(arrowAlignment), actors.Tagged("arrow"), actors.Growable(0)}
-	buffer := must(a.ask(func(ctx context.Context, wait bool) (actors.Buffer, error) {
+	buffer := must(a.ask(size, func(ctx context.Context, wait bool) (actors.Buffer, error) {
 		if wait {
 			return a.dev.Alloc(ctx, size, opts...)
 		}
@@ -108,13 +129,14 @@ func (a *Allocator) Allocate(size int) []byte {
 // actors.Buffer.Resize does. If it panics, p is still the caller's. Shrinking never panics.
 func (a *Allocator) Reallocate(size int, p []byte) []byte {
 	a.mustBeMade()
+	defer a.noteCall()
 	buffer, ours := a.lent.Take(p)
 	if !ours {
 		moved := a.Allocate(size)
 		copy(moved, p)
 		return moved
 	}
-	resized, err := a.ask(func(ctx context.Context, wait bool) (actors.Buffer, error) {
+	resized, err := a.ask(size, func(ctx context.Context, wait bool) (actors.Buffer, error) {
 		ref, err := buffer.Resize(ctx, handle.Resizing{Size: size, Wait: wait})
 		return actors.Buffer(ref), err
 	})
@@ -133,5 +155,7 @@ func (a *Allocator) Reallocate(size int, p []byte) []byte {
 func (a *Allocator) Free(p []byte) {
 	if a != nil {
 		a.lent.Free(p)
+		a.freed.Add(1)
+		a.called.Store(true)
 	}
 }

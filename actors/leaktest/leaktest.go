@@ -11,6 +11,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/asynkron/protoactor-go/actor"
+
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
@@ -32,6 +34,14 @@ const (
 //
 // With a nil t there is no test to stop, so Device closes d and gives a zero Device, whose calls are core.ErrInvalid.
 func Device(t testing.TB, d devices.Device, opts ...actors.Option) *actors.Device {
+	if t != nil {
+		t.Helper()
+	}
+	return DeviceOn(t, nil, d, opts...)
+}
+
+// DeviceOn is Device on an actor system of the test's, for code whose actors own buffers or send messages.
+func DeviceOn(t testing.TB, system *actor.ActorSystem, d devices.Device, opts ...actors.Option) *actors.Device {
 	if t == nil {
 		if d != nil {
 			_ = d.Close() // there is nobody to tell of a failure
@@ -47,7 +57,7 @@ func Device(t testing.TB, d devices.Device, opts ...actors.Option) *actors.Devic
 		default:
 		}
 	})
-	dev, err := actors.SpawnDevice(nil, d, append([]actors.Option{actors.WithStacks(), checks}, opts...)...)
+	dev, err := actors.SpawnDevice(system, d, append([]actors.Option{actors.WithStacks(), checks}, opts...)...)
 	if err != nil {
 		t.Fatalf("leaktest: %v", err)
 		return nil

@@ -30,6 +30,13 @@ func (t *BySlice) Keep(r Ref) ([]byte, error) {
 	return p, nil
 }
 
+// Len counts the handles that are kept.
+func (t *BySlice) Len() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.refs)
+}
+
 // Take undoes Keep, however much the slice was shortened at its end.
 func (t *BySlice) Take(p []byte) (r Ref, found bool) {
 	t.mu.Lock()

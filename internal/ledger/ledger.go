@@ -52,6 +52,7 @@ type Block struct {
 	handles, pins uint32
 	Mark          admission.Mark
 	Budget        uint32 // the Slot of its share or claim, or 0
+	primary       uint32 // the slot of the handle that its request gave, or of the one that has replaced that; or 0
 	lingering     uint32 // the slot of its last handle, while it is freed and pinned; see listing.go
 	// Entry is its number in the cache that its Budget is, or 0. The cache holds it by a pin.
 	Entry uint32
@@ -124,6 +125,7 @@ type Ledger struct {
 	unusedBlocks []BlockID
 	owned        []uint32 // by Owner: its first slot
 	notes        notes
+	addresses    *addressIndex // nil until somebody looks for an address
 
 	// These are for reports, and stay empty in a ledger that has no use for them.
 	rosters    Rosters   // of slots
@@ -153,6 +155,7 @@ func (l *Ledger) Add() (BlockID, *Block) {
 	} else {
 		l.blocks.Lengthen()
 	}
+	l.Placed(id)
 	return id, l.Block(id)
 }
 
@@ -178,7 +181,9 @@ func (l *Ledger) Issue(id BlockID, note Note, owner Owner) Key {
 	h.generation++
 	h.block, h.note, h.owner = id, 0, owner
 	b := l.Block(id)
-	b.handles++
+	if b.handles++; b.handles == 1 {
+		b.primary = slot
+	}
 	if note != (Note{}) {
 		h.note = l.notes.add(note, b.notedSize())
 	}
@@ -255,6 +260,9 @@ func (l *Ledger) Retire(k Key) (owner Owner, spent bool) {
 	h.block = 0
 	h.generation++
 	b.handles--
+	if b.primary == slot {
+		b.primary = 0
+	}
 	if b.handles == 0 && b.pins > 0 {
 		l.linger(slot, id)
 		return h.owner, false
@@ -353,6 +361,7 @@ func (l *Ledger) TakeSlotBack(last Key, id BlockID) {
 	l.handles[last.Slot()] = handle{generation: last.generation(), block: id}
 	if id != 0 {
 		l.Block(id).handles++
+		l.Block(id).primary = last.Slot()
 		return
 	}
 	l.handles[last.Slot()].generation++

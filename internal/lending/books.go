@@ -300,6 +300,7 @@ func (b *Books) Adopt(in *admission.Budget, r *request.Request, memory ledger.Me
 // issue makes a handle, which may replace another.
 func (b *Books) issue(id ledger.BlockID, note ledger.Note, owner ledger.Owner, replaced ledger.Key) ledger.Key {
 	key := b.Ledger.Issue(id, note, owner)
+	b.Ledger.Replace(replaced, key)
 	b.record(key, b.Budgets.Of(b.Ledger.Block(id)), replaced)
 	return key
 }

@@ -38,6 +38,7 @@ func (b *Books) grant(admitted admission.Request, r *request.Request, lazy ledge
 	}
 	block := b.Ledger.Block(lazy)
 	block.Memory, block.Lazy = memory, false
+	b.Ledger.Placed(lazy)
 	b.charge(in, lazy, r, entry)
 	return 0, admission.None, nil
 }

@@ -173,13 +173,19 @@ func (a *Actor) wait(ctx context.Context, b *blockedCall) (key ledger.Key, dirty
 
 // Await runs park in a turn, which must answer the waiter or park it, and blocks for that answer. ctx ends the wait.
 func (s *Scope) Await(ctx context.Context, park func(*Budget, *lending.Waiter)) error {
+	_, err := s.AwaitKey(ctx, park)
+	return err
+}
+
+// AwaitKey is Await for an answer with a handle.
+func (s *Scope) AwaitKey(ctx context.Context, park func(*Budget, *lending.Waiter)) (ledger.Key, error) {
 	blocked := s.actor.newBlockedCall(time.Now())
 	if err := s.Do(func(b *Budget) error {
 		park(b, &blocked.waiter)
 		return nil
 	}); err != nil {
-		return err
+		return 0, err
 	}
-	_, _, err := s.actor.wait(ctx, blocked)
-	return err
+	key, _, err := s.actor.wait(ctx, blocked)
+	return key, err
 }

@@ -2,9 +2,13 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
+	"io"
+	"runtime/debug"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -144,4 +148,28 @@ func TestEightParquetReadsInClaimsAllSucceed(t *testing.T) {
 		})
 	}
 	require.NoError(t, reads.Wait())
+}
+
+func TestJobsThatWriteBloomFiltersFinishInTheirClaims(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	dev := leaktest.Device(t, devices.Host(), actors.WithLimit(32<<20))
+	var jobs errgroup.Group
+	for range 6 {
+		jobs.Go(func() error {
+			claim := must(dev.Claim(16 << 20))
+			mem := must(arrowmem.NewWaiting(ctx, claim))
+			record := build(mem)
+			properties := parquet.NewWriterProperties(parquet.WithAllocator(mem), parquet.WithBloomFilterEnabled(true), parquet.WithMaxRowGroupLength(10_000))
+			var err error
+			for range 4 { // the filters of all these files would pass the claim
+				w := must(pqarrow.NewFileWriter(schema, io.Discard, properties, pqarrow.NewArrowWriterProperties(pqarrow.WithAllocator(mem))))
+				err = errors.Join(err, w.Write(record), w.Close())
+			}
+			record.Release()
+			return errors.Join(err, claim.Close(ctx))
+		})
+	}
+	require.NoError(t, jobs.Wait())
 }

@@ -1,0 +1,50 @@
+package shell
+
+import (
+	"fmt"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/ledger"
+)
+
+// BufferAt is actors.Device.BufferAt.
+func (d *Front) BufferAt(addr uintptr) (handle.Ref, error) {
+	b, err := d.Backend()
+	if err != nil {
+		return handle.Ref{}, err
+	}
+	if d.local == nil {
+		return handle.Ref{}, fmt.Errorf("%w: %v: a connection cannot find a buffer by its address", core.ErrInvalid, b.Config().Place)
+	}
+	if ref, found := d.local.bufferAt(addr); found {
+		return ref, nil
+	}
+	return handle.Ref{}, fmt.Errorf("%w: %v: no buffer that is out starts at %#x", core.ErrFreed, b.Config().Place, addr)
+}
+
+func (s *Scope) bufferAt(addr uintptr) (ref handle.Ref, found bool) {
+	var pools []backend.Child
+	_ = s.Do(func(b *Budget) error { // fails only if the device has crashed, and then nothing is found
+		books := &b.State.Books
+		if books.Tracker != nil { // a queue's handles are packets
+			return nil
+		}
+		key := books.Ledger.PrimaryAt(addr, func(block *ledger.Block) uintptr { return books.Source.Locate(block).Addr })
+		switch block := books.Ledger.Block(books.Ledger.Find(key)); {
+		case key == 0:
+		case block.ForPool:
+			pools = b.children.List()
+		case books.Budgets.Of(block).IsWithin(&b.Budget):
+			ref, found = handle.Whole(s.actor.id, key, block.Size), true
+		}
+		return nil
+	})
+	for _, pool := range pools { // a turn may not wait for another actor
+		if ref, found = pool.(*Scope).bufferAt(addr); found {
+			break
+		}
+	}
+	return ref, found
+}
