@@ -51,6 +51,24 @@ func TestBufferAtGivesTheRequestsOwnHandle(t *testing.T) {
 	require.ErrorIs(t, ErrorOf(dev.BufferAt(addr)), core.ErrFreed)
 }
 
+func TestBufferAtFollowsAResizeInPlaceUnderTheChecks(t *testing.T) {
+	dev := leaktest.Device(t, devices.Host())
+	b := Alloc(t, dev, 100)
+	for _, size := range []int{100, 200_000, 50} {
+		b = Must(b.Resize(Background, size)).In(t)
+		require.Equal(t, b, Must(dev.BufferAt(Must(b.Addr()).In(t))).In(t))
+	}
+	Free(t, b)
+}
+
+func TestAdoptingABuffersBytesDoesNotHideItFromBufferAt(t *testing.T) {
+	dev := leaktest.Device(t, devices.Host())
+	b := Alloc(t, dev, 100)
+	adopted := Must(dev.Adopt(Must(b.Bytes()).In(t), nil)).In(t)
+	require.Equal(t, b, Must(dev.BufferAt(Must(b.Addr()).In(t))).In(t))
+	Free(t, adopted, b)
+}
+
 func TestManyGoroutinesFreeByPointer(t *testing.T) {
 	dev := PlainDevice(t, devices.Host())
 	var group sync.WaitGroup

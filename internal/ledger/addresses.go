@@ -7,7 +7,7 @@ type addressIndex struct {
 	unseen []BlockID
 }
 
-// Placed notes that a block gets its memory in this turn.
+// Placed notes that a block gets its memory, or another address, in this turn.
 func (l *Ledger) Placed(id BlockID) {
 	if l.addresses != nil {
 		l.noteUnseen(id)
@@ -40,13 +40,20 @@ func (l *Ledger) PrimaryAt(addr uintptr, addressOf func(*Block) uintptr) Key {
 		}
 	}
 	index := l.addresses
+	indexedAt := func(addr uintptr) *Block {
+		if b := l.Block(index.blocks[addr]); hasAddress(b) && addressOf(b) == addr {
+			return b
+		}
+		return nil
+	}
 	for _, id := range index.unseen {
-		if b := l.Block(id); hasAddress(b) {
+		// Adopted memory may be the bytes of another block, and must not hide that one.
+		if b := l.Block(id); hasAddress(b) && (!b.Adopted || indexedAt(addressOf(b)) == nil) {
 			index.blocks[addressOf(b)] = id
 		}
 	}
 	index.unseen = index.unseen[:0]
-	if b := l.Block(index.blocks[addr]); b.primary != 0 && hasAddress(b) && addressOf(b) == addr {
+	if b := indexedAt(addr); b != nil && b.primary != 0 {
 		return l.key(b.primary)
 	}
 	return 0

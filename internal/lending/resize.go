@@ -124,6 +124,7 @@ func (rs *Resizes) resizeMemory(id ledger.BlockID, from int, want Want) (admissi
 		now.Size = from
 	}
 	b.Checks.Resized(addr, now)
+	b.Ledger.Placed(id) // checked bytes may move, even when the block does not
 	return obstacle, err
 }
 
