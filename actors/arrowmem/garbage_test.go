@@ -35,3 +35,13 @@ func TestBuffersThatOnlyACleanupFreesHoldNobodyUp(t *testing.T) {
 	leaveToTheCollector(mem, MiB)
 	require.NoError(t, claim.Close(ctx))
 }
+
+func TestBuffersThatOnlyACleanupFreesHoldUpNoLowerLimit(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	ctx, cancel := context.WithTimeout(Background, 20*time.Second)
+	defer cancel()
+	dev := PlainDevice(t, devices.Host(), actors.WithLimit(8*MiB))
+
+	leaveToTheCollector(Must(arrowmem.New(dev)).In(t), 4*MiB)
+	require.NoError(t, dev.SetLimit(ctx, MiB))
+}

@@ -80,6 +80,9 @@ func (q *Queue) findShortage(b *Budget) {
 	}
 }
 
+// IsShort reports whether any budget has a waiter, a refused try that is remembered, or a limit that is being lowered.
+func (q *Queue) IsShort() bool { return q.exceptions > 0 }
+
 // forgetWaiter follows the Remove of an entry.
 func (q *Queue) forgetWaiter(e *Entry) {
 	for b := e.Budget.member(); b != nil; b = b.parent {

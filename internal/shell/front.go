@@ -51,12 +51,12 @@ func (d *Front) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 	return b.RequestFuture(ctx, r)
 }
 
-// IsShort reports whether anything waits for room: on the whole device, or on another node in this budget.
+// IsShort reports whether a request or a lower limit waits for room: on the whole device, or on another node in this budget.
 func (d *Front) IsShort(ctx context.Context) bool {
 	if d.local == nil {
 		stats, _ := d.backend.Stats(ctx) // a link that fails has no waiters
 		return stats.Waiters > 0
 	}
-	short, _ := Ask(ctx, d.local, func(b *Budget) bool { return b.State.Books.Queue.Len() > 0 })
+	short, _ := Ask(ctx, d.local, func(b *Budget) bool { return b.State.Books.Queue.IsShort() })
 	return short
 }
