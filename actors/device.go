@@ -1,9 +1,12 @@
-// Package actors lends big buffers from a device, under a hard budget. A device is a Proto.Actor actor that alone owns
-// its allocator, and has two doors: the typed methods here, and the messages of package messages, sent to its PID.
+// Package actors lends big buffers from outside the Go heap, under a hard limit. When the memory is spent, callers wait for it.
 //
-// Nothing is freed behind your back: Free each Buffer once, or give it an owner. Errors match those of package core.
+// Start with [SpawnDevice], which takes a source of memory from package devices. [Device.Alloc] lends a [Buffer], which you must
+// free once, or give to an owner: no finalizer frees it for you. A job that allocates while it holds other buffers takes a
+// [Device.Claim], so that jobs cannot deadlock. [Device.Share] gives a tenant a minimum and a maximum. Errors match those of package core.
 //
-// Inside an actor's Receive, send messages or use the Try forms: a blocking Alloc or Close can wait on itself.
+// A device is a Proto.Actor actor that alone owns its allocator. You can call its methods from any goroutine, or send the messages of
+// package messages to its PID. Inside an actor's Receive, send messages or use the Try forms, because a blocking Alloc or Close can wait
+// on that very actor.
 package actors
 
 import (

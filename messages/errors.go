@@ -1,5 +1,6 @@
-// Package messages is the protocol of allot's actors: send these to a device's, pool's or queue's PID. They are
-// generated from allot.proto, and docs/protocol.md gives the rules.
+// Package messages is for programs that have Proto.Actor actors of their own. An actor must not block in its Receive, so in place of
+// calling the methods of a device, pool, queue or cache, it sends these messages to that one's PID. They are generated from allot.proto,
+// and docs/protocol.md gives the rules.
 package messages
 
 import (

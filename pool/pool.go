@@ -1,7 +1,8 @@
-// Package pool lends buffers of one size, in a bounded number, from any device. A Pool lends plain buffers, and a Queue
-// passes packets from writers to readers.
+// Package pool lends a bounded number of buffers of one size, from any device, share or claim. It is for programs that use the same
+// size again and again, such as for frames or blocks. A [Pool] lends plain buffers. A [Queue] passes them from writers to readers, as
+// packets, without copying them. When all the buffers are out, callers wait.
 //
-// Each is an actor of its own, so a warm request or free does not involve the device. Closing the device closes them.
+// Each pool and queue is an actor of its own, so to take or return an idle buffer does not involve the device. Closing the device closes them.
 package pool
 
 import (

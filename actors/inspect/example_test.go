@@ -3,6 +3,7 @@ package inspect_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 
@@ -70,4 +71,19 @@ func ExampleRegisterMetrics() {
 	// allot_pool_waited_seconds_total{device="media",place="host:0",pool="frames"} above 0: true
 	// allot_pool_waiters{device="media",place="host:0",pool="frames"} 1
 	// allot_pool_waiting_bytes{device="media",place="host:0",pool="frames"} 65536
+}
+
+func ExampleHandler() {
+	ctx := context.Background()
+	dev := must(actors.SpawnDevice(nil, devices.Host(), actors.WithStacks()))
+	defer dev.Close(ctx)
+	debug := http.NewServeMux() // serve this only to those who may see net/http/pprof
+	debug.Handle("/debug/allot", inspect.Handler(dev))
+
+	buffer := must(dev.Alloc(ctx, 100, actors.Tagged("thumbnail")))
+	defer buffer.Free()
+	page := httptest.NewRecorder()
+	debug.ServeHTTP(page, httptest.NewRequest("GET", "/debug/allot", nil))
+	fmt.Println(page.Code, strings.Contains(page.Body.String(), "thumbnail"))
+	// Output: 200 true
 }

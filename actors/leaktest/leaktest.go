@@ -1,4 +1,5 @@
-// Package leaktest fails tests that lose buffers or goroutines.
+// Package leaktest fails tests that lose buffers or goroutines, or that write to a buffer after its Free or past its end. Get the
+// test's device from [Device] or [DeviceOn], and call [Main] from TestMain.
 package leaktest
 
 import (
