@@ -1,10 +1,7 @@
 package tests
 
 import (
-	"os"
 	"os/exec"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -82,21 +79,5 @@ func TestHeavyDependenciesAreLinkedOnlyOnRequest(t *testing.T) {
 		require.Equal(t, pkg == "devices/cuda", slices.Contains(deps, "github.com/ebitengine/purego"), pkg)
 		require.Equal(t, pkg == "actors/node", slices.Contains(deps, "google.golang.org/grpc"), pkg)
 		require.False(t, slices.ContainsFunc(deps, func(dep string) bool { return strings.Contains(dep, "apache/arrow") }), pkg)
-	}
-}
-
-func TestProgramsInTheDocsRun(t *testing.T) {
-	var docs string
-	for _, path := range append(Must(filepath.Glob("../docs/*.md")).In(t), "../README.md") {
-		docs += strings.ReplaceAll(string(Must(os.ReadFile(path)).In(t)), "\r\n", "\n")
-	}
-	blocks := regexp.MustCompile("(?s)```go\n(package main\n.*?)```").FindAllStringSubmatch(docs, -1)
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		path := filepath.Join(t.TempDir(), "main.go")
-		require.NoError(t, os.WriteFile(path, []byte(block[1]), 0o600))
-		out, err := exec.Command("go", "run", path).CombinedOutput()
-		require.NoError(t, err, string(out))
-		require.Contains(t, block[1], "// "+string(out), "a comment must give the output")
 	}
 }

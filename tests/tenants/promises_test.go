@@ -24,7 +24,7 @@ import (
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
-// This file checks the promises of shares and claims, in worlds that have every feature at once. docs/budgets.md lists them.
+// This file checks the promises of shares and claims, in worlds that have every feature at once. docs/tenants.md and docs/service.md state them.
 
 var (
 	tenantJobs = flag.Int("jobs", 1200, "how many jobs the property test runs")
