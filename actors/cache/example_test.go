@@ -65,14 +65,15 @@ func ExampleCache_Claim() {
 		_, err := weights.WriteAt([]byte("weights"), 0)
 		return err
 	}
-	claim, weights, err := models.Claim(ctx, 16<<20, []cache.Item{{Key: "bert", Size: 32 << 20, Fill: fill}})
+	claim, entries, err := models.Claim(ctx, 16<<20, []cache.Item{{Key: "bert", Size: 32 << 20, Fill: fill}})
 	if err != nil {
 		panic(err)
 	}
 	defer claim.Close(ctx)
-	defer weights[0].Free()
+	weights := entries[0]
+	defer weights.Free()
 	activations := must(claim.Alloc(ctx, 16<<20))
 	defer activations.Free()
-	fmt.Println(weights[0].Size()>>20, "MiB and", activations.Size()>>20, "MiB")
+	fmt.Println(weights.Size()>>20, "MiB and", activations.Size()>>20, "MiB")
 	// Output: 32 MiB and 16 MiB
 }
