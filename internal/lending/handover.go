@@ -30,16 +30,15 @@ func (ws *Waiters) HasLine() bool { return ws.plain.Len() > 0 }
 
 // HandOver gives an idle buffer to the head of the line, once those in the queue have been served. It gives that waiter, whom the caller
 // must answer with the key, or nil.
-func (ws *Waiters) HandOver() (*Waiter, ledger.Key) {
+func (ws *Waiters) HandOver(now time.Time) (*Waiter, ledger.Key) {
 	w, root := ws.plain.Oldest().Value, ws.books.Root
 	if ws.queue.Len() > 0 || ws.books.Source.Supply().Free == 0 || w.Reply.Abandoned() {
 		return nil, 0
 	}
 	memory, _, _ := ws.books.Source.Take(ws.books.want(root, &w.Request, nil)) // one is idle
 	w.inLine.Leave()
-	waited := time.Since(w.entry.Since)
-	root.Waited += waited
-	ws.noFreeSince, ws.returned = w.entry.Since.Add(waited), ws.books.returned
+	root.Waited += now.Sub(w.entry.Since)
+	ws.noFreeSince, ws.returned = now, ws.books.returned
 	return w, ws.books.lend(root, &w.Request, w.Request.Size, memory, 0, nil)
 }
 

@@ -18,7 +18,7 @@ func (h *handler) besideLine(c *call) (done bool) {
 			s.settle()
 		}
 		s.putRecalled()
-		if w, key := s.Waiters.HandOver(); w != nil {
+		if w, key := s.Waiters.HandOver(time.Now()); w != nil {
 			c.blocked, c.key = w.Reply.(*blockedCall), key
 		}
 	}
