@@ -74,8 +74,11 @@ func (r *Reader) Size() int64 { return r.file().length() }
 
 // Close frees the handles, and waits for no read. It may be called again. Later reads match core.ErrClosed and fs.ErrClosed.
 func (r *Reader) Close() error {
-	first, err := r.file().close()
-	if first && r.readers != nil {
+	if !r.file().markClosed() {
+		return nil
+	}
+	err := r.cursor.freeAll()
+	if r.readers != nil {
 		r.readers.Add(-1)
 	}
 	return err

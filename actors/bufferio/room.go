@@ -19,6 +19,9 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 )
 
 // advance moves the offset past n bytes that were just written, and the size with it.
@@ -42,7 +45,7 @@ func outgrown(budget int64) error {
 func (s *Spool) room(mayWait bool) (part, error) {
 	c := &s.cursor
 	c.mu.Lock()
-	i, closed := c.index(c.offset), c.closed
+	i, closed := c.index(c.offset), c.closed.Load()
 	at := segment{start: c.offset}
 	if i < len(c.segments) {
 		at = c.segments[i]
@@ -76,7 +79,7 @@ func (s *Spool) install(i int, next segment) error {
 	c.mu.Lock()
 	var spent actors.Buffer
 	switch {
-	case c.closed:
+	case c.closed.Load():
 		spent = next.Buffer
 	case i == len(c.segments):
 		c.segments = append(c.segments, next)
@@ -87,20 +90,41 @@ func (s *Spool) install(i int, next segment) error {
 	if spent.Size() == 0 {
 		return nil
 	}
-	return s.cursor.cause(spent.Free())
+	return s.cursor.cause(release(spent))
+}
+
+// release frees a segment during a write. It does not wait for another node, since Free would not end with the spool's context.
+func release(b actors.Buffer) error {
+	if !isRemote(b.Place()) {
+		return b.Free()
+	}
+	handle.Ref(b).Discard()
+	return nil
+}
+
+// tryAlloc is dev.TryAlloc that ends with the spool's context if dev is on another node.
+func (s *Spool) tryAlloc(dev *actors.Device, size int64, opts []actors.AllocOption) (actors.Buffer, error) {
+	device, err := (*shell.Front)(dev).Backend()
+	if err != nil || !isRemote(device.Config().Place) {
+		return dev.TryAlloc(int(size), opts...)
+	}
+	r := request.Request{Size: int(size)}
+	request.Apply(&r.Options, opts)
+	ref, err := (*shell.Front)(dev).Request(s.ctx, &r)
+	return actors.Buffer(ref), err
 }
 
 // alloc asks the device for a segment. If it may not wait, it makes an ordinary request and cancels that unless it is granted at
 // once. TryAlloc would be simpler, but takes memory ahead of the requests that are waiting.
 func (s *Spool) alloc(size int64, mayWait bool) (actors.Buffer, error) {
-	isRemote := s.device.Config().Place.Node != ""
+	isFar := isRemote(s.device.Config().Place)
 	switch {
 	case mayWait:
 		s.uncleared = s.uncleared || s.device.BudgetName() != ""
 		return s.dev.Alloc(s.ctx, int(size), append(slices.Clip(s.opts), actors.Uninitialized())...)
-	case isRemote && s.disk.Load() != nil: // without an answer, every segment would spill
-		return s.dev.TryAlloc(int(size), s.opts...)
-	case isRemote: // on another node, no answer comes at once
+	case isFar && s.disk.Load() != nil: // without an answer, every segment would spill
+		return s.tryAlloc(s.dev, size, s.opts)
+	case isFar: // on another node, no answer comes at once
 		return actors.Buffer{}, core.ErrOutOfMemory
 	}
 	f := s.dev.AllocFuture(s.ctx, int(size), s.opts...)
@@ -159,7 +183,7 @@ func (s *Spool) copyOf(shared segment, mayWait bool) (segment, error) {
 		err = actors.Copy(s.ctx, to, from)
 	}
 	if err != nil {
-		return segment{}, errors.Join(err, own.Free())
+		return segment{}, errors.Join(err, release(own.Buffer))
 	}
 	if s.copied == nil {
 		s.copied = map[actors.Buffer]bool{}
@@ -172,7 +196,7 @@ func (s *Spool) copyOf(shared segment, mayWait bool) (segment, error) {
 func (s *Spool) trim() {
 	c := &s.cursor
 	c.mu.Lock()
-	defer c.mu.Unlock() // mu may stay held, because a Resize that shrinks never waits for room
+	defer c.mu.Unlock() // mu may stay held: a Resize that shrinks never waits for room, and Close ends its wait for a link
 	if len(c.segments) == 0 {
 		return
 	}

@@ -27,6 +27,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
@@ -57,7 +58,7 @@ type contents struct {
 	segments []segment
 	size     int64 // the bytes in use, which may end before the last segment does; close leaves it as it is
 	made     bool  // by a constructor, so false in a zero Reader or Spool; it never changes
-	closed   bool
+	closed   atomic.Bool
 }
 
 func (c *contents) length() int64 {
@@ -77,7 +78,7 @@ func (c *contents) checkLocked() error {
 	switch {
 	case !c.made:
 		return errZero
-	case c.closed:
+	case c.closed.Load():
 		return errClosed
 	}
 	return nil
@@ -146,46 +147,72 @@ func (c *contents) readAt(into []byte, offset int64) (int, error) {
 	return int(n), err
 }
 
-// withBytes pins the part, and calls use with a slice to read (ToRead) or to fill (ToWrite). If the CPU can address the part, the
-// slice is the part's own memory. Otherwise it is *bounce, which stands in for the part's first bounceSize bytes at most.
-// The count that use returns must lie within the slice.
-func (p part) withBytes(access handle.Access, bounce *[]byte, use func([]byte) (int, error)) (int, error) {
-	pin, err := handle.PinPart(handle.Ref(p.buffer), p.offset, int(p.size), access)
+// pin opens the part once earlier work on it is done, for the caller to Release.
+func (p part) pin(ctx context.Context, access handle.Access) (handle.Pin, error) {
+	pin, err := handle.PinPartWithin(ctx, handle.Ref(p.buffer), p.offset, int(p.size), access)
+	if err != nil {
+		return handle.Pin{}, err
+	}
+	if err := pin.Wait(ctx); err != nil {
+		pin.Release()
+		return handle.Pin{}, err
+	}
+	return pin, nil
+}
+
+// write stores as many of the bytes as fit in the part.
+func (p part) write(ctx context.Context, bytes []byte) (int, error) {
+	p.size = min(p.size, int64(len(bytes)))
+	pin, err := p.pin(ctx, handle.ToWrite)
 	if err != nil {
 		return 0, err
 	}
 	defer pin.Release()
-	if err := pin.Wait(context.Background()); err != nil {
+	if err := transfer.Write(ctx, pin.Region, bytes[:p.size]); err != nil {
 		return 0, err
 	}
+	return int(p.size), nil
+}
+
+// withBytes pins the part, and calls use with a slice to read (ToRead) or to fill (ToWrite). If the CPU can address the part, the
+// slice is the part's own memory. Otherwise it is *bounce, which stands in for the part's first bounceSize bytes at most.
+// The count that use returns must lie within the slice.
+func (p part) withBytes(ctx context.Context, access handle.Access, bounce *[]byte, use func([]byte) (int, error)) (int, error) {
+	pin, err := p.pin(ctx, access)
+	if err != nil {
+		return 0, err
+	}
+	defer pin.Release()
 	if bytes, host := pin.Bytes(); host {
 		return use(bytes)
 	}
 	size := int(min(p.size, bounceSize))
 	*bounce = slices.Grow((*bounce)[:0], size)[:size]
 	if access == handle.ToRead {
-		if err := transfer.Read(context.Background(), *bounce, pin.Region); err != nil {
+		if err := transfer.Read(ctx, *bounce, pin.Region); err != nil {
 			return 0, err
 		}
 		return use(*bounce)
 	}
 	n, err := use(*bounce)
-	if writeErr := transfer.Write(context.Background(), pin.Region, (*bounce)[:n]); writeErr != nil {
+	if writeErr := transfer.Write(ctx, pin.Region, (*bounce)[:n]); writeErr != nil {
 		return 0, writeErr
 	}
 	return n, err
 }
 
-// close frees the segments, and reports whether this call is the one that closed the contents.
-func (c *contents) close() (first bool, err error) {
+// markClosed makes all calls fail from now on, and reports whether it is the first to do so. That one must call freeAll.
+func (c *contents) markClosed() (first bool) { return c.made && !c.closed.Swap(true) }
+
+func (c *contents) freeAll() (err error) {
 	c.mu.Lock()
-	segments, first := c.segments, c.checkLocked() == nil
-	c.segments, c.closed = nil, true
+	segments := c.segments
+	c.segments = nil
 	c.mu.Unlock()
 	for _, s := range segments {
 		err = cmp.Or(err, s.Free())
 	}
-	return first, err
+	return err
 }
 
 // A cursor is contents with an offset, as an open file has. A call that uses the offset holds turn from its start to its end,
@@ -216,7 +243,7 @@ func (c *cursor) writeTo(w io.Writer) (int64, error) {
 	var bounce []byte
 	var writeErr error
 	n, err := c.eachPart(c.offset, math.MaxInt64, func(p part, _ int64) (n int, _ error) {
-		n, writeErr = p.withBytes(handle.ToRead, &bounce, checkedWriter{w}.Write)
+		n, writeErr = p.withBytes(context.Background(), handle.ToRead, &bounce, checkedWriter{w}.Write)
 		return n, writeErr
 	})
 	c.offset += n

@@ -87,9 +87,9 @@ func isNoRoom(err error) bool {
 func (s *Spool) allocOnDisk(disk *actors.Device, least, most int64) (actors.Buffer, error) {
 	const plain = request.Tagged | request.IfSpare
 	for size := most; ; size = max(size/2, least) {
-		b, err := disk.TryAlloc(int(size), s.diskOptions(plain|request.OwnedBy)...)
+		b, err := s.tryAlloc(disk, size, s.diskOptions(plain|request.OwnedBy))
 		if errors.Is(err, core.ErrInvalid) { // the owner may be on an actor system that the disk cannot watch
-			b, err = disk.TryAlloc(int(size), s.diskOptions(plain)...)
+			b, err = s.tryAlloc(disk, size, s.diskOptions(plain))
 		}
 		if !isNoRoom(err) || size == least {
 			return b, err

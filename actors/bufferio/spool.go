@@ -27,7 +27,7 @@ const leastSegment, mostSegment = 64 << 10, 4 << 20
 type Spool struct {
 	cursor cursor
 	ctx    context.Context
-	cancel context.CancelFunc // ends ctx at Close, and with it a write's wait for room
+	cancel context.CancelFunc // ends ctx at Close, and with it a write's wait for room or for a link
 	dev    *actors.Device
 	device backend.Backend // of dev
 	opts   []actors.AllocOption
@@ -45,7 +45,8 @@ type Spool struct {
 }
 
 // NewSpool makes an empty spool, which the caller must Close. A write waits for room until ctx ends, and has the errors of
-// dev.Alloc. The options apply to each segment. If ctx is nil, or dev is nil or zero, the spool's calls give core.ErrInvalid.
+// dev.Alloc. A write to another node ends with ctx too; reads never do. The options apply to each segment. If ctx is nil, or dev is
+// nil or zero, the spool's calls give core.ErrInvalid.
 func NewSpool(ctx context.Context, dev *actors.Device, opts ...actors.AllocOption) *Spool {
 	device, err := (*shell.Front)(dev).Backend()
 	if ctx == nil || err != nil {
@@ -101,7 +102,7 @@ func (s *Spool) write(p []byte) (done int, err error) {
 		if err != nil {
 			return done, s.cursor.cause(err)
 		}
-		n, err := room.buffer.WriteAt(p[done:][:min(room.size, int64(len(p)-done))], room.offset)
+		n, err := room.write(s.contextFor(room.buffer), p[done:])
 		s.advance(n)
 		done += n
 		if err != nil {
@@ -110,6 +111,16 @@ func (s *Spool) write(p []byte) (done int, err error) {
 	}
 	return done, nil
 }
+
+// contextFor gives the context of a write to a segment. Only one to another node can stall, so a local one need not fail.
+func (s *Spool) contextFor(b actors.Buffer) context.Context {
+	if isRemote(b.Place()) {
+		return s.ctx
+	}
+	return context.Background()
+}
+
+func isRemote(place core.Place) bool { return place.Node != "" }
 
 var zeros [leastSegment]byte
 
@@ -166,7 +177,7 @@ func (s *Spool) readOnce(r checkedReader, bounce *[]byte) (int, error) {
 	if s.cursor.offset <= s.Size() {
 		room, err := s.room(false)
 		if err == nil {
-			n, err := room.withBytes(handle.ToWrite, bounce, func(bytes []byte) (int, error) {
+			n, err := room.withBytes(s.contextFor(room.buffer), handle.ToWrite, bounce, func(bytes []byte) (int, error) {
 				if s.cursor.offset < s.Size() {
 					return readOver(r, bytes)
 				}
@@ -223,9 +234,9 @@ func (s *Spool) NewReader() (*Reader, error) {
 // Close frees the segments and ends a write's wait for room. It may be called again. Later calls match core.ErrClosed and
 // fs.ErrClosed.
 func (s *Spool) Close() error {
-	first, err := s.file().close()
-	if first {
-		s.cancel()
+	if !s.file().markClosed() {
+		return nil
 	}
-	return err
+	s.cancel() // first, since the frees may wait for a stalled link
+	return s.cursor.freeAll()
 }

@@ -114,13 +114,13 @@ func PinPart(r Ref, offset int64, size int, access Access) (Pin, error) {
 	return part.Open(access)
 }
 
-// pinStart is PinPart from offset 0, which ends with ctx if it takes a round trip.
-func pinStart(ctx context.Context, r Ref, size int, access Access) (Pin, error) {
+// PinPartWithin is PinPart that ends with ctx if it takes a round trip.
+func PinPartWithin(ctx context.Context, r Ref, offset int64, size int, access Access) (Pin, error) {
 	far := r.farIssuer()
 	if far == nil {
-		return PinPart(r, 0, size, access)
+		return PinPart(r, offset, size, access)
 	}
-	part, err := r.Narrow(0, int64(size))
+	part, err := r.Narrow(offset, int64(size))
 	if err != nil || size == 0 {
 		_, stale := far.OpenWithin(ctx, r, ToCheck)
 		return Pin{}, cmp.Or(stale, err)
@@ -144,12 +144,12 @@ func Copy(ctx context.Context, dst, src Ref) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	from, err := pinStart(ctx, src, src.size, ToRead) // first, so that a bad source gives no lazy dst its memory
+	from, err := PinPartWithin(ctx, src, 0, src.size, ToRead) // first, so that a bad source gives no lazy dst its memory
 	if err != nil {
 		return err
 	}
 	defer from.Release()
-	to, err := pinStart(ctx, dst, src.size, ToWrite)
+	to, err := PinPartWithin(ctx, dst, 0, src.size, ToWrite)
 	if err != nil || src.size == 0 {
 		return err
 	}

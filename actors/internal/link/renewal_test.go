@@ -111,3 +111,41 @@ func TestALinkThatStaysSilentIsLostAndFreed(t *testing.T) {
 		})
 	}
 }
+
+// The partition is shorter than the timeout of 10 s, and TCP's recovery is not.
+func TestWritesAndALeftResizeOutlastAShortPartition(t *testing.T) {
+	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+		near, network := connectByScript(t, dev, 10*time.Second)
+		plain, resized := Alloc(t, near, 1), Alloc(t, near, 1)
+		network.set(true, true)
+		resized, err := resized.Resize(withDeadline(t), MiB)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		write := func(b actors.Buffer) <-chan error {
+			return Async(func() error { return ErrorOf(b.WriteAt([]byte{1}, 0)) })
+		}
+		writes := []<-chan error{write(plain), write(resized)}
+		time.Sleep(7 * time.Second)
+		network.set(false, true)
+		time.Sleep(7 * time.Second)
+		network.set(false, false)
+		require.NoError(t, errors.Join(<-writes[0], <-writes[1]))
+		require.Equal(t, []byte{1, 1}, append(Contents(t, plain), Contents(t, resized)...))
+		require.NoError(t, near.Close(Background))
+	})
+}
+
+func TestAFreeThatTimesOutBehindAResizeTakesEffect(t *testing.T) {
+	for _, size := range []int{0, KiB, 2 * MiB, GiB} {
+		OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+			near, network := connectByScript(t, dev, time.Minute)
+			b := Alloc(t, near, MiB)
+			network.set(true, true)
+			b, _ = b.Resize(withDeadline(t), size)
+			require.ErrorIs(t, b.Free(), core.ErrDevice)
+			network.set(false, false)
+			synctest.Wait()
+			require.Zero(t, Stats(t, near).Buffers, "resized to %d", size)
+			require.NoError(t, near.Close(Background))
+		})
+	}
+}

@@ -122,17 +122,19 @@ func (s *session) follow(ctx context.Context, key ledger.Key) (to handle.Ref, is
 	if d == nil {
 		return to, false, nil
 	}
-	limited, cancel := context.WithTimeoutCause(ctx, s.timeout, s.failure("an earlier Resize of the buffer has had no answer in %v", s.timeout))
-	defer cancel()
+	expired := make(chan struct{})
+	s.mu.Lock()
+	timer := s.afterTimeout(func() { close(expired) })
+	s.mu.Unlock()
+	defer timer.Stop()
 	select {
 	case <-d.known:
 		return d.to, d.to.Key() != key, nil
-	case <-limited.Done():
-	}
-	if ctx.Err() != nil {
+	case <-expired:
+		return to, false, s.failure("an earlier Resize of the buffer has had no answer in %v", s.timeout)
+	case <-ctx.Done():
 		return to, false, fmt.Errorf("allot: %v: an earlier Resize of the buffer has no answer yet: %w", s.place(), ctx.Err())
 	}
-	return to, false, context.Cause(limited)
 }
 
 // endDetour is for a call that has ended a key's handle, unless it failed. The device then calls the key stale, as it should.
@@ -143,15 +145,33 @@ func (s *session) endDetour(key ledger.Key, err error) error {
 	return err
 }
 
-// Free implements handle.Issuer.
+// Free implements handle.Issuer. One that times out takes effect later, as it does with no detour.
 func (s forwarder) Free(key ledger.Key) error {
 	switch to, isElsewhere, err := s.follow(context.Background(), key); {
 	case err != nil:
+		s.Discard(key)
 		return err
 	case isElsewhere:
 		return s.endDetour(key, to.Free())
 	}
 	return s.issuer.Free(key)
+}
+
+// Discard implements handle.Issuer.
+func (s forwarder) Discard(key ledger.Key) {
+	found, _ := s.detours.Load(key)
+	d, _ := found.(*detour)
+	if d == nil {
+		s.issuer.Discard(key)
+		return
+	}
+	go func() {
+		<-d.known // the loss of the link is an outcome too
+		s.detours.CompareAndDelete(key, d)
+		if d.to.Key() != 0 {
+			s.Discard(d.to.Key())
+		}
+	}()
 }
 
 // Retain implements handle.Issuer.

@@ -3,6 +3,7 @@ package link_test
 import (
 	"bytes"
 	"context"
+	"io"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/bufferio"
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
@@ -214,6 +216,67 @@ func TestAResizeThatWasLeftKeepsItsHandleWorking(t *testing.T) {
 		require.Error(t, leave(2))
 		Free(t, b)
 		require.ErrorIs(t, b.Free(), core.ErrFreed)
+		require.Zero(t, Stats(t, dev).Buffers)
+	})
+}
+
+func TestASpoolsWritesEndWithItsContextOnAStalledLink(t *testing.T) {
+	write := func(s *bufferio.Spool) error { return ErrorOf(s.Write(make([]byte, 128*KiB))) }
+	readFrom := func(s *bufferio.Spool) error { return ErrorOf(s.ReadFrom(bytes.NewReader(make([]byte, 128*KiB)))) }
+	for _, opts := range [][]actors.ConnectOption{nil, {actors.WithMapping()}} {
+		synctest.Test(t, func(t *testing.T) {
+			dev := leaktest.Device(t, OnFile.Open(t))
+			near, way := connectSlowly(t, dev, opts...)
+			small := leaktest.Device(t, devices.Heap())
+			var all sync.WaitGroup
+			for name, call := range map[string]func(*bufferio.Spool) error{"Write": write, "ReadFrom": readFrom} {
+				for _, state := range []string{"with room", "full", "shared", "spilling"} {
+					ctx, cancel := context.WithTimeout(Background, time.Second+deadline)
+					defer cancel()
+					on, size := near, 64*KiB
+					if state == "spilling" {
+						on = Claim(t, small, 64*KiB)
+					} else if state != "full" {
+						size = 1
+					}
+					spool := bufferio.NewSpool(ctx, on)
+					defer spool.Close()
+					if state == "spilling" {
+						spool.SpillTo(near)
+					}
+					Must(spool.Write(make([]byte, size))).In(t)
+					if state == "shared" {
+						defer Must(spool.NewReader()).In(t).Close()
+						Must(spool.Seek(0, io.SeekStart)).In(t)
+					}
+					all.Go(func() {
+						time.Sleep(time.Second) // until the link has stalled
+						start := time.Now()
+						assert.ErrorIs(t, call(spool), context.DeadlineExceeded, "%s, %s", name, state)
+						assert.Less(t, time.Since(start), soon, "%s, %s", name, state)
+					})
+				}
+			}
+			way.setDelay(stall)
+			all.Wait()
+			way.setDelay(0)
+			Pass(2 * stall)
+		})
+	}
+}
+
+func TestASpoolsCloseEndsItsWriteOnAStalledLink(t *testing.T) {
+	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+		near, way := connectSlowly(t, dev)
+		spool := bufferio.NewSpool(Background, near)
+		Must(spool.Write([]byte{1})).In(t)
+		way.setDelay(stall)
+		written := Async(func() error { return ErrorOf(spool.Write([]byte{2})) })
+		synctest.Wait()
+		closed, start := Async(spool.Close), time.Now()
+		require.ErrorIs(t, <-written, core.ErrClosed)
+		require.Less(t, time.Since(start), soon)
+		require.NoError(t, <-closed)
 		require.Zero(t, Stats(t, dev).Buffers)
 	})
 }
