@@ -19,14 +19,13 @@ import (
 	"syscall"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/term"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
 	bar := io.Discard
-	if term.IsTerminal(int(os.Stderr.Fd())) {
+	if info, err := os.Stderr.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 { // a terminal
 		bar = os.Stderr
 	}
 	if err := run(ctx, os.Args[1:], bar); err != nil {
