@@ -164,7 +164,7 @@ func TestQueueHistoriesAreLinearizable(t *testing.T) {
 			var p pool.Packet
 			var err error
 			calls := [][2]func() (pool.Packet, error){
-				{func() (pool.Packet, error) { return q.TryReserve(4) }, q.TryNext},
+				{func() (pool.Packet, error) { return q.TryReserve(4) }, func() (pool.Packet, error) { return q.TryNext() }},
 				{
 					func() (pool.Packet, error) { return q.Reserve(soonCancelled(random), 4) },
 					func() (pool.Packet, error) { return q.Next(soonCancelled(random)) },
