@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/owners"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 	"github.com/allot/allot/pool"
@@ -82,7 +83,7 @@ func newScripted(t *testing.T, d devices.Device, steps int) *scripted {
 		door, _ := registry.Get(pid)
 		s.doors = append(s.doors, door)
 	}
-	s.self, _ = registry.Add(&s.answers, registry.NextId())
+	s.self, _ = registry.Add(&s.answers, owners.UniqueName(dev.System(), "fuzzer"))
 	t.Cleanup(func() { registry.Remove(s.self) })
 	return s
 }

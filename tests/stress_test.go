@@ -20,6 +20,7 @@ import (
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/owners"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
@@ -128,7 +129,7 @@ func stressRound(t *testing.T, system *actor.ActorSystem, seed uint64, steps int
 	workers := make([]*worker, stressWorkers)
 	for i := range workers {
 		me := &worker{world: w, random: rand.New(rand.NewPCG(seed, uint64(i))), answers: make(inbox, 16)}
-		me.pid, _ = system.ProcessRegistry.Add(me.answers, system.ProcessRegistry.NextId())
+		me.pid, _ = system.ProcessRegistry.Add(me.answers, owners.UniqueName(system, "worker"))
 		workers[i] = me
 		group.Go(func() { me.run(steps, i < 4) })
 	}

@@ -21,6 +21,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"github.com/asynkron/protoactor-go/remote"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -58,7 +59,10 @@ func (in incoming) RecvMsg(m any) error {
 	err := in.ServerStream.RecvMsg(m)
 	if message, ok := m.(*remote.RemoteMessage); ok && err == nil {
 		for _, target := range message.GetMessageBatch().GetTargets() {
-			target.Address = in.node.system.Address()
+			// Newer versions of Proto.Actor send only the target's id, and add this node's address themselves.
+			if pid, hasAddress := any(target).(*actor.PID); hasAddress {
+				pid.Address = in.node.system.Address()
+			}
 		}
 	}
 	return err

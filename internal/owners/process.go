@@ -3,15 +3,11 @@ package owners
 
 import (
 	"fmt"
-	"reflect"
 	"strings"
-	"sync/atomic"
-	"unsafe"
 
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/mailbox"
 )
 
 // This file decides which actor a PID means.
@@ -41,12 +37,20 @@ func Find(system *actor.ActorSystem, pid *actor.PID) (actor.Process, error) {
 	if strings.HasPrefix(pid.Id, "future$") {
 		return nil, fmt.Errorf("%w: the future %s cannot be an owner", core.ErrInvalid, pid.Id)
 	}
+	if private.moved != nil {
+		return nil, private.moved
+	}
 	named, found := system.ProcessRegistry.Get(pid) // DeadLetter unless found
-	reached, ended := lastReached(pid)
+	reached, ended := private.lastReached(pid)
 	hasAddress := pid.Address != noAddress
+	var self *actor.PID
+	var selfMoved error
+	if found && reached != named && !hasAddress {
+		self, selfMoved = private.selfOf(named)
+	}
 	var reason string
 	switch {
-	case found && (reached == named || !hasAddress && selfOf(named) == pid):
+	case found && (reached == named || self == pid):
 		return named, nil
 	case found && ended && IsLocal(system, pid):
 		// The caller may mean the actor that ended, or the one to which the PID's next message would go.
@@ -57,70 +61,12 @@ func Find(system *actor.ActorSystem, pid *actor.PID) (actor.Process, error) {
 		return nil, fmt.Errorf("%w: cannot watch the owner %s/%s, which is on another node; start a node on this actor system too", core.ErrInvalid, pid.Address, pid.Id)
 	case reached != nil:
 		return reached, nil
+	case selfMoved != nil:
+		// Only a refusal is reworded: Use takes an error that follows a passed Check for the owner's end.
+		return nil, selfMoved
 	default:
 		reason = "its actor may have ended, or be another actor system's"
 	}
 	return nil, fmt.Errorf("%w: cannot watch the owner %s: %s; pass the very PID that Spawn or Self gave on this system, "+
 		"or first send a message through this PID from its actor's own system, as a router or a custom mailbox always needs", core.ErrInvalid, pid.Id, reason)
-}
-
-// Proto.Actor keeps private all that tells namesakes apart. If a later version moves one of the fields that this file reads, more
-// PIDs are refused, and the package's tests fail.
-var (
-	reachedField, hasReached = reflect.TypeFor[actor.PID]().FieldByName("p")
-	endedField, hasEnded     = reflect.TypeFor[actor.ActorProcess]().FieldByName("dead")
-	fieldsAreKnown           = hasReached && reachedField.Type == reflect.TypeFor[*actor.Process]() &&
-		hasEnded && endedField.Type == reflect.TypeFor[int32]()
-)
-
-// lastReached gives the process that a PID remembers from the last message sent through it, if any, and whether
-// that process has been stopped.
-func lastReached(pid *actor.PID) (process actor.Process, ended bool) {
-	if !fieldsAreKnown {
-		return nil, false
-	}
-	reached := (*actor.Process)(atomic.LoadPointer((*unsafe.Pointer)(unsafe.Add(unsafe.Pointer(pid), reachedField.Offset))))
-	if reached == nil {
-		return nil, false
-	}
-	local, isActor := (*reached).(*actor.ActorProcess)
-	return *reached, isActor && atomic.LoadInt32((*int32)(unsafe.Add(unsafe.Pointer(local), endedField.Offset))) == 1
-}
-
-// The packages whose structs peek may read. A custom mailbox or process may change its fields at any time.
-var (
-	protoActorPackage = reflect.TypeFor[actor.PID]().PkgPath()
-	mailboxPackage    = reflect.TypeFor[mailbox.Record[int]]().PkgPath()
-)
-
-// selfOf gives the pointer that Spawn and Self give for a process, by way of its mailbox and that mailbox's invoker, which is the
-// actor's context. It gives nil for a custom mailbox or process, and for a router, which does not keep its pointer.
-func selfOf(process actor.Process) *actor.PID {
-	box := reflect.ValueOf(peek[actor.Mailbox](reflect.ValueOf(process), "mailbox"))
-	if box.Kind() == reflect.Struct && box.Type().PkgPath() == mailboxPackage {
-		box = box.FieldByName("m") // allot's own actors show Proto.Actor an adapter of their mailbox
-	}
-	invoker := peek[actor.MessageInvoker](box, "invoker")
-	return peek[*actor.PID](reflect.ValueOf(invoker), "self")
-}
-
-// peek copies a private field of the struct that holder points to. It gives nil if there is no such field of type T.
-//
-// Spawn registers an actor before it sets these fields, and offers nothing to wait on, so a namesake's PID can lead here while
-// they are being set. That is harmless, and so is hidden from the race detector: each field is set once, from nil, and Go reads
-// a word whole. So the copy is right, or nil, or an interface that holds a nil pointer; and the last two end in a refusal.
-//
-//go:norace
-func peek[T any](holder reflect.Value, name string) (value T) {
-	object := reflect.Indirect(holder)
-	if !object.CanAddr() || object.Kind() != reflect.Struct {
-		return value
-	}
-	if from := object.Type().PkgPath(); from != protoActorPackage && from != mailboxPackage {
-		return value
-	}
-	if field := object.FieldByName(name); field.IsValid() && field.Type() == reflect.TypeFor[T]() {
-		value = *(*T)(field.Addr().UnsafePointer())
-	}
-	return value
 }

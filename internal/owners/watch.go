@@ -23,9 +23,8 @@ func (w *watch) start() {
 		w.onEnd()
 		return
 	}
-	registry := w.system.ProcessRegistry
 	// The target knows its watchers by name, and may have some from another system.
-	w.self, _ = registry.Add(w, "allot-watcher"+registry.NextId()+"@"+w.system.ID)
+	w.self, _ = w.system.ProcessRegistry.Add(w, UniqueName(w.system, "allot-watcher")+"@"+w.system.ID)
 	// A PID remembers the process that it first reached. So news that races stop still comes here, and is no dead letter.
 	actor.NewRootContext(w.system, nil).Send(w.self, nil)
 	w.process.SendSystemMessage(w.target, &actor.Watch{Watcher: w.self})

@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/mailbox"
+	"github.com/allot/allot/internal/owners"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/messages"
 )
@@ -84,7 +85,7 @@ func IsOfAnotherProcess(h *messages.Handle) bool {
 // New makes an actor that has yet to Start. It also gives the actor's own Budget, for the Source and the Protocol to keep.
 func New(config Config) (*Actor, *Budget) {
 	if config.Name == "" {
-		config.Name = "allot-" + config.Kind + config.System.ProcessRegistry.NextId()
+		config.Name = owners.UniqueName(config.System, "allot-"+config.Kind)
 	}
 	a := &Actor{config: config, incarnation: thisProcess<<40 | rand.Uint64()>>24}
 	a.root.init(a, config.Name, backend.Terms{Limit: config.Capacity, Defaults: config.Defaults})

@@ -71,7 +71,7 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	if !reachable {
 		return nil, fmt.Errorf("%w: there is no actor %s/%s; for another node, call node.Start first", core.ErrDevice, device.Address, device.Id)
 	}
-	s.self, _ = registry.Add(s, "allot-link"+registry.NextId())
+	s.self, _ = registry.Add(s, owners.UniqueName(config.System, "allot-link"))
 	actor.NewRootContext(config.System, nil).Send(s.self, nil) // a PID with no address is an owner only once it has carried a message
 	s.process.SendSystemMessage(s.device, &actor.Watch{Watcher: s.self})
 
