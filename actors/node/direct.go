@@ -157,7 +157,7 @@ func (n *Node) serveAsk(stream grpc.ServerStream) error {
 		return status.Error(codes.NotFound, "there is no such actor")
 	}
 	answers := make(inbox, 1)
-	self, _ := registry.Add(answers, "allot-direct"+registry.NextId())
+	self, _ := registry.Add(answers, owners.UniqueName(n.system, "allot-direct"))
 	defer registry.Remove(self)
 	root := actor.NewRootContext(n.system, nil)
 	root.Send(self, nil) // a PID remembers the process that it first reached, so a late answer is no dead letter

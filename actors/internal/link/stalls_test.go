@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/owners"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/pool"
 )
@@ -37,7 +38,7 @@ func connectSlowly(t *testing.T, dev *actors.Device, opts ...actors.ConnectOptio
 	way := &slowWay{device: dev.PID(), last: make(chan struct{})}
 	close(way.last)
 	way.Process, _ = registry.Get(dev.PID())
-	pid, _ := registry.Add(way, "way"+registry.NextId())
+	pid, _ := registry.Add(way, owners.UniqueName(dev.System(), "way"))
 	near := Must(actors.Connect(Background, dev.System(), pid, opts...)).In(t)
 	t.Cleanup(func() {
 		way.setDelay(0)
