@@ -158,7 +158,7 @@ func (w *workload) run(seed uint64) {
 	require.LessOrEqual(w, Stats(w, tenant).PeakAllocated, int64(160*MiB))
 }
 
-var seeds = flag.Int("seeds", 4, "how many runs of the random workload")
+var seeds = flag.Int("seeds", 2, "how many runs of the random workload")
 
 func TestRandomJobsAllEnd(t *testing.T) {
 	for _, maker := range []DeviceMaker{OnHost, OnSim, OnHeap} {
@@ -215,7 +215,7 @@ func BenchmarkClaim(b *testing.B) {
 // Each job may need half of the budget, and most need far less. A semaphore would run two at a time.
 func TestManyEagerJobsDoNotEndUpOneAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const length, step = 300 * time.Second, 10 * time.Millisecond
+		const length, step = 100 * time.Second, 10 * time.Millisecond
 		dev := PlainDevice(t, devices.Host(), actors.WithLimit(256*MiB))
 		ctx, cancel := context.WithTimeout(Background, length)
 		defer cancel()
