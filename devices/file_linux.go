@@ -25,9 +25,10 @@ func punchHole(f *os.File, offset, size int64) error {
 
 func describeFileSystem(stat *unix.Statfs_t) fileSystem {
 	kind := uint32(stat.Type)
+	block := int64(stat.Frsize) //nolint:unconvert // its type differs between processors
 	return fileSystem{
-		size:         int64(stat.Blocks) * int64(stat.Frsize),
-		free:         int64(stat.Bavail) * int64(stat.Frsize),
+		size:         int64(stat.Blocks) * block,
+		free:         int64(stat.Bavail) * block,
 		inMemory:     kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC || kind == unix.HUGETLBFS_MAGIC,
 		zerosInPlace: kind == unix.EXT4_SUPER_MAGIC,
 	}

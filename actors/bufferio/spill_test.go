@@ -109,7 +109,8 @@ func TestASpoolShowsNoBytesOfTheDisksEarlierTenant(t *testing.T) {
 		Must(spool.ReadFrom(reader)).In(t)
 
 		// A write under a Reader copies the segment from the disk into memory, which ReadFrom then hands out.
-		defer Must(spool.NewReader()).In(t).Close()
+		sharer := Must(spool.NewReader()).In(t)
+		defer sharer.Close()
 		Free(t, other)
 		Must(spool.Seek(0, io.SeekStart)).In(t)
 		Must(spool.Write([]byte("b"))).In(t)
@@ -125,7 +126,8 @@ func TestASpoolSpillsInLittleMemoryAndAKillLeavesNoFile(t *testing.T) {
 	require.NoError(t, err, string(said))
 	child := exec.Command(program, dir, strconv.Itoa(*spillMiB))
 	child.Stderr = os.Stderr
-	defer Must(child.StdinPipe()).In(t).Close()
+	input := Must(child.StdinPipe()).In(t)
+	defer input.Close()
 	out := bufio.NewReader(Must(child.StdoutPipe()).In(t))
 	require.NoError(t, child.Start())
 	require.Equal(t, "spilled\n", Must(out.ReadString('\n')).In(t))

@@ -20,7 +20,8 @@ func answer(ctx context.Context, weights *cache.Cache, m model, prompt uint32) (
 		return 0, err
 	}
 	defer job.Close(ctx)
-	defer held[0].Free()
+	tensors := held[0]
+	defer tensors.Free()
 
 	token := prompt
 	for range tokensInAnAnswer {
@@ -29,7 +30,7 @@ func answer(ctx context.Context, weights *cache.Cache, m model, prompt uint32) (
 			return 0, err
 		}
 		defer kvBlock.Free()
-		if token, err = m.step(held[0], kvBlock, token); err != nil {
+		if token, err = m.step(tensors, kvBlock, token); err != nil {
 			return 0, err
 		}
 	}

@@ -138,7 +138,7 @@ func (j *claiming) measure() admission.Request {
 	page := max(c.caches.memory.Granule(), 1)
 	for _, item := range j.items {
 		r.Shape = treap.Scramble(r.Shape) + c.table.Hash(item.Key)
-		if id := j.resident(item); id != 0 && !(j.refills && c.isCostly(id)) {
+		if id := j.resident(item); id != 0 && (!j.refills || !c.isCostly(id)) {
 			c.toHold(&r, c.table.At(id))
 		} else if item.Size > 0 {
 			extent, _ := books.Tenants.Measure(item.Size, 1, 0, ledger.NoCount)

@@ -99,7 +99,7 @@ func (f *flight) end(id entries.ID, err error) {
 	close(f.done)
 }
 
-func (c *Cache) startLoad(key string, values context.Context, load Loader) *flight { //nolint:revive // the context only carries values
+func (c *Cache) startLoad(key string, values context.Context, load Loader) *flight {
 	f := c.newFlight(values, key)
 	f.isLoad = true
 	var loaded handle.Ref

@@ -60,7 +60,7 @@ func (c *Cache) hit(id entries.ID, r *request.Request, waited *admission.Entry) 
 }
 
 // get answers a waiter that has its Request and Reply, or parks it.
-func (c *Cache) get(key string, w *lending.Waiter, values context.Context, load Loader) { //nolint:revive // the context only carries values
+func (c *Cache) get(key string, w *lending.Waiter, values context.Context, load Loader) {
 	g := &getting{Reply: w.Reply, cache: c, waiter: w, wait: wait{key: key}, load: load, values: values}
 	w.Budget, w.Reply, w.Special = &c.budget.Budget, g, g
 	g.begin()

@@ -229,7 +229,7 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 	case driverRefused:
 		s.room.noteDriverRefused()
 		return admission.AwaitsTime, err
-	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching() && !s.room.IsShort() && !(want.Spare && s.caches.HasIdle()):
+	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching() && !s.room.IsShort() && (!want.Spare || !s.caches.HasIdle()):
 		return admission.None, err
 	case want.Try && s.streams.AwaitsPoll(want.Ticket):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory

@@ -28,11 +28,11 @@ type scriptedNetwork struct {
 	held        []any // in their order
 }
 
-func connectByScript(t *testing.T, dev *actors.Device, lease time.Duration, opts ...actors.ConnectOption) (*actors.Device, *scriptedNetwork) {
+func connectByScript(t *testing.T, dev *actors.Device, lease time.Duration) (*actors.Device, *scriptedNetwork) {
 	n, system := &scriptedNetwork{dev: dev}, dev.System()
 	system.ProcessRegistry.RegisterAddressResolver(func(*actor.PID) (actor.Process, bool) { return n, true })
 	system.Extensions.Register(&wire.Network{Lease: lease, Meet: func(context.Context, string) error { return nil }, Ask: n.ask})
-	return Must(actors.Connect(Background, system, actor.NewPID("far:1", dev.PID().Id), opts...)).In(t), n
+	return Must(actors.Connect(Background, system, actor.NewPID("far:1", dev.PID().Id))).In(t), n
 }
 
 func (n *scriptedNetwork) ask(_ context.Context, _ *actor.PID, question proto.Message) (proto.Message, error) {

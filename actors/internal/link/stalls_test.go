@@ -247,7 +247,8 @@ func TestASpoolsWritesEndWithItsContextOnAStalledLink(t *testing.T) {
 					}
 					Must(spool.Write(make([]byte, size))).In(t)
 					if state == "shared" {
-						defer Must(spool.NewReader()).In(t).Close()
+						sharer := Must(spool.NewReader()).In(t)
+						defer sharer.Close()
 						Must(spool.Seek(0, io.SeekStart)).In(t)
 					}
 					all.Go(func() {

@@ -284,7 +284,10 @@ func (es *Entries) Row(block core.Block, size int, mayGo func(site uintptr) bool
 		missing := size
 		for _, up := range [...]bool{true, false} {
 			es.memory.placement.controls.Walk(b, up, func(next core.Block, isLive, isHole bool) bool {
-				if missing <= 0 || !isHole && !(takesEntries && isLive && mayGo(next.Addr)) {
+				if missing <= 0 {
+					return false
+				}
+				if isUsable := isHole || takesEntries && isLive && mayGo(next.Addr); !isUsable {
 					return false
 				}
 				if missing -= next.Size; isLive {
