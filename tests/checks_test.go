@@ -3,7 +3,6 @@ package tests
 import (
 	"bytes"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/allot/allot/actors/inspect"
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -27,7 +27,7 @@ func TestFindingALeakWithPprof(t *testing.T) {
 	require.NoError(t, inspect.WriteProfile(Background, &profile, dev))
 	path := filepath.Join(t.TempDir(), "allot.pb.gz")
 	require.NoError(t, os.WriteFile(path, profile.Bytes(), 0o600))
-	top := Must(exec.Command("go", "tool", "pprof", "-top", "-lines", "-tagfocus", "tag=thumbnail", path).CombinedOutput()).In(t)
+	top := Must(platform.Go(t, "tool", "pprof", "-top", "-lines", "-tagfocus", "tag=thumbnail", path).CombinedOutput()).In(t)
 	require.Regexp(t, `3MB +100%.*\Q`+allocated+`\E`, string(top))
 }
 

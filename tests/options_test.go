@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 	"github.com/allot/allot/pool"
@@ -419,7 +419,7 @@ func TestEveryOptionMeansTheSameAtEveryEntryPoint(t *testing.T) {
 }
 
 func TestTheTableHasEveryOption(t *testing.T) {
-	doc := Must(exec.Command("go", "doc", "-short", module+"actors").Output()).In(t)
+	doc := Must(platform.Go(t, "doc", "-short", module+"actors").Output()).In(t)
 	var options []string
 	for _, match := range regexp.MustCompile(`func (\w+)\(.*\) AllocOption`).FindAllSubmatch(doc, -1) {
 		options = append(options, string(match[1]))

@@ -2,7 +2,6 @@ package tests
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -43,7 +43,7 @@ func TestInternalPackagesImportOnlyDownwards(t *testing.T) {
 
 func goList(t *testing.T, format string) map[string][]string {
 	lists := map[string][]string{}
-	for line := range strings.Lines(string(Must(exec.Command("go", "list", "-f", "{{.ImportPath}} "+format, module+"...").Output()).In(t))) {
+	for line := range strings.Lines(string(Must(platform.Go(t, "list", "-f", "{{.ImportPath}} "+format, module+"...").Output()).In(t))) {
 		fields := strings.Fields(line)
 		lists[strings.TrimPrefix(fields[0], module)] = fields[1:]
 	}
@@ -95,7 +95,7 @@ func TestProgramsInTheDocsRun(t *testing.T) {
 	for _, block := range blocks {
 		path := filepath.Join(t.TempDir(), "main.go")
 		require.NoError(t, os.WriteFile(path, []byte(block[1]), 0o600))
-		out, err := exec.Command("go", "run", path).CombinedOutput()
+		out, err := platform.Go(t, "run", path).CombinedOutput()
 		require.NoError(t, err, string(out))
 		require.Contains(t, block[1], "// "+string(out), "a comment must give the output")
 	}

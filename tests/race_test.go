@@ -2,7 +2,6 @@ package tests
 
 import (
 	"os"
-	"os/exec"
 	"sync"
 	"testing"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -19,7 +19,7 @@ func TestRaceDetectorSeesHeapBuffers(t *testing.T) {
 	}
 	const inChild = "ALLOT_TEST_RACE"
 	if os.Getenv(inChild) == "" {
-		child := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
+		child := platform.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
 		child.Env = append(os.Environ(), inChild+"=1")
 		out, _ := child.CombinedOutput()
 		require.Contains(t, string(out), "DATA RACE")

@@ -27,6 +27,7 @@ import (
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/node"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -76,7 +77,7 @@ func newNamespaces() *syscall.SysProcAttr {
 }
 
 func sideCommand(t *testing.T, side string, namespaces bool) *exec.Cmd {
-	cmd := exec.Command(os.Args[0], "-test.timeout=80s", "-test.run=^"+t.Name()+"$", "-partition="+partitionFlag.String())
+	cmd := platform.Command(os.Args[0], "-test.timeout=80s", "-test.run=^"+t.Name()+"$", "-partition="+partitionFlag.String())
 	cmd.Env = append(os.Environ(), sideVariable+"="+side, namespacesVariable+"="+strconv.FormatBool(namespaces), "GORACE=atexit_sleep_ms=0")
 	return cmd
 }

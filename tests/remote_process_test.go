@@ -28,6 +28,7 @@ import (
 	"github.com/allot/allot/actors/node"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 )
@@ -44,7 +45,7 @@ type child struct {
 }
 
 func startChild(t testing.TB, role, address string) *child {
-	c := &child{Cmd: exec.Command(os.Args[0], "-test.run", "^TestChildProcess$"), t: t}
+	c := &child{Cmd: platform.Command(os.Args[0], "-test.run", "^TestChildProcess$"), t: t}
 	c.Env, c.Stderr = append(os.Environ(), roleVariable+"="+role+" "+address), os.Stderr
 	c.input, c.lines = Must(c.StdinPipe()).In(t), bufio.NewScanner(Must(c.StdoutPipe()).In(t))
 	require.NoError(t, c.Start())

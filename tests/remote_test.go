@@ -5,7 +5,6 @@ import (
 	"context"
 	"net"
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/allot/allot/actors/node"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 	"github.com/allot/allot/pool"
@@ -32,7 +32,7 @@ func ranApart(t *testing.T) bool {
 		return false
 	}
 	t.Parallel()
-	test := exec.Command(os.Args[0], "-test.v", "-test.timeout", "3m", "-test.run", "^"+t.Name()+"$")
+	test := platform.Command(os.Args[0], "-test.v", "-test.timeout", "3m", "-test.run", "^"+t.Name()+"$")
 	test.Env = append(os.Environ(), apart+"=1", "GORACE=atexit_sleep_ms=0")
 	out, err := test.CombinedOutput()
 	t.Logf("%s", out)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -21,6 +20,7 @@ import (
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -121,9 +121,9 @@ func TestASpoolShowsNoBytesOfTheDisksEarlierTenant(t *testing.T) {
 
 func TestASpoolSpillsInLittleMemoryAndAKillLeavesNoFile(t *testing.T) {
 	dir, program := t.TempDir(), filepath.Join(t.TempDir(), "spill.exe")
-	said, err := exec.Command("go", "build", "-o", program, "./testdata/spill").CombinedOutput()
+	said, err := platform.Go(t, "build", "-o", program, "./testdata/spill").CombinedOutput()
 	require.NoError(t, err, string(said))
-	child := exec.Command(program, dir, strconv.Itoa(*spillMiB))
+	child := platform.Command(program, dir, strconv.Itoa(*spillMiB))
 	child.Stderr = os.Stderr
 	defer Must(child.StdinPipe()).In(t).Close()
 	out := bufio.NewReader(Must(child.StdoutPipe()).In(t))

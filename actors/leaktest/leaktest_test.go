@@ -2,7 +2,6 @@ package leaktest_test
 
 import (
 	"os"
-	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -11,6 +10,7 @@ import (
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -40,7 +40,7 @@ func TestMainExitsWithAnErrorForANilArgument(t *testing.T) {
 		leaktest.Main(new(testing.M), nil)
 	}
 	for _, argument := range []string{"m", "option"} {
-		child := exec.Command(os.Args[0], "-test.run="+t.Name())
+		child := platform.Command(os.Args[0], "-test.run="+t.Name())
 		child.Env = append(os.Environ(), "LEAKTEST_NIL="+argument)
 		out, err := child.CombinedOutput()
 		require.Error(t, err)

@@ -3,13 +3,13 @@ package main
 import (
 	"bufio"
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors/leaktest"
+	"github.com/allot/allot/internal/testdata/platform"
 )
 
 const asProgram = "ALLOT_TEST_MAIN"
@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestClientUsesAServerInAnotherProcess(t *testing.T) {
-	server := exec.Command(os.Args[0], "serve", "127.0.0.1:0")
+	server := platform.Command(os.Args[0], "serve", "127.0.0.1:0")
 	server.Env = append(os.Environ(), asProgram+"=1")
 	stdout, err := server.StdoutPipe()
 	require.NoError(t, err)

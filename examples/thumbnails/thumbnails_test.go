@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"regexp"
 	"runtime"
 	"slices"
@@ -25,6 +24,7 @@ import (
 
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -58,7 +58,7 @@ func load(t testing.TB, kind string, files [][]byte, each int) (perSecond float6
 	if runtime.GOOS != "linux" {
 		t.Skip("the peak comes from /proc")
 	}
-	server := exec.CommandContext(t.Context(), os.Args[0])
+	server := platform.CommandContext(t.Context(), os.Args[0])
 	server.Env, server.Stderr = append(os.Environ(), "THUMBNAILS_SERVER="+kind), os.Stderr
 	if kind != "allot" {
 		server.Env = append(server.Env, "GOMEMLIMIT=230MiB") // 90% of the total

@@ -23,6 +23,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/node"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -45,7 +46,7 @@ type client struct {
 }
 
 func startClient(t *testing.T, server string, mapped bool, mark byte) *client {
-	c := &client{Cmd: exec.Command(os.Args[0], "-test.run", "^TestClientProcess$"), heard: make(chan struct{})}
+	c := &client{Cmd: platform.Command(os.Args[0], "-test.run", "^TestClientProcess$"), heard: make(chan struct{})}
 	c.Env, c.Stderr = append(os.Environ(), fmt.Sprintf("%s=%s %t %d", clientVariable, server, mapped, mark)), os.Stderr
 	Must(c.StdinPipe()).In(t)
 	lines := bufio.NewScanner(Must(c.StdoutPipe()).In(t))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"runtime"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -26,7 +26,7 @@ func apart(t *testing.T, test func(ctx context.Context, dev *actors.Device)) {
 	}
 	if os.Getenv("ALLOT_TEST_APART") == "" {
 		t.Parallel()
-		child := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+		child := platform.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 		child.Env = append(os.Environ(), "ALLOT_TEST_APART=1")
 		out, err := child.CombinedOutput()
 		require.NoError(t, err, "%s", out)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/devices/cuda"
+	"github.com/allot/allot/internal/testdata/platform"
 )
 
 var (
@@ -57,6 +58,7 @@ func Fake(t testing.TB) *Driver {
 	if runtime.GOOS != "linux" {
 		t.Skip("the fake CUDA driver is for Linux")
 	}
+	platform.SkipUnderQEMU(t, "the fake CUDA driver would need a C compiler for the emulated processor")
 	if _, err := exec.LookPath("cc"); err != nil {
 		t.Skip("there is no C compiler to build the fake CUDA driver")
 	}

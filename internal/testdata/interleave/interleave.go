@@ -7,12 +7,13 @@ import (
 	"encoding/json"
 	"iter"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/allot/allot/internal/testdata/platform"
 )
 
 // pause is nil outside a thread.
@@ -95,6 +96,6 @@ func Rerun(t *testing.T, files []string, old, new string) (output string, passed
 	require.True(t, replaced, "the code no longer has %q", old)
 	config, _ := json.Marshal(map[string]map[string]string{"Replace": overlay})
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), config, 0o600))
-	out, err := exec.Command("go", "test", "-v", "-vet=off", "-tags=interleave", "-overlay", filepath.Join(dir, "overlay.json"), "-run=Interleavings$", ".").CombinedOutput()
+	out, err := platform.Go(t, "test", "-v", "-vet=off", "-tags=interleave", "-overlay", filepath.Join(dir, "overlay.json"), "-run=Interleavings$", ".").CombinedOutput()
 	return string(out), err == nil
 }
