@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/testdata/platform"
 )
 
 // flagsAt gives the protection and the flags of this process's mapping around an address.
@@ -30,6 +31,7 @@ func flagsAt(t *testing.T, addr uintptr) (flags []string) {
 }
 
 func TestOnlyWhatIsCommittedIsWritableAndHugePagesAreOptIn(t *testing.T) {
+	platform.SkipUnderQEMU(t, "advice on core dumps and huge pages does not reach the kernel")
 	_, err := os.Stat("/sys/kernel/mm/transparent_hugepage")
 	for flag, d := range map[string]Device{"nh": Host(), "hg": Host(WithHugePages())} {
 		pager := d.(Pager)

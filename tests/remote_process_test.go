@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -97,10 +98,10 @@ func TestChildProcess(t *testing.T) {
 }
 
 func peakResident(t *testing.T, pid int) int {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
+	if runtime.GOOS != "linux" {
 		t.Skip("resident memory is read from Linux's /proc")
 	}
+	status := Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))).In(t)
 	return KiB * Must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+)`).FindSubmatch(status)[1]))).In(t)
 }
 

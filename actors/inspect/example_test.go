@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http/httptest"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -37,8 +38,10 @@ func ExampleRegisterMetrics() {
 	frames := must(pool.Spawn(ctx, dev, pool.Config{Size: 1 << 16, Keep: 1, Name: "frames"}))
 	frame := must(frames.Request(ctx))
 	defer frame.Free()
-	frames.RequestFuture(ctx).Cancel()
 	defer frames.RequestFuture(ctx).Cancel()
+	impatient := frames.RequestFuture(ctx)
+	time.Sleep(20 * time.Millisecond) // longer than a tick of Windows' clock
+	impatient.Cancel()
 
 	scrape := httptest.NewRecorder()
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(scrape, httptest.NewRequest("GET", "/metrics", nil))

@@ -49,6 +49,7 @@ func TestOnlyTheServersOwnFileIsMapped(t *testing.T) {
 	onHost := Alloc(t, host, 1)
 	_, _, err := onHost.File()
 	require.ErrorIs(t, err, core.ErrInvalid)
+	Free(t, onHost)
 
 	dev := leaktest.Device(t, OnFile.Open(t), actors.WithLimit(MiB))
 	b := Alloc(t, dev, 1)
@@ -69,7 +70,7 @@ func TestOnlyTheServersOwnFileIsMapped(t *testing.T) {
 	later := Alloc(t, dev, MiB/2)
 	Write(t, later, Pattern(1, MiB/2))
 	Free(t, later)
-	Free(t, b, onHost)
+	Free(t, b)
 	require.NoError(t, dev.Close(Background))
 	require.FileExists(t, path)
 }

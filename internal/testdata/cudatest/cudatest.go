@@ -2,6 +2,7 @@
 package cudatest
 
 import (
+	"cmp"
 	_ "embed"
 	"errors"
 	"os"
@@ -18,7 +19,6 @@ import (
 
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/devices/cuda"
-	"github.com/allot/allot/internal/testdata/platform"
 )
 
 var (
@@ -36,6 +36,9 @@ type Driver struct {
 	library uintptr
 }
 
+// compiler builds for the platform of the tests, which may be an emulated one.
+var compiler = cmp.Or(os.Getenv("CC"), "cc")
+
 var buildFake = sync.OnceValues(func() ([]byte, error) {
 	dir, err := os.MkdirTemp("", "fakecuda")
 	if err != nil {
@@ -43,7 +46,7 @@ var buildFake = sync.OnceValues(func() ([]byte, error) {
 	}
 	defer os.RemoveAll(dir)
 	path := filepath.Join(dir, "fake.so")
-	compile := exec.Command("cc", "-shared", "-fPIC", "-O1", "-pthread", "-o", path, "-x", "c", "-")
+	compile := exec.Command(compiler, "-shared", "-fPIC", "-O1", "-pthread", "-o", path, "-x", "c", "-")
 	compile.Stdin = strings.NewReader(fakeSource)
 	if out, err := compile.CombinedOutput(); err != nil {
 		return nil, errors.Join(err, errors.New(string(out)))
@@ -58,8 +61,7 @@ func Fake(t testing.TB) *Driver {
 	if runtime.GOOS != "linux" {
 		t.Skip("the fake CUDA driver is for Linux")
 	}
-	platform.SkipUnderQEMU(t, "the fake CUDA driver would need a C compiler for the emulated processor")
-	if _, err := exec.LookPath("cc"); err != nil {
+	if _, err := exec.LookPath(compiler); err != nil {
 		t.Skip("there is no C compiler to build the fake CUDA driver")
 	}
 	code, err := buildFake()

@@ -113,10 +113,10 @@ func Pattern(seed uint64, size int) []byte {
 }
 
 func ResidentBytes(t testing.TB) int {
-	text, err := os.ReadFile("/proc/self/statm")
-	if err != nil {
+	if runtime.GOOS != "linux" { // Wine has a /proc/self too, which is another process's
 		t.Skip("resident memory is read from Linux's /proc")
 	}
+	text := Must(os.ReadFile("/proc/self/statm")).In(t)
 	return Must(strconv.Atoi(strings.Fields(string(text))[1])).In(t) * os.Getpagesize()
 }
 
