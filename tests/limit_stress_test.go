@@ -55,7 +55,7 @@ func TestChurnAtTheLimitShowsNobodyAnothersBytes(t *testing.T) {
 		"checks": func(t *testing.T) *actors.Device {
 			return PlainDevice(t, devices.Host(), actors.WithLimit(limit), actors.WithChecks(func(err error) { t.Error(err) }))
 		},
-		"file": func(t *testing.T) *actors.Device { return PlainDevice(t, Must(devices.File(t.TempDir(), limit)).In(t)) },
+		"file": func(t *testing.T) *actors.Device { return PlainDevice(t, OnFile.Open(t), actors.WithLimit(limit)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			dev, random := spawn(t), rand.New(rand.NewPCG(1, 2))

@@ -134,6 +134,7 @@ func TestASpoolSpillsInLittleMemoryAndAKillLeavesNoFile(t *testing.T) {
 	require.Error(t, child.Wait())
 	Eventually(t, "the folder is empty", func() bool { return len(Must(os.ReadDir(dir)).In(t)) == 0 })
 
+	platform.SkipUnderQEMU(t, "resident memory includes the emulator's own")
 	peak := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)
 	if peak == nil {
 		t.Skip("the peak of resident memory is read from Linux's /proc")
