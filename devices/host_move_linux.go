@@ -3,6 +3,7 @@ package devices
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -48,7 +49,7 @@ func (s *seams) replace(from, to uintptr, with ...uintptr) {
 // Move is for the actor, which has core.Paged use it. The pages at to hold nothing in particular afterwards.
 func (h *host) Move(to uintptr, from core.Block) (moved bool, err error) {
 	target := core.Block{Addr: to, Size: from.Size}
-	if from.Size < leastMoved || allSeams.Load() >= mostSeams || h.makeWritable(target) != nil || isLocked(from) || isLocked(target) {
+	if from.Size < leastMoved || allSeams.Load() >= mostSeams || h.makeWritable(target) != nil || isLocked(from) || isLocked(target) || !canMove() {
 		return false, h.Decommit(from)
 	}
 	left := from // what has neither been moved nor dropped
@@ -86,6 +87,25 @@ func isLocked(b core.Block) bool {
 }
 
 const mayMove, fixed, dontUnmap = 1, 2, 4
+
+// canMove reports whether pages can be moved, and dropped afterwards. qemu moves them, and then only pretends to drop them. They would
+// stay resident, and show their old bytes to a holder who was promised zeros.
+var canMove = sync.OnceValue(func() bool {
+	page, err := unix.Mmap(-1, 0, unix.Getpagesize(), readWrite, mapFlags)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(page) }() // it was mapped a moment ago
+	page[0] = 1
+	size := uintptr(len(page))
+	addr, _, errno := unix.Syscall6(unix.SYS_MREMAP, addressOf(page), size, size, mayMove|dontUnmap, 0, 0)
+	if errno != 0 {
+		return false
+	}
+	moved := core.Block{Addr: addr, Size: len(page)}
+	defer func() { _ = releasePages(moved) }()
+	return decommitPages(moved) == nil && bytesOf(moved)[0] == 0
+})
 
 // crossesSeams says that one call may move several mappings, as it may since Linux 6.17.
 var crossesSeams = func() bool {

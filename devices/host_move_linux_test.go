@@ -50,6 +50,19 @@ func TestMovedPagesLeaveTheirPlaceAndKeepTheirAdvice(t *testing.T) {
 	})
 }
 
+func TestBothEndsOfAMoveAreZeroAfterADecommit(t *testing.T) {
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		from, to := core.Block{Addr: region.Addr, Size: leastMoved}, core.Block{Addr: region.Addr + 64<<20, Size: leastMoved}
+		_, err := h.Move(to.Addr, filled(t, h, from, 7))
+		require.NoError(t, err)
+		for _, end := range []core.Block{from, to} {
+			require.NoError(t, h.Decommit(filled(t, h, end, 7)))
+			require.NoError(t, h.Commit(end))
+			require.Equal(t, end.Size, bytes.Count(bytesOf(end), []byte{0}))
+		}
+	})
+}
+
 func TestChurnAtTheLimitKeepsEveryByteAndFewMappings(t *testing.T) {
 	const limit = 32 << 20
 	mappings := func() int {
