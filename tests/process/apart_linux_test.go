@@ -34,10 +34,15 @@ func apart(t *testing.T, test func(ctx context.Context, dev *actors.Device)) {
 		return
 	}
 	devices.SetProcessLimit(total)
-	ctx, cancel := context.WithTimeout(Background, Patience)
+	patience := Patience
+	if platform.UnderQEMU() {
+		patience *= 10 // it covers the whole test, which may fill a cache with many entries
+	}
+	ctx, cancel := context.WithTimeout(Background, patience)
 	defer cancel()
 	test(ctx, PlainDevice(t, devices.Host()))
 
+	platform.SkipUnderQEMU(t, "the peak includes the emulator's own memory")
 	_, status, _ := strings.Cut(string(Must(os.ReadFile("/proc/self/status")).In(t)), "VmHWM:")
 	var peakKiB float64
 	require.Equal(t, 1, Must(fmt.Sscan(status, &peakKiB)).In(t))
