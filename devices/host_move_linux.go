@@ -88,23 +88,22 @@ func isLocked(b core.Block) bool {
 
 const mayMove, fixed, dontUnmap = 1, 2, 4
 
-// canMove reports whether pages can be moved, and dropped afterwards. qemu moves them, and then only pretends to drop them. They would
-// stay resident, and show their old bytes to a holder who was promised zeros.
+// canMove reports whether pages can be moved, and their old place be used as before. qemu takes that place for unmapped, and from then on
+// only pretends to drop pages there. They would stay resident, and show their old bytes to a holder who was promised zeros.
 var canMove = sync.OnceValue(func() bool {
 	page, err := unix.Mmap(-1, 0, unix.Getpagesize(), readWrite, mapFlags)
 	if err != nil {
 		return false
 	}
 	defer func() { _ = unix.Munmap(page) }() // it was mapped a moment ago
-	page[0] = 1
 	size := uintptr(len(page))
 	addr, _, errno := unix.Syscall6(unix.SYS_MREMAP, addressOf(page), size, size, mayMove|dontUnmap, 0, 0)
 	if errno != 0 {
 		return false
 	}
-	moved := core.Block{Addr: addr, Size: len(page)}
-	defer func() { _ = releasePages(moved) }()
-	return decommitPages(moved) == nil && bytesOf(moved)[0] == 0
+	_ = releasePages(core.Block{Addr: addr, Size: len(page)}) // so was this
+	page[0] = 1
+	return decommitPages(core.Block{Addr: addressOf(page), Size: len(page)}) == nil && page[0] == 0
 })
 
 // crossesSeams says that one call may move several mappings, as it may since Linux 6.17.

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/testdata/platform"
 )
 
 // onEachKernel runs a test as on a kernel before 6.17, and as on a later one if this is one.
@@ -121,6 +122,7 @@ func TestLockedPagesStayLocked(t *testing.T) {
 }
 
 func TestMendingKeepsALock(t *testing.T) {
+	platform.SkipUnderQEMU(t, "there is no mlock2")
 	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
 		both := core.Block{Addr: region.Addr + 64<<20, Size: 2 * leastMoved}
 		for _, to := range []uintptr{both.Addr, both.Addr + leastMoved} {
