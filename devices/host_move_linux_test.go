@@ -57,7 +57,7 @@ func TestBothEndsOfAMoveAreZeroAfterADecommit(t *testing.T) {
 		_, err := h.Move(to.Addr, filled(t, h, from, 7))
 		require.NoError(t, err)
 		for _, end := range []core.Block{from, to} {
-			require.NoError(t, h.Decommit(filled(t, h, end, 7)))
+			require.NoError(t, h.Decommit(filled(t, h, end, 9)))
 			require.NoError(t, h.Commit(end))
 			require.Equal(t, end.Size, bytes.Count(bytesOf(end), []byte{0}))
 		}
