@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/testdata/platform"
 )
 
 // onEachKernel runs a test as on a kernel before 6.17, and as on a later one if this is one.
@@ -47,6 +48,19 @@ func TestMovedPagesLeaveTheirPlaceAndKeepTheirAdvice(t *testing.T) {
 		require.Equal(t, to.Size, bytes.Count(bytesOf(to), []byte{7}))
 		require.Equal(t, from.Size, bytes.Count(bytesOf(from), []byte{0}))
 		require.Equal(t, flags, flagsAt(t, to.Addr))
+	})
+}
+
+func TestBothEndsOfAMoveAreZeroAfterADecommit(t *testing.T) {
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		from, to := core.Block{Addr: region.Addr, Size: leastMoved}, core.Block{Addr: region.Addr + 64<<20, Size: leastMoved}
+		_, err := h.Move(to.Addr, filled(t, h, from, 7))
+		require.NoError(t, err)
+		for _, end := range []core.Block{from, to} {
+			require.NoError(t, h.Decommit(filled(t, h, end, 9)))
+			require.NoError(t, h.Commit(end))
+			require.Equal(t, end.Size, bytes.Count(bytesOf(end), []byte{0}))
+		}
 	})
 }
 
@@ -108,6 +122,7 @@ func TestLockedPagesStayLocked(t *testing.T) {
 }
 
 func TestMendingKeepsALock(t *testing.T) {
+	platform.SkipUnderQEMU(t, "there is no mlock2")
 	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
 		both := core.Block{Addr: region.Addr + 64<<20, Size: 2 * leastMoved}
 		for _, to := range []uintptr{both.Addr, both.Addr + leastMoved} {

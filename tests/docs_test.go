@@ -3,7 +3,6 @@ package tests
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -76,7 +76,7 @@ func TestProgramsInTheDocsRun(t *testing.T) {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
-	hasCgo := strings.TrimSpace(string(Must(exec.Command("go", "env", "CGO_ENABLED").Output()).In(t))) == "1"
+	hasCgo := strings.TrimSpace(string(Must(platform.Go(t, "env", "CGO_ENABLED").Output()).In(t))) == "1"
 	asPackage := strings.NewReplacer("package main", "package program", "func main()", "func Main()", "server.ListenAndServe()", "serveOnce(server.Handler)")
 
 	programs := map[string]string{}
@@ -99,7 +99,7 @@ func TestProgramsInTheDocsRun(t *testing.T) {
 	write("main.go", "package main\nimport \"os\"\n"+imports+"func main() { switch os.Args[1] {\n"+cases+"}}\n")
 	write("go.mod", "module docs\ngo 1.26\n")
 	for _, args := range [][]string{{"work", "init", ".", Must(filepath.Abs("..")).In(t)}, {"build", "-ldflags=-s -w", "-o", "docs.exe"}} {
-		command := exec.Command("go", args...)
+		command := platform.Go(t, args...)
 		command.Dir = dir
 		command.Env = append(os.Environ(), "GOWORK="+filepath.Join(dir, "go.work"), "GOFLAGS=-buildvcs=false")
 		out, err := command.CombinedOutput()
@@ -108,7 +108,7 @@ func TestProgramsInTheDocsRun(t *testing.T) {
 
 	for name, source := range programs {
 		t.Run(name, func(t *testing.T) {
-			out, err := exec.Command(filepath.Join(dir, "docs.exe"), name).CombinedOutput()
+			out, err := platform.Command(filepath.Join(dir, "docs.exe"), name).CombinedOutput()
 			require.NoError(t, err, string(out))
 			require.NotEmpty(t, out)
 			for line := range strings.Lines(string(out)) {

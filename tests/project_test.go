@@ -1,13 +1,13 @@
 package tests
 
 import (
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -40,7 +40,7 @@ func TestInternalPackagesImportOnlyDownwards(t *testing.T) {
 
 func goList(t *testing.T, format string) map[string][]string {
 	lists := map[string][]string{}
-	for line := range strings.Lines(string(Must(exec.Command("go", "list", "-f", "{{.ImportPath}} "+format, module+"...").Output()).In(t))) {
+	for line := range strings.Lines(string(Must(platform.Go(t, "list", "-f", "{{.ImportPath}} "+format, module+"...").Output()).In(t))) {
 		fields := strings.Fields(line)
 		lists[strings.TrimPrefix(fields[0], module)] = fields[1:]
 	}

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,6 +29,7 @@ import (
 	"github.com/allot/allot/actors/node"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 	"github.com/allot/allot/messages"
 )
@@ -44,7 +46,7 @@ type child struct {
 }
 
 func startChild(t testing.TB, role, address string) *child {
-	c := &child{Cmd: exec.Command(os.Args[0], "-test.run", "^TestChildProcess$"), t: t}
+	c := &child{Cmd: platform.Command(os.Args[0], "-test.run", "^TestChildProcess$"), t: t}
 	c.Env, c.Stderr = append(os.Environ(), roleVariable+"="+role+" "+address), os.Stderr
 	c.input, c.lines = Must(c.StdinPipe()).In(t), bufio.NewScanner(Must(c.StdoutPipe()).In(t))
 	require.NoError(t, c.Start())
@@ -96,10 +98,10 @@ func TestChildProcess(t *testing.T) {
 }
 
 func peakResident(t *testing.T, pid int) int {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
+	if runtime.GOOS != "linux" {
 		t.Skip("resident memory is read from Linux's /proc")
 	}
+	status := Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))).In(t)
 	return KiB * Must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+)`).FindSubmatch(status)[1]))).In(t)
 }
 

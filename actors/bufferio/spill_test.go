@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -21,6 +20,7 @@ import (
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
+	"github.com/allot/allot/internal/testdata/platform"
 	. "github.com/allot/allot/internal/testdata/testkit"
 )
 
@@ -122,9 +122,9 @@ func TestASpoolShowsNoBytesOfTheDisksEarlierTenant(t *testing.T) {
 
 func TestASpoolSpillsInLittleMemoryAndAKillLeavesNoFile(t *testing.T) {
 	dir, program := t.TempDir(), filepath.Join(t.TempDir(), "spill.exe")
-	said, err := exec.Command("go", "build", "-o", program, "./testdata/spill").CombinedOutput()
+	said, err := platform.Go(t, "build", "-o", program, "./testdata/spill").CombinedOutput()
 	require.NoError(t, err, string(said))
-	child := exec.Command(program, dir, strconv.Itoa(*spillMiB))
+	child := platform.Command(program, dir, strconv.Itoa(*spillMiB))
 	child.Stderr = os.Stderr
 	input := Must(child.StdinPipe()).In(t)
 	defer input.Close()
@@ -136,6 +136,7 @@ func TestASpoolSpillsInLittleMemoryAndAKillLeavesNoFile(t *testing.T) {
 	require.Error(t, child.Wait())
 	Eventually(t, "the folder is empty", func() bool { return len(Must(os.ReadDir(dir)).In(t)) == 0 })
 
+	platform.SkipUnderQEMU(t, "resident memory includes the emulator's own")
 	peak := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)
 	if peak == nil {
 		t.Skip("the peak of resident memory is read from Linux's /proc")
