@@ -61,6 +61,9 @@ func (a *Account) Leave(m *Member, freed int64, now time.Time) (last bool) {
 	m.told.Credit = 0
 	a.Settle(m, Use{Freed: freed}, now)
 	a.review()
+	if a.drain.lastFell == m { // or the account would keep the device's books from the collector
+		a.drain.lastFell = nil
+	}
 	a.members = slices.DeleteFunc(a.members, func(other *Member) bool { return other == m })
 	return len(a.members) == 0
 }
