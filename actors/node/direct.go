@@ -19,7 +19,6 @@ import (
 	"io"
 
 	"github.com/asynkron/protoactor-go/actor"
-	"github.com/asynkron/protoactor-go/remote"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
@@ -43,7 +42,7 @@ func (n *Node) serve(server any, stream grpc.ServerStream) error {
 	if method != greetMethod && method != meetMethod && method != askMethod {
 		return n.serveBulk(server, stream)
 	}
-	caller := new(remote.ServerConnection)
+	caller := new(actor.PID)
 	if err := stream.RecvMsg(caller); err != nil {
 		return err
 	}
@@ -59,8 +58,9 @@ func (n *Node) serve(server any, stream grpc.ServerStream) error {
 	return nil
 }
 
-func (n *Node) introduction() *remote.ServerConnection {
-	return &remote.ServerConnection{SystemId: n.system.ID, Address: n.system.Address()}
+// introduction has the id of the actor system in place of an actor's. Remoting's own message for that differs between versions of Proto.Actor.
+func (n *Node) introduction() *actor.PID {
+	return &actor.PID{Id: n.system.ID, Address: n.system.Address()}
 }
 
 // call dials address, exchanges introductions, and hands the stream to then, with the id of the peer's actor system.
@@ -84,12 +84,12 @@ func (n *Node) call(ctx context.Context, address, method string, then func(strea
 		return err
 	}
 	_ = stream.SendMsg(n.introduction()) // if this fails, RecvMsg returns the real error
-	peer := new(remote.ServerConnection)
+	peer := new(actor.PID)
 	if err := stream.RecvMsg(peer); err != nil {
 		return err
 	}
-	n.cutStale(ctx, address, peer.SystemId)
-	return then(stream, peer.SystemId)
+	n.cutStale(ctx, address, peer.Id)
+	return then(stream, peer.Id)
 }
 
 // reason gives the text of a gRPC error, without its code.
@@ -99,7 +99,7 @@ func (n *Node) meet(ctx context.Context, address string) error {
 	reached := false
 	err := n.call(ctx, address, meetMethod, func(stream grpc.ClientStream, _ string) error {
 		reached = true
-		return stream.RecvMsg(new(remote.ServerConnection))
+		return stream.RecvMsg(new(actor.PID))
 	})
 	switch {
 	case !reached && status.Code(err) == codes.Unimplemented:
@@ -113,11 +113,11 @@ func (n *Node) meet(ctx context.Context, address string) error {
 		n.system.Address(), reason(err))
 }
 
-func (n *Node) dialBack(ctx context.Context, caller *remote.ServerConnection) error {
+func (n *Node) dialBack(ctx context.Context, caller *actor.PID) error {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	return n.call(ctx, caller.Address, greetMethod, func(_ grpc.ClientStream, peer string) error {
-		if peer != caller.SystemId {
+		if peer != caller.Id {
 			return errors.New("another node answers there")
 		}
 		return nil
