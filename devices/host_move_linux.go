@@ -56,7 +56,7 @@ func (h *host) Move(to uintptr, from core.Block) (moved bool, err error) {
 	for at, end := from.Addr, from.Addr+uintptr(from.Size); at < end; {
 		next := end
 		if i, _ := h.seams.within(at+1, end); i < len(h.seams) {
-			next = min(h.seams[i], end) // one call cannot cross a seam
+			next = min(h.seams[i], end) // piece by piece, so that short ones are dropped and their seams mended
 		}
 		piece, into := core.Block{Addr: at, Size: int(next - at)}, to+at-from.Addr
 		if piece.Size >= leastMoved && h.movePiece(into, piece) {
@@ -107,13 +107,13 @@ var canMove = sync.OnceValue(func() bool {
 })
 
 // crossesSeams says that one call may move several mappings, as it may since Linux 6.17.
-var crossesSeams = func() bool {
+var crossesSeams = sync.OnceValue(func() bool {
 	var system unix.Utsname
 	var major, minor int
 	_ = unix.Uname(&system) // cannot fail
 	_, _ = fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
 	return major > 6 || major == 6 && minor >= 17
-}()
+})
 
 // movePiece reports whether the pages have left.
 //
@@ -121,7 +121,7 @@ var crossesSeams = func() bool {
 // to have a seam that is not ours. There a piece goes by way of addresses that the kernel picks.
 func (h *host) movePiece(to uintptr, from core.Block) bool {
 	size, source, flags := uintptr(from.Size), from.Addr, uintptr(mayMove|fixed|dontUnmap)
-	if !crossesSeams {
+	if !crossesSeams() {
 		between, _, errno := unix.Syscall6(unix.SYS_MREMAP, from.Addr, size, size, mayMove|dontUnmap, 0, 0)
 		if errno != 0 {
 			return errno == unix.EFAULT && h.moveHalves(to, from)

@@ -16,9 +16,9 @@ import (
 
 // onEachKernel runs a test as on a kernel before 6.17, and as on a later one if this is one.
 func onEachKernel(t *testing.T, test func(t *testing.T, h *host, region core.Block)) {
-	defer func(was bool) { crossesSeams = was }(crossesSeams)
-	for _, crosses := range slices.Compact([]bool{false, crossesSeams}) {
-		crossesSeams = crosses
+	defer func(was func() bool) { crossesSeams = was }(crossesSeams)
+	for _, crosses := range slices.Compact([]bool{false, crossesSeams()}) {
+		crossesSeams = func() bool { return crosses }
 		h := Host().(*host)
 		region, err := h.Reserve(1 << 30)
 		require.NoError(t, err)

@@ -12,12 +12,13 @@ func (h *handler) besideLine(c *call) (done bool) {
 	if !s.Waiters.HasLine() {
 		return false
 	}
-	if done = c.op == opFree; done {
+	done = c.op == opFree // any other call needs the waiters in the queue
+	if done {
 		c.err = s.Books.Free(c.key, c.stack)
 		if s.Books.Queue.Len() > 0 {
 			s.settle()
 		}
-		s.putRecalled()
+		s.putSpent()
 		if w, key := s.Waiters.HandOver(time.Now()); w != nil {
 			c.blocked, c.key = w.Reply.(*blockedCall), key
 		}

@@ -76,7 +76,7 @@ func (h *handler) lease(c *call) bool {
 		return false
 	}
 	c.key, c.err = s.leases.Lend(size, f.Peak-f.Used), nil
-	s.putRecalled()
+	s.putSpent()
 	if c.key == 0 {
 		return false
 	}
@@ -111,13 +111,6 @@ func (h *handler) besideLeases(c *call) (done bool) {
 	return done
 }
 
-// putRecalled gives the blocks of recalled idle leases back to the source.
-func (s *State) putRecalled() {
-	for s.Books.HasSpent() {
-		s.Remember(s.Books.PutSpent())
-	}
-}
-
 // grantBesideLeases grants an ordinary block, if that fits at once and the device's credit shows that it makes no new peak.
 func (h *handler) grantBesideLeases(c *call) bool {
 	s, size := &h.state, int64(c.request.Size)
@@ -145,7 +138,7 @@ func (h *handler) workBesideLeases(c *call) bool {
 func (s *State) RecallLeases() {
 	if s.leases.Any() {
 		s.leases.RecallAll()
-		s.putRecalled()
+		s.putSpent()
 	}
 }
 
@@ -155,7 +148,7 @@ func (s *State) RecallLease(key ledger.Key) {
 		hits.Recall(key)
 	} else if s.leases.Any() {
 		s.leases.Recall(key)
-		s.putRecalled()
+		s.putSpent()
 	}
 }
 

@@ -114,9 +114,7 @@ func (s *State) settle() {
 	for s.Waiters.HasUnpinned() { // after the endings, which end pins too
 		s.Remember(s.Waiters.ServeUnpinned())
 	}
-	for s.Books.HasSpent() {
-		s.Remember(s.Books.PutSpent())
-	}
+	s.putSpent()
 	for _, done := range ended {
 		done()
 	}
@@ -131,4 +129,11 @@ func (s *State) settle() {
 	}
 	s.actor.root.budget.finishIfIdle()
 	s.settling = false
+}
+
+// putSpent gives the source the blocks that nothing holds any more, such as those of idle leases that were recalled.
+func (s *State) putSpent() {
+	for s.Books.HasSpent() {
+		s.Remember(s.Books.PutSpent())
+	}
 }
