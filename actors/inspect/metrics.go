@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -35,7 +36,10 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 	all := &instruments{meter: meter}
 	forDevices, forPools, forShares, forClaims := all.usage("allot.device."), all.usage("allot.pool."), all.shares(), all.claims()
 	forCaches, forProcesses := all.caches(), all.processes()
-	reachable := all.level("allot.device.reachable", "{device}", "1 if the device gave its figures, and 0 if not.")
+	forTotal := &group[processView]{instruments: all, prefix: "allot.process."} // apart from the rest, since it has one more attribute
+	forTotal.level("total", "By", "What the whole process may use.", func(p processView) int64 { return p.Total })
+	forReachable := &group[int64]{instruments: all, prefix: "allot.device."}
+	forReachable.level("reachable", "{device}", "1 if the device gave its figures, and 0 if not.", func(n int64) int64 { return n })
 	if err := errors.Join(checkDevices(devs), all.err); err != nil {
 		return nil, err
 	}
@@ -43,153 +47,141 @@ func RegisterMetrics(meter metric.Meter, devs ...*actors.Device) (metric.Registr
 		// A lost device is no error of the callback: at any error, a reader may drop the whole collection.
 		reports, lost := reportsOf(ctx, devs, false)
 		for _, device := range lost {
-			o.ObserveInt64(reachable, 0, metric.WithAttributes(attributesOf(device.place, device.name)))
+			forReachable.observe(o, 0, label("place", device.place.String()), label("device", device.name))
 		}
 		for _, device := range reports {
-			place, name := attributesOf(device.place, device.Name)
-			o.ObserveInt64(reachable, 1, metric.WithAttributes(place, name))
-			forDevices(o, device.Report, metric.WithAttributes(place, name))
-			forClaims(o, device.Report, metric.WithAttributes(place, name))
+			place, name := label("place", device.place.String()), label("device", device.Name)
+			forReachable.observe(o, 1, place, name)
+			forDevices.observe(o, device.Report, place, name)
+			forClaims.observe(o, device.Report, place, name)
 			for _, share := range device.Shares {
-				forShares(o, share, metric.WithAttributes(place, name, attribute.String("share", text(share.Name))))
+				forShares.observe(o, share, place, name, label("share", share.Name))
 			}
 			for _, cache := range device.Caches {
-				forCaches(o, cache, metric.WithAttributes(place, name, attribute.String("cache", text(cache.Name))))
+				forCaches.observe(o, cache, place, name, label("cache", cache.Name))
 			}
 			for _, pool := range device.Pools {
-				forPools(o, pool, metric.WithAttributes(place, name, attribute.String("pool", text(pool.Name))))
+				forPools.observe(o, pool, place, name, label("pool", pool.Name))
 			}
 		}
 		for _, process := range processesOf(reports) {
-			forProcesses(o, process)
+			forTotal.observe(o, process, label("process", process.Name), label("source", process.Source))
+			forProcesses.observe(o, process, label("process", process.Name))
 		}
 		return ctx.Err()
 	}, all.made...)
 }
 
-func attributesOf(place core.Place, device string) (_, _ attribute.KeyValue) {
-	return attribute.String("place", text(place.String())), attribute.String("device", text(device))
-}
+func label(key, value string) attribute.KeyValue { return attribute.String(key, text(value)) }
 
-// instruments makes instruments, and collects them and their errors, so that RegisterMetrics registers and checks them once.
+// instruments collects the instruments and their errors, so that RegisterMetrics registers and checks them once.
 type instruments struct {
 	meter metric.Meter
 	made  []metric.Observable
 	err   error
 }
 
-// An observation records the figures of one report in a group of instruments.
-type observation func(o metric.Observer, r backend.Report, attributes metric.ObserveOption)
-
-func (in *instruments) add(made metric.Observable, err error) {
-	in.made = append(in.made, made)
-	in.err = errors.Join(in.err, err)
+// A group is the instruments that take their figures from one T, such as a cache's report.
+type group[T any] struct {
+	*instruments
+	prefix    string
+	observers []func(metric.Observer, T, metric.ObserveOption)
 }
 
-// level makes an up-down counter.
-func (in *instruments) level(name, unit, description string) metric.Int64Observable {
-	made, err := in.meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
-	in.add(made, err)
-	return made
+func (g *group[T]) observe(o metric.Observer, from T, attributes ...attribute.KeyValue) {
+	option := metric.WithAttributes(attributes...)
+	for _, observe := range g.observers {
+		observe(o, from, option)
+	}
 }
 
-// counter makes a counter that only rises.
-func (in *instruments) counter(name, unit, description string) metric.Int64Observable {
-	made, err := in.meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
-	in.add(made, err)
-	return made
+// level adds an up-down counter.
+func (g *group[T]) level(name, unit, description string, figure func(T) int64) {
+	made, err := g.meter.Int64ObservableUpDownCounter(g.prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
+	g.addInt(made, err, figure)
+}
+
+// counter adds a counter that only rises.
+func (g *group[T]) counter(name, unit, description string, figure func(T) int64) {
+	made, err := g.meter.Int64ObservableCounter(g.prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
+	g.addInt(made, err, figure)
+}
+
+func (g *group[T]) addInt(made metric.Int64Observable, err error, figure func(T) int64) {
+	g.made, g.err = append(g.made, made), errors.Join(g.err, err)
+	g.observers = append(g.observers, func(o metric.Observer, from T, option metric.ObserveOption) {
+		o.ObserveInt64(made, figure(from), option)
+	})
+}
+
+func (g *group[T]) addTime(made metric.Float64Observable, err error, figure func(T) time.Duration) {
+	g.made, g.err = append(g.made, made), errors.Join(g.err, err)
+	g.observers = append(g.observers, func(o metric.Observer, from T, option metric.ObserveOption) {
+		o.ObserveFloat64(made, figure(from).Seconds(), option)
+	})
 }
 
 // usage makes the instruments that a device, a pool and a share all have.
-func (in *instruments) usage(prefix string) observation {
-	allocated := in.level(prefix+"allocated", "By", "Memory in live buffers.")
-	reserved := in.level(prefix+"reserved", "By", "Memory held, idle or not.")
-	limit := in.level(prefix+"limit", "By", "The most memory that may be held.")
-	waiters := in.level(prefix+"waiters", "{request}", "Requests that wait for memory.")
-	waiting := in.level(prefix+"waiting", "By", "Memory that requests wait for.")
+func (in *instruments) usage(prefix string) *group[backend.Report] {
+	type report = backend.Report
+	g := &group[report]{instruments: in, prefix: prefix}
+	g.level("allocated", "By", "Memory in live buffers.", func(r report) int64 { return r.Allocated })
+	g.level("reserved", "By", "Memory held, idle or not.", func(r report) int64 { return r.Reserved })
+	g.level("limit", "By", "The most memory that may be held.", func(r report) int64 { return r.Limit })
+	g.level("waiters", "{request}", "Requests that wait for memory.", func(r report) int64 { return int64(r.Waiters) })
+	g.level("waiting", "By", "Memory that requests wait for.", func(r report) int64 { return r.WaitingBytes })
+	g.counter("refusals", "{request}", "Requests that ended without memory for lack of it.", func(r report) int64 { return r.Refusals })
 	oldestWait, err := in.meter.Float64ObservableGauge(prefix+"oldest_wait", metric.WithUnit("s"),
 		metric.WithDescription("Time that the oldest waiting request has waited so far."))
-	in.add(oldestWait, err)
+	g.addTime(oldestWait, err, func(r report) time.Duration { return r.OldestWait })
 	waited, err := in.meter.Float64ObservableCounter(prefix+"waited", metric.WithUnit("s"),
 		metric.WithDescription("Time that requests waited, counted as each wait ends."))
-	in.add(waited, err)
-	refusals := in.counter(prefix+"refusals", "{request}", "Requests that ended without memory for lack of it.")
-	return func(o metric.Observer, r backend.Report, attributes metric.ObserveOption) {
-		o.ObserveInt64(allocated, r.Allocated, attributes)
-		o.ObserveInt64(reserved, r.Reserved, attributes)
-		o.ObserveInt64(limit, r.Limit, attributes)
-		o.ObserveInt64(waiters, int64(r.Waiters), attributes)
-		o.ObserveInt64(waiting, r.WaitingBytes, attributes)
-		o.ObserveFloat64(oldestWait, r.OldestWait.Seconds(), attributes)
-		o.ObserveFloat64(waited, r.Waited.Seconds(), attributes)
-		o.ObserveInt64(refusals, r.Refusals, attributes)
-	}
+	g.addTime(waited, err, func(r report) time.Duration { return r.Waited })
+	return g
 }
 
 // shares makes the instruments of a named share.
-func (in *instruments) shares() observation {
-	usage := in.usage("allot.share.")
-	least := in.level("allot.share.min", "By", "Memory that is set aside.")
-	return func(o metric.Observer, share backend.Report, attributes metric.ObserveOption) {
-		usage(o, share, attributes)
-		o.ObserveInt64(least, share.Min, attributes)
-	}
-}
-
-// caches makes the instruments of a named cache.
-func (in *instruments) caches() func(metric.Observer, backend.CacheReport, metric.ObserveOption) {
-	hits := in.counter("allot.cache.hits", "{request}", "Requests for a key that the cache had.")
-	misses := in.counter("allot.cache.misses", "{request}", "Requests for a key that the cache did not have.")
-	evictions := in.counter("allot.cache.evictions", "{entry}", "Entries that left the cache's own device for lack of room.")
-	bytes := in.level("allot.cache.bytes", "By", "Entries on that device, with their keys and their places in the index.")
-	pinned := in.level("allot.cache.pinned", "By", "Values that are held.")
-	below := in.level("allot.cache.bytes_below", "By", "Copies in lower tiers.")
-	entries := in.level("allot.cache.entries", "{entry}", "Keys in all tiers.")
-	most := in.level("allot.cache.max", "By", "The bound on the cache's bytes, or 0 if it takes whatever is spare.")
-	return func(o metric.Observer, c backend.CacheReport, attributes metric.ObserveOption) {
-		o.ObserveInt64(hits, c.Hits, attributes)
-		o.ObserveInt64(misses, c.Misses, attributes)
-		o.ObserveInt64(evictions, c.Evictions, attributes)
-		o.ObserveInt64(bytes, c.Bytes, attributes)
-		o.ObserveInt64(pinned, c.Pinned, attributes)
-		o.ObserveInt64(below, c.BytesBelow, attributes)
-		o.ObserveInt64(entries, int64(c.Entries), attributes)
-		o.ObserveInt64(most, c.Max, attributes)
-	}
-}
-
-// processes makes the instruments for the budget of a process.
-func (in *instruments) processes() func(metric.Observer, processView) {
-	total := in.level("allot.process.total", "By", "What the whole process may use.")
-	ceiling := in.level("allot.process.ceiling", "By", "What the parts may take together.")
-	mapped := in.level("allot.process.mapped", "By", "Memory that devices have mapped, and counts of native memory.")
-	counted := in.level("allot.process.counted", "By", "Memory on the Go heap that was counted.")
-	promised := in.level("allot.process.promised", "By", "Memory that begun claims and the Min of shares may yet take.")
-	base := in.level("allot.process.base", "By", "The runtime's overhead, and the live heap that nobody counted.")
-	room := in.level("allot.process.collector_room", "By", "Memory that is left free for garbage.")
-	return func(o metric.Observer, p processView) {
-		name := attribute.String("process", p.Name)
-		o.ObserveInt64(total, p.Total, metric.WithAttributes(name, attribute.String("source", p.Source)))
-		attributes := metric.WithAttributes(name)
-		o.ObserveInt64(ceiling, p.Ceiling, attributes)
-		o.ObserveInt64(mapped, p.Mapped, attributes)
-		o.ObserveInt64(counted, p.Counted, attributes)
-		o.ObserveInt64(promised, p.Promised, attributes)
-		o.ObserveInt64(base, p.Base, attributes)
-		o.ObserveInt64(room, p.CollectorRoom, attributes)
-	}
+func (in *instruments) shares() *group[backend.Report] {
+	g := in.usage("allot.share.")
+	g.level("min", "By", "Memory that is set aside.", func(r backend.Report) int64 { return r.Min })
+	return g
 }
 
 // claims makes the instruments for the sums over a device's claims.
-func (in *instruments) claims() observation {
-	open := in.level("allot.claims.open", "{claim}", "Claims that have not finished closing.")
-	allocated := in.level("allot.claims.allocated", "By", "Memory that claims hold.")
-	most := in.level("allot.claims.most", "By", "The most that the claims may hold, summed.")
-	waiters := in.level("allot.claims.waiters", "{request}", "Requests of claims that wait for memory.")
-	return func(o metric.Observer, r backend.Report, attributes metric.ObserveOption) {
-		o.ObserveInt64(open, int64(r.Claims.Open), attributes)
-		o.ObserveInt64(allocated, r.Claims.Allocated, attributes)
-		o.ObserveInt64(most, r.Claims.Most, attributes)
-		o.ObserveInt64(waiters, int64(r.Claims.Waiters), attributes)
-	}
+func (in *instruments) claims() *group[backend.Report] {
+	type report = backend.Report
+	g := &group[report]{instruments: in, prefix: "allot.claims."}
+	g.level("open", "{claim}", "Claims that have not finished closing.", func(r report) int64 { return int64(r.Claims.Open) })
+	g.level("allocated", "By", "Memory that claims hold.", func(r report) int64 { return r.Claims.Allocated })
+	g.level("most", "By", "The most that the claims may hold, summed.", func(r report) int64 { return r.Claims.Most })
+	g.level("waiters", "{request}", "Requests of claims that wait for memory.", func(r report) int64 { return int64(r.Claims.Waiters) })
+	return g
+}
+
+// caches makes the instruments of a named cache.
+func (in *instruments) caches() *group[backend.CacheReport] {
+	type cache = backend.CacheReport
+	g := &group[cache]{instruments: in, prefix: "allot.cache."}
+	g.counter("hits", "{request}", "Requests for a key that the cache had.", func(c cache) int64 { return c.Hits })
+	g.counter("misses", "{request}", "Requests for a key that the cache did not have.", func(c cache) int64 { return c.Misses })
+	g.counter("evictions", "{entry}", "Entries that left the cache's own device for lack of room.", func(c cache) int64 { return c.Evictions })
+	g.level("bytes", "By", "Entries on that device, with their keys and their places in the index.", func(c cache) int64 { return c.Bytes })
+	g.level("pinned", "By", "Values that are held.", func(c cache) int64 { return c.Pinned })
+	g.level("bytes_below", "By", "Copies in lower tiers.", func(c cache) int64 { return c.BytesBelow })
+	g.level("entries", "{entry}", "Keys in all tiers.", func(c cache) int64 { return int64(c.Entries) })
+	g.level("max", "By", "The bound on the cache's bytes, or 0 if it takes whatever is spare.", func(c cache) int64 { return c.Max })
+	return g
+}
+
+// processes makes the instruments for the parts of a process's budget.
+func (in *instruments) processes() *group[processView] {
+	type process = processView
+	g := &group[process]{instruments: in, prefix: "allot.process."}
+	g.level("ceiling", "By", "What the parts may take together.", func(p process) int64 { return p.Ceiling })
+	g.level("mapped", "By", "Memory that devices have mapped, and counts of native memory.", func(p process) int64 { return p.Mapped })
+	g.level("counted", "By", "Memory on the Go heap that was counted.", func(p process) int64 { return p.Counted })
+	g.level("promised", "By", "Memory that begun claims and the Min of shares may yet take.", func(p process) int64 { return p.Promised })
+	g.level("base", "By", "The runtime's overhead, and the live heap that nobody counted.", func(p process) int64 { return p.Base })
+	g.level("collector_room", "By", "Memory that is left free for garbage.", func(p process) int64 { return p.CollectorRoom })
+	return g
 }
