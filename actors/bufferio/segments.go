@@ -24,7 +24,6 @@ import (
 	"io"
 	"io/fs"
 	"math"
-	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -39,9 +38,6 @@ var (
 	errClosed = fmt.Errorf("%w: %w", core.ErrClosed, fs.ErrClosed)
 	errZero   = fmt.Errorf("%w: the Reader or Spool is nil or zero, or the spool's context or device is", core.ErrInvalid)
 )
-
-// For a device that the CPU cannot address, bytes pass through the Go heap in parts of this size.
-const bounceSize = 1 << 20
 
 // A segment is a buffer, and the offset of its first byte in the whole.
 type segment struct {
@@ -175,9 +171,9 @@ func (p part) write(ctx context.Context, bytes []byte) (int, error) {
 }
 
 // withBytes pins the part, and calls use with a slice to read (ToRead) or to fill (ToWrite). If the CPU can address the part, the
-// slice is the part's own memory. Otherwise it is *bounce, which stands in for the part's first bounceSize bytes at most.
+// slice is the part's own memory. Otherwise it is the bounce buffer, which may stand in for only the part's first bytes.
 // The count that use returns must lie within the slice.
-func (p part) withBytes(ctx context.Context, access handle.Access, bounce *[]byte, use func([]byte) (int, error)) (int, error) {
+func (p part) withBytes(ctx context.Context, access handle.Access, bounce *bounce, use func([]byte) (int, error)) (int, error) {
 	pin, err := p.pin(ctx, access)
 	if err != nil {
 		return 0, err
@@ -186,16 +182,15 @@ func (p part) withBytes(ctx context.Context, access handle.Access, bounce *[]byt
 	if bytes, host := pin.Bytes(); host {
 		return use(bytes)
 	}
-	size := int(min(p.size, bounceSize))
-	*bounce = slices.Grow((*bounce)[:0], size)[:size]
+	staged := bounce.upTo(p.size)
 	if access == handle.ToRead {
-		if err := transfer.Read(ctx, *bounce, pin.Region); err != nil {
+		if err := transfer.Read(ctx, staged, pin.Region); err != nil {
 			return 0, err
 		}
-		return use(*bounce)
+		return use(staged)
 	}
-	n, err := use(*bounce)
-	if writeErr := transfer.Write(ctx, pin.Region, (*bounce)[:n]); writeErr != nil {
+	n, err := use(staged)
+	if writeErr := transfer.Write(ctx, pin.Region, staged[:n]); writeErr != nil {
 		return 0, writeErr
 	}
 	return n, err
@@ -240,7 +235,8 @@ func (c *cursor) writeTo(w io.Writer) (int64, error) {
 	}
 	c.turn.Lock()
 	defer c.turn.Unlock()
-	var bounce []byte
+	var bounce bounce
+	defer bounce.release()
 	var writeErr error
 	n, err := c.eachPart(c.offset, math.MaxInt64, func(p part, _ int64) (n int, _ error) {
 		n, writeErr = p.withBytes(context.Background(), handle.ToRead, &bounce, checkedWriter{w}.Write)

@@ -159,7 +159,8 @@ func (s *Spool) ReadFrom(r io.Reader) (total int64, err error) {
 	}
 	s.cursor.turn.Lock()
 	defer s.cursor.turn.Unlock()
-	var bounce []byte
+	var bounce bounce
+	defer bounce.release()
 	for err == nil {
 		var n int
 		n, err = s.readOnce(checkedReader{r}, &bounce)
@@ -173,7 +174,7 @@ func (s *Spool) ReadFrom(r io.Reader) (total int64, err error) {
 }
 
 // readOnce stores the bytes of one Read at the offset.
-func (s *Spool) readOnce(r checkedReader, bounce *[]byte) (int, error) {
+func (s *Spool) readOnce(r checkedReader, bounce *bounce) (int, error) {
 	if s.cursor.offset <= s.Size() {
 		room, err := s.room(false)
 		if err == nil {
