@@ -31,8 +31,8 @@ type Config struct {
 	_ struct{}
 	// Name is the id of the cache's PID. Only a cache with a name is on the page and in the metrics.
 	Name string
-	// Max bounds Stats.Bytes. With 0 the cache takes whatever is spare. The indexes of all caches, which are on the Go heap, take at most a
-	// quarter of the process's total.
+	// Max bounds Stats.Bytes. With 0 the cache takes whatever is spare. The indexes of all caches, which are on the Go heap, take at most an
+	// eighth of the process's total.
 	Max int64
 	// TTL is how long an entry lasts from its Put or its load. 0 means for ever.
 	TTL time.Duration

@@ -131,3 +131,19 @@ func TestAClaimFillsOnceAndLosesNothingWhenThatFails(t *testing.T) {
 		}
 	})
 }
+
+func TestALoadFromOutsideTheCachesShareCannotPassItsMax(t *testing.T) {
+	OnFakeClock(t, 8*MiB, func(t *testing.T, dev *actors.Device) {
+		share := Share(t, dev, "tenant", 0, 2*MiB)
+		c := spawn(t, share, cache.Config{})
+		fromTheDevice := func(ctx context.Context) (actors.Buffer, error) { return dev.Alloc(ctx, MiB) }
+		first, second := Must(c.Load(Background, "a", fromTheDevice)).In(t), Must(c.Load(Background, "b", fromTheDevice)).In(t)
+		err := ErrorOf(c.Load(Background, "c", fromTheDevice))
+		require.ErrorIs(t, err, core.ErrOutOfMemory)
+		require.ErrorContains(t, err, "outside the cache's share")
+		require.EqualValues(t, 2*MiB, Stats(t, dev).Allocated)
+		Free(t, first)
+		Free(t, Must(c.Load(Background, "c", fromTheDevice)).In(t))
+		Free(t, second)
+	})
+}

@@ -31,6 +31,7 @@ type flakyTier struct {
 	*actors.Device
 	fails      atomic.Bool
 	stallUntil atomic.Int64
+	calls      atomic.Int32 // counts the reads and writes that have begun
 }
 
 func newFlakyTier(t *testing.T, limit int64) *flakyTier {
@@ -39,6 +40,7 @@ func newFlakyTier(t *testing.T, limit int64) *flakyTier {
 		if method != "ReadAt" && method != "WriteAt" {
 			return nil
 		}
+		tier.calls.Add(1)
 		time.Sleep(time.Until(time.Unix(0, tier.stallUntil.Load())))
 		if tier.fails.Load() {
 			return ErrInjected
@@ -88,6 +90,28 @@ func TestAStuckTierKeepsNoRoom(t *testing.T) {
 		require.Equal(t, time.Second, time.Since(began))
 		require.Zero(t, stats(t, c).Entries)
 		Pass(time.Minute)
+	})
+}
+
+func TestOnlyAFewCopiesFromASlowTierAreStagedAtOnce(t *testing.T) {
+	OnFakeClock(t, 4*MiB, func(t *testing.T, dev *actors.Device) {
+		const keys = 100
+		tier := newFlakyTier(t, 16*MiB)
+		c := spawn(t, dev, cache.Config{Below: []*actors.Device{tier.Device}})
+		fill(t, c, dev, keys, 16*KiB)
+		Free(t, Must(dev.Alloc(Background, 4*MiB)).In(t))
+		tier.calls.Store(0)
+		tier.stall(500 * time.Millisecond)
+		var gets sync.WaitGroup
+		for key := range keys {
+			gets.Go(func() {
+				b, err := c.Get(Background, fmt.Sprint(key))
+				assert.NoError(t, cmp.Or(err, b.Free()))
+			})
+		}
+		synctest.Wait()
+		assert.EqualValues(t, 16, tier.calls.Load())
+		gets.Wait()
 	})
 }
 

@@ -1,10 +1,10 @@
-// Package account holds a process to one total: the memory that its devices map, and its Go heap. It is a plain state machine. It
-// is told the time and what the runtime and the machine show, and says what is to be done. Package process does that.
+// Package account holds a process to one total: the memory that its devices map, and its Go heap. It is a plain state machine, which
+// is told the time and the figures of the runtime and the machine. Package process takes those readings, and carries out the decisions.
 //
 // The problem: devices are actors of their own, and a warm request must not ask anybody.
 //
-// The rule: each device is a Member with some credit, within which it works alone. It asks for more when it needs that. When there is
-// too little, the others are woken, and give back what they do not use.
+// The rule: each device is a Member with some credit, within which it works alone. To get more credit the device settles: it reports
+// its Use, and is given new Terms. When there is too little, the other members are woken, and give back the credit that they do not use.
 //
 // For example, under a ceiling of 240 with a base of 10, device A has a credit of 200, of which 150 are cached pages. B asks for 100, and
 // can have only 30. A is woken, drops pages, and settles for a credit of 110. Then B is woken, and gets its 100.
@@ -29,7 +29,7 @@ type Machine struct {
 // Account is the budget of one process. The zero Account is off.
 type Account struct {
 	machine         Machine
-	mappedAtReading int64 // when the machine was last read
+	mappedAtReading int64 // what the members had mapped when the machine was last read
 	heap            heap
 	collector       collector
 	drain           drain
@@ -39,24 +39,24 @@ type Account struct {
 
 // Member is one device.
 type Member struct {
-	// Wake has the device Settle soon. It must not wait, nor call the account.
+	// Wake makes the device Settle soon. It must not wait, nor call the account.
 	Wake func()
 
-	use     Use
-	told    Terms
-	cleared int64     // the mapped bytes that the collector's limit allows for
-	short   int64     // the credit that it wants and cannot have, or 0
-	askedAt time.Time // when it last began to wait for the others, or for a collection
-	woken   bool      // and has yet to settle
-	owes    bool      // another is short, and this one has yet to give back what it can
-	lowest  int64     // its least Firm during a drain
+	use     Use       // as the member last reported it
+	told    Terms     // as the member last heard them
+	cleared int64     // the mapped bytes that the runtime's memory limit leaves room for
+	short   int64     // the credit that the member wants and cannot have, or 0
+	askedAt time.Time // when the member last began to wait for the others, or for a collection
+	woken   bool      // Wake was called, and the member has yet to settle
+	owes    bool      // another member is short, and this one has yet to give back what it can
+	lowest  int64     // the member's least Use.Firm during a drain
 	clearance
 }
 
 // Join adds a member, which has no credit until it settles.
 func (a *Account) Join(m *Member) { a.members = append(a.members, m) }
 
-// Leave removes a member that has given everything back, and reports whether it was the last.
+// Leave removes a member that has given everything back, and reports whether that was the last member. freed is as in Use.
 func (a *Account) Leave(m *Member, freed int64, now time.Time) (last bool) {
 	m.told.Credit = 0
 	a.Settle(m, Use{Freed: freed}, now)
@@ -68,7 +68,7 @@ func (a *Account) Leave(m *Member, freed int64, now time.Time) (last bool) {
 	return len(a.members) == 0
 }
 
-// Limit gives that of its last Terms.
+// Limit returns the Limit of the member's last Terms.
 func (m *Member) Limit() int64 { return m.told.Limit }
 
 func (m *Member) wake() {
@@ -82,15 +82,15 @@ func (m *Member) wake() {
 func (a *Account) SetMachine(machine Machine) {
 	changed := machine.Total != a.machine.Total || machine.Capacity != a.machine.Capacity
 	a.machine, a.mappedAtReading = machine, a.sums().mapped
-	for _, m := range a.members {
-		if changed {
+	if changed {
+		for _, m := range a.members {
 			m.wake()
 		}
 	}
 	a.review()
 }
 
-// review wakes the members whose terms may be out of date in a way that matters. While there is plenty, that is none.
+// review wakes the members whose terms are out of date in a way that matters. While there is plenty of room, it wakes none.
 func (a *Account) review() {
 	if a.IsOff() {
 		return
@@ -99,7 +99,8 @@ func (a *Account) review() {
 	for _, m := range a.members {
 		keep := a.keep(m, all)
 		hasRisen := m.told.Keep < min(keep-a.step(), m.use.Limit) && m.told.Credit > m.told.Keep/2
-		if m.told.Credit > max(keep, 0) || hasRisen || m.told.Tight || m.short > 0 {
+		indexMustGo := m.told.Index > 0 && a.indexMost(m, all) == 0
+		if m.told.Credit > max(keep, 0) || hasRisen || indexMustGo || m.told.Tight || m.short > 0 {
 			m.wake()
 		}
 	}
@@ -111,27 +112,33 @@ func (a *Account) IsOff() bool { return a.machine.Total <= 0 }
 // ceiling leaves a twentieth for what nobody can count, such as the program's code and the kernel's tables.
 func (a *Account) ceiling() int64 { return a.machine.Total - a.machine.Total/20 }
 
-// most is what the base leaves to the devices.
+// most is what all the devices may have together, beside the heap that nobody has counted.
 func (a *Account) most() int64 { return a.beside(a.heap.base()) }
 
-// beside always leaves a hundredth of the total. A busy heap looks larger than it is, and to refuse small buffers would not save the process.
+// beside returns what a base of some size leaves to the devices. That is at least a hundredth of the total: a busy heap looks larger than
+// it is, and to refuse small buffers would not save the process.
 func (a *Account) beside(base int64) int64 { return max(a.ceiling()-base, a.machine.Total/100) }
 
-// wish is the room that the collector would like for garbage.
-func (a *Account) wish() int64 { return max(min(max(a.heap.Live/5, leastRoom), a.most()/2), 0) }
+// collectorsRoom is the room for garbage that requests leave free, unless their Terms are Waived.
+func (a *Account) collectorsRoom() int64 {
+	return max(min(max(a.heap.Live/5, leastRoom), a.most()/2), 0)
+}
 
-// mostWithSpare is most for memory that is spare. With less room than this leaves, the collector would run many times as often.
-func (a *Account) mostWithSpare() int64 { return a.most() - max(a.wish(), a.machine.Total/10) }
+// mostWithSpare is most for memory that could be given back, such as a cache's. With less room, the collector would run many times as often.
+func (a *Account) mostWithSpare() int64 {
+	return a.most() - max(a.collectorsRoom(), a.machine.Total/10)
+}
 
-// step is how much a device may map before it is checked against the heap again.
+// step is how much a device may map before it must call Clear again.
 func (a *Account) step() int64 { return min(max(a.machine.Total/256, 256<<10), 16<<20) }
 
 // sums is the members' figures, added up.
 type sums struct {
 	credit, firm, mapped, cleared, counted int64
-	sought                                 int64 // credit, or what a member is short of
-	needed                                 int64 // firm, or what a member's requests lack
-	short, owing                           int   // members
+	sought                                 int64 // for each member, the larger of its credit and the credit that it wants
+	needed                                 int64 // for each member, its Firm, or the credit that it wants if a request waits for that
+	index                                  int64
+	short, owing, indexes                  int // counts of members
 }
 
 func (s *sums) add(m *Member, sign int64) {
@@ -150,6 +157,10 @@ func (s *sums) add(m *Member, sign int64) {
 	}
 	if m.owes {
 		s.owing += int(sign)
+	}
+	if m.use.Index > 0 {
+		s.index += sign * m.use.Index
+		s.indexes += int(sign)
 	}
 }
 
@@ -173,13 +184,13 @@ type Figures struct {
 	Mapped, Counted, Promised, Base, Room int64
 }
 
-// Figures gives them. Mapped may be behind by a step for each device.
+// Figures returns the account's state. Mapped may be behind by a step for each device.
 func (a *Account) Figures() Figures {
 	if a.IsOff() {
 		return Figures{}
 	}
 	all := a.sums()
-	f := Figures{Total: a.machine.Total, Ceiling: a.ceiling(), Source: a.machine.Source, Mapped: all.mapped, Counted: all.counted, Base: a.heap.base(), Room: a.wish()}
+	f := Figures{Total: a.machine.Total, Ceiling: a.ceiling(), Source: a.machine.Source, Mapped: all.mapped, Counted: all.counted, Base: a.heap.base(), Room: a.collectorsRoom()}
 	for _, m := range a.members {
 		f.Promised += max(m.use.Firm-m.use.held(), 0)
 	}

@@ -66,7 +66,7 @@ func TestCreditsStayUnderTheCeilingAndComeBackWhenAskedFor(t *testing.T) {
 			"take": func(t *rapid.T) {
 				m, size := rapid.SampledFrom(members).Draw(t, "member"), rapid.Int64Range(1, 500*mib).Draw(t, "size")
 				use := uses[m]
-				fits := b.sums().firm+size <= b.most()-b.wish()
+				fits := b.sums().firm+size <= b.most()-b.collectorsRoom()
 				use.Demand = attempt(use.Firm + size)
 				b.settle(m, *use)
 				answerWakes()

@@ -13,42 +13,47 @@ import "time"
 // Collection is a kind of forced collection.
 type Collection uint8
 
-// The kinds. Each does all that the one before does.
+// The kinds of collection. Each does all that the one before does.
 const (
 	None    Collection = iota
-	Collect            // the heap will use the freed pages again
-	Release            // they must go back to the system
+	Collect            // the freed pages stay with the runtime, for the heap to use again
+	Release            // the freed pages go back to the system, for a device to map
 )
 
 const (
+	// A waiter forces a collection once no block has come back for quietAfter, and then at growing intervals, up to longestPause.
 	quietAfter   = 100 * time.Millisecond
 	longestPause = 5 * time.Second
-	// The grants that waited for a collection have this long, from the first of them, in which they need no other.
+	// The grants that waited for a collection need no second one for this long, counted from the first of those grants.
 	passTime = 10 * time.Millisecond
 )
 
+// collector is the state of the forced collections, of which one runs at a time.
 type collector struct {
 	wanted, running Collection
-	toBottom        bool // a request has stalled, so counts are old enough to have been allocated
-	began           time.Time
-	garbageBefore   int64
-	freshFrom       time.Time // when the last one that has ended began
-	ended           time.Time
+	// toBottom says that a request has stalled. Every count is then old enough to have been allocated, so the estimate of the uncounted
+	// heap may fall to the bottom of its range; see heap.go.
+	toBottom      bool
+	began         time.Time // of the collection that runs
+	garbageBefore int64     // the freed counts that the running collection will take away
+	freshFrom     time.Time // when the last finished collection began
+	ended         time.Time // and when it ended
 }
 
 func (c *collector) isBusy() bool { return c.wanted != None || c.running != None }
 
 // clearance is a member's place among those that wait for a collection.
 type clearance struct {
-	awaits, served, passes Collection // the next one, the one that runs, and the one that has ended
+	awaits, served, passes Collection // the kinds of the next collection, of the running one, and of the last one
 	passedAt               time.Time
 }
 
-// MustObserve reports whether Observe must come before a Clear.
+// MustObserve reports whether a Clear of some size needs a fresh reading of the runtime. A small count does without, since readings are slow.
 func (a *Account) MustObserve(size int64, onHeap bool) bool { return !onHeap || size >= a.step() }
 
-// Clear reports whether a member that has mapped so much may now take more memory, for which it has the credit. Otherwise it is woken
-// after a collection.
+// Clear reports whether a member may take size more bytes now, beside the heap's garbage. The member has the credit for them, and has
+// mapped bytes so far. onHeap says that the bytes are a count of the Go heap. If the answer is no, the member is woken after a collection.
+// cleared is as in Terms.
 func (a *Account) Clear(m *Member, mapped, size int64, onHeap bool, now time.Time) (cleared int64, ok bool) {
 	if a.IsOff() {
 		return Unlimited, true
@@ -93,16 +98,18 @@ func (c *clearance) mayPass(kind Collection, now time.Time) bool {
 // considerCollecting forces a collection for a member that is short, if a smaller heap could help it.
 func (a *Account) considerCollecting(m *Member, all sums, now time.Time) {
 	c, use := &a.collector, &m.use
-	if c.isBusy() || all.without(m).owing > 0 || now.Sub(c.ended) < 9*c.ended.Sub(c.freshFrom) {
+	lastTook := c.ended.Sub(c.freshFrom)
+	isResting := now.Sub(c.ended) < 9*lastTook
+	if c.isBusy() || isResting || all.without(m).owing > 0 {
 		return
 	}
-	couldHelp := m.short-m.told.Limit <= a.heap.uncounted+max(a.wish()-leastRoom, 0)
+	couldHelp := m.short-m.told.Limit <= a.heap.uncounted+max(a.collectorsRoom()-leastRoom, 0)
 	var isDue bool
 	switch quiet := min(now.Sub(use.Since), now.Sub(a.cameBack)); {
 	case use.Try:
 		isDue = couldHelp && use.Attempt && now.Sub(c.ended) >= stalledAfter
-	case use.Since.IsZero():
-	case use.Largest > m.told.Hopeless:
+	case use.Since.IsZero(): // nobody waits yet
+	case use.Largest > m.told.Hopeless: // a waiter is refused only on fresh figures
 		isDue = true
 	default:
 		isDue = couldHelp && quiet >= quietAfter && now.Sub(c.ended) >= min(quiet/4, longestPause)
@@ -112,7 +119,7 @@ func (a *Account) considerCollecting(m *Member, all sums, now time.Time) {
 	}
 }
 
-// BeginCollection gives the collection that is to run now, or None. Any other must lead to EndCollection.
+// BeginCollection returns the collection that the caller must run now and then report to EndCollection, or None.
 func (a *Account) BeginCollection(now time.Time) Collection {
 	c := &a.collector
 	if c.wanted == None || c.running != None {
@@ -126,7 +133,7 @@ func (a *Account) BeginCollection(now time.Time) Collection {
 	return c.running
 }
 
-// EndCollection has the runtime's figures after it.
+// EndCollection takes the runtime's figures after a forced collection, and wakes the members that waited for it.
 func (a *Account) EndCollection(reading Heap, now time.Time) {
 	c, h := &a.collector, &a.heap
 	a.Observe(reading)

@@ -11,23 +11,23 @@ const leastRoom = 4 << 20
 // Heap is what the runtime shows, in bytes.
 type Heap struct {
 	Cycle    uint64 // counts the collections that have ended
-	Live     int64  // as the last of them found it
-	Objects  int64  // those that are live now, and the garbage
+	Live     int64  // as the last collection found it
+	Objects  int64  // the objects that are live now, and the garbage
 	Overhead int64  // stacks, and the runtime's own tables
 	Retained int64  // all that the runtime has not given back to the system
 }
 
 type heap struct {
 	Heap
-	uncounted int64
-	// A freed count is garbage until a collection that began after it was freed has ended. lately is what the last one may have found
-	// live, or what was freed since. garbage includes that.
+	uncounted int64 // the estimate
+	// A freed count is garbage until a collection that began after the free has ended. garbage sums those counts. lately is the part
+	// of it that was freed since the last collection was seen, and that the next one may so still find live.
 	lately, garbage int64
 }
 
 func (h *heap) base() int64 { return h.Overhead + h.uncounted }
 
-// leastBase is base at the bottom of its range.
+// leastBase is the base if every count has been allocated.
 func (h *heap) leastBase(counted int64) int64 {
 	return h.Overhead + min(max(h.Live-counted, 0), h.uncounted)
 }
@@ -52,7 +52,7 @@ func (a *Account) Observe(reading Heap) {
 	a.review()
 }
 
-// MemoryLimit gives the runtime's share of the ceiling. It is never so near the live heap that the collector would run without pause.
+// MemoryLimit returns the runtime's part of the ceiling, but never so little that the collector would run without pause.
 func (a *Account) MemoryLimit() int64 {
 	h := &a.heap
 	return max(a.ceiling()-a.sums().cleared, h.Overhead+h.Live+max(h.Live/16, leastRoom))

@@ -8,8 +8,8 @@ import (
 // This file is the last resort for jobs that have claims on several devices.
 //
 // Each device lets its own claims finish in some order. But a job that holds memory on A while it waits on B can keep that order from
-// ever being followed. So when nothing has come back for some time, and every job that holds memory on any device waits, one that waits
-// across devices fails. A job that merely is slow does not wait, so nobody fails because of it.
+// ever being followed. So when nothing has come back for some time, and every job that holds memory on any device waits, one job that
+// waits across devices fails. A job that merely is slow does not wait, so nobody fails because of it.
 
 const stuckAfter = 2 * time.Second
 
@@ -19,6 +19,7 @@ type Jobs struct {
 	Waiting []uint64 // oldest first
 }
 
+// judgeJobs asks a member for its jobs once all has been quiet, and names one of them as Stuck if no job can go on.
 func (a *Account) judgeJobs(m *Member, now time.Time) {
 	isQuiet := now.Sub(a.cameBack) >= stuckAfter
 	m.told.WantJobs = isQuiet && len(a.members) > 1 && a.sums().short > 0
@@ -56,7 +57,7 @@ func (a *Account) judgeJobs(m *Member, now time.Time) {
 	}
 }
 
-// LeastJob gives the most of the smallest claim whose job must be known. It is 0 while none must be.
+// LeastJob returns the size from which a claim must record its job, or 0 while none must. To find a goroutine's number is slow.
 func (a *Account) LeastJob() int64 {
 	if len(a.members) < 2 {
 		return 0

@@ -11,17 +11,19 @@ const (
 	patience = 500 * time.Millisecond
 )
 
-// Use is what a member has, and what it would like.
+// Use is what a member has, and what it would like, in bytes.
 type Use struct {
-	Limit int64 // its own
-	// Firm is what it cannot give back by itself: what it has lent, and what it must keep free for its claims and its shares' Min.
+	Limit int64 // the device's own limit
+	// Firm is what the device cannot give back by itself: what it has lent, and what it must keep free for its claims and its shares' Min.
 	Firm int64
-	// Spare is the part of Firm that its caches can be asked for.
+	// Spare is the part of Firm that the device can ask its OnPressure functions for.
 	Spare int64
-	// Mapped and Counted are what it has now, cache included. Counted is on the Go heap, and Freed sums all that has left Counted.
+	// Mapped and Counted are what the device has now, cached pages included. Counted is on the Go heap. Freed sums all that has ever
+	// left Counted.
 	Mapped, Counted, Freed int64
 	Returned               uint64 // counts the blocks that have come back
-	Shedding               bool   // it is still giving back what is above its Keep
+	Shedding               bool   // the device is still giving back what is above Terms.Keep
+	Index                  int64  // the Go heap that the device's caches take for their entries
 	Demand
 }
 
@@ -29,30 +31,31 @@ func (u *Use) held() int64 { return u.Mapped + u.Counted }
 
 // Demand is the request that a member has in hand. The zero Demand is none.
 type Demand struct {
-	Want int64 // the credit that would let it be served
-	// Attempt says that it is about to be attempted, and so can use part of that. Lacks says that it waits, or was refused.
-	Attempt, Lacks bool
-	Begun          bool      // it is of a claim that has begun, or its Terms were Waived
-	Since          time.Time // zero for a try, and for a newcomer
-	Try            bool
-	Largest        int64 // of all its waiters, or of their claims
-	Jobs           *Jobs // only after Terms that WantJobs
+	Want    int64     // the credit that would let the request be served
+	Attempt bool      // the request is about to be attempted, and may get by with part of Want
+	Lacks   bool      // the request waits, or was refused
+	Begun   bool      // the request is of a claim that has begun, or the member's Terms were Waived
+	Since   time.Time // when the request began to wait; zero for a try, and for a new request
+	Try     bool      // the request may not wait for room
+	Largest int64     // the largest of the member's waiters, or of their claims
+	Jobs    *Jobs     // set only after Terms that WantJobs
 }
 
 // Terms is what a member may have, in bytes.
 type Terms struct {
-	Credit  int64 // it may have this much without asking
-	Limit   int64 // and could have this much if it asked now
-	Keep    int64 // it caches no memory above this
-	Spare   int64 // and lends nothing above this to IfSpare
-	Cleared int64 // it may map this much before it calls Clear
-	Shed    int64 // its caches should give up this much
-	Step    int64 // it settles once it has unmapped this much
+	Credit  int64 // what the member may have without asking
+	Limit   int64 // what the member could have if it asked now
+	Keep    int64 // above this, the member keeps no cached pages or idle entries
+	Spare   int64 // above this, the member lends nothing to IfSpare
+	Cleared int64 // what the member may map before it calls Clear
+	Shed    int64 // what the member should ask its OnPressure functions for
+	Index   int64 // the most that Use.Index may be
+	Step    int64 // the member settles once it has unmapped this much
 	// A request above Ceiling could never be served. Total and Capacity are the Machine's.
 	Ceiling, Total, Capacity int64
 
 	Overdrawn bool // the process has more than it may, so only claims that have begun go on
-	Tight     bool // it must settle after every turn
+	Tight     bool // the member must settle after every turn
 	Pending   bool // more room may be on its way, so a try should wait
 	Waived    bool // Limit includes the collector's room
 
@@ -60,12 +63,12 @@ type Terms struct {
 	Hopeless  int64
 	FreshFrom time.Time
 
-	WantJobs bool
+	WantJobs bool   // the next Use must list the member's Jobs
 	Stuck    uint64 // a job whose request must fail, or 0
 }
 
 // NoTerms bound nothing.
-var NoTerms = Terms{Credit: Unlimited, Limit: Unlimited, Keep: Unlimited, Spare: Unlimited, Cleared: Unlimited, Step: Unlimited, Ceiling: Unlimited, Hopeless: Unlimited}
+var NoTerms = Terms{Credit: Unlimited, Limit: Unlimited, Keep: Unlimited, Spare: Unlimited, Cleared: Unlimited, Index: Unlimited, Step: Unlimited, Ceiling: Unlimited, Hopeless: Unlimited}
 
 // Settle takes a member's use, and gives its terms.
 func (a *Account) Settle(m *Member, use Use, now time.Time) Terms {
@@ -116,14 +119,19 @@ func (a *Account) note(m *Member, use Use, now time.Time) {
 	m.use, m.woken, m.lowest = use, false, min(m.lowest, use.Firm)
 	if m.owes {
 		mayHave := max(a.keep(m, a.sums()), use.Firm)
-		m.owes = use.held() > mayHave && (use.Shedding || m.told.Keep > mayHave) // it has yet to hear of that, or to get there
+		m.owes = use.held() > mayHave && (use.Shedding || m.told.Keep > mayHave) // the member has yet to hear of mayHave, or to get down to it
 	}
 	m.cleared = min(max(m.cleared, use.Mapped), use.Mapped+a.step())
 }
 
-// keep gives the most that a member may have, if some of that is spare.
+// keep returns the most that a member may have, cached pages and idle entries included.
 func (a *Account) keep(m *Member, all sums) int64 {
 	return min(a.mostWithSpare()-all.without(m).sought, m.use.held()+a.headroom(all))
+}
+
+// spare returns the most that a member may have, IfSpare buffers included.
+func (a *Account) spare(m *Member, all sums) int64 {
+	return min(a.mostWithSpare()-all.without(m).needed, m.use.held()+a.headroom(all))
 }
 
 // headroom is what spare memory may still take before the machine runs short, for C code and for other processes.
@@ -142,19 +150,21 @@ func (a *Account) terms(m *Member, now time.Time) Terms {
 		Cleared: m.cleared, Step: a.step(), Ceiling: a.ceiling(), Total: a.machine.Total, Capacity: a.machine.Capacity,
 		Hopeless: a.beside(a.heap.leastBase(all.counted)), FreshFrom: a.collector.freshFrom,
 	}
-	t.Waived = use.Want > a.most()-others.credit-a.wish() && use.Want > 0 && (use.Begun || use.Want-use.Firm+a.wish() > a.most() || a.isStalled(use.Since, now))
 	t.Limit = a.most() - others.credit
+	needsCollectorsRoom := use.Want > 0 && use.Want > t.Limit-a.collectorsRoom()
+	couldNeverLeaveIt := use.Want-use.Firm+a.collectorsRoom() > a.most()
+	t.Waived = needsCollectorsRoom && (use.Begun || couldNeverLeaveIt || a.isStalled(use.Since, now))
 	if !t.Waived {
-		t.Limit -= a.wish()
+		t.Limit -= a.collectorsRoom()
 	}
 	t.Limit = a.drain.bound(a, m, t.Limit)
 	t.Keep = a.keep(m, all)
-	t.Spare = min(a.mostWithSpare()-others.needed, use.held()+a.headroom(all))
+	t.Spare, t.Index = a.spare(m, all), a.indexMost(m, all)
 	t.Overdrawn = use.Firm > max(a.most()-others.firm, 0)
 
 	forOthers := a.most() - others.needed
 	if others.needed > others.firm {
-		forOthers -= a.wish()
+		forOthers -= a.collectorsRoom()
 	}
 	t.Shed = max(min(use.Spare, use.Firm-t.Spare), min(use.Firm-forOthers, use.Firm), 0)
 	t.Tight = t.Limit < use.Firm && use.Firm > 0 || t.Shed > 0 || others.short > 0
@@ -172,7 +182,7 @@ func (a *Account) terms(m *Member, now time.Time) Terms {
 
 func (m *Member) isShort() bool { return m.use.Want > max(m.told.Limit, m.use.Firm) }
 
-// noteShortage asks the other members for what they can spare, if one has begun to want more than there is.
+// noteShortage wakes the other members to give back what they can, if m has begun to want more than there is.
 func (a *Account) noteShortage(m *Member, now time.Time) {
 	was := m.short
 	if !m.use.Attempt { // an attempt says nothing of those that wait

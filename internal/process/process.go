@@ -33,10 +33,10 @@ var the struct {
 	sync.Mutex
 	account   account.Account
 	steering  steering
-	container account.Machine // as it was last read, whatever the program has set
+	container account.Machine // the last reading, before SetProcessLimit is applied
 	ram       int64
-	watch     *watch // nil while there is no member
-	now       time.Time
+	watch     *watch    // nil while there is no member
+	now       time.Time // the last reading of the real clock
 }
 
 // A watch is the timer and the cleanup, from the first member's Join to the last one's Leave.
@@ -48,7 +48,7 @@ type watch struct {
 // InBubble reports whether a time was read in a bubble of testing/synctest, whose clock alone has no monotonic reading.
 func InBubble(now time.Time) bool { return now == now.Round(0) } //nolint:staticcheck // Equal would ignore that reading
 
-// lock gives the time too. A device that was made outside a bubble can be used in one, where the real clock cannot be read.
+// lock also returns the time. In a bubble the real clock cannot be read, so the last reading stands in for it.
 func lock() time.Time {
 	now := time.Now()
 	the.Lock()
@@ -58,7 +58,7 @@ func lock() time.Time {
 	return the.now
 }
 
-// unlock first does what the account now asks for.
+// unlock first carries out the account's decisions: it sets the runtime's memory limit, and starts a collection that is due.
 func unlock() {
 	defer the.Unlock()
 	leastJob.Store(the.account.LeastJob())
@@ -121,7 +121,7 @@ func afterCollection(w *watch) {
 	lock()
 	defer unlock()
 	if the.watch == w {
-		w.cleanup = runtime.AddCleanup(new(*int), afterCollection, w) // with a pointer, it shares its memory with no other object
+		w.cleanup = runtime.AddCleanup(new(*int), afterCollection, w) // an object with a pointer shares its memory with no other
 		the.account.Observe(readHeap())
 		the.steering.isStale = true
 	}
@@ -151,7 +151,7 @@ func Join(wake func()) *Member {
 	return m
 }
 
-// Leave is for a member that has given everything back. freed is its last account.Use's.
+// Leave is for a member that has given everything back. freed is as in account.Use.
 func (m *Member) Leave(freed int64) {
 	now := lock()
 	defer unlock()
@@ -162,7 +162,7 @@ func (m *Member) Leave(freed int64) {
 	}
 }
 
-// Settle is the account's. In a bubble nothing waits for the account, since the answer would come from outside, which is fatal.
+// Settle calls Account.Settle. In a bubble nothing may wait for the account, since a wake-up from outside the bubble is fatal.
 func (m *Member) Settle(use *account.Use) account.Terms {
 	now := lock()
 	defer unlock()
@@ -175,7 +175,7 @@ func (m *Member) Settle(use *account.Use) account.Terms {
 	return the.account.Settle(&m.Member, *use, now)
 }
 
-// Clear is the account's.
+// Clear calls Account.Clear.
 func (m *Member) Clear(mapped, size int64, onHeap bool) (cleared int64, ok bool) {
 	if InBubble(time.Now()) {
 		return mapped, true
@@ -188,7 +188,7 @@ func (m *Member) Clear(mapped, size int64, onHeap bool) (cleared int64, ok bool)
 	return the.account.Clear(&m.Member, mapped, size, onHeap, now)
 }
 
-// Figures gives the account's.
+// Figures calls Account.Figures.
 func Figures() account.Figures {
 	the.Lock()
 	defer the.Unlock()
@@ -197,5 +197,5 @@ func Figures() account.Figures {
 
 var leastJob atomic.Int64
 
-// LeastJob is the account's, and takes no lock.
+// LeastJob returns Account.LeastJob without taking the lock, and account.Unlimited in place of 0.
 func LeastJob() int64 { return cmp.Or(leastJob.Load(), account.Unlimited) }

@@ -38,7 +38,7 @@ const (
 // steering keeps the runtime's memory limit at the lower of ours and the user's.
 type steering struct {
 	users    [usersKept]int64 // the user's latest limits
-	next     int              // the oldest of them
+	next     int              // the index in users that the next new limit replaces
 	isActive bool
 	wanted   int64 // as of the last call of steer
 	isStale  bool  // the user may have set a limit since
@@ -52,7 +52,7 @@ func (s *steering) usersLimit(value int64) int64 {
 	return value
 }
 
-// valueFor gives what the runtime is to have.
+// valueFor returns the limit to give the runtime: the user's, or wanted with our mark if that is lower.
 func (s *steering) valueFor(users, wanted int64) int64 {
 	if users <= wanted {
 		return users

@@ -49,8 +49,8 @@ func TestACacheGivesWayToAHeapThatGrows(t *testing.T) {
 
 func TestTheIndexOfEmptyValuesIsBoundedAndGivesWay(t *testing.T) {
 	apart(t, func(ctx context.Context, dev *actors.Device) {
-		entries := filledCache(ctx, t, dev, 600_000, 0)
-		require.InDelta(t, total/4/320, entries(), 50_000)
+		entries := filledCache(ctx, t, dev, 300_000, 0)
+		require.InDelta(t, total/8/320, entries(), 25_000)
 		growSteadily(total * 78 / 100)
 		Eventually(t, "the index leaves the heap", func() bool {
 			var heap runtime.MemStats
@@ -63,9 +63,20 @@ func TestTheIndexOfEmptyValuesIsBoundedAndGivesWay(t *testing.T) {
 
 func TestTheIndexesOfValuesOnCardsShareOneBound(t *testing.T) {
 	apart(t, func(ctx context.Context, _ *actors.Device) {
-		first := filledCache(ctx, t, PlainDevice(t, devices.Sim(GiB)), 250_000, 256)
-		second := filledCache(ctx, t, PlainDevice(t, devices.Sim(GiB)), 250_000, 256)
-		Eventually(t, "they have a quarter of the total", func() bool { return (first()+second())*320 < total/4 })
-		require.Greater(t, min(first(), second()), 100_000)
+		first := filledCache(ctx, t, PlainDevice(t, devices.Sim(GiB)), 125_000, 256)
+		second := filledCache(ctx, t, PlainDevice(t, devices.Sim(GiB)), 125_000, 256)
+		Eventually(t, "they have an eighth of the total", func() bool { return (first()+second())*320 < total/8 })
+		require.Greater(t, min(first(), second()), 50_000)
+	})
+}
+
+func TestACacheOfTinyValuesLeavesRoomForAHeapThatGrowsFast(t *testing.T) {
+	apart(t, func(ctx context.Context, dev *actors.Device) {
+		entries := filledCache(ctx, t, dev, 320_000, 100)
+		require.Greater(t, entries(), 100_000)
+		for range total * 70 / 100 / MiB {
+			grow(MiB)
+			time.Sleep(time.Millisecond) // a heap that nobody counts can outrun anything
+		}
 	})
 }

@@ -3,19 +3,15 @@ package caching
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/allot/allot/actors/internal/memory"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/entries"
 	"github.com/allot/allot/internal/fault"
-	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/lease"
-	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/shell"
@@ -33,16 +29,6 @@ type Config struct {
 	Below []backend.Backend
 }
 
-// The states of an entry.
-const (
-	resident entries.State = 1 << iota // its value is on the cache's own device
-	unlinked                           // it was deleted, and stays for its holders
-	filling                            // its block has yet to get its bytes
-	leaving                            // it goes once it has been copied to a lower tier
-	reading                            // that copy is reading its block now, which must stay
-	wanted                             // a claim that is being granted is about to hold it
-)
-
 // Cache is one cache. Its exported methods are for any goroutine, and the others for turns.
 type Cache struct {
 	// These never change.
@@ -51,7 +37,7 @@ type Cache struct {
 	parent *shell.Scope
 	began  time.Time
 	hits   lease.Hits
-	// shown is table, for hits without a turn.
+	// shown points to table, for hits without a turn.
 	shown atomic.Pointer[entries.Table]
 	// falseHits counts the leases that were taken for an entry that then was not ready.
 	falseHits atomic.Int64
@@ -59,11 +45,11 @@ type Cache struct {
 	table   *entries.Table
 	caches  *Caches
 	budget  *shell.Budget
-	tie     lending.Waiter
+	tie     lending.Waiter // is answered when the budget begins to close
 	policy  entries.Policy
-	stats   backend.CacheStats // but for what is counted when it is asked for
-	idle    int64              // the bytes of its idle entries
-	largest int64              // of all its entries ever
+	stats   backend.CacheStats // currentStats adds the rest
+	idle    int64              // the bytes of the idle entries
+	largest int64              // the size of the largest entry so far
 
 	byAge   entries.Line // only with a TTL
 	expiry  shell.Timer
@@ -71,9 +57,9 @@ type Cache struct {
 	flights map[string]*flight
 	tiers
 
-	running                int        // its goroutines
-	closedUpTo             entries.ID // 0 until it closes
-	isUnsettled, isLeasing bool
+	running                int        // the goroutines that Close waits for
+	closedUpTo             entries.ID // the next entry that Close will drop; 0 while the cache is open
+	isUnsettled, isLeasing bool       // the cache is in Caches.unsettled, and in Caches.leasing
 }
 
 func (cs *Caches) spawn(parent *shell.Budget, config Config) (*Cache, error) {
@@ -91,7 +77,7 @@ func (cs *Caches) spawn(parent *shell.Budget, config Config) (*Cache, error) {
 	}
 	c.renewTable()
 	c.hits.Table, c.hits.Recalled = c.Table(), c.recalled
-	c.budget.Own++ // until it has dropped everything
+	c.budget.Own++ // keeps the budget open until the cache has dropped everything
 	c.budget.CacheStats, c.budget.CacheMax = c.currentStats, config.Max
 	c.tie.Reply = lending.OnAnswer(c.beginClose)
 	c.budget.Tie(&c.tie)
@@ -99,11 +85,6 @@ func (cs *Caches) spawn(parent *shell.Budget, config Config) (*Cache, error) {
 	cs.all, cs.bySlot[c.budget.Slot] = append(cs.all, c), c
 	c.openTiers()
 	return c, nil
-}
-
-// do runs work in a turn.
-func (c *Cache) do(work func() error) error {
-	return c.DoLightly(func(*shell.Budget) error { return work() })
 }
 
 func (c *Cache) refuse(kind error, format string, args ...any) error {
@@ -117,205 +98,17 @@ func (c *Cache) checkKey(key string) error {
 	return nil
 }
 
-// bound gives what its entries may count as together.
+// bound returns the most that Stats.Bytes may be.
 func (c *Cache) bound() int64 { return cmp.Or(c.config.Max, c.Terms().Limit) }
 
 func costOf(key string, size int) int64 { return int64(size) + int64(len(key)) + entries.Overhead }
 
-// couldKeep reports whether values of some size and cost fit the cache at all. Any that do not would push out all others, and then go too.
+// couldKeep reports whether values of some size and cost fit the cache at all. A larger value would push out all others, and then go too.
 func (c *Cache) couldKeep(size, cost int64) bool {
 	return size <= c.Terms().Limit && (c.config.Max == 0 || cost <= c.config.Max)
 }
 
 func (c *Cache) clock() time.Duration { return time.Since(c.began) }
-
-func (c *Cache) hasExpired(e *entries.Entry) bool { return e.Expires != 0 && c.clock() >= e.Expires }
-
-// find gives the entry of a key, or 0.
-func (c *Cache) find(key string) entries.ID {
-	id := c.table.Find(key)
-	if id != 0 && c.hasExpired(c.table.At(id)) {
-		c.unlink(id)
-		return 0
-	}
-	return id
-}
-
-func (c *Cache) blockOf(e *entries.Entry) *ledger.Block { return c.caches.books.Ledger.Block(e.Block) }
-
-// checkPut refuses a buffer that cannot become an entry.
-func (c *Cache) checkPut(ref handle.Ref) error {
-	switch {
-	case c.budget.Refusal != nil:
-		return c.budget.Refusal
-	case !ref.SameIssuer(c.Granted(0, 0)):
-		return c.refuse(core.ErrInvalid, "the buffer is zero, or is not of this cache's device, or is a pool's")
-	case ref.Key() == 0:
-		return nil
-	}
-	c.caches.state.RecallLease(ref.Key())
-	return c.caches.books.CheckEntry(ref.Key(), ref.Size())
-}
-
-func (c *Cache) put(key string, ref handle.Ref) error {
-	if err := c.checkPut(ref); err != nil {
-		return err
-	}
-	if cost := costOf(key, ref.Size()); !c.couldKeep(int64(ref.Size()), cost) {
-		return c.refuse(core.ErrTooLarge, "an entry of %d bytes, its key and its place in the index included, and the most is %d", cost, c.bound())
-	}
-	superseded := c.flights[key]
-	c.delete(key)
-	id := c.add(key, ref.Size())
-	c.shelve(id, ref.Key())
-	c.complete(id)
-	if superseded != nil {
-		superseded.askAgain()
-	}
-	return nil
-}
-
-// delete ends a key's entry, and what is on its way to be that.
-func (c *Cache) delete(key string) {
-	if f := c.flights[key]; f != nil {
-		f.detach()
-	}
-	if id := c.table.Find(key); id != 0 {
-		c.unlink(id)
-	}
-}
-
-func (c *Cache) add(key string, size int) entries.ID {
-	id, e := c.table.Add(key)
-	e.Size, e.Expires = size, 0
-	c.stats.Entries++
-	c.caches.noteIndex(+1, len(key))
-	if int64(size) > c.largest {
-		c.largest = int64(size)
-		c.hits.RecallAll() // they may hold more than was allowed for
-	}
-	return id
-}
-
-// shelve gives an entry the block of a handle, which ends. The key is 0 for an empty value.
-func (c *Cache) shelve(id entries.ID, key ledger.Key) {
-	cs, e := c.caches, c.table.At(id)
-	e.State |= resident
-	c.stats.Bytes += e.Cost()
-	c.unsettle()
-	if key == 0 {
-		return
-	}
-	origin := cs.books.Budgets.Of(cs.books.Ledger.Block(cs.books.Ledger.Find(key)))
-	e.Block = cs.books.Shelve(key, &c.budget.Budget, uint32(id))
-	block := c.blockOf(e)
-	block.Memory.Item = cs.units.Add(memory.Entry{Block: block.Memory.Block, Tenant: origin.Slot})
-	e.Addr, cs.bySite[cs.memory.Site(block.Memory.Block)] = block.Addr(), e.Block
-	cs.books.NoteFootprint(origin)
-	c.countIdle(e, +1)
-	cs.NoteGrowth(c.budget.Parent())
-	if block.IsPinned() {
-		c.hold(id, nil)
-	}
-}
-
-// complete follows the last byte of an entry's value.
-func (c *Cache) complete(id entries.ID) {
-	e := c.table.At(id)
-	e.State &^= filling
-	if e.Block != 0 {
-		c.blockOf(e).Frozen = true
-	}
-	if e.State&unlinked != 0 {
-		return
-	}
-	if ttl := c.config.TTL; ttl > 0 && e.Expires == 0 {
-		e.Expires = c.clock() + min(ttl, math.MaxInt64/2)
-		if c.byAge.Join(id); c.byAge.Len() == 1 {
-			c.caches.state.Timers.Set(&c.expiry, ttl, c.expire)
-		}
-	}
-	c.policy.Offer(id)
-	e.Ready.Store(e.Block != 0)
-	c.reconsider(id)
-}
-
-// expire drops the entries whose time has come. It lets some gather, so that a busy cache has few such turns.
-func (c *Cache) expire() {
-	for dropped := 0; c.byAge.Len() > 0; dropped++ {
-		id := c.byAge.First()
-		wait := c.table.At(id).Expires - c.clock()
-		if wait > 0 {
-			wait = max(wait, min(c.config.TTL/16, time.Second))
-		}
-		if wait > 0 || dropped == mostEvictionsInATurn {
-			c.caches.state.Timers.Set(&c.expiry, wait, c.expire)
-			return
-		}
-		c.unlink(id)
-	}
-}
-
-// unlink ends an entry in every tier. Its holders keep its block.
-func (c *Cache) unlink(id entries.ID) {
-	e := c.table.At(id)
-	c.withdraw(id)
-	c.stay(id)
-	c.table.Unlink(id)
-	c.policy.Withhold(id)
-	c.byAge.Leave(id)
-	c.dropCopies(id)
-	c.stats.Entries--
-	if e.State&resident != 0 {
-		c.stats.Bytes -= e.Cost()
-	}
-	e.State |= unlinked
-	c.reconsider(id)
-	c.removeIfUnused(id)
-}
-
-// removeIfUnused forgets an entry that was unlinked, once nobody has its block.
-func (c *Cache) removeIfUnused(id entries.ID) {
-	e := c.table.At(id)
-	if e.State&unlinked == 0 || e.State&(reading|filling) != 0 || e.Block != 0 && !c.blockOf(e).Idle {
-		return
-	}
-	c.dropBlock(e)
-	c.caches.noteIndex(-1, len(c.table.Key(id)))
-	c.table.Remove(id)
-	if c.closedUpTo != 0 || c.hasIdleTable() {
-		c.unsettle()
-	}
-}
-
-// dropBlock is for an entry that is idle, and not ready.
-func (c *Cache) dropBlock(e *entries.Entry) {
-	e.State &^= resident
-	if e.Block == 0 {
-		return
-	}
-	cs, block := c.caches, c.blockOf(e)
-	c.countIdle(e, -1)
-	delete(cs.bySite, cs.memory.Site(block.Memory.Block))
-	cs.units.Remove(c.unitOf(block))
-	cs.books.Unshelve(e.Block)
-	e.Block = 0
-}
-
-func (c *Cache) unitOf(block *ledger.Block) memory.Entry {
-	return memory.Entry{Block: block.Memory.Block, Tenant: block.Memory.Item, Cache: c.budget.Slot}
-}
-
-func (c *Cache) countIdle(e *entries.Entry, sign int64) {
-	cs, change := c.caches, sign*int64(e.Size)
-	c.idle += change
-	cs.idle += change
-	for share := c.budget.Parent(); share.Slot != 0; share = share.Parent() {
-		if cs.idleIn[share] += change; cs.idleIn[share] == 0 {
-			delete(cs.idleIn, share)
-		}
-	}
-}
 
 func (c *Cache) currentStats() backend.CacheStats {
 	stats := c.stats
@@ -324,13 +117,14 @@ func (c *Cache) currentStats() backend.CacheStats {
 	return stats
 }
 
+// unsettle has the turn end with a call of settle.
 func (c *Cache) unsettle() {
 	if !c.isUnsettled {
 		c.isUnsettled, c.caches.unsettled = true, append(c.caches.unsettled, c)
 	}
 }
 
-// settle reports whether nothing is left to do.
+// settle does a turn's worth of trimming or closing, and reports whether nothing is left to do.
 func (c *Cache) settle() bool {
 	if c.hasIdleTable() {
 		c.renewTable()
@@ -341,27 +135,40 @@ func (c *Cache) settle() bool {
 	return c.trim()
 }
 
-// start runs work on a goroutine, and then done in a turn. Close waits for that.
-func (c *Cache) start(work func() error, done func(error)) {
-	c.running++
-	fault.Go(c.Config().Place, work, func(err error) { c.ended(func() { done(err) }) })
-}
-
-// ended is called by a goroutine that counts as running.
-func (c *Cache) ended(last func()) {
-	_ = c.do(func() error { // it calls no foreign code
-		c.running--
-		last()
-		c.unsettle()
+// inTurn runs work in a turn. work calls no foreign code, and so cannot fail.
+func (c *Cache) inTurn(work func()) {
+	_ = c.DoLightly(func(*shell.Budget) error {
+		work()
 		return nil
 	})
+}
+
+// start runs work on a goroutine, and then done, unless nil, in a turn. Close waits for both.
+func (c *Cache) start(work func() error, done func(error)) {
+	c.running++
+	fault.Go(c.Config().Place, work, func(err error) {
+		c.inTurn(func() {
+			c.endRunning()
+			if done != nil {
+				done(err)
+			}
+		})
+	})
+}
+
+// endRunning follows the end of a goroutine that Close waits for.
+func (c *Cache) endRunning() {
+	c.running--
+	c.unsettle()
 }
 
 func (c *Cache) beginClose() {
 	c.hits.RecallAll()
 	c.expiry.Stop()
 	c.closedUpTo = 1
-	c.closeTiers()
+	for _, t := range c.below {
+		c.stopTier(t)
+	}
 	for _, f := range c.flights {
 		f.detach()
 		f.askAgain()
@@ -373,7 +180,8 @@ func (c *Cache) beginClose() {
 func (c *Cache) closeSome() bool {
 	cs := c.caches
 	for ; c.closedUpTo < c.table.Bound(); c.closedUpTo++ {
-		if cs.evictions++; cs.evictions > mostEvictionsInATurn {
+		cs.evictions++
+		if cs.evictions > mostEvictionsInATurn {
 			return false
 		}
 		if id := c.closedUpTo; c.table.IsLinked(id) {

@@ -18,30 +18,30 @@ import (
 
 // Caches is all the caches of a device.
 type Caches struct {
-	hasFilled bool // a request has had to evict for its pages
+	hasFilled bool // a request has had to evict for its pages; see keepSlack
 	state     *shell.State
 	books     *lending.Books
 	memory    *memory.Memory
 	units     *memory.Entries
-	post      func(func())
+	post      func(func()) // queues a turn
 	all       []*Cache
 	bySlot    map[uint32]*Cache
-	bySite    map[uintptr]ledger.BlockID // of the entries that have a block
-	leasing   []*Cache                   // those that may have hits on lease
+	bySite    map[uintptr]ledger.BlockID // the entries' blocks, by their place in the allocator
+	leasing   []*Cache                   // the caches that may have hits on lease
 
 	// These are in bytes, and of idle entries.
 	idle, leaving int64
-	idleIn        map[*admission.Budget]int64 // by share, with those inside it
+	idleIn        map[*admission.Budget]int64 // by share, with the shares inside it
 
-	unsettled []*Cache            // those that may be above their bounds, or are closing
+	unsettled []*Cache            // caches that may be above their bounds, or are closing
 	crowded   []*admission.Budget // shares that may hold more than their Max, with their idle entries
-	reading   int                 // the entries in that state
+	reading   int                 // counts the entries whose blocks a copy is reading
 	evictions int                 // in this turn
 	goesOn    bool                // see goOnLater
 	index     indexBudget
 }
 
-// New makes them known to the actor.
+// New makes the caches of a device, none so far, and enters them in the actor's state.
 func New(state *shell.State, m *memory.Memory, post func(func())) *Caches {
 	cs := &Caches{
 		state: state, books: &state.Books, memory: m, units: m.Entries(), post: post,
@@ -85,7 +85,7 @@ func (cs *Caches) Judging(r admission.Request) {
 	cs.NoteGrowth(r.Budget)
 }
 
-// recount tells the books of the footprints that have changed without a hold of their own.
+// recount tells the books of each cache whose footprint has changed because a neighbour of its entries was held or released.
 func (cs *Caches) recount() {
 	for slot := cs.units.Recounted(); slot != 0; slot = cs.units.Recounted() {
 		if c := cs.bySlot[slot]; c != nil {
@@ -94,7 +94,7 @@ func (cs *Caches) recount() {
 	}
 }
 
-// NoteGrowth follows what may leave a share too little room for its idle entries.
+// NoteGrowth follows a request or a Put in a budget, after which the shares around it may have too little room for their idle entries.
 func (cs *Caches) NoteGrowth(in *admission.Budget) {
 	for ; cs != nil && len(cs.idleIn) > 0 && in != nil; in = in.Parent() {
 		if cs.idleIn[in] > 0 && !slices.Contains(cs.crowded, in) {
@@ -141,4 +141,9 @@ func (cs *Caches) putSpent() {
 	for cs.books.HasSpent() {
 		cs.state.Remember(cs.books.PutSpent())
 	}
+}
+
+// budgetOf returns the budget in which a handle's block counts.
+func (cs *Caches) budgetOf(key ledger.Key) *admission.Budget {
+	return cs.books.Budgets.Of(cs.books.Ledger.Block(cs.books.Ledger.Find(key)))
 }

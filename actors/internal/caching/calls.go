@@ -1,12 +1,10 @@
 package caching
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
@@ -16,9 +14,9 @@ import (
 	"github.com/allot/allot/internal/shell"
 )
 
-// This file is the typed calls of a cache.
+// This file is the typed calls of a cache, but for Claim. They run on the caller's goroutine.
 
-// Open makes a cache in a budget. caches gives those of its device, in a turn.
+// Open makes a cache in a budget. It calls caches in a turn, for the Caches of the budget's device.
 func Open(parent *shell.Scope, caches func(*shell.State) *Caches, config Config) (c *Cache, err error) {
 	err = parent.Do(func(b *shell.Budget) (err error) {
 		c, err = caches(b.State).spawn(b, config)
@@ -128,121 +126,7 @@ func (c *Cache) Delete(key string) error {
 	return c.DoLightly(func(*shell.Budget) error { return c.deleteIfOpen(key) })
 }
 
-func (c *Cache) deleteIfOpen(key string) error {
-	if c.budget.Refusal != nil {
-		return c.budget.Refusal
-	}
-	superseded := c.flights[key]
-	if c.delete(key); superseded != nil && !superseded.isLoad {
-		superseded.askAgain()
-	}
-	return nil
-}
-
 // Stats is cache.Cache.Stats.
 func (c *Cache) Stats(ctx context.Context) (backend.CacheStats, error) {
 	return shell.Ask(ctx, &c.Scope, func(*shell.Budget) backend.CacheStats { return c.currentStats() })
-}
-
-// Claim gets the items for a claim that is open and has not begun. After an error the caller closes that claim.
-func (c *Cache) Claim(ctx context.Context, claim *shell.Scope, items []Item) ([]handle.Ref, error) {
-	j := &claiming{cache: c, values: ctx}
-	places, err := j.setItems(items)
-	if err == nil {
-		err = c.awaitLoads(ctx, j.items)
-	}
-	if err != nil {
-		return nil, err
-	}
-	blocked := newBlockedCall(request.Request{Wait: true})
-	if c.Config().Stacks {
-		blocked.waiter.Request.Stack = callstack.Caller()
-	}
-	err = claim.DoLightly(func(b *shell.Budget) error {
-		j.claim = b
-		j.begin(&blocked.waiter)
-		return nil
-	})
-	if err == nil {
-		err = blocked.wait(ctx, c)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return j.finish(ctx, places)
-}
-
-// setItems gives the place of each item among the distinct ones.
-func (j *claiming) setItems(items []Item) (places []int, err error) {
-	if len(items) > request.MostAtOnce {
-		return nil, j.cache.refuse(core.ErrTooLarge, "%d items, and the most is %d", len(items), request.MostAtOnce)
-	}
-	known := make(map[string]int, len(items))
-	for _, item := range items {
-		place, isKnown := known[item.Key]
-		if !isKnown {
-			place, known[item.Key], j.items = len(j.items), len(j.items), append(j.items, item)
-		}
-		if item.Size != j.items[place].Size {
-			return nil, j.cache.refuse(core.ErrInvalid, "the item %.80q is given with two sizes", item.Key)
-		}
-		places = append(places, place)
-	}
-	return places, j.cache.checkItems(j.items)
-}
-
-// awaitLoads lets the Loads of some items end, so that those are not made twice.
-func (c *Cache) awaitLoads(ctx context.Context, items []Item) error {
-	var loads []*flight
-	c.inTurn(func() {
-		for _, item := range items {
-			if f := c.flights[item.Key]; f != nil && f.isLoad {
-				loads = append(loads, f)
-			}
-		}
-	})
-	for _, f := range loads {
-		select {
-		case <-f.done:
-		case <-ctx.Done():
-		}
-	}
-	if ctx.Err() != nil {
-		return request.Ended(ctx, c.Config().Place)
-	}
-	return nil
-}
-
-// finish waits until the items have their bytes, and gives a handle for each place.
-func (j *claiming) finish(ctx context.Context, places []int) (refs []handle.Ref, err error) {
-	c := j.cache
-	for i := 0; i < len(j.flights) && err == nil; i++ {
-		select {
-		case <-j.flights[i].done:
-			err = j.flights[i].err
-		case <-ctx.Done():
-			err = request.Ended(ctx, c.Config().Place)
-		}
-	}
-	given := make([]bool, len(j.items))
-	for _, place := range places {
-		ref := c.Granted(j.keys[place], j.items[place].Size)
-		if given[place] {
-			var retainErr error
-			ref, retainErr = ref.Retain()
-			err = cmp.Or(err, retainErr)
-		}
-		refs, given[place] = append(refs, ref), true
-	}
-	if err == nil {
-		return refs, nil
-	}
-	c.inTurn(func() {
-		for _, f := range j.flights {
-			f.jobs--
-			f.endIfUnwanted()
-		}
-	})
-	_ = handle.FreeAll(refs) // their owner may have ended
-	return nil, err
 }

@@ -34,7 +34,7 @@ var (
 
 var stagings = sync.Pool{New: func() any { return new(make([]byte, stagedAtOnce)) }}
 
-// call runs work on a tier. If that is abandoned, undo follows it when it does return.
+// call runs work, which uses a tier, and gives up on it after tierPatience. Then undo runs when work does return.
 func (c *Cache) call(t *tier, work func() error, undo func()) error {
 	if t.stuck.Load() >= mostCopiers {
 		return errStuck
@@ -64,6 +64,7 @@ func (c *Cache) call(t *tier, work func() error, undo func()) error {
 // A piece reads or writes the bytes at an offset.
 type piece func(p []byte, offset int) error
 
+// stage copies size bytes through a staging buffer.
 func stage(ctx context.Context, size int, read, write piece) error {
 	staging := stagings.Get().(*[]byte)
 	for offset := 0; offset < size; offset += stagedAtOnce {
@@ -106,21 +107,14 @@ func withPart(ref handle.Ref, offset, size int, access handle.Access, use func(t
 	return use(pin.Region)
 }
 
+// on makes each use of step a call of the tier, which may be given up.
 func (c *Cache) on(t *tier, step piece) piece {
 	return func(p []byte, offset int) error {
 		return c.call(t, func() error { return step(p, offset) }, func() {})
 	}
 }
 
-// inTurn runs work, which calls no foreign code, in a turn.
-func (c *Cache) inTurn(work func()) {
-	_ = c.do(func() error {
-		work()
-		return nil
-	})
-}
-
-// copyDown is a copier. It ends when no entry is left to copy.
+// copyDown copies the entries that are leaving to the lower tiers, until none is left.
 func (c *Cache) copyDown() error {
 	for {
 		var w *watch
@@ -167,7 +161,7 @@ func (c *Cache) readerOfLeaver(w *watch) piece {
 	}
 }
 
-// store copies an entry to the first tier that takes it, from one on.
+// store copies an entry to the fastest tier that has room for it, starting at the tier with the index first.
 func (c *Cache) store(first int, w *watch, size int, read piece) {
 	for i := first; i < len(c.below); i++ {
 		t := c.below[i]
@@ -208,9 +202,10 @@ func (c *Cache) takeRoom(level, size int) (handle.Ref, error) {
 			return handle.Ref{}, err
 		}
 		more := c.passDown(level, int64(size))
-		if freed += more; more == 0 {
+		if more == 0 {
 			return handle.Ref{}, err
 		}
+		freed += more
 	}
 }
 
@@ -218,17 +213,18 @@ func (c *Cache) takeRoom(level, size int) (handle.Ref, error) {
 func (c *Cache) relieve(level int, need int64) {
 	var isOpen bool
 	c.inTurn(func() {
-		if isOpen = c.closedUpTo == 0; isOpen {
+		isOpen = c.closedUpTo == 0
+		if isOpen {
 			c.running++
 		}
 	})
 	if isOpen {
-		defer c.ended(func() {})
+		defer c.inTurn(c.endRunning)
 		c.passDown(level, need)
 	}
 }
 
-// passDown frees so many bytes of a tier's copies, if it has them. One that is its entry's last goes to the next tier first.
+// passDown frees so many bytes of a tier's copies, if it has them. The only copy of an entry first goes to the next tier.
 func (c *Cache) passDown(level int, bytes int64) (freed int64) {
 	t := c.below[level]
 	for freed < bytes {
@@ -250,7 +246,8 @@ func (c *Cache) passDown(level int, bytes int64) (freed int64) {
 		if ref.Key() == 0 {
 			return freed
 		}
-		if freed += int64(ref.Size()); w != nil {
+		freed += int64(ref.Size())
+		if w != nil {
 			c.store(level+1, w, ref.Size(), c.on(t, reader(ref)))
 			c.inTurn(func() {
 				if id := w.id; c.unwatch(w) && t.copies[id] == ref {
@@ -275,7 +272,13 @@ func (c *Cache) copyUp(ctx context.Context, w *watch, into handle.Ref) bool {
 		if from == nil {
 			return false
 		}
+		select {
+		case from.readers <- struct{}{}:
+		case <-ctx.Done():
+			return false
+		}
 		err := stage(ctx, into.Size(), c.on(from, reader(ref)), writer(into))
+		<-from.readers
 		if err == nil || ctx.Err() != nil {
 			return err == nil
 		}

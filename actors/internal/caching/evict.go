@@ -38,19 +38,9 @@ var ErrLeaving = errors.New("allot: entries are on their way to a lower tier")
 type Need struct {
 	Size  int64 // rounded up as the allocator does
 	Leave int64 // what must still be free beside it, for claims and the Min of shares
-	// InAHole says that it could lie between the device's own blocks.
+	// InAHole says that the new block could lie between the device's own blocks.
 	InAHole    bool
-	Try, Spare bool
-}
-
-// An eviction is the victims of one request, or of one bound.
-type eviction struct {
-	*Caches
-	size    int64
-	mayCopy bool              // to a lower tier, for which the request waits
-	within  *admission.Budget // whose caches give way, or nil for all
-	victims int
-	bytes   int64
+	Try, Spare bool // the request is a TryAlloc; it is IfSpare
 }
 
 // WithRoom repeats an attempt that was admitted, and evicts in between, for as long as that can help it. The attempt says whether
@@ -71,17 +61,17 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 		occupied, victims := m.Occupied(), ev.victims
 		isSmall, couldFit := need.InAHole && need.Size < m.Page(), m.InUse()+cost+need.Leave <= room
 		switch {
-		case ev.mayCopy && cs.leaving >= max(need.Size, occupied+cost-room):
+		case ev.mayCopy && cs.leaving >= max(need.Size, occupied+cost-room): // enough is on its way to a lower tier
 		case !couldFit && need.InAHole && need.Leave == 0:
 			ev.anyRow(math.MaxInt64)
 		case !couldFit && need.InAHole && ev.victims == 0: // once only, since the allocator may prefer a hole that it must not use
 			ev.anyRow(0)
-		case !couldFit:
+		case !couldFit: // not even if every idle entry went
 		case driverRefused || m.IsUsers():
 			ev.downTo(occupied - cost)
 		case need.Leave > 0 && m.BusyBytes() == 0 && m.InUse()+need.Leave+max(cost+m.Granule(), cs.units.LargestIdleChunk()) > room:
 			ev.downTo(occupied - 1) // to lie beside idle entries would keep their page or chunk too
-		case occupied+cost+m.Page() <= room: // room is not what it lacks, even if it takes a whole chunk
+		case occupied+cost+m.Page() <= room: // the request does not lack room, even if it takes a whole chunk
 		case isSmall:
 			ev.forAHole()
 		default:
@@ -150,7 +140,8 @@ func (cs *Caches) Trim(most int64) (busy bool) {
 	return cs.leaving > 0
 }
 
-// downTo evicts until no more than so much is occupied, once what is leaving has left. It stops early when the holes may do.
+// downTo evicts until at most so many bytes are occupied, not counting the entries that are leaving. With a user's allocator, whose holes
+// are unknown, it stops once it has freed the difference.
 func (ev *eviction) downTo(most int64) {
 	most = max(most, ev.memory.InUse())
 	isUsers, goal := ev.memory.IsUsers(), ev.bytes+ev.memory.Occupied()-most
@@ -172,6 +163,7 @@ func (ev *eviction) downTo(most int64) {
 	}
 }
 
+// takesMates reports whether the entries that share a page or chunk with a victim of some size go with it.
 func (ev *eviction) takesMates(victim int64) bool {
 	unit := ev.memory.Page()
 	return ev.size >= matesFactor*victim || ev.bytes >= ev.size || unit > smallPage && victim < 2*unit
@@ -213,7 +205,7 @@ func (ev *eviction) anyRow(mostCost int64) {
 	}
 }
 
-// row evicts an entry with as many neighbours as the request needs, if it has that many.
+// row evicts an entry and enough of its neighbours to make one hole for the request. It evicts nothing if they are too few, and reports which.
 func (ev *eviction) row(c *Cache, id entries.ID, mostCost int64, looks *int) bool {
 	e := c.table.At(id)
 	suits := func(block *ledger.Block) bool {
@@ -232,123 +224,6 @@ func (ev *eviction) row(c *Cache, id entries.ID, mostCost int64, looks *int) boo
 		ev.evictAt(sites)
 	}
 	return found
-}
-
-func (c *Cache) mayGo(e *entries.Entry) bool {
-	return e.State&(wanted|filling|unlinked) == 0 && (e.Block == 0 || c.blockOf(e).Idle)
-}
-
-// at gives the entry at a site, if it may go.
-func (cs *Caches) at(site uintptr) (*Cache, entries.ID) {
-	block := cs.books.Ledger.Block(cs.bySite[site])
-	if c, id := cs.bySlot[block.Budget], entries.ID(block.Entry); id != 0 && c.mayGo(c.table.At(id)) {
-		return c, id
-	}
-	return nil, 0
-}
-
-func (ev *eviction) evictAt(sites []uintptr) {
-	for _, site := range sites {
-		if c, id := ev.at(site); c != nil {
-			ev.evict(c, id)
-		}
-	}
-}
-
-// victim gives the entry that should go next: of the share that holds most above its Min.
-func (ev *eviction) victim() (*Cache, entries.ID) {
-	for {
-		var best *Cache
-		var mostAbove int64
-		for _, c := range ev.all {
-			if c.idle == c.leavingBytes || c.policy.IsEmpty() || ev.within != nil && !c.budget.IsWithin(ev.within) {
-				continue
-			}
-			if above := c.aboveMin(); best == nil || above > mostAbove || above == mostAbove && c.idle > best.idle {
-				best, mostAbove = c, above
-			}
-		}
-		if best == nil {
-			return nil, 0
-		}
-		if id := best.victim(); id != 0 {
-			return best, id
-		}
-	}
-}
-
-func (c *Cache) aboveMin() int64 {
-	share := c.budget.Parent()
-	if share.Slot == 0 {
-		return c.idle
-	}
-	above := int64(math.MaxInt64)
-	for ; share.Slot != 0; share = share.Parent() {
-		f := share.Figures()
-		above = min(above, f.Used+c.caches.idleIn[share]-f.Min)
-	}
-	return above
-}
-
-// victim passes over the entries that may not go now. They are offered again when they may.
-func (c *Cache) victim() entries.ID {
-	id := c.policy.Victim()
-	for ; id != 0 && !c.mayGo(c.table.At(id)); id = c.policy.Victim() {
-		c.policy.Withhold(id)
-	}
-	return id
-}
-
-// evict has an idle entry go, now or once it has been copied. It may turn out to be held by a hit that took no turn, and then stays.
-func (ev *eviction) evict(c *Cache, id entries.ID) {
-	e := c.table.At(id)
-	if e.State&leaving != 0 && (ev.mayCopy || e.State&reading != 0) {
-		return
-	}
-	ev.evictions++
-	ev.victims++
-	if c.withdraw(id); !c.mayGo(e) {
-		e.Ready.Store(true)
-		return
-	}
-	ev.bytes += int64(e.Size)
-	c.policy.Evicted(id)
-	if e.State&reading != 0 { // a copy that was given up has yet to let go of its block
-		c.beginLeaving(id)
-	} else if !ev.mayCopy || !c.sendDown(id) {
-		c.drop(id)
-	}
-}
-
-// drop takes an idle entry, which is not ready, off the cache's own device.
-func (c *Cache) drop(id entries.ID) {
-	e := c.table.At(id)
-	c.stats.Evictions++
-	if !c.hasCopy(id) {
-		c.unlink(id)
-		return
-	}
-	c.stay(id)
-	e.Ready.Store(false)
-	c.policy.Withhold(id)
-	c.stats.Bytes -= e.Cost()
-	c.dropBlock(e)
-	c.noteOnlyBelow(id)
-	c.reconsider(id)
-}
-
-// dropLeaving drops an entry without waiting for its copy, and reports whether there was one.
-func (ev *eviction) dropLeaving() bool {
-	for _, c := range ev.all {
-		for id := c.leavers.First(); id != 0; id = c.leavers.After(id) {
-			if c.table.At(id).State&(reading|wanted) == 0 {
-				ev.evict(c, id)
-				ev.putSpent()
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // trim keeps a cache under its Max, and reports whether it is done.

@@ -3,8 +3,8 @@ package caching
 import (
 	"cmp"
 	"context"
-	"errors"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/entries"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -50,7 +50,7 @@ func (f *flight) join(g *getting) {
 
 func (f *flight) isAttached() bool { return f.cache.flights[f.key] == f }
 
-// detach has the value kept out of the cache, and later callers ask anew. Those that wait for a Load still get it.
+// detach keeps the flight's value out of the cache, and makes later callers ask anew. The callers that wait for a Load still get the value.
 func (f *flight) detach() {
 	c := f.cache
 	if !f.isAttached() {
@@ -62,12 +62,10 @@ func (f *flight) detach() {
 	}
 }
 
-// askAgain has those that wait for it begin anew. It must be detached.
-func (f *flight) askAgain() { f.answer(errAgain) }
-
-func (f *flight) answer(err error) {
+// askAgain makes the flight's getters begin anew. The flight must be detached.
+func (f *flight) askAgain() {
 	for w := range f.getters.All() {
-		f.cache.caches.state.Waiters.AnswerIn(w, 0, err)
+		f.cache.caches.state.Waiters.AnswerIn(w, 0, errAgain)
 	}
 }
 
@@ -87,7 +85,7 @@ func (f *flight) end(id entries.ID, err error) {
 	for w := range f.getters.All() {
 		var key ledger.Key
 		if err == nil {
-			key = c.issue(id, &w.Request, nil) // its room is counted already, so there is nothing to judge
+			key = c.issue(id, &w.Request, nil) // the value's room was granted to the load, so there is nothing to judge
 		}
 		if err == nil && !f.isLoad {
 			c.stats.Hits++
@@ -103,12 +101,16 @@ func (c *Cache) startLoad(key string, values context.Context, load Loader) *flig
 	f := c.newFlight(values, key)
 	f.isLoad = true
 	var loaded handle.Ref
-	var loadErr error // as it is, and not as one of allot's kinds
+	var loadErr error // kept from start, which would wrap the user's error
 	c.start(func() error {
 		loaded, loadErr = load(f.ctx)
 		return nil
 	}, func(crash error) {
-		if err := cmp.Or(crash, loadErr, c.checkPut(loaded)); err != nil {
+		err := cmp.Or(crash, loadErr)
+		if err == nil {
+			err = c.checkLoaded(loaded)
+		}
+		if err != nil {
 			c.discard(loaded)
 			f.end(0, err)
 		} else {
@@ -118,6 +120,22 @@ func (c *Cache) startLoad(key string, values context.Context, load Loader) *flig
 	return f
 }
 
+// checkLoaded refuses a value that its callers cannot hold. They hold it in the cache's share at once, so a value from outside that
+// share, or from outside a share around it, must fit under that share's Max.
+func (c *Cache) checkLoaded(loaded handle.Ref) error {
+	if err := c.checkPut(loaded); err != nil || loaded.Key() == 0 {
+		return err
+	}
+	origin := c.caches.budgetOf(loaded.Key())
+	for share := c.budget.Parent(); !origin.IsWithin(share); share = share.Parent() {
+		if f := share.Figures(); f.Used+int64(loaded.Size()) > f.Limit {
+			return c.refuse(core.ErrOutOfMemory, "load has allocated %d bytes outside the cache's share, which has %d left; allocate from that share, which waits for room",
+				loaded.Size(), max(f.Limit-f.Used, 0))
+		}
+	}
+	return nil
+}
+
 func (c *Cache) discard(ref handle.Ref) {
 	if ref.Key() != 0 {
 		ref.Discard()
@@ -125,17 +143,15 @@ func (c *Cache) discard(ref handle.Ref) {
 }
 
 func (c *Cache) endLoad(f *flight, loaded handle.Ref) {
+	id := c.add(f.key, loaded.Size())
+	c.shelve(id, loaded.Key())
 	if f.isAttached() && c.couldKeep(int64(loaded.Size()), costOf(f.key, loaded.Size())) {
-		id := c.add(f.key, loaded.Size())
-		c.shelve(id, loaded.Key())
 		c.complete(id)
 		f.end(id, nil)
 		return
 	}
-	// The value is for its callers alone.
-	id := c.add(f.key, loaded.Size())
-	c.shelve(id, loaded.Key())
-	c.table.At(id).State |= filling // which keeps it until they have their handles
+	// The value is for the flight's callers alone.
+	c.table.At(id).State |= filling // keeps the entry until the callers have their handles
 	c.unlink(id)
 	f.end(id, nil)
 	c.complete(id)
@@ -155,7 +171,7 @@ func (c *Cache) startPromotion(key string, id entries.ID) *flight {
 		return err
 	}, func(err error) {
 		isCurrent := c.unwatch(source) && f.isAttached()
-		if errors.Is(err, errAgain) || err == nil && !isCurrent {
+		if err == nil && !isCurrent {
 			err = errAgain
 		}
 		if err != nil {

@@ -16,21 +16,21 @@ import (
 
 // This file serves Get and Load in turns.
 
-// errAgain has a request that waited begin anew, since its key's entry is no longer what it waited for.
+// errAgain makes a request that waited begin anew, since its key's entry is no longer the one that it waited for.
 var errAgain = errors.New("allot: the entry has changed")
 
 // Loader is the function of a Load.
 type Loader func(context.Context) (handle.Ref, error)
 
-// A getting is a Get or a Load. It stands between the waiter and its caller, so that it can begin anew.
+// A getting is a Get or a Load. It takes the waiter's answer before the caller does, so that errAgain never reaches the caller.
 type getting struct {
 	lending.Reply
 	cache  *Cache
 	waiter *lending.Waiter
 	wait
 	load   Loader          // or nil
-	values context.Context // for load
-	flight *flight         // while it waits for that
+	values context.Context // gives load's context its values
+	flight *flight         // the flight that the request waits for, or nil
 }
 
 // hitNow gives a handle if nothing has to be waited for. Otherwise it gives ErrMiss, or errAgain if get must decide.
@@ -43,11 +43,12 @@ func (c *Cache) hitNow(key string, r *request.Request, loads bool) (ledger.Key, 
 		c.stats.Misses++
 		return 0, ErrMiss
 	}
-	if id == 0 || c.table.At(id).State&(resident|filling) != resident {
+	if !c.isWhole(id) {
 		return 0, errAgain
 	}
 	admitted := admission.Request{Budget: &c.budget.Budget, Counts: true}
-	if c.toHold(&admitted, c.table.At(id)); !c.caches.state.Waiters.MayHold(admitted) {
+	c.toHold(&admitted, c.table.At(id))
+	if !c.caches.state.Waiters.MayHold(admitted) {
 		return 0, errAgain
 	}
 	return c.hit(id, r, nil), nil
@@ -59,7 +60,7 @@ func (c *Cache) hit(id entries.ID, r *request.Request, waited *admission.Entry) 
 	return c.issue(id, r, waited)
 }
 
-// get answers a waiter that has its Request and Reply, or parks it.
+// get answers a waiter, or parks it. The caller has set the waiter's Request and Reply.
 func (c *Cache) get(key string, w *lending.Waiter, values context.Context, load Loader) {
 	g := &getting{Reply: w.Reply, cache: c, waiter: w, wait: wait{key: key}, load: load, values: values}
 	w.Budget, w.Reply, w.Special = &c.budget.Budget, g, g
@@ -72,7 +73,7 @@ func (g *getting) begin() {
 	switch {
 	case c.budget.Refusal != nil:
 		g.Answer(0, c.budget.Refusal)
-	case id != 0 && c.table.At(id).State&(resident|filling) == resident:
+	case c.isWhole(id):
 		g.hold(id)
 	case !w.Request.Wait || id == 0 && g.load == nil:
 		c.stats.Misses++
@@ -103,8 +104,8 @@ func (g *getting) hold(id entries.ID) {
 
 // ready gives the entry, if it can be held.
 func (g *getting) ready() entries.ID {
-	table := g.cache.table
-	if id := table.Find(g.key); id != 0 && table.At(id).State&(resident|filling) == resident && !g.cache.hasExpired(table.At(id)) {
+	c := g.cache
+	if id := c.table.Find(g.key); c.isWhole(id) && !c.hasExpired(c.table.At(id)) {
 		return id
 	}
 	return 0

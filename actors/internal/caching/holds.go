@@ -13,7 +13,7 @@ import (
 
 // This file takes and ends holds on entries, in turns and without.
 
-// hold counts an entry that has a block, unless it is held already. waited is the request that waited for it, or nil.
+// hold makes an idle entry count in its budgets. The entry has a block. waited is the request that waited for it, or nil.
 func (c *Cache) hold(id entries.ID, waited *admission.Entry) {
 	cs, e := c.caches, c.table.At(id)
 	if block := c.blockOf(e); block.Idle {
@@ -33,19 +33,22 @@ func (c *Cache) hold(id entries.ID, waited *admission.Entry) {
 // issue gives a handle of an entry that is resident, or 0 if its value is empty.
 func (c *Cache) issue(id entries.ID, r *request.Request, waited *admission.Entry) ledger.Key {
 	e := c.table.At(id)
-	if r.Size = e.Size; e.Block == 0 {
+	r.Size = e.Size
+	if e.Block == 0 {
 		return 0
 	}
 	c.hold(id, waited)
 	return c.caches.books.IssueEntry(e.Block, r.Stack, r.Who())
 }
 
+// released follows the end of a handle or a pin of an entry. After the last one, the entry is idle.
 func (c *Cache) released(id entries.ID) {
 	cs, e := c.caches, c.table.At(id)
 	block := c.blockOf(e)
 	if !block.IsFreed() || block.IsPinned() {
 		// The holds of a hot key overlap, so its block never comes back by itself. A drain must see that they do end.
-		if e.Ends++; int(e.Ends) > block.Handles() && cs.books.Queue.Len() > 0 {
+		e.Ends++
+		if int(e.Ends) > block.Handles() && cs.books.Queue.Len() > 0 {
 			e.Ends = 0
 			cs.books.Renew(block)
 		}
@@ -67,7 +70,7 @@ func (c *Cache) released(id entries.ID) {
 	c.removeIfUnused(id)
 }
 
-// toHold adds what a hold on an entry that is resident would take to a request.
+// toHold adds to a request what it would take to hold a resident entry.
 func (c *Cache) toHold(r *admission.Request, e *entries.Entry) {
 	r.Shown += int64(e.Size)
 	if block := c.blockOf(e); block.Idle {
@@ -77,7 +80,7 @@ func (c *Cache) toHold(r *admission.Request, e *entries.Entry) {
 	}
 }
 
-// reconsider follows a change in what a hold on an entry would take.
+// reconsider has the requests that wait to hold an entry judged again, since the cost of that hold has changed.
 func (c *Cache) reconsider(id entries.ID) {
 	if len(c.waiting) == 0 {
 		return
@@ -109,7 +112,7 @@ func (c *Cache) endWait(at *wait) {
 	at.entry.Leave()
 }
 
-// hitWithoutATurn is for any goroutine. lacksLease says that a lease was all that it lacked.
+// hitWithoutATurn is for any goroutine. lacksLease says that the entry was ready, and that no lease was free.
 func (c *Cache) hitWithoutATurn(key string) (_ handle.Ref, hit, lacksLease bool) {
 	table := c.shown.Load()
 	id := table.Guess(key)
@@ -126,22 +129,23 @@ func (c *Cache) hitWithoutATurn(key string) (_ handle.Ref, hit, lacksLease bool)
 		return c.Granted(taken, e.Size), true, false
 	}
 	c.falseHits.Add(1)
-	_ = c.Granted(taken, 0).Free() // it is stale if the entry had gone by the time of a recall
+	_ = c.Granted(taken, 0).Free() // the handle is stale if the entry had gone by the time of a recall
 	return handle.Ref{}, false, false
 }
 
-// withdraw ends the hits without a turn on an entry. It may turn out to be held.
+// withdraw ends the hits without a turn on an entry. If such a hit has the entry now, the books learn that it is held.
 func (c *Cache) withdraw(id entries.ID) {
 	if c.table.At(id).Ready.Swap(false) {
 		c.hits.RecallOf(uint32(id))
 	}
 }
 
-// mayLease reports whether so many leases could hold any entries, unknown to the books, beside a request.
+// mayLease reports whether a request could be granted even if so many leases held the largest entries, unknown to the books.
 func (c *Cache) mayLease(leases int, r admission.Request) bool {
 	return c.caches.books.Queue.MayOverlook(&c.budget.Budget, min(int64(leases)*(c.largest+2*c.Config().Page), c.idle+c.caches.units.Idle()), r)
 }
 
+// lease adds a lease, with which a later hit needs no turn, unless the room that it could hold is needed.
 func (c *Cache) lease() {
 	books := c.caches.books
 	if c.Config().Stacks || books.Queue.Len() > 0 || !c.mayLease(c.hits.Len()+1, admission.Request{Budget: &c.budget.Budget}) {
@@ -158,7 +162,7 @@ func (c *Cache) lease() {
 	}
 }
 
-// recalled is that of lease.Hits.
+// recalled enters a recalled lease in the books: the hits that it served, and the entry that it holds now, or 0.
 func (c *Cache) recalled(key ledger.Key, entry uint32, takes int64) {
 	c.stats.Hits += takes
 	id := entries.ID(entry)

@@ -3,7 +3,6 @@ package caching
 import (
 	"cmp"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/internal/account"
@@ -14,35 +13,23 @@ import (
 	"github.com/allot/allot/internal/shell"
 )
 
-// This file has the index of the caches give way to the process's budget. It is on the Go heap wherever the values are, and with small
-// values it is most of what a cache takes.
-//
-// An entry that goes leaves its place to the next, and gives the heap nothing back. Only a cache that is empty does that, and the records of
-// the ledger and the allocator stay even then. So the indexes are bounded beforehand, and are emptied if that was not enough.
+// This file keeps the index of a device's caches within what the process's account allows; see internal/account/index.go. With small
+// values the index is most of what a cache takes.
 
 const (
-	// An index that is smaller than this is not worth a look.
-	leastWatchedIndex = 1 << 20
-	lookAtIndexEvery  = time.Second
-	// The indexes of all devices have at most this part of the process's total.
-	indexPart = 4
-	// One that has more than this part is emptied when the process has nothing to spare.
-	emptiedIndexPart = 32
+	// The account hears of the index each time that it has grown by lookAtIndexAfter, and then at intervals.
+	lookAtIndexAfter = 1 << 20
+	lookAtIndexEvery = time.Second
 	// A table that has had more entries than this is replaced once it is empty.
 	mostKeptPlaces = 4096
 )
 
-// watchedIndexes sums those of all devices, as of their last looks.
-var watchedIndexes struct{ count, bytes atomic.Int64 }
-
 type indexBudget struct {
-	bytes    int64
-	lookedAt int64           // its bytes at the last look
-	summed   int64           // what it has in watchedIndexes
-	member   *process.Member // nil while it is small
-	timer    shell.Timer
-
-	isShrinking bool // a turn for that is on its way
+	bytes       int64
+	lookedAt    int64           // bytes at the last look
+	member      *process.Member // nil until the first look, and again once the index is empty
+	timer       shell.Timer
+	isShrinking bool // a turn for shrinkIndex is queued
 }
 
 // noteIndex follows each entry that comes or goes.
@@ -54,10 +41,8 @@ func (cs *Caches) noteIndex(change int64, keySize int) {
 	case x.bytes == 0 && x.member != nil:
 		x.timer.Stop()
 		x.member.Leave(0)
-		watchedIndexes.count.Add(-1)
-		watchedIndexes.bytes.Add(-x.summed)
-		x.member, x.summed = nil, 0
-	case x.bytes-x.lookedAt >= leastWatchedIndex && !process.InBubble(time.Now()):
+		x.member = nil
+	case x.bytes-x.lookedAt >= lookAtIndexAfter && !process.InBubble(time.Now()):
 		x.lookedAt = x.bytes
 		cs.state.Timers.Set(&x.timer, 0, cs.lookAtIndex)
 	}
@@ -70,19 +55,12 @@ func (cs *Caches) lookAtIndex() {
 		return
 	}
 	if x.member == nil {
-		x.member = process.Join(func() {})
-		watchedIndexes.count.Add(1)
+		x.member = process.Join(func() { cs.post(cs.lookAtIndex) })
 	}
 	cs.state.Timers.Set(&x.timer, lookAtIndexEvery, cs.lookAtIndex)
-	others := watchedIndexes.bytes.Add(x.bytes-x.summed) - x.bytes
-	x.summed = x.bytes
-	switch terms := x.member.Settle(new(account.Use)); {
-	case terms.Total == 0 || x.isShrinking: // the process has no budget, or the last look is not done
-	case terms.Spare < -terms.Step && x.bytes > terms.Total/emptiedIndexPart:
-		cs.shrinkIndex(0)
-	default:
-		forAll := terms.Total / indexPart
-		cs.shrinkIndex(max(forAll-others, forAll/watchedIndexes.count.Load()))
+	terms := x.member.Settle(&account.Use{Index: x.bytes})
+	if !x.isShrinking {
+		cs.shrinkIndex(terms.Index)
 	}
 }
 
@@ -109,7 +87,7 @@ func (cs *Caches) shrinkIndex(most int64) {
 
 func (c *Cache) hasIdleTable() bool { return c.table.Len() == 0 && c.table.Bound() > mostKeptPlaces }
 
-// renewTable leaves all that has grown with the number of entries to the collector. There must be none.
+// renewTable replaces all that has grown with the number of entries, so that the collector can have it. The cache must be empty.
 func (c *Cache) renewTable() {
 	c.table = entries.NewTable()
 	c.shown.Store(c.table)

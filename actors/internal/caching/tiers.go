@@ -15,17 +15,18 @@ import (
 //
 // A copy is an IfSpare buffer of the tier's device, and goes when that device has pressure.
 
-// Each goroutine that copies has a staging buffer.
-const mostCopiers = 4
+// Each copy has a staging buffer on the Go heap, so a cache has only so many copies going down, and so many coming up from each tier.
+const mostCopiers, mostReaders = 4, 16
 
 type tier struct {
 	device  backend.Backend
-	stuck   atomic.Int32 // its calls that were abandoned, and have not returned
-	stuckAt atomic.Int64 // when the last was abandoned, on the cache's clock
+	readers chan struct{} // has a token for each copy from the tier
+	stuck   atomic.Int32  // the calls that were abandoned, and have not returned
+	stuckAt atomic.Int64  // when the last was abandoned, on the cache's clock
 
 	copies map[entries.ID]handle.Ref
-	order  entries.Line // which copy goes first. One that is being passed down is not in it
-	stop   func()       // nil once it has closed
+	order  entries.Line // the order in which copies go; a copy that is being passed down is not in it
+	stop   func()       // ends the cache's subscriptions to the device; nil once the tier has closed
 }
 
 type tiers struct {
@@ -38,18 +39,18 @@ type tiers struct {
 
 // A watch tells a goroutine whether the entry that it works for is still the same.
 type watch struct {
-	id       entries.ID // 0 once it is not
-	isLeaver bool       // it also ends when the entry no longer leaves
+	id       entries.ID // 0 once the entry has changed
+	isLeaver bool       // the watch also ends when the entry no longer leaves
 }
 
 func (c *Cache) openTiers() {
 	c.watches = map[entries.ID][]*watch{}
 	for _, device := range c.config.Below {
-		c.below = append(c.below, &tier{device: device, copies: map[entries.ID]handle.Ref{}, stop: func() {}})
+		c.below = append(c.below, &tier{device: device, readers: make(chan struct{}, mostReaders), copies: map[entries.ID]handle.Ref{}, stop: func() {}})
 	}
 }
 
-// subscribe is for the goroutine of Spawn, since a turn may not call another actor.
+// subscribe asks to hear of each tier's pressure and Close. It runs on the goroutine of Spawn, since a turn may not call another actor.
 func (c *Cache) subscribe() {
 	for i, t := range c.below {
 		stopPressure := t.device.OnPressure(func(need int64) { c.relieve(i, need) })
@@ -61,17 +62,17 @@ func (c *Cache) subscribe() {
 			stopPressure()
 			untie()
 		}
-		_ = c.do(func() error { // it calls no foreign code
-			isOpen := t.stop != nil
-			if t.stop = stop; !isOpen {
+		c.inTurn(func() {
+			wasClosed := t.stop == nil
+			t.stop = stop
+			if wasClosed {
 				c.closeTier(t)
 			}
-			return nil
 		})
 	}
 }
 
-// tie has closing called in a turn of another actor when its scope begins to close, or at untie. That does not wait.
+// tie arranges for closing to be called, in a turn of the scope's actor, when the scope begins to close. Neither tie nor untie waits.
 func tie(scope *shell.Scope, closing func()) (untie func()) {
 	w := &lending.Waiter{Reply: lending.OnAnswer(closing)}
 	scope.Post(func(b *shell.Budget) {
@@ -91,19 +92,13 @@ func tie(scope *shell.Scope, closing func()) (untie func()) {
 	}
 }
 
-func (c *Cache) closeTiers() {
-	for _, t := range c.below {
-		c.stopTier(t)
-	}
-}
-
 func (c *Cache) stopTier(t *tier) {
 	if stop := t.stop; stop != nil {
 		t.stop = nil
 		c.start(func() error {
 			stop()
 			return nil
-		}, func(error) {})
+		}, nil)
 	}
 }
 
@@ -141,7 +136,7 @@ func (c *Cache) dropCopy(t *tier, id entries.ID) {
 	}
 }
 
-// loseCopy is dropCopy, after which the entry may be nowhere.
+// loseCopy drops a copy, and the entry too if that was the last place that had its value.
 func (c *Cache) loseCopy(t *tier, id entries.ID) {
 	c.dropCopy(t, id)
 	if c.table.At(id).State&resident == 0 && !c.hasCopy(id) {
@@ -212,7 +207,7 @@ func (c *Cache) endWatches(id entries.ID, ends func(*watch) bool) {
 // A cache with a Max may have that much more on its way down, or leastBacklog.
 const leastBacklog = 4 << 20
 
-// sendDown has an entry that is evicted stay until it has been copied, and reports whether that is of use.
+// sendDown keeps an evicted entry until it has been copied to a lower tier. It reports false, and does nothing, if no copy is needed or possible.
 func (c *Cache) sendDown(id entries.ID) bool {
 	e := c.table.At(id)
 	if e.Block == 0 || c.hasCopy(id) || !slices.ContainsFunc(c.below, (*tier).isUsable) {
@@ -232,7 +227,7 @@ func (c *Cache) beginLeaving(id entries.ID) {
 	c.countLeaving(e, +1)
 	if c.copiers < mostCopiers {
 		c.copiers++
-		c.start(c.copyDown, func(error) {})
+		c.start(c.copyDown, nil)
 	}
 }
 
@@ -252,7 +247,7 @@ func (c *Cache) stay(id entries.ID) {
 	}
 }
 
-// nextLeaver gives a watch on an entry that is leaving and that nobody copies yet. After nil, the copier has ended.
+// nextLeaver returns a watch on an entry that is leaving and that nobody copies yet. If there is none, the calling copier must end.
 func (c *Cache) nextLeaver() *watch {
 	for id := c.leavers.First(); id != 0; id = c.leavers.After(id) {
 		if c.table.At(id).State&reading == 0 && !slices.ContainsFunc(c.watches[id], func(w *watch) bool { return w.isLeaver }) {

@@ -29,30 +29,30 @@ const (
 type room struct {
 	source *source
 	state  *shell.State
-	wake   atomic.Pointer[func()] // nil until it is open
+	wake   atomic.Pointer[func()] // nil until the actor runs
 
 	member   *process.Member // nil outside the account
 	terms    account.Terms
 	capacity int64 // as the device gave it
 
 	gauge    gauge // or nil
-	gauged   int64 // the most that the device could have, by that
+	gauged   int64 // the most that the device could have, by the gauge's last reading
 	gaugedAt time.Time
 
-	limit       int64  // as the queue and the memory have it
-	events      uint64 // counts what may let a request be served
-	isUnsettled bool   // the turn must end with a balance
-	isShedding  bool
+	limit       int64          // as the queue and the memory have it
+	events      uint64         // counts what may let a request be served
+	isUnsettled bool           // the turn must end with a balance
+	isShedding  bool           // the device has yet to get down to terms.Keep
 	isWaived    bool           // the first waiter may take the collector's room
 	unmet       account.Demand // of the last attempt, if the account had too little for it
-	unmetEnds   time.Time      // zero unless that was refused
+	unmetEnds   time.Time      // when unmet is forgotten; zero unless it was a try that was refused
 	refusedUpTo time.Time      // the collection by which waiters were last judged hopeless
 }
 
 // A gauge is a device that can say how much more it could get now.
 type gauge interface{ Available() (int64, error) }
 
-// join enters the account if the device's memory is the process's. It gives the capacity that the device may come to have.
+// join enters the account if the device's memory is the process's. It returns the largest capacity that the device may come to have.
 func (r *room) join(s *source) int64 {
 	d, info := s.device, s.device.Info()
 	r.source = s
@@ -99,7 +99,7 @@ func (r *room) leave() {
 	r.member = nil
 }
 
-// woken comes before the turn serves any waiter, which is so judged by the new terms.
+// woken runs before the turn serves any waiter, so that waiters are judged by the new terms.
 func (r *room) woken() {
 	r.events++
 	r.settle(r.demand(time.Now()))
@@ -142,7 +142,7 @@ func (r *room) Widen(request admission.Request) (narrowed bool) {
 	}
 	demand := account.Demand{Want: want, Attempt: true, Begun: request.HasBegun() || r.isWaived, Try: request.Try && !request.Spare}
 	if request.Spare && want > r.terms.Spare {
-		demand = account.Demand{} // it takes nothing from others, but its own terms may be out of date
+		demand = account.Demand{} // IfSpare takes nothing from other devices, but the terms may be out of date
 	}
 	r.settle(demand)
 	r.noteAttempt(demand)
@@ -230,7 +230,7 @@ func (r *room) ask(demand account.Demand) {
 	}
 }
 
-// settle gets new terms, and has the queue and the memory keep to them. It reports whether that may let anybody go on.
+// settle gets new terms, and makes admission and the allocator keep to them. It reports whether a waiter may now go on.
 func (r *room) settle(demand account.Demand) (eased bool) {
 	books := &r.state.Books
 	books.Observe()
@@ -247,7 +247,7 @@ func (r *room) settle(demand account.Demand) (eased bool) {
 	r.isShedding = r.isShedding || isEvicting
 	r.source.finishErr = cmp.Or(r.source.finishErr, err)
 	if r.source.memory.Stats().Reserved < reserved || r.isShedding {
-		r.ask(demand) // others may wait for that
+		r.ask(demand) // other devices may be waiting for the memory that has gone back
 	}
 	r.isUnsettled = r.isShedding || t.Tight || firm > available || r.unmet.Want > 0 || demand.Attempt && t.Waived
 	return books.Queue.SetRoom(admission.Room{

@@ -3,7 +3,6 @@ package caching
 import (
 	"cmp"
 	"context"
-	"math"
 	"slices"
 	"time"
 
@@ -11,8 +10,6 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/entries"
-	"github.com/allot/allot/internal/fault"
-	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
@@ -21,13 +18,6 @@ import (
 )
 
 // This file gets a job its entries and its claim, all at once. A job that held some of those while it waited for the rest could deadlock.
-
-// Item is cache.Item.
-type Item struct {
-	Key  string
-	Size int
-	Fill func(context.Context, handle.Ref) error
-}
 
 // A claiming is one call of Claim.
 type claiming struct {
@@ -38,38 +28,12 @@ type claiming struct {
 	items  []Item // no two have the same key
 	claim  *shell.Budget
 	waits  []wait
-	// refills says that it fits only if its costly items are dropped, and filled anew.
+	// refills says that the job fits only if its costly items are dropped, and filled anew.
 	refills bool
 
 	// These are the answer.
 	keys    []ledger.Key
-	flights []*flight // that it must yet wait for
-}
-
-// A fill is a flight for an item that has its block.
-type fill struct {
-	*flight
-	item   Item
-	id     entries.ID
-	into   handle.Ref
-	copies *watch // nil unless a lower tier has the value
-}
-
-func (c *Cache) checkItems(items []Item) error {
-	var size, cost int64
-	for _, item := range items {
-		if item.Size < 0 || item.Fill == nil {
-			return c.refuse(core.ErrInvalid, "the item %.80q has a negative Size, or no Fill", item.Key)
-		}
-		if err := c.checkKey(item.Key); err != nil {
-			return err
-		}
-		itemSize := min(item.Size, math.MaxInt/2)
-		if size, cost = size+int64(itemSize), cost+costOf(item.Key, itemSize); !c.couldKeep(size, cost) {
-			return c.refuse(core.ErrTooLarge, "items of at least %d bytes, their keys and index included, and the most is %d", cost, c.bound())
-		}
-	}
-	return nil
+	flights []*flight // the items that are still being filled
 }
 
 // begin answers the waiter, or parks it.
@@ -126,12 +90,13 @@ func (j *claiming) Admitted() admission.Request {
 	return j.measure()
 }
 
-// isCostly reports whether an entry is idle, and a hold would keep more than a new block, as that of a small one in a large chunk does.
+// isCostly reports whether to hold an idle entry would keep more memory than a new block takes, as for a small entry in a large chunk.
 func (c *Cache) isCostly(id entries.ID) bool {
 	e := c.table.At(id)
 	return e.Block != 0 && c.mayGo(e) && c.caches.units.Cost(c.blockOf(e).Memory.Block) > c.caches.memory.WorstTaken(memory.Spec{Size: e.Size, Alignment: 1})
 }
 
+// measure describes the whole job to admission: the holds, the new blocks and the claim.
 func (j *claiming) measure() admission.Request {
 	c, books := j.cache, j.cache.caches.books
 	r := admission.Request{Budget: &c.budget.Budget, Beside: j.claim.Figures().Limit, Priority: j.waiter.Request.Priority, Counts: true}
@@ -163,8 +128,9 @@ func (j *claiming) Grant(admitted admission.Request, waited *admission.Entry) (l
 		}
 		if id := j.resident(item); id != 0 && j.refills && c.isCostly(id) {
 			(&eviction{Caches: c.caches}).evict(c, id)
-			if c.caches.putSpent(); j.resident(item) != 0 {
-				return 0, admission.AwaitsReclaim, core.ErrOutOfMemory // a copy still reads it
+			c.caches.putSpent()
+			if j.resident(item) != 0 {
+				return 0, admission.AwaitsReclaim, core.ErrOutOfMemory // a copy still reads the block
 			}
 		}
 		if j.resident(item) == 0 {
@@ -179,7 +145,7 @@ func (j *claiming) Grant(admitted admission.Request, waited *admission.Entry) (l
 	return 0, admission.None, nil
 }
 
-// allocate gets the blocks that are missing, for which none of the job's other entries may go.
+// allocate gets the blocks of the missing items. It keeps the job's other entries from being evicted for those blocks.
 func (j *claiming) allocate(admitted admission.Request, missing *request.All, waited *admission.Entry) (admission.Obstacle, error) {
 	c := j.cache
 	if len(j.items) == 0 || slices.Max(missing.Sizes) == 0 {
@@ -200,11 +166,13 @@ func (j *claiming) allocate(admitted admission.Request, missing *request.All, wa
 
 func (c *Cache) unwant(id entries.ID) {
 	e := c.table.At(id)
-	if e.State &^= wanted; e.State&leaving == 0 {
+	e.State &^= wanted
+	if e.State&leaving == 0 {
 		c.policy.Offer(id)
 	}
 }
 
+// holdAll gives the job a handle of each item, and starts to fill the missing ones.
 func (j *claiming) holdAll(blocks []ledger.Key, waited *admission.Entry) {
 	c := j.cache
 	var fills []fill
@@ -230,62 +198,6 @@ func (j *claiming) holdAll(blocks []ledger.Key, waited *admission.Entry) {
 				c.runFill(f)
 			}
 			return nil
-		}, func(error) {})
-	}
-}
-
-func (j *claiming) beginFill(item Item, block ledger.Key) fill {
-	c := j.cache
-	superseded := c.flights[item.Key]
-	if superseded != nil {
-		superseded.detach()
-		defer superseded.askAgain()
-	}
-	f := fill{flight: c.newFlight(j.values, item.Key), item: item, id: c.table.Find(item.Key)}
-	if f.id != 0 {
-		c.stats.Hits++
-		f.copies = c.watchCopies(f.id)
-	} else {
-		c.stats.Misses++
-		f.id = c.add(item.Key, item.Size)
-	}
-	c.table.At(f.id).State |= filling
-	c.shelve(f.id, block)
-	f.into = c.Granted(c.issue(f.id, new(request.Request), nil), item.Size)
-	return f
-}
-
-// runFill is for a goroutine of the cache's.
-func (c *Cache) runFill(f fill) {
-	var fillErr error // as it is, and not as one of allot's kinds
-	err := cmp.Or(f.ctx.Err(), handle.Clear(f.into))
-	if err == nil && (f.copies == nil || !c.copyUp(f.ctx, f.copies, f.into)) {
-		err = fault.Shield(c.Config().Place, func() error {
-			fillErr = f.item.Fill(f.ctx, f.into)
-			return nil
-		})
-	}
-	_ = c.do(func() error { // it calls no foreign code
-		c.endFill(f, cmp.Or(err, fillErr))
-		return nil
-	})
-}
-
-func (c *Cache) endFill(f fill, err error) {
-	if f.copies != nil && c.unwatch(f.copies) {
-		c.notePromoted(f.id)
-	}
-	if err != nil || c.table.At(f.id).State&unlinked != 0 { // its TTL may have ended while it came from a lower tier
-		f.detach()
-	}
-	if err != nil || !f.isAttached() {
-		f.askAgain() // a Get has not asked for this Fill, and must not get bytes that were replaced
-	}
-	c.complete(f.id)
-	f.end(f.id, err)
-	if f.into.Key() != 0 && c.caches.books.Ledger.Find(f.into.Key()) != 0 {
-		c.caches.books.Drop(f.into.Key())
-	} else {
-		c.removeIfUnused(f.id)
+		}, nil)
 	}
 }
