@@ -165,7 +165,7 @@ var launching struct {
 
 // SimLaunch enqueues a kernel on a stream of a Sim, from inside actors.Stream.Run, which gives native. The kernel runs later, in
 // the stream's order, and takes as long as it takes. It reaches memory through the Sim's ReadAt and WriteAt, at a buffer's Addr. A
-// panic in it fails the stream. A nil kernel, or a stream that is not inside Run, is core.ErrInvalid.
+// panic in it fails the device, as an illegal address does a card. A nil kernel, or a stream that is not inside Run, is core.ErrInvalid.
 func SimLaunch(native uintptr, kernel func()) error {
 	launching.Lock()
 	defer launching.Unlock()

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -37,6 +38,13 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 				assert.Contains(t, anchorsOf(pages[target]), anchor, "a link from %s to %s", path, target)
 			}
 		}
+	}
+}
+
+func TestNoHeadingStandsTwiceInTheDocsOfOnePage(t *testing.T) {
+	for path, text := range readPages(t) {
+		anchors := slices.Sorted(slices.Values(anchorsOf(text)))
+		assert.Equal(t, anchors, slices.Compact(slices.Clone(anchors)), path)
 	}
 }
 

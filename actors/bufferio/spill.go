@@ -5,7 +5,8 @@ package bufferio
 // The problem: a spool that holds room on the disk and waits for more could wait for another spool that does the same.
 //
 // The rule: take memory if there is some at once, and else the disk's room if there is some at once. If there is neither, do as a
-// spool without a disk does: wait for memory, or fail if that could never come.
+// spool without a disk does: wait for memory, or fail if that could never come. The one wait for the disk is a short one, while a
+// cache that has the disk as a tier gives up its copies.
 //
 // For example, a spool in a claim of 1M, with a disk of 2M, has its first 1M in memory and the next 2M on the disk. A further byte
 // is an error that matches the claim's core.ErrTooLarge and the disk's core.ErrOutOfMemory.
@@ -14,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
@@ -65,6 +67,9 @@ func (s *Spool) place(inMemory func(mayWait bool) (actors.Buffer, error), least,
 		return segment{Buffer: b}, err
 	}
 	b, diskErr := s.allocOnDisk(disk, least, most)
+	if mayWait && errors.Is(diskErr, core.ErrOutOfMemory) && (*shell.Front)(disk).CanMakeRoom(s.ctx) {
+		b, diskErr = s.awaitDisk(disk, least)
+	}
 	if diskErr == nil {
 		s.uncleared = true // the disk may be host memory, which ReadFrom would hand to a reader
 		return segment{Buffer: b, spilled: true}, nil
@@ -85,16 +90,34 @@ func isNoRoom(err error) bool {
 
 // allocOnDisk takes most bytes, or ever fewer down to least, so that the last room of a disk is used too.
 func (s *Spool) allocOnDisk(disk *actors.Device, least, most int64) (actors.Buffer, error) {
-	const plain = request.Tagged | request.IfSpare
 	for size := most; ; size = max(size/2, least) {
-		b, err := s.tryAlloc(disk, size, s.diskOptions(plain|request.OwnedBy))
-		if errors.Is(err, core.ErrInvalid) { // the owner may be on an actor system that the disk cannot watch
-			b, err = s.tryAlloc(disk, size, s.diskOptions(plain))
-		}
+		b, err := s.withDiskOptions(func(opts []actors.AllocOption) (actors.Buffer, error) { return s.tryAlloc(disk, size, opts) })
 		if !isNoRoom(err) || size == least {
 			return b, err
 		}
 	}
+}
+
+// awaitDisk waits for a cache to make room. That takes at most about a second, after which a cache abandons its copy to a lower tier.
+func (s *Spool) awaitDisk(disk *actors.Device, size int64) (actors.Buffer, error) {
+	const patience = 2 * time.Second
+	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	b, err := s.withDiskOptions(func(opts []actors.AllocOption) (actors.Buffer, error) { return disk.Alloc(ctx, int(size), opts...) })
+	if errors.Is(err, context.DeadlineExceeded) && s.ctx.Err() == nil { // which must not pass for the end of the user's context
+		err = fmt.Errorf("%w: the disk's caches have made no room in %v", core.ErrOutOfMemory, patience)
+	}
+	return b, err
+}
+
+// withDiskOptions makes a request of the disk, with those of the spool's options that the disk can take.
+func (s *Spool) withDiskOptions(ask func([]actors.AllocOption) (actors.Buffer, error)) (actors.Buffer, error) {
+	const plain = request.Tagged | request.IfSpare
+	b, err := ask(s.diskOptions(plain | request.OwnedBy))
+	if errors.Is(err, core.ErrInvalid) { // the owner may be on an actor system that the disk cannot watch
+		return ask(s.diskOptions(plain))
+	}
+	return b, err
 }
 
 // diskOptions gives the spool's options of some kinds. A clearing would double the writes, and no byte is read before it is written.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/actors/bufferio"
+	"github.com/allot/allot/actors/cache"
 	"github.com/allot/allot/actors/leaktest"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
@@ -73,6 +74,19 @@ func TestASpoolWaitsForMemoryOnlyOnceTheDiskIsFull(t *testing.T) {
 	AwaitWaiters(t, dev, 1)
 	Free(t, other)
 	require.NoError(t, Receive(t, written))
+	requireHolds(t, spool, data)
+}
+
+func TestASpoolTakesTheDisksRoomFromACache(t *testing.T) {
+	dev, disk := leaktest.Device(t, devices.Host(), actors.WithLimit(2*MiB)), newDisk(t, 4*MiB)
+	entries := Must(cache.Spawn(dev, cache.Config{Below: []*actors.Device{disk}})).In(t)
+	defer entries.Close(Background)
+	for i := range 12 {
+		require.NoError(t, entries.Put(fmt.Sprint(i), Must(dev.Alloc(Background, MiB)).In(t)))
+	}
+	require.GreaterOrEqual(t, Stats(t, disk).Allocated, int64(3*MiB))
+	spool, data := spillingSpool(t, Claim(t, dev, 64*KiB), disk), Pattern(1, 4*MiB)
+	Must(spool.ReadFrom(bytes.NewReader(data))).In(t)
 	requireHolds(t, spool, data)
 }
 

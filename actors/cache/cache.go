@@ -129,8 +129,11 @@ func (c *Cache) TryGet(key string) (actors.Buffer, error) {
 }
 
 // Load is Get, or else one call of load for all who ask for the key meanwhile. load allocates from the cache's device, and the cache takes
-// over what it returns. A caller that gives up does not fail the others, and load's context ends when the last has. An error or a panic
-// of load reaches them all, and is not kept. A Put or Delete during the load wins.
+// over what it returns, even with an error. A value that is too large to keep still goes to the callers. An error or a panic of load
+// reaches them all, and is not kept. A Put or Delete during the load wins.
+//
+// load runs on a goroutine of its own, and outlives a caller that gives up: its context ends only when the last caller has. If it then
+// fails because the first caller's context or claim has ended, the next caller's function is called.
 func (c *Cache) Load(ctx context.Context, key string, load func(context.Context) (actors.Buffer, error)) (actors.Buffer, error) {
 	if load == nil {
 		return actors.Buffer{}, fmt.Errorf("%w: the function of Load is nil", core.ErrInvalid)

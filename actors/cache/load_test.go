@@ -69,6 +69,21 @@ func TestOneLoadServesAllAndOutlivesItsFirstCaller(t *testing.T) {
 	})
 }
 
+func TestALoadThatNeededItsFirstCallersClaimDoesNotFailTheOthers(t *testing.T) {
+	onGatedLoad(t, func(t *testing.T, c *cache.Cache, l *gatedLoad) {
+		claim := Claim(t, l.dev, MiB)
+		inClaim := &gatedLoad{dev: claim, results: make(chan error, 1)}
+		ctx, cancel := context.WithCancel(Background)
+		first, second := inClaim.start(ctx, c, 6), l.start(Background, c, 6)
+		cancel()
+		require.ErrorIs(t, Receive(t, first), context.Canceled)
+		require.NoError(t, claim.Close(Background))
+		inClaim.results <- nil
+		l.results <- nil
+		require.NoError(t, Receive(t, second))
+	})
+}
+
 func TestALoadIsCancelledWithItsLastCallerAndItsPanicIsNotKept(t *testing.T) {
 	onGatedLoad(t, func(t *testing.T, c *cache.Cache, l *gatedLoad) {
 		ctx, cancel := context.WithCancel(Background)

@@ -93,6 +93,20 @@ func TestAStuckTierKeepsNoRoom(t *testing.T) {
 	})
 }
 
+func TestARequestWithinItsMinWaitsForNoCopyOfANeighbour(t *testing.T) {
+	OnFakeClock(t, 16*MiB, func(t *testing.T, dev *actors.Device) {
+		tier := newFlakyTier(t, 64*MiB)
+		gold, bulk := Share(t, dev, "gold", 8*MiB, 0), Share(t, dev, "bulk", 0, 0)
+		fill(t, spawn(t, bulk, cache.Config{Below: []*actors.Device{tier.Device}}), bulk, 16, MiB)
+		synctest.Wait()
+		tier.stall(500 * time.Millisecond)
+		began := time.Now()
+		Free(t, Must(gold.Alloc(Background, 8*MiB)).In(t))
+		require.Zero(t, time.Since(began))
+		Pass(time.Minute)
+	})
+}
+
 func TestOnlyAFewCopiesFromASlowTierAreStagedAtOnce(t *testing.T) {
 	OnFakeClock(t, 4*MiB, func(t *testing.T, dev *actors.Device) {
 		const keys = 100

@@ -137,13 +137,14 @@ type sums struct {
 	credit, firm, mapped, cleared, counted int64
 	sought                                 int64 // for each member, the larger of its credit and the credit that it wants
 	needed                                 int64 // for each member, its Firm, or the credit that it wants if a request waits for that
-	index                                  int64
+	setAside, index                        int64
 	short, owing, indexes                  int // counts of members
 }
 
 func (s *sums) add(m *Member, sign int64) {
 	s.credit += sign * m.told.Credit
 	s.firm += sign * m.use.Firm
+	s.setAside += sign * m.use.SetAside
 	s.mapped += sign * m.use.Mapped
 	s.cleared += sign * m.cleared
 	s.counted += sign * m.use.Counted

@@ -16,6 +16,8 @@ type Use struct {
 	Limit int64 // the device's own limit
 	// Firm is what the device cannot give back by itself: what it has lent, and what it must keep free for its claims and its shares' Min.
 	Firm int64
+	// SetAside is the part of Firm that is its shares' Min.
+	SetAside int64
 	// Spare is the part of Firm that the device can ask its OnPressure functions for.
 	Spare int64
 	// Mapped and Counted are what the device has now, cached pages included. Counted is on the Go heap. Freed sums all that has ever
@@ -148,7 +150,7 @@ func (a *Account) terms(m *Member, now time.Time) Terms {
 	others := all.without(m)
 	t := Terms{
 		Cleared: m.cleared, Step: a.step(), Ceiling: a.ceiling(), Total: a.machine.Total, Capacity: a.machine.Capacity,
-		Hopeless: a.beside(a.heap.leastBase(all.counted)), FreshFrom: a.collector.freshFrom,
+		Hopeless: a.beside(a.heap.leastBase(all.counted)) - others.setAside, FreshFrom: a.collector.freshFrom,
 	}
 	t.Limit = a.most() - others.credit
 	needsCollectorsRoom := use.Want > 0 && use.Want > t.Limit-a.collectorsRoom()

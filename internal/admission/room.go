@@ -114,3 +114,19 @@ func (q *Queue) MayOverlook(in *Budget, unknown int64, r Request) bool {
 
 // HasRoomFor reports whether the root has so many bytes to spare, and a page or chunk.
 func (q *Queue) HasRoomFor(size int64) bool { return size <= q.root.limit.Bytes-q.Firm()-q.grain }
+
+// SetAside returns the Min of all shares together, which does not come back even when every buffer has.
+func (q *Queue) SetAside() int64 { return q.root.interior.setAside.larger() }
+
+// NeedsBesideMins returns Needs, with the Min of the shares that the request is not in. It is 0 where Needs is.
+func (r Request) NeedsBesideMins() int64 {
+	if r.Needs() == 0 {
+		return 0
+	}
+	b := r.Budget.member()
+	needs := both(r.Needs()).plus(b.interior.setAside)
+	for ; b.parent != nil; b = b.parent {
+		needs = needs.plus(b.parent.interior.setAside).minus(b.guarantee())
+	}
+	return needs.larger()
+}

@@ -23,11 +23,14 @@ type Budgets struct {
 }
 
 // Of gives the budget that a block is in.
-func (bs *Budgets) Of(block *ledger.Block) *admission.Budget {
-	if block.Budget == 0 {
+func (bs *Budgets) Of(block *ledger.Block) *admission.Budget { return bs.At(block.Budget) }
+
+// At gives the budget that has a slot.
+func (bs *Budgets) At(slot uint32) *admission.Budget {
+	if slot == 0 {
 		return bs.books.Root
 	}
-	return *bs.bySlot.At(block.Budget)
+	return *bs.bySlot.At(slot)
 }
 
 // CheckNesting refuses a parent in which no share or claim can be opened.

@@ -51,6 +51,15 @@ func (d *Front) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 	return b.RequestFuture(ctx, r)
 }
 
+// CanMakeRoom reports whether the device has IfSpare buffers that it can ask for. It is false for a connection.
+func (d *Front) CanMakeRoom(ctx context.Context) bool {
+	if d.local == nil {
+		return false
+	}
+	can, _ := Ask(ctx, d.local, func(b *Budget) bool { return b.State.Books.Queue.Yielding() > 0 })
+	return can
+}
+
 // IsShort reports whether a request or a lower limit waits for room: on the whole device, or on another node in this budget.
 func (d *Front) IsShort(ctx context.Context) bool {
 	if d.local == nil {

@@ -168,6 +168,33 @@ func TestCachedPagesGiveWayToATryOnAnotherDevice(t *testing.T) {
 	})
 }
 
+func TestARequestThatCannotFitBesideTheHeapAndAMinIsRefused(t *testing.T) {
+	apart(t, func(ctx context.Context, dev *actors.Device) {
+		growAndCollect(160 * MiB)
+		for _, goldOn := range []*actors.Device{dev, PlainDevice(t, devices.Host())} {
+			gold := Must(goldOn.Share(actors.ShareConfig{Min: 96 * MiB})).In(t)
+			claim := Must(dev.Claim(144 * MiB)).In(t)
+			require.ErrorContains(t, ErrorOf(claim.Alloc(ctx, KiB)), "would not fit beside the Go heap")
+			require.ErrorContains(t, ErrorOf(dev.Alloc(ctx, 144*MiB)), "would not fit beside the Go heap")
+			Free(t, Must(gold.Alloc(ctx, 144*MiB)).In(t))
+			require.NoError(t, claim.Close(ctx))
+			require.NoError(t, gold.Close(ctx))
+		}
+	})
+}
+
+func TestCachedPagesGiveWayToAMinOnAnotherDevice(t *testing.T) {
+	apart(t, func(ctx context.Context, dev *actors.Device) {
+		other := PlainDevice(t, devices.Host())
+		connected := Must(actors.Connect(ctx, other.System(), other.PID())).In(t)
+		for _, door := range []*actors.Device{other, connected} {
+			Free(t, Must(dev.Alloc(ctx, 256*MiB)).In(t))
+			require.NoError(t, Must(door.Share(actors.ShareConfig{Min: 256 * MiB})).In(t).Close(ctx))
+		}
+		require.NoError(t, connected.Close(ctx))
+	})
+}
+
 func TestTheUsersMemoryLimitIsNeverRaisedAndComesBack(t *testing.T) {
 	apart(t, func(ctx context.Context, dev *actors.Device) {
 		work := func() {

@@ -90,7 +90,7 @@ func (c *Cache) awaitLoads(ctx context.Context, items []Item) error {
 	var loads []*flight
 	c.inTurn(func() {
 		for _, item := range items {
-			if f := c.flights[item.Key]; f != nil && f.isLoad {
+			if f := c.flights[item.Key]; f != nil && f.isLoad() {
 				loads = append(loads, f)
 			}
 		}

@@ -91,7 +91,7 @@ func (c *Cache) deleteIfOpen(key string) error {
 	}
 	superseded := c.flights[key]
 	c.delete(key)
-	if superseded != nil && !superseded.isLoad {
+	if superseded != nil && !superseded.isLoad() {
 		superseded.askAgain()
 	}
 	return nil

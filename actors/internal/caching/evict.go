@@ -36,8 +36,9 @@ var ErrLeaving = errors.New("allot: entries are on their way to a lower tier")
 
 // Need is what an attempt to get memory takes.
 type Need struct {
-	Size  int64 // rounded up as the allocator does
-	Leave int64 // what must still be free beside it, for claims and the Min of shares
+	Size   int64  // rounded up as the allocator does
+	Leave  int64  // what must still be free beside it, for claims and the Min of shares
+	Tenant uint32 // the slot of the request's budget
 	// InAHole says that the new block could lie between the device's own blocks.
 	InAHole    bool
 	Try, Spare bool // the request is a TryAlloc; it is IfSpare
@@ -49,7 +50,7 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 	m, page := cs.memory, max(cs.memory.Granule(), 1)
 	cost := (need.Size + page - 1) / page * page
 	room := m.Confine(cs.idle > 0 && m.InUse()+cost+need.Leave <= m.Keep())
-	ev := eviction{Caches: cs, size: need.Size, mayCopy: !need.Try}
+	ev := eviction{Caches: cs, size: need.Size, mayCopy: !need.Try && !cs.isWithinMin(need)}
 	for {
 		driverRefused, err = attempt()
 		if err == nil && cs.hasFilled && !need.Spare {
@@ -92,6 +93,17 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 			return driverRefused, err
 		}
 	}
+}
+
+// isWithinMin reports whether a request fits in a share's Min beside that share's own idle entries. Its victims are then a neighbour's,
+// and it must not wait for their copies.
+func (cs *Caches) isWithinMin(need Need) bool {
+	for share := cs.books.Budgets.At(need.Tenant); share != nil; share = share.Parent() {
+		if f := share.Figures(); f.Min > 0 {
+			return f.Used+cs.idleIn[share]+need.Size <= f.Min
+		}
+	}
+	return false
 }
 
 // keepSlack evicts a little ahead of need, once the caches have filled the device.

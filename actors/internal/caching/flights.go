@@ -3,6 +3,7 @@ package caching
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/entries"
@@ -22,7 +23,7 @@ const mostFlights = 1 << 16
 type flight struct {
 	cache  *Cache
 	key    string
-	isLoad bool
+	loader *getting        // the Load whose function runs, or nil for a flight of another kind
 	ctx    context.Context // ends when nobody wants the value any more
 	cancel context.CancelFunc
 
@@ -40,8 +41,10 @@ func (c *Cache) newFlight(values context.Context, key string) *flight {
 	return f
 }
 
+func (f *flight) isLoad() bool { return f.loader != nil }
+
 func (f *flight) join(g *getting) {
-	if f.isLoad {
+	if f.isLoad() {
 		f.cache.stats.Misses++
 	}
 	g.flight = f
@@ -87,7 +90,7 @@ func (f *flight) end(id entries.ID, err error) {
 		if err == nil {
 			key = c.issue(id, &w.Request, nil) // the value's room was granted to the load, so there is nothing to judge
 		}
-		if err == nil && !f.isLoad {
+		if err == nil && !f.isLoad() {
 			c.stats.Hits++
 		}
 		c.caches.state.Waiters.AnswerIn(w, key, err)
@@ -97,18 +100,21 @@ func (f *flight) end(id entries.ID, err error) {
 	close(f.done)
 }
 
-func (c *Cache) startLoad(key string, values context.Context, load Loader) *flight {
-	f := c.newFlight(values, key)
-	f.isLoad = true
+func (c *Cache) startLoad(g *getting) *flight {
+	f := c.newFlight(g.values, g.key)
+	f.loader = g
 	var loaded handle.Ref
 	var loadErr error // kept from start, which would wrap the user's error
 	c.start(func() error {
-		loaded, loadErr = load(f.ctx)
+		loaded, loadErr = g.load(f.ctx)
 		return nil
 	}, func(crash error) {
 		err := cmp.Or(crash, loadErr)
 		if err == nil {
 			err = c.checkLoaded(loaded)
+		}
+		if hasGivenUp := g.flight != f; hasGivenUp && couldBeFromGivingUp(err) {
+			err = errAgain // the other callers have functions of their own
 		}
 		if err != nil {
 			c.discard(loaded)
@@ -118,6 +124,11 @@ func (c *Cache) startLoad(key string, values context.Context, load Loader) *flig
 		}
 	})
 	return f
+}
+
+// couldBeFromGivingUp reports whether a load's error is what it would get from using the context, claim or buffers of a caller that has gone.
+func couldBeFromGivingUp(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, core.ErrClosed) || errors.Is(err, core.ErrFreed)
 }
 
 // checkLoaded refuses a value that its callers cannot hold. They hold it in the cache's share at once, so a value from outside that

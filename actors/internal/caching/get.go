@@ -85,7 +85,7 @@ func (g *getting) begin() {
 	case id != 0:
 		c.startPromotion(g.key, id).join(g)
 	default:
-		c.startLoad(g.key, g.values, g.load).join(g)
+		c.startLoad(g).join(g)
 	}
 }
 

@@ -18,32 +18,43 @@ type inner struct {
 	scope shell.Scope
 }
 
-// open makes a share or claim in a turn.
-func (d *Device) open(do func(func(*shell.Budget) error) error, open func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error)) (backend.Backend, error) {
+func (d *Device) newInner() *inner {
 	made := new(inner)
 	made.Device = Device{&made.scope, d.source}
-	err := do(func(parent *shell.Budget) error {
-		_, err := open(parent, &made.scope)
-		return err
+	return made
+}
+
+// Share implements backend.Backend.
+func (d *Device) Share(config backend.ShareConfig) (backend.Backend, error) {
+	made, answer := d.newInner(), make(chan error, 1)
+	err := d.Do(func(parent *shell.Budget) error {
+		attempt := func() error {
+			_, err := openShare(parent, &made.scope, config)
+			return err
+		}
+		d.source.room.retryWhilePending(attempt, func(err error) { answer <- err })
+		return nil
 	})
+	if err == nil {
+		err = <-answer
+	}
 	if err != nil {
 		return nil, err
 	}
 	return &made.Device, nil
 }
 
-// Share implements backend.Backend.
-func (d *Device) Share(config backend.ShareConfig) (backend.Backend, error) {
-	return d.open(d.Do, func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
-		return openShare(parent, s, config)
-	})
-}
-
 // Claim implements backend.Backend.
 func (d *Device) Claim(most int64, defaults request.Options) (backend.Backend, error) {
-	return d.open(d.DoLightly, func(parent *shell.Budget, s *shell.Scope) (*shell.Budget, error) {
-		return openClaim(parent, s, most, &defaults, request.Owner{})
+	made := d.newInner()
+	err := d.DoLightly(func(parent *shell.Budget) error {
+		_, err := openClaim(parent, &made.scope, most, &defaults, request.Owner{})
+		return err
 	})
+	if err != nil {
+		return nil, err
+	}
+	return &made.Device, nil
 }
 
 func openShare(parent *shell.Budget, share *shell.Scope, config backend.ShareConfig) (*shell.Budget, error) {

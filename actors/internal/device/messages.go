@@ -87,18 +87,27 @@ func shareName(from wire.Asker, asked string) string {
 
 // open answers Share and Claim.
 func (o *ownMessages) open(from wire.Asker, connection uint64, text string, open func(via request.Owner) (*shell.Budget, error)) {
-	via, err := o.server.Via(connection)
-	if err := cmp.Or(err, o.server.CheckText(from, text)); err != nil || from.PID == nil {
-		o.server.Conclude(from, err)
-		return
+	var opened *shell.Budget
+	attempt := func() error {
+		via, err := o.server.Via(connection)
+		if err := cmp.Or(err, o.server.CheckText(from, text)); err != nil || from.PID == nil {
+			return err
+		}
+		budget, err := open(via)
+		if err != nil {
+			return err
+		}
+		opened = budget
+		closeWith(opened, via)
+		return nil
 	}
-	opened, err := open(via)
-	if err != nil {
-		o.server.Conclude(from, err)
-		return
-	}
-	closeWith(opened, via)
-	o.server.Opened(from, opened)
+	o.source.room.retryWhilePending(attempt, func(err error) {
+		if opened == nil {
+			o.server.Conclude(from, err)
+		} else {
+			o.server.Opened(from, opened)
+		}
+	})
 }
 
 func (o *ownMessages) Stats(of *shell.Budget) *messages.Stats {

@@ -2,6 +2,7 @@ package device
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -108,6 +109,30 @@ func (r *room) woken() {
 func (r *room) unsettle() { r.isUnsettled = r.member != nil || r.gauge != nil }
 
 func (r *room) isPending() bool { return r.terms.Pending }
+
+// retryWhilePending repeats an attempt that lacks memory, such as a new share's Min, while other devices are still giving back their
+// cached pages. That is what a parked try does for a buffer. Both functions run in turns, and done runs once.
+func (r *room) retryWhilePending(attempt func() error, done func(error)) {
+	const pause, mostRetries = 5 * time.Millisecond, 200
+	var retries int
+	var try func()
+	try = func() {
+		err := attempt()
+		if !errors.Is(err, core.ErrOutOfMemory) || !r.isPending() || retries == mostRetries {
+			done(err)
+			return
+		}
+		retries++
+		r.noteRefused() // keeps the need before the account between the attempts
+		time.AfterFunc(pause, func() {
+			r.source.post(func() {
+				r.state.RecallLeases()
+				try()
+			})
+		})
+	}
+	try()
+}
 
 // total gives what the whole process may use, as far as that bounds this device.
 func (r *room) total() int64 { return cmp.Or(r.terms.Total, r.capacity) }
@@ -217,7 +242,8 @@ func (r *room) ask(demand account.Demand) {
 	}
 	books := &r.state.Books
 	use := account.Use{
-		Limit: r.source.memory.Limit(), Firm: books.Queue.Firm(), Spare: books.Queue.Yielding(), Returned: books.Returned(), Shedding: r.isShedding, Demand: demand,
+		Limit: r.source.memory.Limit(), Firm: books.Queue.Firm(), SetAside: books.Queue.SetAside(), Spare: books.Queue.Yielding(),
+		Returned: books.Returned(), Shedding: r.isShedding, Demand: demand,
 	}
 	use.Mapped, use.Counted, use.Freed = r.source.memory.Holdings()
 	if r.terms.WantJobs {
@@ -261,7 +287,7 @@ func (r *room) demand(now time.Time) account.Demand {
 	queue := r.state.Books.Queue
 	if e, missing := queue.Lack(); e != nil && r.IsShort() {
 		want := min(max(queue.Firm(), r.limit)+missing, r.source.memory.Limit())
-		return account.Demand{Want: want, Lacks: true, Begun: e.HasBegun(), Since: e.Since, Largest: queue.Largest()}
+		return account.Demand{Want: want, Lacks: true, Begun: e.HasBegun(), Since: e.Since, Largest: max(queue.Largest(), e.NeedsBesideMins())}
 	}
 	if wasRefused := now.Before(r.unmetEnds); wasRefused || queue.Demand().Tries > 0 {
 		return account.Demand{Want: r.unmet.Want, Lacks: wasRefused, Try: true}
@@ -306,8 +332,8 @@ func (r *room) refuseHopeless(demand account.Demand, now time.Time) bool {
 		switch {
 		case t.Stuck != 0 && jobOf(e.Budget) == t.Stuck:
 			return "every job that holds memory waits, and this one holds some on another device"
-		case isFresh && e.Needs() > max(t.Hopeless, 0) && !e.Since.After(t.FreshFrom):
-			return "it would not fit beside the Go heap if every buffer came back"
+		case isFresh && e.NeedsBesideMins() > max(t.Hopeless, 0) && !e.Since.After(t.FreshFrom):
+			return "it would not fit beside the Go heap and the Min of other shares if every buffer came back"
 		}
 		return ""
 	}, now)
