@@ -29,9 +29,18 @@ func (c *context) allocOnCard(size int) (addr uintptr, err error) {
 }
 
 // Available tells the actor how many bytes the card has free now, which other processes change too. Any goroutine may call it.
-func (c *card) Available() (int64, error) {
+func (c *card) Available() (free int64, err error) {
+	err = c.bound(func() error {
+		free, err = c.freeBytes()
+		return err
+	})
+	return free, err
+}
+
+// freeBytes needs the context bound. It gives 0 with an error.
+func (c *context) freeBytes() (int64, error) {
 	var free, total uintptr
-	err := c.do(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	err := c.call(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
 	return int64(free), err
 }
 

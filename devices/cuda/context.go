@@ -97,6 +97,7 @@ func (c *context) check(fn function, r result) error {
 	err := fmt.Errorf("%w: %v: %w", r.kind(fn), c.place, c.describe(fn, r))
 	switch {
 	case r.sticky(fn):
+		c.dead.Store(true)
 		c.fail(err)
 	case !errors.Is(err, core.ErrOutOfMemory):
 		c.suspect()

@@ -63,6 +63,9 @@ func (l *lanes) run(fn function, dst, src uintptr, size int) error {
 	}
 	l.busy <- struct{}{}
 	defer func() { <-l.busy }()
+	if err := l.failed(); err != nil {
+		return err
+	}
 	return l.bound(func() error {
 		own, err := l.take()
 		if err != nil {
@@ -97,7 +100,8 @@ func (l *lanes) take() (own lane, err error) {
 	return own, nil
 }
 
-// staged calls move for each part of size bytes, several at a time, with a pinned chunk to pass it through.
+// staged calls move for each part of size bytes, several at a time, with a pinned chunk to pass it through. Only this card may
+// write into the chunk: if it abandons a copy, it has failed, and so takes no more bytes from its chunks.
 func (l *lanes) staged(size int, move func(chunk uintptr, offset, size int) error) error {
 	var next atomic.Int64
 	worker := func() (err error) {
@@ -125,7 +129,7 @@ func (l *lanes) staged(size int, move func(chunk uintptr, offset, size int) erro
 	}
 	errs[0] = worker()
 	helpers.Wait()
-	return cmp.Or(errs[:]...)
+	return withinCard(cmp.Or(errs[:]...))
 }
 
 func (l *lanes) close() (err error) {
@@ -159,7 +163,9 @@ func (c *card) ReadAt(p []byte, addr uintptr) error {
 	})
 }
 
-func (c *card) Zero(addr uintptr, size int) error { return c.lanes.run(cuMemsetD8Async, addr, 0, size) }
+func (c *card) Zero(addr uintptr, size int) error {
+	return withinCard(c.lanes.run(cuMemsetD8Async, addr, 0, size))
+}
 
 // directCopy gives the call with which this context copies between two devices, or "".
 func (c *context) directCopy(dst, src devices.Device) function {
@@ -191,7 +197,7 @@ func (c *card) CopyFrom(dstAddr uintptr, src devices.Device, srcAddr uintptr, si
 	if other == nil {
 		return errors.ErrUnsupported
 	}
-	return c.lanes.staged(size, func(chunk uintptr, offset, size int) error {
+	return other.lanes.staged(size, func(chunk uintptr, offset, size int) error {
 		if err := other.lanes.run(cuMemcpyDtoHAsync, chunk, srcAddr+uintptr(offset), size); err != nil {
 			return err
 		}

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/allot/allot/core"
+	"github.com/allot/allot/devices"
 )
 
 // This file decides when a context has failed for good.
@@ -18,6 +18,9 @@ import (
 //
 // The rule: a sticky error fails the context at once. Any other fails it by lasting: a wait repeats itself until its patience is spent.
 // Another call returns its error at once, and leaves a goroutine to find out in the same way whether the context still answers.
+//
+// A failed context takes no more work. What it has taken is known to have stopped only if the context is dead: the error was sticky, or
+// no call is answered, just as after a sticky one. Otherwise its waits say that they have abandoned their work.
 //
 // For example, a copy gives error 999. If the context answers within two seconds, only that copy has failed. Otherwise the actor is
 // told, and its waiters get core.ErrDevice.
@@ -33,6 +36,7 @@ var errNotYet = errors.New("the work has not ended")
 // health is what a context knows of its own failure.
 type health struct {
 	failure atomic.Pointer[error] // the first, or nil
+	dead    atomic.Bool           // nothing runs in the context any more
 
 	mu      sync.Mutex // guards the fields below, and keeps a probe from starting once the context has closed
 	report  func(error)
@@ -98,6 +102,53 @@ func (c *context) persist(attempt func() error) error {
 	}
 }
 
+// await is persist for a wait, which says so if it leaves its work running.
+func (c *context) await(attempt func() error) error {
+	err := c.persist(attempt)
+	if err != nil && c.failed() != nil && !c.isDead() {
+		return abandoned{err, c}
+	}
+	return err
+}
+
+// isDead asks a context that has failed whether it answers nothing. One that cannot even be bound has not shown that.
+func (c *context) isDead() bool {
+	if !c.dead.Load() {
+		_ = c.bound(func() error {
+			if err := c.probe(); err != nil && !errors.Is(err, core.ErrOutOfMemory) {
+				c.dead.Store(true)
+			}
+			return nil
+		})
+	}
+	return c.dead.Load()
+}
+
+// abandoned is the error of a wait whose work may go on. The actors know it by its methods, and keep what that work has pinned on other
+// devices.
+type abandoned struct {
+	error
+	by *context
+}
+
+func (a abandoned) Unwrap() error { return a.error }
+
+// IsOf reports whether d is the card that has failed, or a device that wraps it.
+func (a abandoned) IsOf(d devices.Device) bool {
+	if card := a.by.cardOf(d); card != nil {
+		return card.context == a.by
+	}
+	return d.Info().Place == a.by.place
+}
+
+// withinCard is for the error of work that reaches only its card and that card's staging chunks, so no other device need keep anything.
+func withinCard(err error) error {
+	if work, ok := errors.AsType[abandoned](err); ok {
+		return work.error
+	}
+	return err
+}
+
 // suspect finds out, in the background, whether the error that a call just gave is one that every call gives.
 func (c *context) suspect() {
 	c.mu.Lock()
@@ -116,10 +167,10 @@ func (c *context) suspect() {
 
 // probe succeeds if the context answers either of two harmless calls. One would not do: a healthy card may refuse it.
 func (c *context) probe() error {
-	var free, total, event uintptr
-	if c.call(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total))) == nil {
+	if _, err := c.freeBytes(); err == nil {
 		return nil
 	}
+	var event uintptr
 	if err := c.createEvent(&event); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package cuda_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/allot/allot/devices/cuda"
 	"github.com/allot/allot/internal/testdata/cudatest"
 	. "github.com/allot/allot/internal/testdata/testkit"
+	"github.com/allot/allot/messages"
 )
 
 var waits = []string{"cuEventSynchronize", "cuEventQuery", "cuStreamSynchronize"}
@@ -106,6 +108,55 @@ func TestWorkThatIsSeenToRunKeepsItsMemoryThoughWaitsFail(t *testing.T) {
 	release()
 	Finish(t, s)
 	Free(t, Alloc(t, dev, MiB))
+}
+
+func TestWorkThatMayStillRunKeepsItsMemoryOnOtherDevices(t *testing.T) {
+	cuda.LosePatience(t)
+	type use func(t *testing.T, card, host *actors.Device, dst, src actors.Buffer) error
+	for name, use := range map[string]use{
+		"Stream.Copy": func(t *testing.T, card, host *actors.Device, dst, src actors.Buffer) error {
+			s, p := NewStream(t, card), NewProbe(host.System())
+			require.NoError(t, s.Copy(dst, src))
+			for id := range uint64(2) { // messages behind the work are answered, before it has failed and after
+				Ask[Answer](t, p, host.PID(), &messages.Read{Id: id, Handle: dst.Handle(), Size: 1})
+			}
+			return s.Close(Background)
+		},
+		"Copy": func(_ *testing.T, _, _ *actors.Device, dst, src actors.Buffer) error {
+			return actors.Copy(Background, dst, src)
+		},
+		"a Copy message": func(t *testing.T, _, host *actors.Device, dst, src actors.Buffer) error {
+			return Ask[*messages.Failed](t, NewProbe(host.System()), host.PID(), &messages.Copy{Id: 1, Dst: dst.Handle(), Src: src.Handle()})
+		},
+	} {
+		for _, isDead := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", dead: ", isDead), func(t *testing.T) {
+				driver := cudatest.Fake(t)
+				pinned := driver.Pinned()
+				card, host := PlainDevice(t, driver.Open(0)), Must(actors.SpawnDevice(nil, pinned)).In(t)
+				dst, src := Alloc(t, host, MiB), Alloc(t, card, MiB)
+				driver.Refuse(999, waits...)
+				if isDead { // from the first wait on, it answers nothing
+					driver.Refuse(999, "cuMemGetInfo_v2")
+					driver.Answer("cuEventCreate", 999, 1, cudatest.Always)
+				}
+				require.ErrorIs(t, use(t, card, host, dst, src), core.ErrDevice)
+				driver.Call("fakeRuin", 0, 700) // so that what the context holds goes with it
+				driver.Heal()
+				Free(t, dst, src)
+				require.Zero(t, Stats(t, card).Buffers, "the failed card keeps nothing")
+				if isDead {
+					require.NoError(t, host.Close(Background))
+					return
+				}
+				require.EqualValues(t, MiB, Stats(t, host).Allocated)
+				leaked, _ := errors.AsType[*actors.LeakError](host.Close(Ended()))
+				require.NotNil(t, leaked)
+				require.NotEmpty(t, leaked.Leaks[0].PinnedBy)
+				require.NoError(t, pinned.Close())
+			})
+		}
+	}
 }
 
 func TestACardThatCannotBeHadIsUnavailable(t *testing.T) {

@@ -34,7 +34,7 @@ type pagedCard struct {
 // A refusal is the last commit for which the card had no memory.
 type refusal struct {
 	size int
-	free uintptr // the free bytes that the driver reported at that time
+	free int64 // the free bytes that the driver reported at that time
 	at   time.Time
 }
 
@@ -124,7 +124,8 @@ func (c *pagedCard) Commit(b core.Block) error {
 		}
 		err := c.mapPages(b)
 		if errors.Is(err, core.ErrOutOfMemory) && b.Size > fewPages*c.page {
-			c.refusal = refusal{b.Size, c.reportedFree(), time.Now()}
+			free, _ := c.freeBytes() // 0 if the driver does not say
+			c.refusal = refusal{b.Size, free, time.Now()}
 		}
 		return err
 	})
@@ -160,17 +161,10 @@ func (c *pagedCard) checkRoom(size int) error {
 	if size < last.size || time.Since(last.at) >= trustRefusalFor {
 		return nil
 	}
-	if free := c.reportedFree(); free <= last.free {
+	if free, _ := c.freeBytes(); free <= last.free {
 		return fmt.Errorf("%w: %v: %d bytes asked, and the card has %d free", core.ErrOutOfMemory, c.place, size, free)
 	}
 	return nil
-}
-
-// reportedFree gives 0 if the driver does not say.
-func (c *pagedCard) reportedFree() (free uintptr) {
-	var total uintptr
-	_ = c.call(cuMemGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
-	return free
 }
 
 func (c *pagedCard) mapPage(addr uintptr) error {

@@ -68,8 +68,14 @@ func (c *card) BorrowStream(native uintptr) (devices.Stream, error) {
 
 var errCapturing = errors.New("it is capturing a graph, so its work would not run")
 
-// CheckReady refuses a stream that is capturing. The actor asks before it pins anything, since a pin would last as long as the capture.
-func (s *stream) CheckReady() error { return s.current(s.refuseCapture) }
+// CheckReady refuses a stream that is capturing, or whose context has failed. The actor asks before it pins anything, since a pin would
+// last as long as the capture, or for good.
+func (s *stream) CheckReady() error {
+	if err := s.failed(); err != nil {
+		return err
+	}
+	return s.current(s.refuseCapture)
+}
 
 // refuseCapture needs the context current.
 func (s *stream) refuseCapture() error {
@@ -167,7 +173,7 @@ func (s *stream) After(e devices.Event) error {
 }
 
 // Wait returns only when the work has ended, or the context has failed.
-func (s *stream) Wait() error { return s.persist(s.tryWait) }
+func (s *stream) Wait() error { return s.await(s.tryWait) }
 
 // tryWait prefers an event, because a wait for the stream itself spins a core, and would spoil a capture that has just begun.
 func (s *stream) tryWait() error {
@@ -204,7 +210,8 @@ type event struct {
 	native uintptr
 }
 
-func (e *event) Done() bool { return e.bound(e.query) == nil || e.failed() != nil } // Wait reports any error
+// Done is also true for work that has stopped with its context. Wait reports any error.
+func (e *event) Done() bool { return e.bound(e.query) == nil || e.failed() != nil && e.isDead() }
 
 // query needs the context bound.
 func (e *event) query() error {
@@ -219,7 +226,7 @@ func (e *event) query() error {
 // must then wait for the stream.
 func (e *event) Wait() error {
 	var captured error
-	err := e.persist(func() error {
+	err := e.await(func() error {
 		err := e.tryWait()
 		if resultOf(err) == capturedEvent {
 			captured = err

@@ -74,11 +74,16 @@ func (bs *Blocks) pinSide(j *Job, s *Side, access handle.Access) error {
 		j.Hold()
 		bs.Works.afterEnd(w, release)
 	}
-	if s.pin.After == &j.step {
+	switch before := s.pin.After; {
+	case before == nil:
+	case before == &j.step:
 		s.pin.After = j.src.pin.After // both sides are on one block
-	} else if s.pin.After != nil {
+	case before.Work != nil:
 		j.Hold()
-		bs.behind[stepOnBlock{s.pin.After, s.pin.Block}] = release
+		bs.Works.afterEnd(before.Work, release)
+	default:
+		j.Hold()
+		bs.behind[stepOnBlock{before, s.pin.Block}] = release
 	}
 	bs.setLast(s.pin.Block, &j.step)
 	return nil
@@ -150,9 +155,13 @@ func (j *Job) move() error {
 func (j *Job) finish(err error) {
 	unpin := func(bs *Blocks) {
 		for _, s := range j.sides() {
-			if s.isOf(bs) && s.isPinned() {
-				bs.endStep(s.pin.Block, &j.step)
+			if !s.isOf(bs) || !s.isPinned() {
+				continue
 			}
+			if s.pin.StaysInUse(err) {
+				bs.books.Ledger.Pin(s.pin.Block) // for good
+			}
+			bs.endStep(s.pin.Block, &j.step)
 		}
 	}
 	if j.src != nil && j.src.Blocks != j.home {

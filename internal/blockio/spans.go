@@ -72,8 +72,3 @@ func (ws *Works) queuedOn(ref handle.Ref) (last []*handle.Work) {
 	}
 	return last
 }
-
-// afterEnd has then called in the turn that ends a work from queuedOn.
-func (ws *Works) afterEnd(w *handle.Work, then func()) {
-	ws.pinned[w].then = append(ws.pinned[w].then, then)
-}

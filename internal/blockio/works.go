@@ -7,6 +7,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/transfer"
 )
 
 // This file tracks which stream work pins which blocks.
@@ -35,6 +36,7 @@ type Works struct {
 type pinned struct {
 	named, asStep []ledger.BlockID
 	then          []func()
+	isAbandoned   bool // the work has failed, but may go on, so it keeps its blocks for good
 }
 
 // freed is the blocks that have no handle left, and that only the work of one stream still pins.
@@ -141,9 +143,32 @@ func (ws *Works) Inherited(id ledger.BlockID, w *handle.Work) {
 	ws.beginStep(id, w)
 }
 
+// afterEnd has then called in the turn that ends a work which pins a block, or at once if that work was abandoned.
+func (ws *Works) afterEnd(w *handle.Work, then func()) {
+	if of := ws.pinned[w]; of.isAbandoned {
+		then()
+	} else {
+		of.then = append(of.then, then)
+	}
+}
+
 // End is handle.Pinner's EndWork.
 func (ws *Works) End(w *handle.Work, failure error) {
 	bs, of := ws.blocks, ws.of(w)
+	of.isAbandoned = transfer.IsAbandoned(failure) && slices.ContainsFunc(slices.Concat(of.named, of.asStep), func(id ledger.BlockID) bool {
+		return bs.books.Source.Locate(bs.books.Ledger.Block(id)).StaysInUse(failure)
+	})
+	if !of.isAbandoned {
+		ws.unpin(w, of, failure)
+	}
+	for _, next := range of.then {
+		next()
+	}
+	of.then = nil
+}
+
+func (ws *Works) unpin(w *handle.Work, of *pinned, failure error) {
+	bs := ws.blocks
 	delete(ws.pinned, w)
 	bs.books.Table.Works.Add(-1)
 	for _, id := range of.named {
@@ -160,9 +185,6 @@ func (ws *Works) End(w *handle.Work, failure error) {
 		bs.endStep(id, &w.Step)
 	}
 	bs.books.WorkEnded(w)
-	for _, next := range of.then {
-		next()
-	}
 }
 
 func (ws *Works) unuse(id ledger.BlockID) {

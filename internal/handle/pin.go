@@ -105,6 +105,13 @@ func (p *Pin) Release() {
 	}
 }
 
+// releaseAfter is Release for a copy that has ended with *err. A copy that may go on keeps its pin.
+func (p *Pin) releaseAfter(err *error) {
+	if !p.StaysInUse(*err) {
+		p.Release()
+	}
+}
+
 // PinPart opens a part of a Ref, for the caller to Release. An empty part is only checked.
 func PinPart(r Ref, offset int64, size int, access Access) (Pin, error) {
 	part, err := r.Narrow(offset, int64(size))
@@ -140,7 +147,7 @@ func CopyPinned(ctx context.Context, to, from *Pin) error {
 }
 
 // Copy copies all of src to the start of dst, and blocks until the data is there.
-func Copy(ctx context.Context, dst, src Ref) error {
+func Copy(ctx context.Context, dst, src Ref) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -148,11 +155,11 @@ func Copy(ctx context.Context, dst, src Ref) error {
 	if err != nil {
 		return err
 	}
-	defer from.Release()
+	defer from.releaseAfter(&err)
 	to, err := PinPartWithin(ctx, dst, 0, src.size, ToWrite)
 	if err != nil || src.size == 0 {
 		return err
 	}
-	defer to.Release()
+	defer to.releaseAfter(&err)
 	return CopyPinned(ctx, &to, &from)
 }

@@ -8,11 +8,13 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/fault"
+	"github.com/allot/allot/internal/transfer"
 )
 
 // This file is the goroutine that a stream has while it has work. It waits for each work, oldest first, does the work
 // itself if that is for the host, and releases the work's pins. Pins are released only when the device is known to be done
-// with the memory, even after a failure, because that memory is lent again at once.
+// with the memory, even after a failure, because that memory is lent again at once. Work that a failed device has abandoned
+// releases only that device's memory.
 
 func (s *Stream) completeAll() {
 	var w *work
@@ -51,18 +53,19 @@ func (s *Stream) oldest() *work {
 	return nil
 }
 
+// finish ends a work, whose own error is err. Only the stream's goroutine changes s.err.
 func (s *Stream) finish(w *work, err error) {
-	w.Failure = err
-	if w.Clears {
-		w.Err = err
+	w.Failure = cmp.Or(s.err, transfer.Cause(err))
+	if w.Clears || transfer.IsAbandoned(err) {
+		w.Err = w.Failure
 	}
-	w.release(err)
+	w.release(cmp.Or(err, w.Failure))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lastHost == w {
 		s.lastHost = nil
 	}
-	s.queue[0], s.queue, s.err = nil, s.queue[1:], err
+	s.queue[0], s.queue, s.err = nil, s.queue[1:], w.Failure
 	close(w.Done)
 	for _, then := range w.then {
 		then()
@@ -72,7 +75,7 @@ func (s *Stream) finish(w *work, err error) {
 // A guard is fault.Call or fault.Shield.
 type guard func(core.Place, func() error) error
 
-// complete returns when the device is done with the work's memory. Only its own goroutine changes s.err.
+// complete returns when the device is done with the work's memory, or has abandoned the work.
 func (s *Stream) complete(w *work, call guard) error {
 	place := s.set.place
 	err := s.awaitDevice(w, call)
@@ -84,11 +87,13 @@ func (s *Stream) complete(w *work, call guard) error {
 	if event != nil {
 		err = cmp.Or(err, call(place, event.Close))
 	}
-	err = cmp.Or(s.err, err)
-	if err == nil && w.onHost != nil {
-		err = call(place, w.onHost)
+	switch {
+	case w.onHost == nil:
+		return err
+	case err != nil || s.err != nil:
+		return transfer.Cause(err) // the device never had this work
 	}
-	return err
+	return call(place, w.onHost)
 }
 
 // A wait can fail while the work goes on. Its memory must not be lent again then, so its event is asked this often.
@@ -101,15 +106,19 @@ func (s *Stream) awaitDevice(w *work, call guard) error {
 	if w.event != nil {
 		wait = w.event.Wait
 	}
-	if call(place, wait) == nil || call(place, s.native.Wait) == nil {
+	if call(place, wait) == nil {
 		return nil
 	}
-	for w.event != nil && !s.isDone(w, call) {
+	err := call(place, s.native.Wait)
+	if err == nil {
+		return nil
+	}
+	for w.event != nil && !transfer.IsAbandoned(err) && !s.isDone(w, call) {
 		time.Sleep(askEvery)
 	}
-	err := call(place, wait)
+	err = call(place, wait)
 	if err != nil {
-		s.set.Fail(err)
+		s.set.Fail(transfer.Cause(err))
 	}
 	return err
 }
