@@ -1432,7 +1432,9 @@ type Write struct {
 	Offset int64                  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	Data   []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
 	// If it reaches the actor after this reading of the clock in Attached, it writes nothing, and is answered by Late. 0 is no limit.
-	Until         int64 `protobuf:"fixed64,5,opt,name=until,proto3" json:"until,omitempty"`
+	Until int64 `protobuf:"fixed64,5,opt,name=until,proto3" json:"until,omitempty"`
+	// A reading that the sender knows that clock to have reached, or 0. A clock that is behind moves on to it.
+	Sent          int64 `protobuf:"fixed64,6,opt,name=sent,proto3" json:"sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1498,6 +1500,13 @@ func (x *Write) GetData() []byte {
 func (x *Write) GetUntil() int64 {
 	if x != nil {
 		return x.Until
+	}
+	return 0
+}
+
+func (x *Write) GetSent() int64 {
+	if x != nil {
+		return x.Sent
 	}
 	return 0
 }
@@ -1834,8 +1843,9 @@ type Copy struct {
 	// The connection through which the sender has src, or 0. Without one, a Copy from another node to a share or claim takes its src
 	// only from within that budget.
 	SrcConnection uint64 `protobuf:"fixed64,12,opt,name=src_connection,json=srcConnection,proto3" json:"src_connection,omitempty"`
-	// As in Write.
+	// These two are as in Write.
 	Until         int64 `protobuf:"fixed64,4,opt,name=until,proto3" json:"until,omitempty"`
+	Sent          int64 `protobuf:"fixed64,5,opt,name=sent,proto3" json:"sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1901,6 +1911,13 @@ func (x *Copy) GetSrcConnection() uint64 {
 func (x *Copy) GetUntil() int64 {
 	if x != nil {
 		return x.Until
+	}
+	return 0
+}
+
+func (x *Copy) GetSent() int64 {
+	if x != nil {
+		return x.Sent
 	}
 	return 0
 }
@@ -4176,7 +4193,7 @@ type Attached struct {
 	Defaults *Alloc `protobuf:"bytes,15,opt,name=defaults,proto3" json:"defaults,omitempty"`
 	// How long the connection outlasts silence. Send Renew every tenth of this, and at least every second.
 	Lease *durationpb.Duration `protobuf:"bytes,17,opt,name=lease,proto3" json:"lease,omitempty"`
-	// The monotonic clock of the device's process, in nanoseconds from an arbitrary start.
+	// The clock of the device's process, in nanoseconds from an arbitrary start. It never goes back, and may jump ahead.
 	Clock         int64 `protobuf:"fixed64,16,opt,name=clock,proto3" json:"clock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -4326,9 +4343,11 @@ func (x *Attached) GetClock() int64 {
 
 // Renew keeps a connection open, and is answered by Done.
 type Renew struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Connection    uint64                 `protobuf:"fixed64,2,opt,name=connection,proto3" json:"connection,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Id         uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Connection uint64                 `protobuf:"fixed64,2,opt,name=connection,proto3" json:"connection,omitempty"`
+	// As in Write.
+	Sent          int64 `protobuf:"fixed64,3,opt,name=sent,proto3" json:"sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4373,6 +4392,13 @@ func (x *Renew) GetId() uint64 {
 func (x *Renew) GetConnection() uint64 {
 	if x != nil {
 		return x.Connection
+	}
+	return 0
+}
+
+func (x *Renew) GetSent() int64 {
+	if x != nil {
+		return x.Sent
 	}
 	return 0
 }
@@ -5079,13 +5105,14 @@ const file_allot_proto_rawDesc = "" +
 	".actor.PIDR\x05owner\"D\n" +
 	"\bMarkRead\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
-	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"\x83\x01\n" +
+	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\"\x97\x01\n" +
 	"\x05Write\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x06handle\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x06handle\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\x12\x14\n" +
-	"\x05until\x18\x05 \x01(\x10R\x05until\",\n" +
+	"\x05until\x18\x05 \x01(\x10R\x05until\x12\x12\n" +
+	"\x04sent\x18\x06 \x01(\x10R\x04sent\",\n" +
 	"\x04Late\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05clock\x18\x02 \x01(\x10R\x05clock\"l\n" +
@@ -5108,13 +5135,14 @@ const file_allot_proto_rawDesc = "" +
 	"\x04late\x18\x03 \x01(\bR\x04late\x12\x12\n" +
 	"\x04idle\x18\x04 \x01(\bR\x04idle\x12\x14\n" +
 	"\x05clock\x18\x05 \x01(\x10R\x05clock\x12\x18\n" +
-	"\acrowded\x18\x06 \x01(\bR\acrowded\"\x9b\x01\n" +
+	"\acrowded\x18\x06 \x01(\bR\acrowded\"\xaf\x01\n" +
 	"\x04Copy\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\x03dst\x18\x02 \x01(\v2\x10.allot.v1.HandleR\x03dst\x12\"\n" +
 	"\x03src\x18\x03 \x01(\v2\x10.allot.v1.HandleR\x03src\x12%\n" +
 	"\x0esrc_connection\x18\f \x01(\x06R\rsrcConnection\x12\x14\n" +
-	"\x05until\x18\x04 \x01(\x10R\x05until\"2\n" +
+	"\x05until\x18\x04 \x01(\x10R\x05until\x12\x12\n" +
+	"\x04sent\x18\x05 \x01(\x10R\x04sent\"2\n" +
 	"\bGetStats\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x06budget\x18\x0f \x01(\x06R\x06budget\"\xda\x01\n" +
@@ -5348,12 +5376,13 @@ const file_allot_proto_rawDesc = "" +
 	"\bdefaults\x18\x0f \x01(\v2\x0f.allot.v1.AllocR\bdefaults\x12/\n" +
 	"\x05lease\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x14\n" +
 	"\x05clock\x18\x10 \x01(\x10R\x05clockJ\x04\b\n" +
-	"\x10\v\"7\n" +
+	"\x10\v\"K\n" +
 	"\x05Renew\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x02 \x01(\x06R\n" +
-	"connection\"8\n" +
+	"connection\x12\x12\n" +
+	"\x04sent\x18\x03 \x01(\x10R\x04sent\"8\n" +
 	"\x06Detach\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +

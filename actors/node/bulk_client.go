@@ -175,7 +175,7 @@ func (u *upload) sendFrames(ctx context.Context, p []byte, stop <-chan struct{})
 		case <-ctx.Done():
 			return
 		}
-		h.until = u.permit.Extend()
+		h.term = u.permit.Extend()
 		frame := mem.BufferSlice{h.encode()}
 		if size > 0 {
 			bytes := frames.Get(size)

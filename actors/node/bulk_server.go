@@ -160,7 +160,7 @@ func (in *intake) serve(stream grpc.ServerStream) error {
 	return nil
 }
 
-// take puts a frame behind those that wait, and stores as many as its until allows.
+// take puts a frame behind those that wait, and stores as many as its term allows.
 func (in *intake) take(frame mem.BufferSlice) (*messages.Receipt, error) {
 	bytes := frame.Reader()
 	frame.Free()
@@ -176,7 +176,7 @@ func (in *intake) take(frame mem.BufferSlice) (*messages.Receipt, error) {
 		in.waiting = append(in.waiting, waitingFrame{bytes, h.lent})
 	}
 	for err == nil && len(in.waiting) > 0 {
-		err = in.storeOldest(h.until, receipt)
+		err = in.storeOldest(h.term, receipt)
 	}
 	if errors.Is(err, transfer.ErrLate) {
 		receipt.Late, err = true, nil
@@ -195,10 +195,10 @@ func (in *intake) claimPlace(h header) error {
 	return nil
 }
 
-func (in *intake) storeOldest(until transfer.Instant, receipt *messages.Receipt) error {
+func (in *intake) storeOldest(term transfer.Term, receipt *messages.Receipt) error {
 	n, frame := in.node, in.waiting[0]
 	size := frame.bytes.Remaining()
-	err := shell.WriteTransfer(n.closing, n.system, in.transfer, in.stored, size, until, func(to transfer.Region) error {
+	err := shell.WriteTransfer(n.closing, n.system, in.transfer, in.stored, size, term, func(to transfer.Region) error {
 		return store(n.closing, to, frame.bytes)
 	})
 	if err != nil {

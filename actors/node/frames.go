@@ -10,8 +10,8 @@ package node
 // client does, each behind a header, and the server answers the Transfer and each frame with a messages.Receipt.
 //
 // A frame of a write needs a place in the server's memory before it is sent: its connection's own, or one that a receipt has lent.
-// room.go has that rule. Its header also says until when the server may store. Frames that come later are kept in their places, and
-// the client sends an empty frame with a new until, unless its caller has given up.
+// room.go has that rule. Its header also has the term in which the server may store. Frames that come later are kept in their places, and
+// the client sends an empty frame with a new term, unless its caller has given up.
 //
 // Example: a write of 600 KiB is a Transfer and frames of 256, 256 and 88 KiB. The first goes at once, in the connection's own
 // place. The receipt for the Transfer lends places for the others.
@@ -37,19 +37,20 @@ const (
 	frameSize, smallFrameSize = 256 << 10, 64 << 10
 	// A connection runs at most this many transfers at once. Further ones wait until one ends.
 	mostStreams = 16
-	// A header is an until of 8 bytes, little-endian, and a byte that is 1 if the frame takes a lent place.
-	headerSize = 9
+	// A header is a term's Sent and Until, of 8 bytes each and little-endian, and a byte that is 1 if the frame takes a lent place.
+	headerSize = 17
 )
 
 // A header goes before the bytes of each frame of a write.
 type header struct {
-	until transfer.Instant
-	lent  bool
+	term transfer.Term
+	lent bool
 }
 
 func (h header) encode() mem.Buffer {
 	bytes := make(mem.SliceBuffer, headerSize)
-	binary.LittleEndian.PutUint64(bytes, uint64(h.until))
+	binary.LittleEndian.PutUint64(bytes, uint64(h.term.Sent))
+	binary.LittleEndian.PutUint64(bytes[8:], uint64(h.term.Until))
 	if h.lent {
 		bytes[headerSize-1] = 1
 	}
@@ -63,7 +64,8 @@ func decodeHeader(frame *mem.Reader) (header, error) {
 		return header{}, fmt.Errorf("%w: a frame of %d bytes; it must have a header of %d, and then at most %d", core.ErrInvalid, frame.Remaining(), headerSize, frameSize)
 	}
 	_, err := frame.Read(bytes[:])
-	return header{transfer.Instant(binary.LittleEndian.Uint64(bytes[:])), bytes[headerSize-1] == 1}, err
+	sent, until := binary.LittleEndian.Uint64(bytes[:]), binary.LittleEndian.Uint64(bytes[8:])
+	return header{transfer.Term{Sent: transfer.Instant(sent), Until: transfer.Instant(until)}, bytes[headerSize-1] == 1}, err
 }
 
 // frameCodec is the gRPC codec of a transfer. It encodes a Transfer or a Receipt as protobuf, and leaves frames as they are.

@@ -40,15 +40,15 @@ func ResolveTransfer(system *actor.ActorSystem, t *messages.Transfer) (ref handl
 	return ref, err
 }
 
-// WriteTransfer calls write with a part of a transfer that is not empty, as a step on its block. After until it gives transfer.ErrLate.
-func WriteTransfer(ctx context.Context, system *actor.ActorSystem, t *messages.Transfer, offset, size int, until transfer.Instant, write func(transfer.Region) error) error {
+// WriteTransfer calls write with a part of a transfer that is not empty, as a step on its block. After its term it gives transfer.ErrLate.
+func WriteTransfer(ctx context.Context, system *actor.ActorSystem, t *messages.Transfer, offset, size int, term transfer.Term, write func(transfer.Region) error) error {
 	var step *blockio.DirectWrite
 	var part handle.Ref
 	err := withTransfer(system, t, func(state *State, whole handle.Ref) (err error) {
 		if part, err = whole.Narrow(int64(offset), int64(size)); err != nil {
 			return err
 		}
-		if err = until.Check(); err != nil {
+		if err = term.Admit(); err != nil {
 			return err
 		}
 		step, err = state.Blocks.BeginWrite(part)

@@ -23,8 +23,8 @@ type Channel interface {
 
 // Permit says for how long the server may store the bytes of one write.
 type Permit interface {
-	// Extend gives the until of bytes that are sent now.
-	Extend() transfer.Instant
+	// Extend gives the term of bytes that are sent now.
+	Extend() transfer.Term
 	// Heard takes a reading of the server's clock.
 	Heard(clock transfer.Instant)
 	// Lengthen is for a link so slow that even a second try came late. It reports false if the permit is as long as it can be.

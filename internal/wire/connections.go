@@ -47,6 +47,7 @@ func (s *Server) ReceiveConnection(from Asker, message any) bool {
 	case *messages.Attach:
 		s.attach(from, m)
 	case *messages.Renew:
+		transfer.CatchUp(transfer.Instant(m.GetSent()))
 		s.Conclude(from, s.renew(m.GetConnection()))
 	case *messages.Detach:
 		s.noteDetach(m.GetConnection())
@@ -102,9 +103,8 @@ func (s *Server) attach(from Asker, m *messages.Attach) {
 		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
 		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: terms.Limit, Unit: int64(config.Unit),
 		Version: Version, Defaults: request.WithOptions(new(messages.Alloc), &terms.Defaults),
-		Lease: durationpb.New(leaseOf(config.System)),
+		Lease: durationpb.New(leaseOf(config.System)), Clock: int64(transfer.Now()),
 	}
-	attached.Clock = int64(transfer.Now())
 	if config.File != nil {
 		path, _ := sharedfile.Path(config.File.OSFile()) // an identity with no path tells the client that the file was removed
 		attached.File, attached.FileIdentity = tagText(path), sharedfile.Identity(config.File.OSFile())

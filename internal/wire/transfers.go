@@ -64,23 +64,30 @@ func (s *Server) write(from Asker, m *messages.Write) {
 		s.Conclude(from, err)
 		return
 	}
-	refuseAfter(transfer.Instant(m.GetUntil()), dst)
+	refuseLate(m, dst)
 	s.state.Blocks.Join(blockio.NewJob(from.party(), dst, nil, m.GetData(), func(_ []byte, err error) {
 		s.transfers.end(received)
 		s.concludeWrite(from, err)
 	}))
 }
 
-// refuseAfter makes a job fail unless it takes its place on dst's block in time. All that reaches the block later waits for the
-// job, so it does not matter when its bytes move.
-func refuseAfter(until transfer.Instant, dst *blockio.Side) {
-	if until == transfer.Never {
+// An expiring message is a Write or a Copy.
+type expiring interface {
+	GetSent() int64
+	GetUntil() int64
+}
+
+// refuseLate makes a message's job fail unless it takes its place on dst's block within the message's term. All that reaches the block
+// later waits for the job, so it does not matter when its bytes move.
+func refuseLate(m expiring, dst *blockio.Side) {
+	term := transfer.Term{Sent: transfer.Instant(m.GetSent()), Until: transfer.Instant(m.GetUntil())}
+	if term == (transfer.Term{}) {
 		return
 	}
 	resolve := dst.Resolve
 	dst.Resolve = func() (handle.Ref, error) {
 		ref, err := resolve()
-		return ref, cmp.Or(err, until.Check())
+		return ref, cmp.Or(err, term.Admit())
 	}
 }
 
@@ -105,7 +112,7 @@ func (s *Server) deliverCopy(to *shell.Scope, from Asker, m *messages.Copy) {
 		s.actor.Post(func() { s.Conclude(from, err) })
 		return
 	}
-	refuseAfter(transfer.Instant(m.GetUntil()), dst)
+	refuseLate(m, dst)
 	job := blockio.NewJob(from.party(), dst, src, nil, func(_ []byte, err error) {
 		s.transfers.end(0)
 		s.concludeWrite(from, err)

@@ -75,3 +75,16 @@ func TestACopyEndsWithItsContextWhileTheDeviceStalls(t *testing.T) {
 		require.ErrorIs(t, ErrorOf(near.Stats(Background)), core.ErrClosed, "zeros would be a lie")
 	})
 }
+
+func TestACopyWithinTheServerMayOutlastTheTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := NewBarrier("ReadAt")
+		dev := leaktest.Device(t, &Hooked{Device: devices.Sim(GiB), Before: slow.Hook})
+		near := connect(t, dev, dev.PID())
+		dst, src := Alloc(t, near, 1), Alloc(t, near, 1)
+		Write(t, src, []byte{1})
+		time.AfterFunc(time.Minute, slow.Open)
+		require.NoError(t, actors.Copy(Background, dst, src))
+		require.Equal(t, []byte{1}, Contents(t, dst))
+	})
+}

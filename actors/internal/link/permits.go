@@ -15,7 +15,8 @@ import (
 // one or the server may have written to the same place. No message can prevent that, since it may be held up too.
 //
 // The rule: each write says until when the device may accept it, on the device's own clock and only a short term ahead. A call
-// that has no answer returns only after that time. One whose bytes came late, and whose caller still waits, tries again.
+// that has no answer returns only after that time. One whose bytes came late, and whose caller still waits, tries again. Writes and
+// renewals also say when they were sent, so that the device's clock catches up if its machine was suspended.
 //
 // For example, a Copy sends its bytes at 0 ms, good until 500 ms. The link stalls, and the context ends at 300 ms. Copy returns just
 // after 500 ms. The bytes arrive at 5 s, and the device drops them.
@@ -43,6 +44,13 @@ func (c *farClock) atLeast(now time.Time) transfer.Instant {
 	return c.reading + transfer.Instant(passed-passed/driftOverAll)
 }
 
+// reached is atLeast for the present time.
+func (c *farClock) reached() transfer.Instant {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.atLeast(time.Now())
+}
+
 // heard takes a reading that has just come. One that was long on its way says less than is known already.
 func (c *farClock) heard(reading transfer.Instant) {
 	c.mu.Lock()
@@ -55,9 +63,9 @@ func (c *farClock) heard(reading transfer.Instant) {
 // A permit is the wire.Permit of one write. The clock's lock guards it.
 type permit struct {
 	session *session
-	term    time.Duration
-	until   transfer.Instant
-	expires time.Time // when until has certainly passed, by our clock; zero if nothing was sent
+	length  time.Duration // of each term
+	term    transfer.Term // the last that was given
+	expires time.Time     // when that term has certainly passed, by our clock; zero if nothing was sent
 	revoked bool
 }
 
@@ -65,26 +73,27 @@ func (s *session) newPermit() *permit {
 	c := &s.clock
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p := &permit{session: s, term: min(transfer.Patience, s.timeout/4)}
+	p := &permit{session: s, length: min(transfer.Patience, s.timeout/4)}
 	now := time.Now()
 	if now.Sub(c.lengthenedAt) < longTermLasts {
-		p.term = c.longTerm
+		p.length = c.longTerm
 	}
-	p.until = c.atLeast(now) - 1 // which has passed, in case it is revoked before its first use
+	p.term.Until = c.atLeast(now) - 1 // which has passed, in case it is revoked before its first use
 	return p
 }
 
 // Extend implements wire.Permit. After revoke it extends nothing.
-func (p *permit) Extend() transfer.Instant {
+func (p *permit) Extend() transfer.Term {
 	c := &p.session.clock
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !p.revoked {
 		now := time.Now()
-		p.until = c.atLeast(now) + transfer.Instant(p.term)
-		p.expires = now.Add(p.term + p.term/driftInATerm)
+		p.term.Sent = c.atLeast(now)
+		p.term.Until = p.term.Sent + transfer.Instant(p.length)
+		p.expires = now.Add(p.length + p.length/driftInATerm)
 	}
-	return p.until
+	return p.term
 }
 
 // Heard implements wire.Permit.
@@ -98,10 +107,10 @@ func (p *permit) Lengthen() bool {
 	if p.revoked {
 		return true // it came late on purpose
 	}
-	before := p.term
-	p.term = min(2*p.term, p.session.timeout)
-	c.longTerm, c.lengthenedAt = p.term, time.Now()
-	return p.term > before
+	before := p.length
+	p.length = min(2*p.length, p.session.timeout)
+	c.longTerm, c.lengthenedAt = p.length, time.Now()
+	return p.length > before
 }
 
 // revoke stops the extensions, and gives the time for which the device may still accept bytes.

@@ -67,17 +67,21 @@ func (s *session) renew() {
 	if hasPools {
 		s.countWaiters()
 	}
-	s.post(untimed, &messages.Renew{Id: s.newID(), Connection: s.attached.Connection}, func(_ message, err error) {
+	s.post(untimed, s.newRenew(), func(_ message, err error) {
 		if err != nil {
 			s.lose(err)
 		}
 	})
 }
 
+func (s *session) newRenew() *messages.Renew {
+	return &messages.Renew{Id: s.newID(), Connection: s.attached.Connection, Sent: int64(s.clock.reached())}
+}
+
 func (s *session) renewDirectly() {
 	ctx, cancel := context.WithTimeout(s.alive, directPatience)
 	defer cancel()
-	answer, _ := s.network.Ask(ctx, s.device, &messages.Renew{Connection: s.attached.Connection}) // the next renewal tries again
+	answer, _ := s.network.Ask(ctx, s.device, s.newRenew()) // the next renewal tries again
 	switch answer := answer.(type) {
 	case *messages.Failed:
 		s.lose(answer)

@@ -51,8 +51,8 @@ func (b block) Write(ctx context.Context, p []byte, addr uintptr) error {
 	s := b.session
 	return s.move(ctx, p, addr, b.writeBulk, func(chunk []byte, addr uintptr) error {
 		data := bytes.Clone(chunk) // the message may still be queued after this call has failed, when the chunk is no longer ours to read
-		return s.askToWrite(ctx, func(until int64) message {
-			return &messages.Write{Id: s.newID(), Handle: s.handleOf(b.key, addr, len(data)), Data: data, Until: until}
+		return s.askToWrite(ctx, timed, func(term transfer.Term) message {
+			return &messages.Write{Id: s.newID(), Handle: s.handleOf(b.key, addr, len(data)), Data: data, Sent: int64(term.Sent), Until: int64(term.Until)}
 		})
 	})
 }
@@ -94,24 +94,26 @@ func (b block) Beside(other transfer.Medium) bool {
 	return far && src.session.attached.System == b.session.attached.System
 }
 
+// CopyFrom has no timeout, since the time is the device's and not the link's: a copy may wait behind others, for stream work, or for
+// a slow disk. It ends with ctx, as a local copy does, or with the link.
 func (b block) CopyFrom(ctx context.Context, dstAddr uintptr, src transfer.Medium, srcAddr uintptr, size int) error {
 	s, from := b.session, src.(block)
-	return s.andFreed(s.askToWrite(ctx, func(until int64) message {
+	return s.andFreed(s.askToWrite(ctx, untimed, func(term transfer.Term) message {
 		return &messages.Copy{
 			Id: s.newID(), Dst: s.handleOf(b.key, dstAddr, size), Src: from.session.handleOf(from.key, srcAddr, size),
-			SrcConnection: from.session.attached.Connection, Until: until,
+			SrcConnection: from.session.attached.Connection, Sent: int64(term.Sent), Until: int64(term.Until),
 		}
 	}))
 }
 
 // askToWrite sends a Write or a Copy under a permit, and sends a new one for as long as the answer is Late.
-func (s *session) askToWrite(ctx context.Context, question func(until int64) message) error {
+func (s *session) askToWrite(ctx context.Context, limit patience, question func(transfer.Term) message) error {
 	permit := s.newPermit()
 	giveUp := func(id uint64) {
 		time.AfterFunc(permit.revoke(), func() { s.giveUp(id, ctx.Err()) })
 	}
 	for try := 0; ctx.Err() == nil; try++ {
-		answer, err := exchange[message](ctx, s, timed, question(int64(permit.Extend())), giveUp)
+		answer, err := exchange[message](ctx, s, limit, question(permit.Extend()), giveUp)
 		switch answer := answer.(type) {
 		case *messages.Done:
 			return nil
