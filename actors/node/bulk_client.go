@@ -25,20 +25,18 @@ type channel struct {
 	roomy  atomic.Bool   // the last receipt said that the server is not crowded
 }
 
-func (n *Node) bulkDialer(options []grpc.DialOption) wire.Dialer {
-	options = append(options,
+func (n *Node) dialBulk(address string) (wire.Channel, error) {
+	options := append(n.dialOptions(),
 		grpc.WithStaticStreamWindowSize(flowWindow), grpc.WithStaticConnWindowSize(flowWindow), grpc.WithReadBufferSize(ioBuffer),
 		// A pause of either node can fail a handshake. With WaitForReady the transfer then waits for the next handshake, until
 		// the link's own timeout, instead of failing.
 		grpc.WithDefaultCallOptions(grpc.CallContentSubtype(frameCodec{}.Name()), grpc.WaitForReady(true)))
-	return func(address string) (wire.Channel, error) {
-		conn, err := grpc.NewClient("passthrough:///"+address, options...)
-		if err != nil {
-			return nil, err
-		}
-		unhook := context.AfterFunc(n.closing, func() { _ = conn.Close() }) // fails only if conn is closed already
-		return &channel{conn: conn, unhook: unhook, own: make(chan struct{}, 1)}, nil
+	conn, err := grpc.NewClient("passthrough:///"+address, options...)
+	if err != nil {
+		return nil, err
 	}
+	unhook := context.AfterFunc(n.closing, func() { _ = conn.Close() }) // fails only if conn is closed already
+	return &channel{conn: conn, unhook: unhook, own: make(chan struct{}, 1)}, nil
 }
 
 func (c *channel) Close() {

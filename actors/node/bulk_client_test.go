@@ -31,8 +31,8 @@ func TestATransferOutlastsAFailedHandshake(t *testing.T) {
 		_ = server.Serve(listener) // until Stop
 	}()
 
-	dial := (&Node{closing: t.Context()}).bulkDialer(new(Node).dialOptions(insecure.NewCredentials()))
-	channel, err := dial(listener.Addr().String())
+	n := &Node{closing: t.Context(), security: insecure.NewCredentials()}
+	channel, err := n.dialBulk(listener.Addr().String())
 	require.NoError(t, err)
 	defer channel.Close()
 	got := make([]byte, len(content))

@@ -24,9 +24,8 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// serveBulk handles every gRPC stream that is not remoting's, and refuses those that are not transfers.
-func (n *Node) serveBulk(_ any, stream grpc.ServerStream) error {
-	method, _ := grpc.MethodFromServerStream(stream)
+// serveBulk serves a transfer, and refuses any other stream.
+func (n *Node) serveBulk(method string, stream grpc.ServerStream) error {
 	subtypes := metadata.ValueFromIncomingContext(stream.Context(), "content-type")
 	if method != readMethod && method != writeMethod || !slices.Contains(subtypes, "application/grpc+"+frameCodec{}.Name()) {
 		return status.Error(codes.Unimplemented, "this node has no such method")

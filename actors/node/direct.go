@@ -37,10 +37,10 @@ const (
 )
 
 // serve handles every gRPC stream that is not remoting's.
-func (n *Node) serve(server any, stream grpc.ServerStream) error {
+func (n *Node) serve(_ any, stream grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(stream)
 	if method != greetMethod && method != meetMethod && method != askMethod {
-		return n.serveBulk(server, stream)
+		return n.serveBulk(method, stream)
 	}
 	caller := new(actor.PID)
 	if err := stream.RecvMsg(caller); err != nil {

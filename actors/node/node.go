@@ -115,9 +115,8 @@ func Start(system *actor.ActorSystem, cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("allot: cannot start a node on %v: %w", at, err)
 	}
-	// The probe holds every peer back until await, so none finds the system without its extensions.
-	system.Extensions.Register(n.bulkDialer(n.dialOptions(accepting)))
-	system.Extensions.Register(&wire.Network{Lease: lease, Meet: n.meet, Ask: n.ask})
+	// The probe holds every peer back until await, so none finds the system without its Network.
+	system.Extensions.Register(&wire.Network{Lease: lease, Meet: n.meet, Ask: n.ask, Dial: n.dialBulk})
 	accepting.await(listening)
 	n.deadLetters = system.EventStream.Subscribe(func(event any) {
 		if _, dead := event.(*actor.DeadLetterEvent); dead {
@@ -167,25 +166,25 @@ func (n *Node) startRemoting(at endpoint, advertised string, accepting *probe) (
 // which can take as long again.
 func (n *Node) pingTimeout() time.Duration { return max(leastPingTimeout, 3*n.lease) }
 
-func (n *Node) options(security credentials.TransportCredentials) []remote.ConfigOption {
+func (n *Node) options(accepting *probe) []remote.ConfigOption {
 	return []remote.ConfigOption{
 		remote.WithEndpointWriterBatchSize(batchSize),
 		remote.WithEndpointWriterQueueSize(queueSize),
 		remote.WithServerOptions(
-			grpc.Creds(security), grpc.MaxRecvMsgSize(maxMessage), grpc.ConnectionTimeout(dialTimeout),
+			grpc.Creds(accepting), grpc.MaxRecvMsgSize(maxMessage), grpc.ConnectionTimeout(dialTimeout),
 			grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow), grpc.ReadBufferSize(serverBuffer),
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: n.pingTimeout()}),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
 			grpc.WriteBufferSize(serverBuffer), grpc.UnknownServiceHandler(n.serve), grpc.MaxConcurrentStreams(mostStreams),
 			grpc.StreamInterceptor(n.accept), grpc.UnaryInterceptor(refuseUnary), grpc.WaitForHandlers(true),
 		),
-		remote.WithDialOptions(append(n.dialOptions(security), grpc.WithStreamInterceptor(n.dial))...),
+		remote.WithDialOptions(append(n.dialOptions(), grpc.WithStreamInterceptor(n.dial))...),
 	}
 }
 
-func (n *Node) dialOptions(security credentials.TransportCredentials) []grpc.DialOption {
+func (n *Node) dialOptions() []grpc.DialOption {
 	return []grpc.DialOption{
-		grpc.WithTransportCredentials(security), grpc.WithWriteBufferSize(ioBuffer), grpc.WithNoProxy(),
+		grpc.WithTransportCredentials(n.security), grpc.WithWriteBufferSize(ioBuffer), grpc.WithNoProxy(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: n.pingTimeout()}),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: dialTimeout}),
 	}

@@ -107,7 +107,7 @@ func (s *Server) attach(from Asker, m *messages.Attach) {
 	}
 	if config.File != nil {
 		path, _ := sharedfile.Path(config.File.OSFile()) // an identity with no path tells the client that the file was removed
-		attached.File, attached.FileIdentity = tagText(path), sharedfile.Identity(config.File.OSFile())
+		attached.File, attached.FileIdentity = fitText(path), sharedfile.Identity(config.File.OSFile())
 	}
 	if !from.Budget.IsRoot() {
 		attached.BudgetKind = from.Budget.Scope().Kind()

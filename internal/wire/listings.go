@@ -2,9 +2,7 @@ package wire
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -27,12 +25,7 @@ import (
 // has been dropped, the listing is made again.
 
 // Bounds on one page of a listing.
-const pageBytes, entryBytes, mostTagRunes = 1 << 20, 32, 64 << 10
-
-// tagText fits a tag for a message, whose strings must be UTF-8.
-func tagText(tag string) string {
-	return strings.ToValidUTF8(fmt.Sprintf("%.*s", mostTagRunes, tag), "\uFFFD")
-}
+const pageBytes, entryBytes = 1 << 20, 32
 
 // replyLater fills in an answer outside the turn, because a listing asks the pools too, and a turn may not wait for them.
 func (s *Server) replyLater(from Asker, answer proto.Message, fill func() error) {
@@ -69,8 +62,8 @@ func (s *Server) getLive(from Asker, m *messages.GetLive) {
 		var texts callstack.Texts
 		page.Entries, page.More, err = pageOf(kept, from, m.GetStart(), list, func(h backend.Holding) *messages.Live_Entry {
 			entry := &messages.Live_Entry{
-				Size: int64(h.Size), Tag: tagText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: tagText(h.Budget),
-				Owner: tagText(h.Owner), PinnedBy: tagText(h.PinnedBy), Freed: h.Freed,
+				Size: int64(h.Size), Tag: fitText(h.Tag), Stack: texts.Of(h.Stack), Key: uint64(h.Key), Budget: fitText(h.Budget),
+				Owner: fitText(h.Owner), PinnedBy: fitText(h.PinnedBy), Freed: h.Freed,
 				CountOnly: h.Count == ledger.HeapCount, CountNative: h.Count == ledger.NativeCount,
 			}
 			if !h.Since.IsZero() {
@@ -88,8 +81,8 @@ func (s *Server) getWaiting(from Asker, start int64) {
 		var texts callstack.Texts
 		page.Entries, page.More, err = pageOf(&s.waitings, from, start, from.Budget.Scope().Waiting, func(w backend.Waiter) *messages.Waiting_Entry {
 			return &messages.Waiting_Entry{
-				Size: w.Size, Tag: tagText(w.Tag), Stack: texts.Of(w.Stack), Budget: tagText(w.Budget),
-				Priority: int64(w.Priority), Since: timestamppb.New(w.Since), Reason: tagText(w.Reason),
+				Size: w.Size, Tag: fitText(w.Tag), Stack: texts.Of(w.Stack), Budget: fitText(w.Budget),
+				Priority: int64(w.Priority), Since: timestamppb.New(w.Since), Reason: fitText(w.Reason),
 			}
 		})
 		return err

@@ -15,7 +15,7 @@ import (
 // DefaultLease is how long a device keeps a silent client's memory, unless its node says otherwise.
 const DefaultLease = 10 * time.Second
 
-// Network is an actor system's node. Each of its calls has a new TCP connection of its own, so it gets through when the
+// Network is an actor system's node. Each Meet and Ask has a new TCP connection of its own, so it gets through when the
 // connections that carry messages are stalled or broken.
 type Network struct {
 	Lease time.Duration
@@ -24,6 +24,8 @@ type Network struct {
 	Meet func(ctx context.Context, address string) error
 	// Ask sends a message to an actor on another node, and gives the answer. It may overtake earlier messages.
 	Ask func(ctx context.Context, to *actor.PID, question proto.Message) (proto.Message, error)
+	// Dial makes a channel to the node at address, and does not wait.
+	Dial func(address string) (Channel, error)
 }
 
 var networkID = extensions.NextExtensionID()

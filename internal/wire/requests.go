@@ -30,43 +30,6 @@ type parkedRequest struct {
 	isGrant  bool // its answer is buffers, and not Done
 }
 
-// AskerKey tells apart the open requests of all senders.
-type AskerKey struct {
-	address, name string
-	id            uint64
-}
-
-// Key gives the one of this request.
-func (a Asker) Key() AskerKey { return AskerKey{a.PID.GetAddress(), a.PID.GetId(), a.ID} }
-
-// A canceller is a message that waits: a parked request, or a Resize.
-type canceller interface{ cancel() }
-
-// cancellables has the messages that a Cancel can name. A sender may give several the same id, so each key has a line.
-type cancellables map[AskerKey]*line.Line[canceller]
-
-func (c cancellables) add(from Asker, entry *line.Entry[canceller], waiting canceller) {
-	if c[from.Key()] == nil {
-		c[from.Key()] = new(line.Line[canceller])
-	}
-	c[from.Key()].Join(entry, waiting)
-}
-
-// remove does nothing for an entry that was never added.
-func (c cancellables) remove(from Asker, entry *line.Entry[canceller]) {
-	if withID := entry.Line(); withID != nil && withID.Len() == 1 {
-		delete(c, from.Key())
-	}
-	entry.Leave()
-}
-
-// cancel ends the oldest message that has the sender and the id of a Cancel.
-func (c cancellables) cancel(from Asker) {
-	if withID := c[from.Key()]; withID != nil && from.PID != nil {
-		withID.Oldest().Value.cancel()
-	}
-}
-
 // Request serves a message that asks for a buffer, through a connection unless that is 0.
 func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duration, connection uint64) {
 	if from.PID == nil {
@@ -95,25 +58,6 @@ func (s *Server) Request(from Asker, r request.Request, wait *durationpb.Duratio
 	default:
 		s.grant(from, &s.request, key)
 	}
-}
-
-// MostText bounds a tag or name from another node.
-const MostText = 64 << 10
-
-// Once the tags of live buffers and parked requests take mostTagBytes in all, a tag from another node may be only shortTag
-// long.
-const shortTag, mostTagBytes = 256, 32 << 20
-
-// CheckText refuses a tag or name from another node that would take too much of the Go heap.
-func (s *Server) CheckText(from Asker, text string) error {
-	switch place := s.state.Books.Place; {
-	case len(text) <= shortTag || !s.IsRemote(from):
-	case len(text) > MostText:
-		return fmt.Errorf("%w: %v: a tag or name of %d bytes, and the most from another node is %d", core.ErrInvalid, place, len(text), MostText)
-	case s.state.Books.Ledger.TagBytes()+s.parkedTags > mostTagBytes:
-		return fmt.Errorf("%w: %v: tags already take %d bytes, so one from another node may have only %d", core.ErrOutOfMemory, place, mostTagBytes, shortTag)
-	}
-	return nil
 }
 
 // IsRemote reports whether a message came from another node.

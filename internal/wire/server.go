@@ -38,6 +38,7 @@ type Server struct {
 	cancellable cancellables
 	resizing    int // the Resize messages that have no answer yet
 	transfers   transfers
+	windows     map[string]*window // by node
 	pins        pins
 	mappings    mappings
 	ties        line.Line[*lending.Waiter]
@@ -54,7 +55,7 @@ func NewServer(a *shell.Actor, state *shell.State, kind Kind) *Server {
 		Answers: Answers{state: state, heldGrants: map[blockio.Party][]*heldGrant{}}, actor: a, config: a.Root().Config(), kind: kind,
 		pins:        pins{byToken: map[uint64]*lending.Waiter{}},
 		connections: map[uint64]*connection{}, cancellable: cancellables{},
-		mappings: newMappings(),
+		mappings: newMappings(), windows: map[string]*window{},
 	}
 	state.Owners.Keep = s.keep
 	return s

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/blockio"
@@ -17,6 +18,26 @@ import (
 
 // The most bytes in one Read or Write, which pass through the Go heap: from this node, and from another.
 const maxTransfer, maxRemoteTransfer = 64 << 20, 4 << 20
+
+// The most that may be queued, and the most bytes from other nodes that those may hold.
+const mostTransfers, mostReceivedBytes = 1 << 20, 512 << 20
+
+// transfers counts the reads, writes and copies that are queued. A copy is admitted on its sender's goroutine.
+type transfers struct{ count, received atomic.Int64 }
+
+func (t *transfers) admit(place core.Place, received int) error {
+	count, bytes := t.count.Add(1), t.received.Add(int64(received))
+	if count <= mostTransfers && (received == 0 || bytes <= mostReceivedBytes) {
+		return nil
+	}
+	t.end(received)
+	return fmt.Errorf("%w: %v: %d transfers are queued, with %d bytes from other nodes; await some answers", core.ErrOutOfMemory, place, count-1, bytes)
+}
+
+func (t *transfers) end(received int) {
+	t.count.Add(-1)
+	t.received.Add(-int64(received))
+}
 
 // crossCopies makes a copy between two actors join both their mailboxes at one instant. Otherwise two opposite copies
 // could each be first on one block, and wait for ever for the other. It guards no state.

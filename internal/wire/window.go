@@ -3,7 +3,6 @@ package wire
 import (
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -13,7 +12,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// This file bounds the Go heap that Read, Write and Copy messages take.
+// This file bounds the Go heap that the answers to Read messages take.
 //
 // The problem: Proto.Actor's remoting queues outgoing messages without bound. A client that sends many Reads and stops
 // receiving would fill this process with Data answers.
@@ -25,7 +24,6 @@ import (
 // when the first answer is marshalled.
 
 const (
-	mostTransfers, mostReceivedBytes = 1 << 20, 512 << 20
 	// The most bytes of Data that may be unsent for one node.
 	windowBytes = 8 << 20
 	// Remoting drops the queue of a lost link silently. So a window that has not moved for this long is dropped, and its Reads
@@ -33,30 +31,11 @@ const (
 	windowPatience = 15 * time.Second
 )
 
-// transfers counts the reads, writes and copies that are queued. A copy is admitted on its sender's goroutine.
-type transfers struct {
-	count, received atomic.Int64
-	windows         map[string]*window // by node; for turns only
-}
-
-func (t *transfers) admit(place core.Place, received int) error {
-	count, bytes := t.count.Add(1), t.received.Add(int64(received))
-	if count <= mostTransfers && (received == 0 || bytes <= mostReceivedBytes) {
-		return nil
-	}
-	t.end(received)
-	return fmt.Errorf("%w: %v: %d transfers are queued, with %d bytes from other nodes; await some answers", core.ErrOutOfMemory, place, count-1, bytes)
-}
-
-func (t *transfers) end(received int) {
-	t.count.Add(-1)
-	t.received.Add(-int64(received))
-}
-
+// A window is the reads of one other node.
 type window struct {
-	unsent int
+	unsent int // the bytes of reads that have started, and whose answers remoting has not taken
 	held   []heldRead
-	moved  bool
+	moved  bool // since watchWindow last looked
 }
 
 type heldRead struct {
@@ -78,13 +57,10 @@ func (d *outgoingData) ProtoReflect() protoreflect.Message {
 // holdForWindow holds a read back until its node's window has room for size bytes. Any goroutine may call sent to give that
 // room back.
 func (s *Server) holdForWindow(node string, job *blockio.Job, size int) (sent func()) {
-	if s.transfers.windows == nil {
-		s.transfers.windows = map[string]*window{}
-	}
-	w := s.transfers.windows[node]
+	w := s.windows[node]
 	if w == nil {
 		w = new(window)
-		s.transfers.windows[node] = w
+		s.windows[node] = w
 		s.watchWindow(node, w)
 	}
 	w.moved = w.moved || w.unsent == 0
@@ -114,7 +90,7 @@ func (s *Server) watchWindow(node string, w *window) {
 			s.watchWindow(node, w)
 			return
 		}
-		delete(s.transfers.windows, node)
+		delete(s.windows, node)
 		for _, read := range w.held {
 			read.job.Release(fmt.Errorf("%w: %v: %s has taken no bytes for %v", core.ErrDevice, s.state.Books.Place, node, windowPatience))
 		}

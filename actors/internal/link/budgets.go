@@ -11,13 +11,14 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
 // Share implements backend.Backend.
 func (l *Link) Share(config backend.ShareConfig) (backend.Backend, error) {
-	if !utf8.ValidString(config.Name) || len(config.Name) > maxTag {
-		return nil, fmt.Errorf("%w: %v: the name of a share must be UTF-8, of at most %d bytes", core.ErrInvalid, l.place(), maxTag)
+	if !utf8.ValidString(config.Name) || len(config.Name) > wire.MostText {
+		return nil, fmt.Errorf("%w: %v: the name of a share must be UTF-8, of at most %d bytes", core.ErrInvalid, l.place(), wire.MostText)
 	}
 	question := &messages.Share{Id: l.newID(), Name: config.Name, Min: config.Min, Max: config.Max, Connection: l.attached.Connection, Budget: l.budget}
 	return l.open("share", request.Options{}, question)

@@ -13,7 +13,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// An issuer makes the calls on handles that the device knows by the same key. A forwarder makes a handle.Issuer of it.
+// An issuer sends the calls on a handle to the device. It takes keys as the device knows them; a forwarder first follows any detour.
 type issuer struct{ *session }
 
 // Identity implements handle.Issuer.

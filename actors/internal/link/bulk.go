@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/allot/allot/internal/owners"
-	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -18,14 +16,6 @@ import (
 
 // A smaller transfer goes as a message, for which no stream has to be opened.
 const leastBulk = 64 << 10
-
-// dialBulk opens the channel for large transfers. A device in this very actor system needs none.
-func (s *session) dialBulk() {
-	dial := wire.DialerOf(s.config.System)
-	if dial != nil && !owners.IsLocal(s.config.System, s.device) {
-		s.channel, _ = dial(s.device.Address) // messages will do
-	}
-}
 
 // watchProgress gives a context that ends when none of the link's bulk bytes have moved for its timeout. A transfer may wait that
 // long behind others that do move.

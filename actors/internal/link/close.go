@@ -8,6 +8,7 @@ import (
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
 
@@ -82,7 +83,7 @@ func (l *Link) closeBudget(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 	}
-	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawalPatience)
+	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), transfer.Patience)
 	defer cancel()
 	held, _ := l.Held(patient)
 	if backend.AnyLive(held) {

@@ -10,13 +10,13 @@ import (
 )
 
 // poolBooks is what a link knows of the buffers and requests of the pools on it. It has a lock of its own, since a pool's
-// turn uses it.
+// turn reads the books.
 type poolBooks struct {
 	mu      sync.Mutex
-	keys    map[ledger.Key]struct{} // the buffers that they have from the device
+	keys    map[ledger.Key]struct{} // the buffers that the pools have from the device
 	open    map[uint64]int          // by pool: its requests that have no answer yet
 	waiters int                     // the device's, at the last renewal
-	ownThen map[uint64]int          // open, at that time
+	ownThen map[uint64]int          // a copy of open, from that renewal
 }
 
 func (p *poolBooks) asking(pool uint64, change int) {

@@ -42,13 +42,13 @@ func (s *session) send(m message) {
 // newID gives the id for a question.
 func (s *session) newID() uint64 { return s.lastID.Add(1) }
 
-// A patience says whether a question fails once the link's timeout has passed.
-type patience bool
+// A timing says whether a question fails once the link's timeout has passed.
+type timing bool
 
-const timed, untimed patience = true, false
+const timed, untimed timing = true, false
 
 // post sends a question, whose id must be from newID. answered is called exactly once, and must not block.
-func (s *session) post(limit patience, question message, answered func(message, error)) {
+func (s *session) post(limit timing, question message, answered func(message, error)) {
 	id := question.GetId()
 	s.mu.Lock()
 	err := s.lostBy()
@@ -134,7 +134,7 @@ func (s *session) SendSystemMessage(_ *actor.PID, received any) {
 func (*session) Stop(*actor.PID) {}
 
 // exchange posts a question, and blocks for its answer. If ctx ends first it calls onEnd, which must lead to an answer.
-func exchange[T message](ctx context.Context, s *session, limit patience, question message, onEnd func(id uint64)) (typed T, _ error) {
+func exchange[T message](ctx context.Context, s *session, limit timing, question message, onEnd func(id uint64)) (typed T, _ error) {
 	result := make(chan error, 1)
 	s.post(limit, question, func(answer message, err error) {
 		var ok bool
@@ -150,7 +150,7 @@ func exchange[T message](ctx context.Context, s *session, limit patience, questi
 }
 
 // ask is exchange for a question that is simply dropped when ctx ends.
-func ask[T message](ctx context.Context, s *session, limit patience, question message) (typed T, _ error) {
+func ask[T message](ctx context.Context, s *session, limit timing, question message) (typed T, _ error) {
 	ended := func() error { return fmt.Errorf("allot: %s/%s: %w", s.device.Address, s.device.Id, ctx.Err()) }
 	if ctx.Err() != nil {
 		return typed, ended()

@@ -31,7 +31,10 @@ type scriptedNetwork struct {
 func connectByScript(t *testing.T, dev *actors.Device, lease time.Duration) (*actors.Device, *scriptedNetwork) {
 	n, system := &scriptedNetwork{dev: dev}, dev.System()
 	system.ProcessRegistry.RegisterAddressResolver(func(*actor.PID) (actor.Process, bool) { return n, true })
-	system.Extensions.Register(&wire.Network{Lease: lease, Meet: func(context.Context, string) error { return nil }, Ask: n.ask})
+	system.Extensions.Register(&wire.Network{
+		Lease: lease, Meet: func(context.Context, string) error { return nil }, Ask: n.ask,
+		Dial: func(string) (wire.Channel, error) { return nil, errors.ErrUnsupported },
+	})
 	return Must(actors.Connect(Background, system, actor.NewPID("far:1", dev.PID().Id))).In(t), n
 }
 

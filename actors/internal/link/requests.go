@@ -23,22 +23,16 @@ import (
 // This file asks the device for buffers.
 //
 // A request that may wait has no timeout. When its caller gives up, the link sends Cancel, and the device decides the race:
-// it answers with either the grant or a failure. If neither comes within withdrawalPatience, the link fails the request
-// itself.
-
-const (
-	maxTag = wire.MostText
-	// How long a request that gave up waits for the device to decide the race. A grant that comes later is freed.
-	withdrawalPatience = transfer.Patience
-)
+// it answers with either the grant or a failure. If neither comes within transfer.Patience, the link fails the request
+// itself, and frees a grant that comes later.
 
 // toSend gives options as the device must see them, or refuses those that cannot reach it.
 func (l *Link) toSend(o request.Options) (request.Options, error) {
 	switch {
 	case o.Stream != nil:
 		return o, fmt.Errorf("%w: %v: a stream cannot use memory on another node", core.ErrInvalid, l.place())
-	case len(o.Tag) > maxTag:
-		return o, fmt.Errorf("%w: %v: a tag of %d bytes, and the most is %d", core.ErrInvalid, l.place(), len(o.Tag), maxTag)
+	case len(o.Tag) > wire.MostText:
+		return o, fmt.Errorf("%w: %v: a tag of %d bytes, and the most is %d", core.ErrInvalid, l.place(), len(o.Tag), wire.MostText)
 	}
 	err := cmp.Or(l.refusal(), o.Check(l.place()), l.checkOwner(o.Owner))
 	o.Owner = l.remotePID(o.Owner)
@@ -76,7 +70,7 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 		return handle.Failed(err)
 	}
 	f := handle.NewFuture(ctx)
-	question, limit := l.questionFor(&r), patience(!r.Wait) // a wait for room may be of any length
+	question, limit := l.questionFor(&r), timing(!r.Wait) // a wait for room may be of any length
 	var withdrawing atomic.Bool
 	l.pools.asking(r.Pool, +1)
 	l.post(limit, question, func(a message, err error) {
@@ -148,5 +142,5 @@ func (s *session) cancel(id uint64) { s.send(&messages.Cancel{Id: id}) }
 // withdraw lets the device decide the race between a cancellation and its answer.
 func (s *session) withdraw(id uint64) {
 	s.cancel(id)
-	time.AfterFunc(withdrawalPatience, func() { s.giveUp(id, context.Canceled) })
+	time.AfterFunc(transfer.Patience, func() { s.giveUp(id, context.Canceled) })
 }

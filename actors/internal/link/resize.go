@@ -32,12 +32,19 @@ type detour struct {
 	to    handle.Ref    // the live handle
 }
 
+// detourOf gives nil for a key that has none.
+func (s *session) detourOf(key ledger.Key) *detour {
+	found, _ := s.detours.Load(key)
+	d, _ := found.(*detour)
+	return d
+}
+
 // A forwarder is a session as a handle.Issuer and a handle.FarIssuer. It follows detours.
 type forwarder struct{ issuer }
 
 // Resize implements handle.Issuer.
 func (s forwarder) Resize(ctx context.Context, ref handle.Ref, terms handle.Resizing) (handle.Ref, error) {
-	if _, found := s.detours.Load(ref.Key()); found {
+	if s.detourOf(ref.Key()) != nil {
 		patient, cancel := transfer.Linger(ctx)
 		defer cancel()
 		to, isElsewhere, err := s.follow(patient, ref.Key())
@@ -117,8 +124,7 @@ func (s *session) resizeOrLeave(ctx context.Context, ref handle.Ref, terms handl
 
 // follow waits for the detour of a key, if there is one, and gives the handle that has replaced the key.
 func (s *session) follow(ctx context.Context, key ledger.Key) (to handle.Ref, isElsewhere bool, _ error) {
-	found, _ := s.detours.Load(key)
-	d, _ := found.(*detour)
+	d := s.detourOf(key)
 	if d == nil {
 		return to, false, nil
 	}
@@ -159,8 +165,7 @@ func (s forwarder) Free(key ledger.Key) error {
 
 // Discard implements handle.Issuer.
 func (s forwarder) Discard(key ledger.Key) {
-	found, _ := s.detours.Load(key)
-	d, _ := found.(*detour)
+	d := s.detourOf(key)
 	if d == nil {
 		s.issuer.Discard(key)
 		return
@@ -216,8 +221,7 @@ func (s forwarder) OpenWithin(ctx context.Context, ref handle.Ref, access handle
 
 // KeyThere implements handle.FarIssuer. It does not wait for an outcome.
 func (s forwarder) KeyThere(key ledger.Key) ledger.Key {
-	if found, _ := s.detours.Load(key); found != nil {
-		d := found.(*detour)
+	if d := s.detourOf(key); d != nil {
 		select {
 		case <-d.known:
 			if d.to.Key() != key {

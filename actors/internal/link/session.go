@@ -111,8 +111,8 @@ func Dial(ctx context.Context, config backend.DeviceConfig, device *actor.PID, t
 	s.root.terms = backend.Terms{IsClaim: s.root.kind == "claim", Limit: s.attached.Limit, Defaults: request.OptionsOf(s.attached.Defaults)}
 	s.id = handle.Register(forwarder{issuer{s}}, s.config.Place, s.config.Host, handle.Direct{})
 	s.clock.heard(transfer.Instant(s.attached.Clock))
-	if !s.isLost() {
-		s.dialBulk()
+	if s.network != nil && !s.isLost() {
+		s.channel, _ = s.network.Dial(s.device.Address) // without a channel, messages will do
 	}
 	s.pace = paceOf(s.attached.Lease.AsDuration(), timeout)
 	s.renewal = time.AfterFunc(s.pace.interval, s.renew)

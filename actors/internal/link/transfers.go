@@ -107,7 +107,7 @@ func (b block) CopyFrom(ctx context.Context, dstAddr uintptr, src transfer.Mediu
 }
 
 // askToWrite sends a Write or a Copy under a permit, and sends a new one for as long as the answer is Late.
-func (s *session) askToWrite(ctx context.Context, limit patience, question func(transfer.Term) message) error {
+func (s *session) askToWrite(ctx context.Context, limit timing, question func(transfer.Term) message) error {
 	permit := s.newPermit()
 	giveUp := func(id uint64) {
 		time.AfterFunc(permit.revoke(), func() { s.giveUp(id, ctx.Err()) })
