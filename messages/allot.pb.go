@@ -4458,8 +4458,10 @@ func (x *Detach) GetConnection() uint64 {
 
 // Done says that a request succeeded.
 type Done struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Only in the answer to Renew; as in Attached.
+	Clock         int64 `protobuf:"fixed64,2,opt,name=clock,proto3" json:"clock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4497,6 +4499,13 @@ func (*Done) Descriptor() ([]byte, []int) {
 func (x *Done) GetId() uint64 {
 	if x != nil {
 		return x.Id
+	}
+	return 0
+}
+
+func (x *Done) GetClock() int64 {
+	if x != nil {
+		return x.Clock
 	}
 	return 0
 }
@@ -5387,9 +5396,10 @@ const file_allot_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1e\n" +
 	"\n" +
 	"connection\x18\x02 \x01(\x06R\n" +
-	"connection\"\x16\n" +
+	"connection\",\n" +
 	"\x04Done\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\x04R\x02id\"P\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
+	"\x05clock\x18\x02 \x01(\x10R\x05clock\"P\n" +
 	"\x06Failed\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\"\n" +
 	"\x04code\x18\x02 \x01(\x0e2\x0e.allot.v1.CodeR\x04code\x12\x12\n" +

@@ -37,7 +37,7 @@ const (
 	latestSent Instant = 1 << 62
 )
 
-// A clock is the monotonic clock, and the time that this is known to have missed.
+// A clock is Go's monotonic clock, plus the time that it is known to have missed.
 type clock struct {
 	started time.Time
 
@@ -70,12 +70,12 @@ func (c *clock) read(reached Instant) Instant {
 // Now reads this process's clock.
 func Now() Instant { return processClock.read(0) }
 
-// CatchUp moves this process's clock on to the time at which a message was sent, if it is behind that.
-func CatchUp(sent Instant) { processClock.read(sent) }
+// CatchUp moves this process's clock on to the time at which a message was sent, if it is behind that, and reads it.
+func CatchUp(sent Instant) Instant { return processClock.read(sent) }
 
-// Admit is for a write that has just come. It does what CatchUp does, and gives ErrLate if the term has passed.
+// Admit is for a write that has just come. It has the clock catch up, and gives ErrLate if the term has passed.
 func (t Term) Admit() error {
-	if now := processClock.read(t.Sent); t.Until != 0 && now > t.Until {
+	if now := CatchUp(t.Sent); t.Until != 0 && now > t.Until {
 		return ErrLate
 	}
 	return nil

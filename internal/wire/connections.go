@@ -47,8 +47,8 @@ func (s *Server) ReceiveConnection(from Asker, message any) bool {
 	case *messages.Attach:
 		s.attach(from, m)
 	case *messages.Renew:
-		transfer.CatchUp(transfer.Instant(m.GetSent()))
-		s.Conclude(from, s.renew(m.GetConnection()))
+		clock := transfer.CatchUp(transfer.Instant(m.GetSent()))
+		s.replyOrFail(from, &messages.Done{Id: from.ID, Clock: int64(clock)}, s.renew(m.GetConnection()))
 	case *messages.Detach:
 		s.noteDetach(m.GetConnection())
 		s.state.Owners.EndGroup(m.GetConnection())

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
@@ -67,8 +68,10 @@ func (s *session) renew() {
 	if hasPools {
 		s.countWaiters()
 	}
-	s.post(untimed, s.newRenew(), func(_ message, err error) {
-		if err != nil {
+	s.post(untimed, s.newRenew(), func(answer message, err error) {
+		if done, ok := answer.(*messages.Done); ok {
+			s.clock.heard(transfer.Instant(done.Clock)) // or the link's estimate would fall behind, and fence off less
+		} else if err != nil {
 			s.lose(err)
 		}
 	})
