@@ -24,9 +24,8 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// serveBulk handles every gRPC stream that is not remoting's, and refuses those that are not transfers.
-func (n *Node) serveBulk(_ any, stream grpc.ServerStream) error {
-	method, _ := grpc.MethodFromServerStream(stream)
+// serveBulk serves a transfer, and refuses any other stream.
+func (n *Node) serveBulk(method string, stream grpc.ServerStream) error {
 	subtypes := metadata.ValueFromIncomingContext(stream.Context(), "content-type")
 	if method != readMethod && method != writeMethod || !slices.Contains(subtypes, "application/grpc+"+frameCodec{}.Name()) {
 		return status.Error(codes.Unimplemented, "this node has no such method")
@@ -160,7 +159,7 @@ func (in *intake) serve(stream grpc.ServerStream) error {
 	return nil
 }
 
-// take puts a frame behind those that wait, and stores as many as its until allows.
+// take puts a frame behind those that wait, and stores as many as its term allows.
 func (in *intake) take(frame mem.BufferSlice) (*messages.Receipt, error) {
 	bytes := frame.Reader()
 	frame.Free()
@@ -176,7 +175,7 @@ func (in *intake) take(frame mem.BufferSlice) (*messages.Receipt, error) {
 		in.waiting = append(in.waiting, waitingFrame{bytes, h.lent})
 	}
 	for err == nil && len(in.waiting) > 0 {
-		err = in.storeOldest(h.until, receipt)
+		err = in.storeOldest(h.term, receipt)
 	}
 	if errors.Is(err, transfer.ErrLate) {
 		receipt.Late, err = true, nil
@@ -195,10 +194,10 @@ func (in *intake) claimPlace(h header) error {
 	return nil
 }
 
-func (in *intake) storeOldest(until transfer.Instant, receipt *messages.Receipt) error {
+func (in *intake) storeOldest(term transfer.Term, receipt *messages.Receipt) error {
 	n, frame := in.node, in.waiting[0]
 	size := frame.bytes.Remaining()
-	err := shell.WriteTransfer(n.closing, n.system, in.transfer, in.stored, size, until, func(to transfer.Region) error {
+	err := shell.WriteTransfer(n.closing, n.system, in.transfer, in.stored, size, term, func(to transfer.Region) error {
 		return store(n.closing, to, frame.bytes)
 	})
 	if err != nil {

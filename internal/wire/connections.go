@@ -47,7 +47,8 @@ func (s *Server) ReceiveConnection(from Asker, message any) bool {
 	case *messages.Attach:
 		s.attach(from, m)
 	case *messages.Renew:
-		s.Conclude(from, s.renew(m.GetConnection()))
+		clock := transfer.CatchUp(transfer.Instant(m.GetSent()))
+		s.replyOrFail(from, &messages.Done{Id: from.ID, Clock: int64(clock)}, s.renew(m.GetConnection()))
 	case *messages.Detach:
 		s.noteDetach(m.GetConnection())
 		s.state.Owners.EndGroup(m.GetConnection())
@@ -102,12 +103,11 @@ func (s *Server) attach(from Asker, m *messages.Attach) {
 		Id: from.ID, Connection: token, Issuer: name, Incarnation: incarnation, System: config.System.ID,
 		Kind: config.Place.Kind, Index: int64(config.Place.Index), Limit: terms.Limit, Unit: int64(config.Unit),
 		Version: Version, Defaults: request.WithOptions(new(messages.Alloc), &terms.Defaults),
-		Lease: durationpb.New(leaseOf(config.System)),
+		Lease: durationpb.New(leaseOf(config.System)), Clock: int64(transfer.Now()),
 	}
-	attached.Clock = int64(transfer.Now())
 	if config.File != nil {
 		path, _ := sharedfile.Path(config.File.OSFile()) // an identity with no path tells the client that the file was removed
-		attached.File, attached.FileIdentity = tagText(path), sharedfile.Identity(config.File.OSFile())
+		attached.File, attached.FileIdentity = fitText(path), sharedfile.Identity(config.File.OSFile())
 	}
 	if !from.Budget.IsRoot() {
 		attached.BudgetKind = from.Budget.Scope().Kind()

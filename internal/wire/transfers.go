@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/blockio"
@@ -17,6 +18,26 @@ import (
 
 // The most bytes in one Read or Write, which pass through the Go heap: from this node, and from another.
 const maxTransfer, maxRemoteTransfer = 64 << 20, 4 << 20
+
+// The most that may be queued, and the most bytes from other nodes that those may hold.
+const mostTransfers, mostReceivedBytes = 1 << 20, 512 << 20
+
+// transfers counts the reads, writes and copies that are queued. A copy is admitted on its sender's goroutine.
+type transfers struct{ count, received atomic.Int64 }
+
+func (t *transfers) admit(place core.Place, received int) error {
+	count, bytes := t.count.Add(1), t.received.Add(int64(received))
+	if count <= mostTransfers && (received == 0 || bytes <= mostReceivedBytes) {
+		return nil
+	}
+	t.end(received)
+	return fmt.Errorf("%w: %v: %d transfers are queued, with %d bytes from other nodes; await some answers", core.ErrOutOfMemory, place, count-1, bytes)
+}
+
+func (t *transfers) end(received int) {
+	t.count.Add(-1)
+	t.received.Add(-int64(received))
+}
 
 // crossCopies makes a copy between two actors join both their mailboxes at one instant. Otherwise two opposite copies
 // could each be first on one block, and wait for ever for the other. It guards no state.
@@ -64,23 +85,30 @@ func (s *Server) write(from Asker, m *messages.Write) {
 		s.Conclude(from, err)
 		return
 	}
-	refuseAfter(transfer.Instant(m.GetUntil()), dst)
+	refuseLate(m, dst)
 	s.state.Blocks.Join(blockio.NewJob(from.party(), dst, nil, m.GetData(), func(_ []byte, err error) {
 		s.transfers.end(received)
 		s.concludeWrite(from, err)
 	}))
 }
 
-// refuseAfter makes a job fail unless it takes its place on dst's block in time. All that reaches the block later waits for the
-// job, so it does not matter when its bytes move.
-func refuseAfter(until transfer.Instant, dst *blockio.Side) {
-	if until == transfer.Never {
+// An expiring message is a Write or a Copy.
+type expiring interface {
+	GetSent() int64
+	GetUntil() int64
+}
+
+// refuseLate makes a message's job fail unless it takes its place on dst's block within the message's term. All that reaches the block
+// later waits for the job, so it does not matter when its bytes move.
+func refuseLate(m expiring, dst *blockio.Side) {
+	term := transfer.Term{Sent: transfer.Instant(m.GetSent()), Until: transfer.Instant(m.GetUntil())}
+	if term == (transfer.Term{}) {
 		return
 	}
 	resolve := dst.Resolve
 	dst.Resolve = func() (handle.Ref, error) {
 		ref, err := resolve()
-		return ref, cmp.Or(err, until.Check())
+		return ref, cmp.Or(err, term.Admit())
 	}
 }
 
@@ -105,7 +133,7 @@ func (s *Server) deliverCopy(to *shell.Scope, from Asker, m *messages.Copy) {
 		s.actor.Post(func() { s.Conclude(from, err) })
 		return
 	}
-	refuseAfter(transfer.Instant(m.GetUntil()), dst)
+	refuseLate(m, dst)
 	job := blockio.NewJob(from.party(), dst, src, nil, func(_ []byte, err error) {
 		s.transfers.end(0)
 		s.concludeWrite(from, err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
@@ -67,17 +68,23 @@ func (s *session) renew() {
 	if hasPools {
 		s.countWaiters()
 	}
-	s.post(untimed, &messages.Renew{Id: s.newID(), Connection: s.attached.Connection}, func(_ message, err error) {
-		if err != nil {
+	s.post(untimed, s.newRenew(), func(answer message, err error) {
+		if done, ok := answer.(*messages.Done); ok {
+			s.clock.heard(transfer.Instant(done.Clock)) // or the link's estimate would fall behind, and fence off less
+		} else if err != nil {
 			s.lose(err)
 		}
 	})
 }
 
+func (s *session) newRenew() *messages.Renew {
+	return &messages.Renew{Id: s.newID(), Connection: s.attached.Connection, Sent: int64(s.clock.reached())}
+}
+
 func (s *session) renewDirectly() {
 	ctx, cancel := context.WithTimeout(s.alive, directPatience)
 	defer cancel()
-	answer, _ := s.network.Ask(ctx, s.device, &messages.Renew{Connection: s.attached.Connection}) // the next renewal tries again
+	answer, _ := s.network.Ask(ctx, s.device, s.newRenew()) // the next renewal tries again
 	switch answer := answer.(type) {
 	case *messages.Failed:
 		s.lose(answer)
