@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -212,4 +213,34 @@ func TestHitsRaceWithEvictions(t *testing.T) {
 	clients.Wait()
 	s := stats(t, c)
 	require.EqualValues(t, 8*4000, s.Hits+s.Misses)
+}
+
+func TestTheOutputOfFailedStreamWorkIsNoResult(t *testing.T) {
+	host, card := leaktest.Device(t, devices.Host()), PlainDevice(t, devices.Sim(4*MiB))
+	c, stream := spawn(t, host, cache.Config{}), Must(card.NewStream()).In(t)
+	put(t, c, host, "input", []byte("input"))
+	input, tensor := Must(c.Get(Background, "input")).In(t), Alloc(t, card, 5)
+	output, entry, gate := Alloc(t, host, 5), Alloc(t, host, 5), make(chan struct{})
+	kernel := func() {
+		<-gate
+		panic("a bad kernel")
+	}
+	require.NoError(t, stream.Run(func(native uintptr) error { return devices.SimLaunch(native, kernel) }, tensor))
+	require.NoError(t, cmp.Or(stream.Copy(output, tensor), stream.Copy(entry, tensor), stream.Copy(tensor, input), c.Put("output", entry)))
+	entry = Must(c.Get(Background, "output")).In(t)
+	fence := Must(stream.Fence()).In(t)
+	close(gate)
+	<-fence.Done()
+
+	require.ErrorIs(t, ErrorOf(output.Bytes()), core.ErrDevice)
+	require.ErrorIs(t, ErrorOf(output.ReadAt(make([]byte, 1), 0)), core.ErrDevice)
+	require.ErrorIs(t, c.Put("late", output), core.ErrDevice)
+	requireMiss(t, c, "output")
+	requireValue(t, c, "input", []byte("input"))
+
+	require.ErrorIs(t, fence.Err(), core.ErrDevice)
+	require.NoError(t, ErrorOf(output.Bytes()), "the program knows now")
+	require.ErrorIs(t, ErrorOf(entry.Bytes()), core.ErrDevice, "but the entry's other holders do not")
+	Free(t, input, tensor, output, entry)
+	require.ErrorIs(t, stream.Close(Background), core.ErrDevice)
 }

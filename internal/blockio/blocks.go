@@ -77,6 +77,11 @@ func (bs *Blocks) Outside(party Party, work func() error, done func(error)) {
 
 // Open gives the range of a handle, and what its user must wait for first.
 func (bs *Blocks) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {
+	if access == handle.ToView || access == handle.ToRead {
+		if err := bs.Works.CheckUnspoiled(ref.Key()); err != nil {
+			return handle.Pin{}, err
+		}
+	}
 	pin, err := bs.openBlock(ref.Key(), access)
 	if err != nil || pin.Size == 0 {
 		return pin, err

@@ -24,9 +24,10 @@ import (
 
 // Works is one actor's record of stream work. Only turns use it.
 type Works struct {
-	blocks *Blocks
-	pinned map[*handle.Work]*pinned
-	uses   []use // by block
+	blocks  *Blocks
+	pinned  map[*handle.Work]*pinned
+	uses    []use                           // by block
+	spoiled map[ledger.BlockID]*handle.Work // nil while there is none; see spoiled.go
 
 	freed     []freed                     // few streams have any
 	releasing map[request.Stream]struct{} // those for which a request may be waiting
@@ -66,6 +67,7 @@ type use struct {
 	pins     uint32
 	inFreed  uint32 // one more than the block's index in its stream's freed, or 0
 	inAsStep uint32 // its index in the blocks of the step that it has inherited
+	mayWrite bool   // some work has named the block other than as the source of a copy
 	mixed    bool   // the works are on several streams, or not in order, so last may end before another
 }
 
@@ -97,6 +99,11 @@ func (ws *Works) Pin(w *handle.Work, refs []handle.Ref, access handle.Access, pi
 	books := &bs.books.Ledger
 	of.named = slices.Grow(of.named, len(refs))
 	for _, ref := range refs {
+		if access == handle.ToRead { // or a copy on another stream would pass the old bytes on
+			if err := ws.CheckUnspoiled(ref.Key()); err != nil {
+				return pins, err
+			}
+		}
 		id := books.Find(ref.Key())
 		if block := books.Block(id); id != 0 && len(pins) > 0 && block.Memory.HasBytes() && !block.Lazy && !block.Dirty && ws.awaits(w, id) == nil {
 			books.Pin(id) // all that openBlock would do
@@ -114,6 +121,7 @@ func (ws *Works) Pin(w *handle.Work, refs []handle.Ref, access handle.Access, pi
 			bs.steps[id].clearedBy = w
 		} else {
 			of.named = append(of.named, id)
+			ws.uses[id].mayWrite = ws.uses[id].mayWrite || access != handle.ToRead && !books.Block(id).Frozen
 			ws.uses[id].name(w, ref.Offset(), ref.Offset()+ref.Size())
 		}
 	}
@@ -172,6 +180,9 @@ func (ws *Works) unpin(w *handle.Work, of *pinned, failure error) {
 	delete(ws.pinned, w)
 	bs.books.Table.Works.Add(-1)
 	for _, id := range of.named {
+		if failure != nil && ws.uses[id].mayWrite {
+			ws.spoil(id, w)
+		}
 		ws.forget(&ws.uses[id])
 		ws.unuse(id)
 		bs.books.Unpin(id)

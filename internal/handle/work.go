@@ -20,6 +20,8 @@ type Work struct {
 	Failure error
 	// UseEvent calls use with the event behind the work, or gives errors.ErrUnsupported if there is none.
 	UseEvent func(use func(devices.Event) error) error
+	// IsReported is the stream's, and is set once the program has been told of the stream's failure.
+	IsReported *atomic.Bool
 }
 
 // Pinner is an issuer whose blocks stream work can use.

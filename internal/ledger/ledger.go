@@ -62,6 +62,7 @@ type Block struct {
 	Adopted   bool // its memory is somebody else's
 	Idle      bool // it is an entry that nobody holds, and so counts in no budget
 	Frozen    bool // it is an entry that has its bytes, which never change
+	Spoiled   bool // stream work that may have written it has failed
 	Watched   bool // something is to happen when its last pin goes
 	ForPool   bool // lent to a pool, which answers for it
 	Returning bool // is counted as freed and still pinned

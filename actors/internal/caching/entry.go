@@ -1,6 +1,7 @@
 package caching
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -54,7 +55,7 @@ func (c *Cache) checkPut(ref handle.Ref) error {
 		return nil
 	}
 	c.caches.state.RecallLease(ref.Key())
-	return c.caches.books.CheckEntry(ref.Key(), ref.Size())
+	return cmp.Or(c.caches.books.CheckEntry(ref.Key(), ref.Size()), c.caches.state.Blocks.Works.CheckUnspoiled(ref.Key()))
 }
 
 func (c *Cache) put(key string, ref handle.Ref) error {
@@ -121,6 +122,7 @@ func (c *Cache) shelve(id entries.ID, key ledger.Key) {
 	origin := cs.budgetOf(key)
 	e.Block = cs.books.Shelve(key, &c.budget.Budget, uint32(id))
 	block := c.blockOf(e)
+	block.Spoiled = false // the program knew of that failure, or checkPut would have refused
 	block.Memory.Item = cs.units.Add(memory.Entry{Block: block.Memory.Block, Tenant: origin.Slot})
 	e.Addr, cs.bySite[cs.memory.Site(block.Memory.Block)] = block.Addr(), e.Block
 	cs.books.NoteFootprint(origin)

@@ -23,7 +23,7 @@ func (f *Fence) Err() error {
 	case !isClosed(f.work.Done):
 		return nil
 	}
-	return f.work.Failure
+	return f.stream.report(f.work.Failure)
 }
 
 // Done is closed when the work before the fence has ended.
@@ -43,7 +43,7 @@ func (f *Fence) PipeTo(pid *actor.PID, id uint64) {
 	send := func() {
 		s.set.Post(func() {
 			if f.work.Failure != nil {
-				s.set.Send(pid, messages.NewFailed(id, f.work.Failure))
+				s.set.Send(pid, messages.NewFailed(id, s.report(f.work.Failure)))
 			} else {
 				s.set.Send(pid, &messages.Done{Id: id})
 			}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
@@ -19,12 +20,13 @@ import (
 
 // Stream is what an actors.Stream is made of, so it exports no field.
 type Stream struct {
-	set      *Set
-	name     string
-	native   devices.Stream
-	borrowed bool
-	budget   uint64 // the serial of the share or claim that made it, or 0
-	closed   chan struct{}
+	set        *Set
+	name       string
+	native     devices.Stream
+	borrowed   bool
+	budget     uint64 // the serial of the share or claim that made it, or 0
+	closed     chan struct{}
+	isReported atomic.Bool // see report
 
 	// A stream is no actor, because launch must run on its caller's thread. The lock guards no allocator state.
 	mu       sync.Mutex
@@ -278,7 +280,15 @@ func (s *Stream) Close(ctx context.Context) error {
 			return fmt.Errorf("allot: %v: the stream still has work: %w", s.set.place, ctx.Err())
 		}
 	}
-	return s.err
+	return s.report(s.err)
+}
+
+// report returns the stream's failure, or nil, on its way to the program. The buffers that the failure has spoiled can then be read again.
+func (s *Stream) report(failure error) error {
+	if failure != nil {
+		s.isReported.Store(true)
+	}
+	return failure
 }
 
 func isClosed(c <-chan struct{}) bool {

@@ -42,6 +42,7 @@ type work struct {
 func (s *Stream) newWork() *work {
 	w := new(work)
 	w.Done, w.Step.Work, w.Stream, w.UseEvent = make(chan struct{}), &w.Work, (*asRequested)(s), w.useEvent
+	w.IsReported = &s.isReported
 	return w
 }
 
@@ -122,7 +123,7 @@ func (s *Stream) countIn() error {
 	if s.err == nil {
 		s.entering++
 	}
-	return s.err
+	return s.report(s.err)
 }
 
 func (s *Stream) leave() {
