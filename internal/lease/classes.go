@@ -24,18 +24,19 @@ func classOf(size int) (class, blockSize int) {
 	return (shift+stepBits-leastClassBits-1)<<stepBits + steps, steps << shift
 }
 
-// A cache has one core's hints: the leases that were idle when that core last saw them, by class. Whoever gets a cache from
-// the sync.Pool is its only user, and the actor never looks at it.
-type cache struct {
+// coreHints is the leases that were idle when one core last saw them, by class. Whoever gets a coreHints from the sync.Pool is
+// its only user, and the actor never looks at it.
+type coreHints struct {
 	round *round // that the hints are of
 	core  uint32
 	idle  [classes][]*lease
 }
 
-func (t *Table) cacheFor(r *round) *cache {
-	c, _ := t.caches.Get().(*cache)
+// hintsFor gives the calling core's hints, emptied if they are of another round. The caller must put them back.
+func (t *Table) hintsFor(r *round) *coreHints {
+	c, _ := t.byCore.Get().(*coreHints)
 	if c == nil {
-		c = &cache{core: t.cores.Add(1) % creditCores}
+		c = &coreHints{core: t.cores.Add(1) % creditCores}
 	}
 	if c.round != r {
 		c.round = r
@@ -57,7 +58,7 @@ func (t *Table) TakeOfSize(size int) (key ledger.Key) {
 		return 0
 	}
 	class, _ := classOf(size)
-	c := t.cacheFor(r)
+	c := t.hintsFor(r)
 	if idle := c.idle[class]; len(idle) > 0 && r.take(c.core, int64(size)) {
 		for ; key == 0 && len(idle) > 0; idle = idle[:len(idle)-1] {
 			key = idle[len(idle)-1].take(uint32(size))
@@ -67,14 +68,14 @@ func (t *Table) TakeOfSize(size int) (key ledger.Key) {
 			r.give(c.core, int64(size))
 		}
 	}
-	t.caches.Put(c)
+	t.byCore.Put(c)
 	return key
 }
 
-// keep follows the free of a device's lease.
+// keep follows the free of a device's lease: it returns the credit, and leaves a hint.
 func (t *Table) keep(l *lease, size int64) {
-	c := t.cacheFor(l.round)
+	c := t.hintsFor(l.round)
 	l.round.give(c.core, size)
 	c.idle[l.class] = append(c.idle[l.class], l)
-	t.caches.Put(c)
+	t.byCore.Put(c)
 }

@@ -23,22 +23,11 @@ type Hits struct {
 	Recalled func(key ledger.Key, entry uint32, takes int64)
 
 	idle sync.Pool // of *lease
-	out  []*lease
+	out  roster
 }
 
 // Take gives a handle that names an entry, or 0. The caller must check the entry, and then call Keep, or free the handle.
-func (h *Hits) Take(entry uint32) ledger.Key {
-	for i := 0; i < mostHints && h.Table.Posted.Load() == 0; i++ {
-		l, _ := h.idle.Get().(*lease)
-		if l == nil {
-			break
-		}
-		if key := l.take(entry); key != 0 {
-			return key
-		}
-	}
-	return 0
-}
+func (h *Hits) Take(entry uint32) ledger.Key { return h.Table.takeFrom(&h.idle, entry) }
 
 // Keep reports whether a handle from Take is still on lease, so that its entry has been kept all along. If so, it calls addr.
 func (h *Hits) Keep(key ledger.Key, addr func() uintptr) bool {
@@ -55,14 +44,12 @@ func (h *Hits) Len() int { return len(h.out) }
 
 // Add makes an idle lease of a slot, whose last key has ended, and reports whether it could.
 func (h *Hits) Add(ended ledger.Key) bool {
-	l := &lease{hits: h, slot: ended.Slot(), first: generationOf(uint64(ended)) + 1, index: uint32(len(h.out))}
-	place := h.Table.placeOf(l.slot)
-	if place.Load() != nil || l.first == 0 {
+	l := &lease{hits: h, slot: ended.Slot(), first: generationOf(uint64(ended)) + 1}
+	if h.Table.placeOf(l.slot).Load() != nil || l.first == 0 {
 		return false
 	}
 	l.word.Store(uint64(l.first) << 32)
-	h.out = append(h.out, l)
-	place.Store(l)
+	h.out.add(h.Table, l)
 	h.idle.Put(l)
 	return true
 }
@@ -95,14 +82,7 @@ func (h *Hits) RecallAll() {
 }
 
 func (h *Hits) recall(l *lease) {
-	word := l.word.Swap(0)
-	h.Table.placeOf(l.slot).Store(nil)
-	last := h.out[len(h.out)-1]
-	h.out[l.index], last.index = last, l.index
-	h.out = h.out[:len(h.out)-1]
-	generation := generationOf(word)
-	if !isHeld(word) {
-		generation--
-	}
-	h.Recalled(ledger.Key(uint64(generation)<<32|uint64(l.slot)), uint32(word), int64(generation+1-l.first)/2)
+	word := h.out.recall(h.Table, l)
+	takes := (generationOf(word) + 1 - l.first) / 2 // a take and its free each add 1
+	h.Recalled(l.lastKey(word), uint32(word), int64(takes))
 }

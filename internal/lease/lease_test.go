@@ -12,7 +12,7 @@ import (
 )
 
 func TestLeasesPassTheirModelCheckAndBrokenOnesFail(t *testing.T) {
-	files := []string{"table.go", "credit.go", "lessor.go"}
+	files := []string{"table.go", "credit.go", "lessor.go", "roster.go", "hits.go"}
 	out, passed := interleave.Rerun(t, files, "", "")
 	require.True(t, passed, out)
 	t.Log(out)

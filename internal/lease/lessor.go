@@ -27,19 +27,20 @@ type Lessor struct {
 	PoolSize  int
 	MostBytes int64
 
-	out        []*lease
-	any        bool // a lease was made since RecallAll
-	bytes      int64
-	rest, wait int
+	out      roster
+	hasLent  bool  // since RecallAll
+	bytes    int64 // of a device's leases
+	lastRest int   // in requests
+	restLeft int
 }
 
 // Any reports whether a lease was made since the last RecallAll.
-func (o *Lessor) Any() bool { return o.any }
+func (o *Lessor) Any() bool { return o.hasLent }
 
 // Rests counts a request that could have had a lease, and reports whether the lessor is resting and so makes none.
 func (o *Lessor) Rests() bool {
-	o.wait = max(o.wait-1, 0)
-	return o.wait > 0
+	o.restLeft = max(o.restLeft-1, 0)
+	return o.restLeft > 0
 }
 
 // Lend makes a lease that the caller already holds, and gives its handle, or 0. belowPeak is the room below a device's
@@ -74,23 +75,22 @@ func (o *Lessor) Lend(size int, belowPeak int64) ledger.Key {
 	return key
 }
 
-func (o *Lessor) lend(l *lease, blockSize int, size uint32) (key ledger.Key) {
+// lend gets a block for l, and puts l out as held, with a note. It gives the handle, or 0.
+func (o *Lessor) lend(l *lease, blockSize int, note uint32) ledger.Key {
 	key, addr := o.Books.LendAhead(blockSize)
-	l.addr.Store(addr)
-	l.blockSize = uint32(blockSize)
-	l.slot, l.first, l.index = key.Slot(), generationOf(uint64(key)), uint32(len(o.out))
 	if key == 0 {
 		return 0
 	}
-	place := o.Table.placeOf(l.slot)
-	if place.Load() != nil || l.first == math.MaxUint32 { // a free could not count past the last generation
+	l.slot, l.first, l.blockSize = key.Slot(), generationOf(uint64(key)), uint32(blockSize)
+	if o.Table.placeOf(l.slot).Load() != nil || l.first == math.MaxUint32 { // a free could not count past the last generation
 		o.Books.TakeBack(key, 0)
 		o.judge(0, 1)
 		return 0
 	}
-	o.out, o.any = append(o.out, l), true
-	l.word.Store(uint64(l.first)<<32 | uint64(size))
-	place.Store(l)
+	l.addr.Store(addr)
+	l.word.Store(uint64(l.first)<<32 | uint64(note))
+	o.out.add(o.Table, l)
+	o.hasLent = true
 	return key
 }
 
@@ -121,25 +121,21 @@ func (o *Lessor) RecallAll() {
 		uses += o.recall(o.out[len(o.out)-1])
 	}
 	o.Table.round.Store(nil)
-	o.any = false
+	o.hasLent = false
 	o.judge(uses, max(count, 1))
 }
 
 // recall gives how often the lease was taken or freed.
 func (o *Lessor) recall(l *lease) (uses int) {
-	word := l.word.Swap(0)
-	o.Table.leases.Load()[l.slot%mostLeases].Store(nil)
-	last := o.out[len(o.out)-1]
-	o.out[l.index], last.index = last, l.index
-	o.out = o.out[:len(o.out)-1]
+	word := o.out.recall(o.Table, l)
 	if l.round != nil {
 		o.bytes -= int64(l.blockSize)
 	}
-	if generation := uint64(generationOf(word)); isHeld(word) {
-		o.Books.TakeBack(ledger.Key(generation<<32|uint64(l.slot)), cmp.Or(o.PoolSize, int(uint32(word))))
-	} else {
-		o.Books.TakeBack(ledger.Key((generation-1)<<32|uint64(l.slot)), 0)
+	var heldSize int
+	if isHeld(word) {
+		heldSize = cmp.Or(o.PoolSize, int(uint32(word)))
 	}
+	o.Books.TakeBack(l.lastKey(word), heldSize)
 	return int(generationOf(word) - l.first)
 }
 
@@ -147,9 +143,9 @@ func (o *Lessor) recall(l *lease) (uses int) {
 func (o *Lessor) judge(uses, leases int) {
 	const worthwhile = 4
 	if uses >= worthwhile*leases {
-		o.rest /= 2
+		o.lastRest /= 2
 		return
 	}
-	o.rest = min(2*o.rest+2, longestRest)
-	o.wait = o.rest
+	o.lastRest = min(2*o.lastRest+2, longestRest)
+	o.restLeft = o.lastRest
 }

@@ -52,7 +52,7 @@ func TestCreditInterleavings(t *testing.T) {
 		for _, key := range []ledger.Key{lessor.Lend(1, 100), lessor.Lend(1, 0)} {
 			table.Free(key)
 		}
-		table.caches.Put(&cache{round: table.round.Load(), core: 2, idle: [classes][]*lease{{table.leaseOf(1)}}})
+		table.byCore.Put(&coreHints{round: table.round.Load(), core: 2, idle: [classes][]*lease{{table.leaseOf(1)}}})
 		held := 0
 		caller := func() {
 			if table.TakeOfSize(60) != 0 {

@@ -60,19 +60,20 @@ type Table struct {
 	leases atomic.Pointer[[mostLeases]atomic.Pointer[lease]] // by slot, modulo their number
 	round  atomic.Pointer[round]                             // nil while a device has no leases
 
-	idle   sync.Pool // of *lease: a pool's hints
-	caches sync.Pool // of *cache: a device's
-	cores  atomic.Uint32
+	idle   sync.Pool     // of *lease: a pool's hints
+	byCore sync.Pool     // of *coreHints: a device's
+	cores  atomic.Uint32 // counts the coreHints that were made
 }
 
 // A lease never changes but for its word, and is never used for another block. Those of Hits are the exception.
 type lease struct {
-	// The generation is odd while it is held. Beside it is a note: a device's size as requested, or a queue's own. 0 means recalled.
+	// The generation is odd while it is held. Beside it is a note: a device's size as requested, a cache's entry, or what a
+	// queue knows of the packet. 0 means recalled.
 	word      atomic.Uint64
 	addr      atomic.Uintptr
 	hits      *Hits // nil unless it is for the entries of a cache
 	slot      uint32
-	index     uint32 // the actor's own
+	index     uint32 // in its roster
 	round     *round // nil in a pool
 	class     int
 	blockSize uint32
@@ -80,7 +81,8 @@ type lease struct {
 	_         [72]byte // each has cache lines of its own
 }
 
-const generationStep = 1 << 32
+// A word has a generation in its high half, as a key does, and a note in its low half.
+const generationStep, noteMask = 1 << 32, math.MaxUint32
 
 func generationOf(word uint64) uint32 { return uint32(word >> 32) }
 func isHeld(word uint64) bool         { return word&generationStep != 0 }
@@ -119,7 +121,7 @@ func (t *Table) Publish(key ledger.Key, addr uintptr, note uint32) {
 	if e.addr.Load() != addr {
 		e.addr.Store(addr)
 	}
-	e.word.Store(uint64(key)&^math.MaxUint32 | uint64(note)<<1 | published)
+	e.word.Store(uint64(key)&^noteMask | uint64(note)<<1 | published)
 }
 
 // Unpublish must come before the end of a handle that may have been published.
@@ -174,15 +176,15 @@ func (t *Table) Leased(key ledger.Key) (leased, held bool) {
 
 // SetNote gives a handle that is on lease its first note, and reports whether it could. It is for turns.
 func (t *Table) SetNote(key ledger.Key, note uint32) bool {
-	l, word := t.leaseOf(key.Slot()), uint64(key)&^math.MaxUint32
+	l, word := t.leaseOf(key.Slot()), uint64(key)&^noteMask
 	return l != nil && l.word.CompareAndSwap(word, word|uint64(note))
 }
 
-// take gives 0 unless the lease was idle.
-func (l *lease) take(size uint32) ledger.Key {
+// take makes an idle lease held, with a note. It gives the new handle, or 0 if the lease was not idle.
+func (l *lease) take(note uint32) ledger.Key {
 	word := l.word.Load()
 	next := word + generationStep
-	if word == 0 || isHeld(word) || generationOf(next) == math.MaxUint32 || !l.word.CompareAndSwap(word, next|uint64(size)) {
+	if word == 0 || isHeld(word) || generationOf(next) == math.MaxUint32 || !l.word.CompareAndSwap(word, next|uint64(note)) {
 		return 0
 	}
 	return ledger.Key(next | uint64(l.slot))
@@ -192,20 +194,23 @@ func (l *lease) take(size uint32) ledger.Key {
 const mostHints = 8
 
 // Take gives a handle to an idle buffer of a pool, or 0.
-func (t *Table) Take() ledger.Key {
+func (t *Table) Take() ledger.Key { return t.takeFrom(&t.idle, 0) }
+
+// takeFrom takes one of the leases that some hints name, or gives 0.
+func (t *Table) takeFrom(hints *sync.Pool, note uint32) ledger.Key {
 	for i := 0; i < mostHints && t.Posted.Load() == 0; i++ {
-		l, _ := t.idle.Get().(*lease)
+		l, _ := hints.Get().(*lease)
 		if l == nil {
 			break
 		}
-		if key := l.take(0); key != 0 {
+		if key := l.take(note); key != 0 {
 			return key
 		}
 	}
 	return 0
 }
 
-// MayHaveLeases is false until the first is made. It spares a call of Free.
+// MayHaveLeases is false until the first is made. It is inlined, and so spares most devices a call of Free.
 func (t *Table) MayHaveLeases() bool { return t.leases.Load() != nil }
 
 // Free ends a handle that is on lease, and reports whether it has.
@@ -215,7 +220,7 @@ func (t *Table) Free(key ledger.Key) bool {
 		return false
 	}
 	word := l.word.Load()
-	if !isHeld(word) || generationOf(word) != generationOf(uint64(key)) || !l.word.CompareAndSwap(word, word&^math.MaxUint32+generationStep) {
+	if !isHeld(word) || generationOf(word) != generationOf(uint64(key)) || !l.word.CompareAndSwap(word, word&^noteMask+generationStep) {
 		return false
 	}
 	switch {
