@@ -41,7 +41,7 @@ func Empty(issuer IssuerID, budget uint64) Ref { return Ref{issuer, 0, int(budge
 // Budget gives the serial that an Empty was made with.
 func (r Ref) Budget() uint64 { return uint64(r.offset) }
 
-// All gives the Refs that were granted to a request for several. The one Ref that answered it is Empty.
+// All gives the Refs that were granted to a request for several. r is the Empty that answered the request.
 func (r Ref) All(all *request.All) []Ref {
 	refs := make([]Ref, len(all.Keys))
 	for i, key := range all.Keys {
@@ -262,7 +262,7 @@ func FreeAll(refs []Ref) (first error) {
 	return first
 }
 
-// Buffers is All for users.
+// Buffers is Ref.All, with the type that users know.
 func Buffers[B Buffer](answer Ref, all *request.All) []B {
 	buffers := make([]B, len(all.Keys))
 	for i, r := range answer.All(all) {
@@ -271,7 +271,7 @@ func Buffers[B Buffer](answer Ref, all *request.All) []B {
 	return buffers
 }
 
-// Refs gives the same slice as one of Refs.
+// Refs gives a slice of buffers as a slice of Refs, without a copy.
 func Refs[B Buffer](buffers []B) []Ref {
 	return unsafe.Slice((*Ref)(unsafe.Pointer(unsafe.SliceData(buffers))), len(buffers))
 }

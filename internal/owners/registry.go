@@ -22,8 +22,8 @@ type Hooks struct {
 	After func(time.Duration, func())
 	// Later runs work that sends system messages to an actor after this turn, in order.
 	Later func(about *actor.PID, work func())
-	// Ended must lead to a Release of every use of the owner. cause is its group's, or nil. If the owner's handles are kept, it
-	// is only for the waiters, and is called again later.
+	// Ended must lead to a Release of every use of the owner. cause is that of the owner's group, or nil. With keepsHandles, Ended
+	// must end only the owner's waiters, and is called again once the handles may go.
 	Ended func(id ledger.Owner, name string, cause error, keepsHandles bool)
 }
 
@@ -51,6 +51,7 @@ type Registry struct {
 // Watch and an Unwatch each time, and they would pile up in its mailbox.
 const lingerTime, mostIdle = time.Second, 1 << 16
 
+// A name tells one owner from all others.
 type name struct {
 	address, id string
 	process     actor.Process // of a local actor, because a successor may take its id before we hear of its end
@@ -82,6 +83,8 @@ type group struct {
 func NewRegistry(system *actor.ActorSystem, hooks Hooks) *Registry {
 	return &Registry{system: system, hooks: hooks, byName: map[name]*owner{}, groups: map[uint64]*group{}}
 }
+
+func (r *Registry) at(id ledger.Owner) *owner { return *r.byID.At(uint32(id)) }
 
 // Check refuses an owner that cannot be watched.
 func (r *Registry) Check(who request.Owner) error {
@@ -117,7 +120,9 @@ func (r *Registry) nameOf(who request.Owner) (name, actor.Process) {
 // Named gives the numbers that an actor has as an owner: alone, and in groups.
 func (r *Registry) Named(pid *actor.PID) (ids []ledger.Owner) {
 	n, _ := r.nameOf(request.Owner{PID: pid})
-	for _, n.group = range append(slices.Collect(maps.Keys(r.groups)), 0) {
+	const alone = 0
+	for _, group := range append(slices.Collect(maps.Keys(r.groups)), alone) {
+		n.group = group
 		if o := r.byName[n]; o != nil {
 			ids = append(ids, o.id)
 		}
@@ -141,20 +146,20 @@ func (r *Registry) add(n name, pid *actor.PID, process actor.Process) *owner {
 }
 
 // UseAgain is Use for an owner that is in use.
-func (r *Registry) UseAgain(id ledger.Owner) { (*r.byID.At(uint32(id))).uses++ }
+func (r *Registry) UseAgain(id ledger.Owner) { r.at(id).uses++ }
 
 // Who gives what an owner that is in use was named by.
 func (r *Registry) Who(id ledger.Owner) request.Owner {
-	o := *r.byID.At(uint32(id))
+	o := r.at(id)
 	return request.Owner{PID: o.pid, Group: o.name.group}
 }
 
-// Name gives the id of an owner that is in use, after its address if it is on another node. Nobody has the empty name.
+// Name gives the id of an owner that is in use, after its address if it is on another node. The id 0 has the empty name.
 func (r *Registry) Name(id ledger.Owner) string {
 	if id == 0 {
 		return ""
 	}
-	n := (*r.byID.At(uint32(id))).name
+	n := r.at(id).name
 	if n.address == "" {
 		return n.id
 	}
@@ -166,7 +171,7 @@ func (r *Registry) KeptBy(id ledger.Owner) string {
 	if id == 0 {
 		return ""
 	}
-	if keeper := (*r.byID.At(uint32(id))).keeper; keeper != nil {
+	if keeper := r.at(id).keeper; keeper != nil {
 		return keeper.String()
 	}
 	return ""
@@ -174,7 +179,7 @@ func (r *Registry) KeptBy(id ledger.Owner) string {
 
 // Release undoes one Use.
 func (r *Registry) Release(id ledger.Owner) {
-	o := *r.byID.At(uint32(id))
+	o := r.at(id)
 	o.uses--
 	if o.uses > 0 {
 		return
@@ -198,6 +203,7 @@ func (r *Registry) sweepLater() {
 	}
 }
 
+// sweep drops the owners that have been idle since before the last sweep.
 func (r *Registry) sweep() {
 	for r.idle.Len() > 0 && r.idle.Oldest().Value.idleSince < r.sweeps {
 		r.drop(r.idle.Oldest().Value)
@@ -225,6 +231,7 @@ func (r *Registry) forgetName(o *owner) {
 	}
 }
 
+// end follows the news that an owner has terminated, or with onlyLost that the link to its node has.
 func (r *Registry) end(o *owner, onlyLost bool) {
 	if g := r.groups[o.name.group]; g != nil && g.leader == o {
 		r.EndGroup(o.name.group)
@@ -261,7 +268,7 @@ func (r *Registry) endUses(o *owner, cause error, onlyLost bool) {
 func (r *Registry) OpenGroup(leader request.Owner, cause error, onEnd func()) {
 	g := &group{members: map[*owner]struct{}{}, cause: cause, onEnd: onEnd}
 	r.groups[leader.Group] = g
-	g.leader = *r.byID.At(uint32(r.Use(leader)))
+	g.leader = r.at(r.Use(leader))
 }
 
 // EndGroup ends each owner of a group, if that is open.
