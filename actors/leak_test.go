@@ -2,6 +2,7 @@ package actors_test
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -92,5 +93,19 @@ func TestATenantListsOnlyItsOwnAndNothingOnceClosed(t *testing.T) {
 		require.Len(t, Must(dev.Waiting(Background)).In(t), 600)
 		require.Empty(t, live(t, closed))
 		require.Empty(t, Must(closed.Waiting(Background)).In(t))
+	})
+}
+
+type failedTest struct{ RecordingTest }
+
+func (*failedTest) Failed() bool { return true }
+
+func TestPlainDeviceDoesNotWaitForTheBuffersOfAFailedTest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		failed, start := &failedTest{RecordingTest{TB: t}}, time.Now()
+		held := Alloc(t, PlainDevice(failed, devices.Sim(2*MiB)), KiB)
+		require.Contains(t, failed.Finish(), "buffers not freed: 1")
+		require.Zero(t, time.Since(start))
+		Free(t, held)
 	})
 }

@@ -19,9 +19,17 @@ func OnEachSpawned(t *testing.T, limit int64, test func(*testing.T, *actors.Devi
 	OnEach(t, EveryDevice, func(t *testing.T, d devices.Device) { test(t, leaktest.Device(t, d, actors.WithLimit(limit))) })
 }
 
-func PlainDevice(b testing.TB, d devices.Device, opts ...actors.Option) *actors.Device {
-	dev := Must(actors.SpawnDevice(nil, d, opts...)).In(b)
-	b.Cleanup(func() { require.NoError(b, dev.Close(Background)) })
+// PlainDevice spawns a device without stacks or checks, which must be able to close when the test ends.
+func PlainDevice(t testing.TB, d devices.Device, opts ...actors.Option) *actors.Device {
+	dev := Must(actors.SpawnDevice(nil, d, opts...)).In(t)
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(Background, Patience)
+		defer cancel()
+		if t.Failed() { // it has stopped early, and will never free what it holds
+			cancel()
+		}
+		assert.NoError(t, dev.Close(ctx))
+	})
 	return dev
 }
 
