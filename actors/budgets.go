@@ -25,7 +25,8 @@ type ShareConfig struct {
 // its Allocated, and DriverCalls is 0. Flush and System are the device's.
 //
 // Share does not block. A Min above what the other shares' Min leave is core.ErrTooLarge. One that is not free now, or that a
-// claim which has begun may need, is core.ErrOutOfMemory; caches are asked for it, so a later call may succeed. A bad ShareConfig, a name in use, and a share inside a claim are core.ErrInvalid.
+// claim which has begun may need, is core.ErrOutOfMemory; caches are asked for it, so a later call may succeed. A bad
+// ShareConfig, a name in use, and a share inside a claim are core.ErrInvalid.
 func (d *Device) Share(cfg ShareConfig) (*Device, error) {
 	return deviceOf(ask(d, func(b backend.Backend) (backend.Backend, error) {
 		return b.Share(backend.ShareConfig{Name: cfg.Name, Min: cfg.Min, Max: cfg.Max})

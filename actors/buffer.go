@@ -137,7 +137,7 @@ func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
 	size := int64(b.Size())
 	start := min(offset, size)
 	n := int(min(int64(len(p)), size-max(start, 0)))
-	err := b.with(start, n, handle.ToRead, func(part transfer.Region) error {
+	err := b.withPinned(start, n, handle.ToRead, func(part transfer.Region) error {
 		return transfer.Read(context.Background(), p[:n], part)
 	})
 	switch {
@@ -152,7 +152,7 @@ func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
 // WriteAt implements io.WriterAt on any device. It waits for the earlier queued stream work that named the bytes it writes.
 // A range that is not wholly in the buffer is core.ErrInvalid, and writes nothing.
 func (b Buffer) WriteAt(p []byte, offset int64) (int, error) {
-	err := b.with(offset, len(p), handle.ToWrite, func(part transfer.Region) error {
+	err := b.withPinned(offset, len(p), handle.ToWrite, func(part transfer.Region) error {
 		return transfer.Write(context.Background(), part, p)
 	})
 	if err != nil {
@@ -161,7 +161,8 @@ func (b Buffer) WriteAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-func (b Buffer) with(offset int64, size int, access handle.Access, move func(transfer.Region) error) error {
+// withPinned calls move with a part of the buffer, which stays pinned meanwhile.
+func (b Buffer) withPinned(offset int64, size int, access handle.Access, move func(transfer.Region) error) error {
 	pin, err := handle.PinPart(b.ref(), offset, size, access)
 	if err != nil || size == 0 {
 		return err

@@ -13,6 +13,9 @@ type buffers struct {
 	server *wire.Server
 }
 
+// configure lets waiters line up. A queue's do not, since each Commit would move them to the ordinary queue.
+func (b *buffers) configure(c *shell.Config) { c.IsExhausted = b.isExhausted }
+
 func (b *buffers) bind(_ *shell.Actor, server *wire.Server) { b.server = server }
 
 func (b *buffers) Receive(from wire.Asker, message any) bool {

@@ -1,29 +1,49 @@
 package pool
 
 import (
-	"slices"
-
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/line"
 )
 
-// busyItems has the items that were freed while work on one stream still uses them. They count as in use, and only a request on
-// that stream gets one.
-type busyItems map[request.Stream][]uint32
+// A busyItem was freed while work on one stream still uses it. It counts as in use, and only a request on that stream gets it.
+type busyItem struct {
+	number           uint32
+	ofStream, ofWork line.Entry[*busyItem]
+}
 
-func (b busyItems) set(stream request.Stream, numbers []uint32) {
-	b[stream] = numbers
-	if len(numbers) == 0 {
-		delete(b, stream)
+// busyBy files busy items by their stream, or by their last work. It has no empty line.
+type busyBy[K comparable] map[K]*line.Line[*busyItem]
+
+func (b busyBy[K]) count(key K) int {
+	if items := b[key]; items != nil {
+		return items.Len()
+	}
+	return 0
+}
+
+func (b busyBy[K]) add(key K, e *line.Entry[*busyItem], it *busyItem) {
+	if b[key] == nil {
+		b[key] = new(line.Line[*busyItem])
+	}
+	b[key].Join(e, it)
+}
+
+func (b busyBy[K]) remove(key K, e *line.Entry[*busyItem]) {
+	e.Leave()
+	if b[key].Len() == 0 {
+		delete(b, key)
 	}
 }
 
-func (b busyItems) take(stream request.Stream) uint32 {
-	numbers := b[stream]
-	b.set(stream, numbers[:len(numbers)-1])
-	return numbers[len(numbers)-1]
+// takeBusy takes the oldest item of a line out of both its lines, and gives its number.
+func (f *freeList) takeBusy(from *line.Line[*busyItem]) uint32 {
+	it := from.Oldest().Value
+	work := f.items.At(it.number).work
+	f.busyByStream.remove(work.Stream, &it.ofStream)
+	f.busyByWork.remove(work, &it.ofWork)
+	return it.number
 }
 
 // reuser is a freeList as a lending.Reuser.
@@ -38,11 +58,10 @@ func (f *freeList) Reuser() lending.Reuser {
 }
 
 func (r *reuser) PutBusy(block *ledger.Block, w *handle.Work) error {
-	if r.busy == nil {
-		r.busy = busyItems{}
-	}
-	r.items.At(block.Memory.Item).work = w
-	r.busy[w.Stream] = append(r.busy[w.Stream], block.Memory.Item)
+	it := &busyItem{number: block.Memory.Item}
+	r.items.At(it.number).work = w
+	r.busyByStream.add(w.Stream, &it.ofStream, it)
+	r.busyByWork.add(w, &it.ofWork, it)
 	return nil
 }
 
@@ -53,17 +72,14 @@ func (r *reuser) Inherit(block *ledger.Block) (w *handle.Work) {
 }
 
 func (r *reuser) Ended(w *handle.Work) bool {
-	before := len(r.busy[w.Stream])
-	if before == 0 {
+	ended := r.busyByWork[w]
+	if ended == nil {
 		return false
 	}
-	r.busy.set(w.Stream, slices.DeleteFunc(r.busy[w.Stream], func(number uint32) bool {
-		it := r.items.At(number)
-		if it.work != w {
-			return false
-		}
-		it.work, r.idle = nil, append(r.idle, number)
-		return true
-	}))
-	return len(r.busy[w.Stream]) < before
+	for ended.Len() > 0 {
+		number := (*freeList)(r).takeBusy(ended)
+		r.items.At(number).work = nil
+		r.idle = append(r.idle, number)
+	}
+	return true
 }

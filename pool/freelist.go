@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -25,35 +24,21 @@ type item struct {
 	work   *handle.Work // that still uses it, though it was freed
 }
 
-// itemsOf finds where buffers are, or frees them all.
-func itemsOf(refs []handle.Ref, err error) ([]item, error) {
-	if err != nil {
-		return nil, err
-	}
-	items := make([]item, len(refs))
-	for i, ref := range refs {
-		pin, err := ref.Address()
-		if err != nil {
-			return nil, errors.Join(err, handle.FreeAll(refs))
-		}
-		items[i] = item{ref: ref, region: pin.Region}
-	}
-	return items, nil
-}
-
 // A freeList is the shell.Source of a pool or a queue: the items that it has, and which of them are idle.
 type freeList struct {
 	device backend.Backend
 	cfg    Config
-	title  string
+	title  string // what errors and the device's reports call it
 	inside *shell.State
 	checks *checks.Book // nil while they are off
 
 	items   slots.Table[item]
 	idle    []uint32 // the last is the warmest in the cache
-	busy    busyItems
 	ceiling ceilingCheck
 	growth  growth // items.Len() + growth.asked <= Max
+
+	busyByStream busyBy[request.Stream]
+	busyByWork   busyBy[*handle.Work]
 
 	// servingSince is when the waiter that is next to be served arrived, as of the last Balance. It is zero if nobody waits.
 	servingSince time.Time
@@ -101,7 +86,8 @@ func (f *freeList) Admit(r *request.Request) error {
 		return fmt.Errorf("%w: %v: %s: its buffers cannot be counts", core.ErrInvalid, f.place(), f.title)
 	}
 	r.Size, r.Alignment = f.cfg.Size, 1
-	// The device has cleared each item for the pool's budget, unless a claim's default skipped that. And the checks poison it.
+	// The device has cleared each item for the pool's share or claim. An item may still show foreign bytes if the claim's default
+	// skipped that clearing, or if the checks have poisoned the item.
 	mayBeForeign := f.device.Terms().Defaults.Uninitialized || f.checks != nil && f.device.BudgetName() != ""
 	r.Zeroed = r.Zeroed || mayBeForeign && !r.Uninitialized
 	if r.All == nil {
@@ -122,7 +108,7 @@ func (f *freeList) Admit(r *request.Request) error {
 }
 
 func (f *freeList) TakeAll(want lending.Want, _ []int, into []ledger.Memory) (admission.Obstacle, error) {
-	if len(f.idle)+len(f.busy[want.Stream]) < len(into) {
+	if len(f.idle)+f.busyByStream.count(want.Stream) < len(into) {
 		return f.obstacle(want)
 	}
 	for i := range into {
@@ -133,8 +119,8 @@ func (f *freeList) TakeAll(want lending.Want, _ []int, into []ledger.Memory) (ad
 
 func (f *freeList) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, error) {
 	switch {
-	case want.Stream != nil && len(f.busy[want.Stream]) > 0:
-		return ledger.Memory{Item: f.busy.take(want.Stream)}, admission.None, nil
+	case want.Stream != nil && f.busyByStream.count(want.Stream) > 0:
+		return ledger.Memory{Item: f.takeBusy(f.busyByStream[want.Stream])}, admission.None, nil
 	case len(f.idle) == 0:
 		obstacle, err := f.obstacle(*want)
 		return ledger.Memory{}, obstacle, err
@@ -238,7 +224,7 @@ func (f *freeList) MayLease() bool {
 
 // isExhausted reports that only a Free can serve a request, and that no buffer is to go back to the device.
 func (f *freeList) isExhausted() bool {
-	return len(f.idle) == 0 && len(f.busy) == 0 && f.items.Len() == f.cfg.Max && f.cfg.Max <= f.cfg.Keep && f.growth.isIdle()
+	return len(f.idle) == 0 && len(f.busyByStream) == 0 && f.items.Len() == f.cfg.Max && f.cfg.Max <= f.cfg.Keep && f.growth.isIdle()
 }
 
 func (f *freeList) IsBalanced() bool {

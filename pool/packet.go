@@ -36,12 +36,12 @@ func (p Packet) Bytes() ([]byte, error) {
 	if !q.isHost {
 		return nil, fmt.Errorf("%w: %v: use the packet's Buffer", core.ErrNotHost, q.place())
 	}
-	mayHaveWork := q.actor.Table().Works.Load() != 0
-	if addr, note, found := q.actor.Table().Find(p.key); found && !mayHaveWork {
-		if p.calls.isReader && note > 0 {
-			return q.host.Bytes(addr, int(note-1)), nil
+	mayHaveWork := q.table.Works.Load() != 0
+	if addr, note, found := q.table.Find(p.key); found && !mayHaveWork {
+		if p.calls.isReader && note != writingNote {
+			return q.host.Bytes(addr, committedSize(note)), nil
 		}
-		if !p.calls.isReader && note == 0 {
+		if !p.calls.isReader && note == writingNote {
 			return q.host.Bytes(addr, p.reserved), nil
 		}
 	}
@@ -79,8 +79,8 @@ func (p Packet) Size() int {
 	if p.calls == nil {
 		return 0
 	}
-	if _, note, found := p.calls.queue.actor.Table().Find(p.key); found {
-		return max(int(note)-1, 0)
+	if _, note, found := p.calls.queue.table.Find(p.key); found {
+		return committedSize(note)
 	}
 	var region transfer.Region
 	if err := p.call(&p.calls.size, 0, &region); err != nil {
@@ -119,7 +119,7 @@ func (p Packet) MarkRead() error {
 	if p.calls == nil {
 		return errZeroPacket
 	}
-	if p.calls.isReader && p.calls.queue.actor.Table().Free(p.key) {
+	if p.calls.isReader && p.calls.queue.table.Free(p.key) {
 		return nil
 	}
 	return p.call(&p.calls.markRead, 0, nil)

@@ -13,6 +13,8 @@ import (
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/slots"
+	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
@@ -44,6 +46,7 @@ type packetState struct {
 type packets struct {
 	freeList
 	actor  *shell.Actor
+	table  *lease.Table
 	host   devices.HostMemory
 	isHost bool
 	server *wire.Server
@@ -52,22 +55,20 @@ type packets struct {
 	states                  []packetState // by the slot of the key
 	oldest, newest          ledger.Key
 	writing, ready, reading int
-	owned                   int
+	owned                   int // of those being read
 	readers                 line.Line[*lending.Waiter]
 }
 
+// configure allows leases only if a lease's note can hold the size of any packet.
+func (q *packets) configure(c *shell.Config) { c.Leases = c.Leases && q.cfg.Size < lease.MostNote }
+
 func (q *packets) bind(a *shell.Actor, server *wire.Server) {
-	q.actor, q.server, q.calls = a, server, newQueueCalls(q)
+	q.actor, q.table, q.server, q.calls = a, a.Root().Table(), server, newQueueCalls(q)
 	q.host, q.isHost = a.Root().Config().Memory, a.Root().Config().Host
 	q.inside.Books.Tracker = (*tracker)(q)
 }
 
-func (q *packets) state(key ledger.Key) *packetState {
-	for int(key.Slot()) >= len(q.states) {
-		q.states = append(q.states, packetState{})
-	}
-	return &q.states[key.Slot()]
-}
+func (q *packets) state(key ledger.Key) *packetState { return slots.Reach(&q.states, key.Slot()) }
 
 // Label gives the phase of a packet that has no tag.
 func (q *packets) Label(key ledger.Key, tag string) string {
@@ -85,7 +86,7 @@ func (q *packets) checkSize(size, most int, what string) error {
 }
 
 func (q *packets) commit(key ledger.Key, size int) {
-	q.publish(key, size+1)
+	q.publish(key, committedNote(size))
 	q.enqueue(key, size)
 	q.serveReaders()
 }
@@ -103,15 +104,28 @@ func (q *packets) enqueue(key ledger.Key, size int) {
 	q.newest = key
 }
 
-// publish enters a packet in the lease table, so that Packet.Bytes needs no turn. The note is 0 while the packet is being
-// written, and then one more than its committed size. Packets on a mapped connection are not published, because only a turn
-// notices that the mapping was lost.
+// In the lease table, a packet has writingNote until its Commit, and then a note that tells its size.
+const writingNote = 0
+
+func committedNote(size int) int { return size + 1 }
+
+// committedSize gives 0 for writingNote.
+func committedSize(note uint32) int { return max(int(note)-1, 0) }
+
+// publish enters a packet in the lease table, so that Packet.Bytes needs no turn. Packets on a mapped connection are not
+// published, because only a turn notices that the mapping was lost.
 func (q *packets) publish(key ledger.Key, note int) {
-	if books := &q.inside.Books; note <= lease.MostNote && books.Place.Node == "" {
-		books.Table.Publish(key, q.items.At(books.Ledger.Block(books.Ledger.Find(key)).Memory.Item).region.Addr, uint32(note))
+	if note <= lease.MostNote && q.inside.Books.Place.Node == "" {
+		q.table.Publish(key, q.regionOf(key).Addr, uint32(note))
 	} else {
-		books.Table.Unpublish(key)
+		q.table.Unpublish(key)
 	}
+}
+
+// regionOf gives all of the buffer of a live packet.
+func (q *packets) regionOf(key ledger.Key) *transfer.Region {
+	books := &q.inside.Books.Ledger
+	return &q.items.At(books.Block(books.Find(key)).Memory.Item).region
 }
 
 func (q *packets) hasNext() bool { return q.ready > 0 && !q.state(q.oldest).unwritten }
@@ -151,7 +165,9 @@ func (q *packets) disown(key ledger.Key) {
 func (q *packets) putBack(key ledger.Key) {
 	q.disown(key)
 	key = q.rekey(key)
-	q.state(key).phase, q.state(key).next, q.oldest = ready, q.oldest, key
+	state := q.state(key)
+	state.phase, state.next = ready, q.oldest
+	q.oldest = key
 	q.reading--
 	q.ready++
 	if q.ready == 1 {
@@ -163,9 +179,10 @@ func (q *packets) putBack(key ledger.Key) {
 type tracker packets
 
 func (t *tracker) Lent(key ledger.Key) {
-	(*packets)(t).state(key).phase = writing
-	(*packets)(t).publish(key, 0)
-	t.writing++
+	q := (*packets)(t)
+	q.state(key).phase = writing
+	q.publish(key, writingNote)
+	q.writing++
 }
 
 func (t *tracker) Ending(key ledger.Key) (kept bool, _ error) {

@@ -51,8 +51,9 @@ type Pool struct {
 
 // Spawn starts a pool on dev's actor system, which the caller must Close, itself or through dev. It blocks until dev has
 // room for all Keep buffers, and holds none meanwhile unless they are more than 65,536.
-// If ctx ends first, the error is as from dev.Alloc. A bad Config is
-// core.ErrInvalid, and a Size or Keep that could never fit, or in a claim a Max, core.ErrTooLarge.
+//
+// If ctx ends first, the error is as from dev.Alloc. A bad Config is core.ErrInvalid. A Size or Keep that could never fit is
+// core.ErrTooLarge, and so in a claim is such a Max.
 func Spawn(ctx context.Context, dev *actors.Device, cfg Config) (*Pool, error) {
 	p := &Pool{buffers: new(buffers)}
 	p.slices = &Slices{pool: p}

@@ -80,7 +80,7 @@ func (q *Queue) reserve(ctx context.Context, size int, wait bool, opts []actors.
 		return Packet{}, err
 	}
 	if len(opts) == 0 && ctx.Err() == nil {
-		if key := q.actor.Table().Take(); key != 0 {
+		if key := q.packets.table.Take(); key != 0 {
 			return Packet{calls: &q.packets.calls.writer, key: key, reserved: size}, nil
 		}
 	}

@@ -94,6 +94,7 @@ func (q *packets) gone() error {
 	return fmt.Errorf("%w: %v: the packet has gone back to its queue", core.ErrFreed, q.place())
 }
 
+// wrongStep makes the handler of a method that is not for this side of the queue.
 func (q *packets) wrongStep(why string) handler {
 	return handler{Run: func(c *shell.Custom) error {
 		if !q.isLive(c.Key) {
@@ -115,8 +116,7 @@ func (q *packets) checkWriting(c *shell.Custom) error {
 
 // setRegion stores field by field. A wide copy of what was just stored in pieces would stall the processor.
 func (q *packets) setRegion(c *shell.Custom, size int) {
-	books := &q.inside.Books.Ledger
-	whole := &q.items.At(books.Block(books.Find(c.Key)).Memory.Item).region
+	whole := q.regionOf(c.Key)
 	c.Region.Medium, c.Region.Addr, c.Region.Size = whole.Medium, whole.Addr, size
 }
 

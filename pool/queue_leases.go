@@ -37,9 +37,9 @@ func (t *tracker) Recalled(key ledger.Key, live bool) {
 	q := (*packets)(t)
 	q.catchUp(key, live)
 	if state := q.state(key); state.phase == writing {
-		q.publish(key, 0)
+		q.publish(key, writingNote)
 	} else if live {
-		q.publish(key, state.size+1)
+		q.publish(key, committedNote(state.size))
 	}
 }
 
@@ -47,7 +47,7 @@ func (q *packets) commitBesideLeases(c *shell.Custom) (done bool, _ error) {
 	if q.readers.Len() > 0 {
 		return false, nil
 	}
-	if !q.actor.Table().SetNote(c.Key, uint32(c.Size+1)) {
+	if !q.table.SetNote(c.Key, uint32(committedNote(c.Size))) {
 		return q.unlessLeased(c, q.commitCall)
 	}
 	q.catchUp(c.Key, true)
@@ -63,8 +63,9 @@ func (q *packets) nextBesideLeases(c *shell.Custom) (done bool, _ error) {
 	return true, nil
 }
 
+// unlessLeased runs an ordinary handler beside the leases, if the packet is not itself on lease.
 func (q *packets) unlessLeased(c *shell.Custom, run func(*shell.Custom) error) (done bool, _ error) {
-	if leased, _ := q.actor.Table().Leased(c.Key); leased {
+	if leased, _ := q.table.Leased(c.Key); leased {
 		return false, nil
 	}
 	return true, run(c)
@@ -73,7 +74,7 @@ func (q *packets) unlessLeased(c *shell.Custom, run func(*shell.Custom) error) (
 // releaseBesideLeases spares a recall for the usual deferred Release, which comes after a Commit and has nothing to do.
 func (q *packets) releaseBesideLeases(c *shell.Custom) (done bool, _ error) {
 	state := q.state(c.Key)
-	leased, held := q.actor.Table().Leased(c.Key)
+	leased, held := q.table.Leased(c.Key)
 	if !leased {
 		return true, q.release(c)
 	}

@@ -92,7 +92,7 @@ func TestAQueueWithLeasesBehavesAsItsModel(t *testing.T) {
 		}
 		last := Must(q.TryReserve(64)).In(t)
 		buffer := Must(last.Buffer()).In(t)
-		leased = leased && shell.IssuerOf(buffer.Handle()).Table().MayHaveLeases()
+		leased = leased && shell.IssuerOf(buffer.Handle()).Root().Table().MayHaveLeases()
 		require.NoError(r, errors.Join(buffer.Free(), last.Release()))
 		require.NoError(r, q.Close(Background))
 	})

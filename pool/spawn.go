@@ -11,7 +11,7 @@ import (
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/lease"
+	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
@@ -22,6 +22,8 @@ import (
 type kind interface {
 	shell.Source
 	wire.Kind
+	// configure sets what is particular to the kind.
+	configure(*shell.Config)
 	// bind gives it its actor, before that starts.
 	bind(*shell.Actor, *wire.Server)
 }
@@ -37,6 +39,7 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	cfg.Alignment = cmp.Or(cfg.Alignment, defaults.Alignment, 1)
 	cfg.MaxWaiters = cmp.Or(cfg.MaxWaiters, shell.DefaultMaxWaiters)
 	f.cfg, f.device, f.title = cfg, on, kindName
+	f.busyByStream, f.busyByWork = busyBy[request.Stream]{}, busyBy[*handle.Work]{}
 	if cfg.Name != "" {
 		f.title += " " + cfg.Name
 	}
@@ -50,17 +53,14 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	if err := cfg.checkCeiling(ctx, f.device, f.title); err != nil {
 		return nil, err
 	}
-	var isExhausted func() bool
-	if kindName == "pool" { // each Commit of a queue would end the line
-		isExhausted = f.isExhausted
-	}
-	a, root := shell.New(shell.Config{
+	config := shell.Config{
 		DeviceConfig: *device, Kind: kindName, Name: cfg.Name, MaxWaiters: cfg.MaxWaiters,
 		Capacity: int64(cfg.Size) * int64(cfg.Max), Parent: f.device,
 		Defaults: defaults.Without(request.AlignedTo | request.Growable), // the items have the alignment, and never grow
-		Leases:   device.Place.Node == "" && (kindName == "pool" || cfg.Size < lease.MostNote), PoolSize: cfg.Size,
-		IsExhausted: isExhausted,
-	})
+		Leases:   device.Place.Node == "", PoolSize: cfg.Size,
+	}
+	k.configure(&config)
+	a, root := shell.New(config)
 	f.inside, f.checks = root.State, root.State.Books.Checks
 	f.inside.Books.Pool = f
 	// A claim's defaults are for the buffers that the pool lends, and not for its own items. But only the device can skip their clearing.
@@ -114,7 +114,8 @@ func (cfg Config) checkFit(on backend.Backend, limit int64, title, what string, 
 	if int64(count) > limit/int64(cfg.Size) {
 		return tooMany(device.Place, title, what, count, cfg.Size, limit)
 	}
-	if each := roundUp(cfg.Size, device.Unit); int64(count) > device.Limit/int64(each) {
+	each := (cfg.Size + device.Unit - 1) &^ (device.Unit - 1) // as the device rounds it
+	if int64(count) > device.Limit/int64(each) {
 		return tooMany(device.Place, title, what, count, each, device.Limit)
 	}
 	return nil

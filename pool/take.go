@@ -16,7 +16,10 @@ import (
 func take(ctx context.Context, device backend.Backend, each request.Request, count int, waiting func()) ([]item, error) {
 	if count == 1 {
 		ref, err := await(device.RequestFuture(ctx, each), waiting)
-		return itemsOf([]handle.Ref{ref}, err)
+		if err != nil {
+			return nil, err
+		}
+		return itemsOf([]handle.Ref{ref})
 	}
 	var refs []handle.Ref
 	for len(refs) < count {
@@ -28,7 +31,7 @@ func take(ctx context.Context, device backend.Backend, each request.Request, cou
 		}
 		refs = append(refs, answer.All(batch.All)...)
 	}
-	return itemsOf(refs, nil)
+	return itemsOf(refs)
 }
 
 func await(f *handle.Future, waiting func()) (handle.Ref, error) {
@@ -40,4 +43,15 @@ func await(f *handle.Future, waiting func()) (handle.Ref, error) {
 	return f.Result()
 }
 
-func roundUp(size, unit int) int { return (size + unit - 1) &^ (unit - 1) }
+// itemsOf finds where buffers are. If that fails for one, it frees them all.
+func itemsOf(refs []handle.Ref) ([]item, error) {
+	items := make([]item, len(refs))
+	for i, ref := range refs {
+		pin, err := ref.Address()
+		if err != nil {
+			return nil, errors.Join(err, handle.FreeAll(refs))
+		}
+		items[i] = item{ref: ref, region: pin.Region}
+	}
+	return items, nil
+}

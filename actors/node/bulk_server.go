@@ -19,8 +19,8 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
-	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/transfer"
+	"github.com/allot/allot/internal/wire"
 	"github.com/allot/allot/messages"
 )
 
@@ -94,7 +94,7 @@ func (o *outflow) Put(bytes *[]byte) {
 
 // load fills one frame of a read.
 func (n *Node) load(ctx context.Context, t *messages.Transfer, offset int, p []byte) error {
-	ref, err := shell.ResolveTransfer(n.system, t)
+	ref, err := wire.ResolveTransfer(n.system, t)
 	if err != nil {
 		return err
 	}
@@ -198,7 +198,7 @@ func (in *intake) claimPlace(h header) error {
 func (in *intake) storeOldest(until transfer.Instant, receipt *messages.Receipt) error {
 	n, frame := in.node, in.waiting[0]
 	size := frame.bytes.Remaining()
-	err := shell.WriteTransfer(n.closing, n.system, in.transfer, in.stored, size, until, func(to transfer.Region) error {
+	err := wire.WriteTransfer(n.closing, n.system, in.transfer, in.stored, size, until, func(to transfer.Region) error {
 		return store(n.closing, to, frame.bytes)
 	})
 	if err != nil {

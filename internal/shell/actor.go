@@ -1,4 +1,4 @@
-// Package shell is the actor that devices, pools and queues all are: its mailbox, timer and shutdown, and the typed calls.
+// Package shell is the actor that devices, pools and queues all are: its turns, its typed calls, its budgets and their shutdown.
 // What differs between them is the Source of their memory and the Protocol of their messages.
 //
 // Its types come in pairs, so that the compiler keeps allocator state inside the turns. An Actor and its Scopes are the outside,
@@ -7,6 +7,7 @@
 package shell
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -41,6 +42,8 @@ type Config struct {
 	// 0 for a device.
 	Leases   bool
 	PoolSize int
+	// Resize changes the size of a buffer, on its caller's goroutine. It is nil if all buffers have one size.
+	Resize func(ctx context.Context, root *Scope, old handle.Ref, terms handle.Resizing) (handle.Ref, error)
 	// IsExhausted is set for a pool whose waiters may stand in a line; see handover.go. Only turns call it.
 	IsExhausted func() bool
 }
@@ -77,12 +80,16 @@ type Actor struct {
 // number in every messages.Handle, which tells the handle's issuer from an earlier actor of the same name.
 var running sync.Map
 
-// thisProcess is the top 24 bits of the incarnation of every actor in this process. It is never 0.
-var thisProcess = rand.Uint64N(1<<24-1) + 1
+// The high bits of an incarnation tell the process, and the rest the actor.
+const processBits, actorBits = 24, 40
+
+// thisProcess is the high bits of every incarnation in this process. It is never 0.
+var thisProcess = rand.Uint64N(1<<processBits-1) + 1
 
 // IsOfAnotherProcess reports whether a handle's issuer is known not to have run in this one.
 func IsOfAnotherProcess(h *messages.Handle) bool {
-	return h.GetIncarnation()>>40 != thisProcess && h.GetIncarnation()>>40 != 0
+	process := h.GetIncarnation() >> actorBits
+	return process != thisProcess && process != 0
 }
 
 // New makes an actor that has yet to Start. It also gives the actor's own Budget, for the Source and the Protocol to keep.
@@ -90,7 +97,7 @@ func New(config Config) (*Actor, *Budget) {
 	if config.Name == "" {
 		config.Name = owners.UniqueName(config.System, "allot-"+config.Kind)
 	}
-	a := &Actor{config: config, incarnation: thisProcess<<40 | rand.Uint64()>>24}
+	a := &Actor{config: config, incarnation: thisProcess<<actorBits | rand.Uint64N(1<<actorBits)}
 	a.root.init(a, config.Name, backend.Terms{Limit: config.Capacity, Defaults: config.Defaults})
 	a.table = new(lease.Table)
 	a.box = mailbox.New(config.System, (*handler)(a), &a.table.Posted)
@@ -136,12 +143,15 @@ func (a *Actor) Authorize(t *messages.Transfer) (handle.Ref, error) { return a.p
 
 // IsPoolWithin reports whether the actor is a pool or a queue on a scope, or on one inside it. It does not wait.
 func (a *Actor) IsPoolWithin(outer *Scope) bool {
-	on, isLocal := a.config.Parent.(interface{ Local() *Scope })
-	return isLocal && on.Local().budget.IsWithin(&outer.budget.Budget)
+	on := scopeOf(a.config.Parent)
+	return on != nil && on.budget.IsWithin(&outer.budget.Budget)
 }
 
 // Post queues a turn for do, and does not wait.
 func (a *Actor) Post(do func()) { a.box.Post(work(do), nil) }
+
+// run is Post that waits for the turn.
+func (a *Actor) run(do func()) { a.send(&call{op: opWork, work: do}) }
 
 // PostAfterStop is Post for the turn that stops the actor. do runs after Proto.Actor has removed the actor's name, so the
 // sender of a Close can use that name again as soon as it has its answer.

@@ -32,11 +32,12 @@ func (s *Scope) bufferAt(addr uintptr) (ref handle.Ref, found bool) {
 			return nil
 		}
 		key := books.Ledger.PrimaryAt(addr, func(block *ledger.Block) uintptr { return books.Source.Locate(block).Addr })
-		switch block := books.Ledger.Block(books.Ledger.Find(key)); {
-		case key == 0:
-		case block.ForPool:
+		if key == 0 {
+			return nil
+		}
+		if block := books.Ledger.Block(books.Ledger.Find(key)); block.ForPool {
 			pools = b.children.List()
-		case books.Budgets.Of(block).IsWithin(&b.Budget):
+		} else if b.covers(block) {
 			ref, found = handle.Whole(s.actor.id, key, block.Size), true
 		}
 		return nil

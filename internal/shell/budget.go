@@ -22,16 +22,16 @@ import (
 type Budget struct {
 	admission.Budget
 	State *State
-	// CacheStats is nil unless it is a cache.
+	// CacheStats and CacheMax are set only for a cache, for its reports.
 	CacheStats func() backend.CacheStats
 	CacheMax   int64
 
-	children backend.Children // the pools and queues on it, or inside it
-	err      error            // for Close to report; final once it is Closed
-	ties     line.Line[*lending.Waiter]
+	children backend.Children           // the pools and queues on it, or inside it
+	err      error                      // for Close to report; final once it is Closed
+	ties     line.Line[*lending.Waiter] // see Tie
 	onClosed []func(error)
-	closers  line.Line[chan struct{}] // the calls of Close that wait
-	watchers map[watcherKey]*actor.PID
+	closers  line.Line[chan struct{}]  // the calls of Close that wait
+	watchers map[watcherKey]*actor.PID // of a share's or claim's PID
 }
 
 // budgetOf gives the Budget that embeds b.
@@ -105,6 +105,7 @@ func (b *Budget) Publish() {
 // SetLowering tells the pools inside the budget whether its limit is being lowered.
 func (b *Budget) SetLowering(lowering bool) { b.Scope().lowering.Store(lowering) }
 
+// covers reports whether a block counts in the budget.
 func (b *Budget) covers(block *ledger.Block) bool {
 	return b.IsRoot() || b.State.Books.Budgets.Of(block).IsWithin(&b.Budget)
 }

@@ -18,12 +18,14 @@ type Front struct {
 }
 
 // NewFront wraps a backend.
-func NewFront(b backend.Backend) *Front {
-	d := &Front{backend: b}
+func NewFront(b backend.Backend) *Front { return &Front{backend: b, local: scopeOf(b)} }
+
+// scopeOf gives the scope behind a backend, or nil unless that is a device, share or claim of this process.
+func scopeOf(b backend.Backend) *Scope {
 	if local, ok := b.(interface{ Local() *Scope }); ok {
-		d.local = local.Local()
+		return local.Local()
 	}
-	return d
+	return nil
 }
 
 // Backend gives the device's actor, or the link to it. A Front that is nil or zero has neither, which is core.ErrInvalid.
@@ -51,7 +53,8 @@ func (d *Front) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 	return b.RequestFuture(ctx, r)
 }
 
-// IsShort reports whether a request or a lower limit waits for room: on the whole device, or on another node in this budget.
+// IsShort reports whether a request or a lower limit waits for room anywhere on the device. Through a connection, it sees only
+// the requests that wait in this budget.
 func (d *Front) IsShort(ctx context.Context) bool {
 	if d.local == nil {
 		stats, _ := d.backend.Stats(ctx) // a link that fails has no waiters

@@ -39,7 +39,7 @@ func (h *handler) mayLineUp() bool {
 
 func (h *handler) lineUp(c *call) bool {
 	s, r := &h.state, &c.request
-	if c.future != nil || !r.Wait || !r.IsPlain() || !c.scope.isRoot() || !h.mayLineUp() || s.Source.Admit(r) != nil {
+	if !r.Wait || !c.isPlain() || !h.mayLineUp() || s.Source.Admit(r) != nil {
 		return false
 	}
 	now := time.Now()

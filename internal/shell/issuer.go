@@ -1,10 +1,14 @@
 package shell
 
 import (
+	"cmp"
+	"context"
+	"fmt"
 	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -46,6 +50,13 @@ func (i *issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 	c := call{op: opGive, key: key, owner: owner}
 	(*Actor)(i).send(&c)
 	return c.key, c.err
+}
+
+func (i *issuer) Resize(ctx context.Context, old handle.Ref, terms handle.Resizing) (handle.Ref, error) {
+	if i.config.Resize == nil {
+		return handle.Ref{}, cmp.Or(old.Check(), fmt.Errorf("%w: %v: the buffers of a %s cannot be resized", core.ErrInvalid, i.config.Place, i.config.Kind))
+	}
+	return i.config.Resize(ctx, &i.root, old, terms)
 }
 
 func (i *issuer) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {

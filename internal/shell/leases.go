@@ -7,6 +7,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/lease"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/timers"
 )
 
 // This file decides when an actor makes leases, and which turns can run while they are out. Package lease has the
@@ -17,8 +18,8 @@ import (
 // date.
 //
 // The rule: a turn that needs exact books first recalls every lease. Only a grant that fits at once, a call about one
-// block, and the opening and closing of a claim run beside the leases. A pool always leases. A device leases only while its mailbox is contended, so that a single
-// goroutine gets the same placement as it would without leases.
+// block, and the opening and closing of a claim run beside the leases. A pool always leases. A device leases only while its
+// mailbox is contended, so that a single goroutine gets the same placement as it would without leases.
 //
 // For example, eight goroutines allocate and free 4 KiB in a loop. After some collisions each request is answered with a
 // lease, and the loops go on with no turns. A call of Stats then recalls the eight leases, and counts the ones that are
@@ -39,7 +40,7 @@ type leases struct {
 	lease.Lessor
 	allowed bool
 	score   int
-	recall  Timer
+	recall  timers.Timer
 }
 
 func (ls *leases) init(a *Actor) {
@@ -53,9 +54,6 @@ func (a *Actor) TakeLease() (handle.Ref, bool) {
 	return handle.Whole(a.id, key, a.config.PoolSize), key != 0
 }
 
-// Table gives what may be read without a turn.
-func (a *Actor) Table() *lease.Table { return a.table }
-
 // wantsLease updates the score of contention, and reports whether to try to answer a request with a new lease.
 func (h *handler) wantsLease() bool {
 	ls := &h.state.leases
@@ -68,13 +66,11 @@ func (h *handler) wantsLease() bool {
 // lease serves a request by a new lease, and reports whether it could.
 func (h *handler) lease(c *call) bool {
 	s, r := &h.state, &c.request
-	if c.future != nil || !c.scope.isRoot() || !r.IsPlain() || s.Books.Root.Refusal != nil || s.Books.Queue.Len() > 0 || !s.Source.MayLease() {
+	size := cmp.Or(s.leases.PoolSize, r.Size)
+	if size <= 0 || !c.isPlain() || s.Books.Root.Refusal != nil || s.Books.Queue.Len() > 0 || !s.Source.MayLease() {
 		return false
 	}
-	size, isFirst, f := cmp.Or(s.leases.PoolSize, r.Size), !s.leases.Any(), s.Books.Root.Figures()
-	if size <= 0 {
-		return false
-	}
+	isFirst, f := !s.leases.Any(), s.Books.Root.Figures()
 	c.key, c.err = s.leases.Lend(size, f.Peak-f.Used), nil
 	s.putSpent()
 	if c.key == 0 {
@@ -114,14 +110,15 @@ func (h *handler) besideLeases(c *call) (done bool) {
 // grantBesideLeases grants an ordinary block, if that fits at once and the device's credit shows that it makes no new peak.
 func (h *handler) grantBesideLeases(c *call) bool {
 	s, size := &h.state, int64(c.request.Size)
-	if c.scope.budget.Complete(&c.request); c.request.Stream != nil || size < 0 || !s.leases.TakeCredit(size) {
+	c.scope.budget.Complete(&c.request)
+	if c.request.Stream != nil || size < 0 || !s.leases.TakeCredit(size) {
 		return false
 	}
 	c.key, c.err = s.Waiters.GrantAtOnce(&c.scope.budget.Budget, &c.request), nil
 	return c.key != 0 // otherwise the round ends, and its credit with it
 }
 
-// workBesideLeases serves a call that looks at no figure of the root.
+// workBesideLeases serves a call that looks at no figure of the root, and charges what it has lent or freed to the credit.
 func (h *handler) workBesideLeases(c *call) bool {
 	s := &h.state
 	used := s.Books.Root.Figures().Used
@@ -134,7 +131,7 @@ func (h *handler) workBesideLeases(c *call) bool {
 	return true
 }
 
-// RecallLeases makes the books exact, but for the hits on caches.
+// RecallLeases makes the books exact, except for the hits on caches, which State.Hits recalls.
 func (s *State) RecallLeases() {
 	if s.leases.Any() {
 		s.leases.RecallAll()
@@ -142,7 +139,7 @@ func (s *State) RecallLeases() {
 	}
 }
 
-// RecallLease is RecallLeases for one handle, or the hit that it is.
+// RecallLease makes the books exact for one handle, which may be a lease or a hit on a cache.
 func (s *State) RecallLease(key ledger.Key) {
 	if hits := s.actor.table.HitsOf(key); hits != nil {
 		hits.Recall(key)
@@ -163,11 +160,7 @@ func (h *handler) touchBesideLeases(c *call) bool {
 		return false
 	}
 	used := s.Books.Root.Figures().Used
-	if c.op == opFree {
-		c.err = s.Books.Free(c.key, c.stack)
-	} else {
-		h.pinOrUnpin(c)
-	}
+	h.run(c)
 	if !s.isSettled() {
 		s.settle()
 	}
@@ -175,7 +168,7 @@ func (h *handler) touchBesideLeases(c *call) bool {
 	return true
 }
 
-// recallHits brings the books up to date on the entries of caches, as far as a call may look at them. Requests look after themselves.
+// recallHits recalls those hits on caches that a call may look at. A request recalls what it needs while it is judged.
 func (h *handler) recallHits(c *call) {
 	switch c.op {
 	case opFree, opOpen, opRetain, opGive:

@@ -17,8 +17,19 @@ import (
 	"github.com/allot/allot/pool"
 )
 
+// inTurn runs do in a turn of a device's actor.
+func inTurn(t *testing.T, dev *actors.Device, do func(*shell.State)) {
+	local := Must((*shell.Front)(dev).Backend()).In(t).(interface{ Local() *shell.Scope })
+	require.NoError(t, local.Local().Do(func(b *shell.Budget) error {
+		do(b.State)
+		return nil
+	}))
+}
+
 // hasLeased reports whether the device or pool that lent b has ever made a lease.
-func hasLeased(b actors.Buffer) bool { return shell.IssuerOf(b.Handle()).Table().MayHaveLeases() }
+func hasLeased(b actors.Buffer) bool {
+	return shell.IssuerOf(b.Handle()).Root().Table().MayHaveLeases()
+}
 
 // contend makes a device lease, by keeping a crowd of callers waiting behind a turn. It raises the peak by at most bytes.
 func contend(t *testing.T, dev *actors.Device, bytes int) {

@@ -11,7 +11,8 @@ import (
 )
 
 // A listing reads this many handles or waiters in each turn, to keep turns short. So it includes every entry that lasts
-// from its first turn to its last, and may or may not include one that comes or goes meanwhile. A waiter's reason can take a search.
+// from its first turn to its last, and may or may not include one that comes or goes meanwhile. Waiters are fewer to a turn,
+// because to find why one waits can take a search.
 const handlesInATurn, waitersInATurn = 2048, 256
 
 // inPages calls fill in a turn to read one page, and then use outside the turn, until fill reports that there is no more.
@@ -43,12 +44,12 @@ func (b *Budget) appendHandles(page []backend.ListedHandle, from, to int) (_ []b
 		h := backend.ListedHandle{Holding: state.holding(key, id), Block: id, Handles: block.Handles(), Site: state.Source.Site(block), Lazy: block.Lazy}
 		if block.Budget != 0 {
 			if _, known := lineages[block.Budget]; !known {
-				lineages[block.Budget] = budgetOf(state.Books.Budgets.Of(block)).Scope().lineage()
+				lineages[block.Budget] = state.BudgetOf(block).Scope().lineage()
 			}
 			h.Lineage = lineages[block.Budget]
 			h.Budget = h.Within[0]
 		}
-		if b.IsRoot() { // a table by these numbers is as long as all tenants' notes together
+		if b.IsRoot() { // a Tally's table by note number is as long as all tenants' notes, too long for one tenant's report
 			h.NoteNumber = books.NoteNumber(key)
 		}
 		page = append(page, h)
@@ -143,11 +144,12 @@ func (s *Scope) ownWaiters(ctx context.Context) ([]backend.Waiter, error) {
 // Report describes the scope, and then each pool. A detailed report reads every handle and waiter.
 func (s *Scope) Report(ctx context.Context, detailed bool) (backend.Report, error) {
 	r, err := Ask(ctx, s, func(b *Budget) backend.Report {
-		r := b.summary(time.Now())
+		now := time.Now()
+		r := b.summary(now)
 		if b.IsRoot() {
 			b.State.Source.Describe(&r, detailed)
 		}
-		b.describeInner(&r, time.Now())
+		b.describeInner(&r, now)
 		return r
 	})
 	var growths backend.Growths
@@ -169,11 +171,12 @@ func (s *Scope) addDetails(ctx context.Context, r *backend.Report) (backend.Grow
 	waiters, err := s.ownWaiters(ctx)
 	r.Waiting = backend.Sample(waiters)
 	tally := backend.NewTally(r)
-	return backend.GrowthsOf(waiters), cmp.Or(err, inPages(ctx, s, handlesInATurn, (*Budget).appendHandles, func(handles []backend.ListedHandle) {
+	handlesErr := inPages(ctx, s, handlesInATurn, (*Budget).appendHandles, func(handles []backend.ListedHandle) {
 		for i := range handles {
 			tally.Add(&handles[i])
 		}
-	}))
+	})
+	return backend.GrowthsOf(waiters), cmp.Or(err, handlesErr)
 }
 
 func (b *Budget) summary(now time.Time) backend.Report {

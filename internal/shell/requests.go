@@ -44,7 +44,7 @@ func (s *Scope) Request(ctx context.Context, r *request.Request) (handle.Ref, er
 	if err != nil {
 		return handle.Ref{}, err
 	}
-	if !r.Dirty || r.Resizes != 0 { // a Resize clears when it suits it
+	if !r.Dirty || r.Resizes != 0 { // a Resize clears the memory itself, after it has copied
 		return s.Granted(key, r.Size), nil
 	}
 	return handle.Ready(ctx, s.Granted(key, r.Size), r)

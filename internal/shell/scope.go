@@ -29,9 +29,9 @@ type Scope struct {
 	terms    backend.Terms
 	name     string // empty for a share or claim that the user gave none
 	pid      atomic.Pointer[actor.PID]
-	oldest   atomic.Pointer[oldestWaiters]
-	lowering atomic.Bool
-	job      atomic.Uint64
+	oldest   atomic.Pointer[oldestWaiters] // see children.go
+	lowering atomic.Bool                   // a SetLimit waits for memory to come back
+	job      atomic.Uint64                 // see Job
 }
 
 func (s *Scope) init(a *Actor, name string, terms backend.Terms) {
@@ -44,7 +44,7 @@ func (s *Scope) parent() *Scope {
 	if s.isRoot() {
 		return nil
 	}
-	return s.budget.Parent().Keeper.(*Scope)
+	return s.budget.Outer().Scope()
 }
 
 func (s *Scope) isRoot() bool { return s == &s.actor.root }
@@ -52,7 +52,8 @@ func (s *Scope) isRoot() bool { return s == &s.actor.root }
 // Job names the goroutine that first asked in a claim and could wait, or is 0. It does not wait.
 func (s *Scope) Job() uint64 { return s.job.Load() }
 
-// noteJob lets the process's account see that claims on two devices are one job's. That is slow, so it is only for claims that could matter.
+// noteJob lets the process's account see that claims on two devices are one job's. To find the goroutine's number is slow, so
+// small claims go without.
 func (s *Scope) noteJob() {
 	if s.terms.Limit >= process.LeastJob() && s.job.Load() == 0 {
 		s.job.Store(callstack.Goroutine())
@@ -163,21 +164,6 @@ func (s *Scope) Flush(ctx context.Context) error {
 		err = s.actor.awaitOwnWork(ctx)
 	}
 	return cmp.Or(err, flushErr)
-}
-
-// runReport is a frame that awaitOwnWork can look for.
-//
-//go:noinline
-func runReport(report func(error), misuse error) { report(misuse) }
-
-// awaitOwnWork waits for the work that the actor has left in its outbox so far: the reports of misuse, and telling
-// Proto.Actor of a stop. It returns at once if it is called from such a report, which would otherwise wait for itself.
-func (a *Actor) awaitOwnWork(ctx context.Context) error {
-	if a.config.Checks != nil && callstack.Includes("internal/shell.runReport") {
-		return nil
-	}
-	_, err := await(ctx, &a.root, func(_ *Budget, finish func(struct{})) { a.box.Later(func() { finish(struct{}{}) }) })
-	return err
 }
 
 // FreeOwnedBy implements backend.Backend.

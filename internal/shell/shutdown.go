@@ -8,6 +8,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/line"
 )
 
@@ -69,6 +70,7 @@ func (b *Budget) BeginClose() {
 	}
 }
 
+// fail refuses all waiters and later requests with err: in the budget, in those inside it, and in its pools.
 func (b *Budget) fail(err error) {
 	if b.Refusal != nil {
 		return
@@ -104,6 +106,7 @@ func (b *Budget) finishIfIdle() {
 	b.onClosed = nil
 }
 
+// stopIfIdle stops a closing actor once nothing is lent and its source has finished, and reports whether it has.
 func (a *Actor) stopIfIdle() bool {
 	if !a.state.Books.IsEmpty() {
 		return false
@@ -113,7 +116,7 @@ func (a *Actor) stopIfIdle() bool {
 	if !done {
 		return false
 	}
-	a.state.Timers.stop()
+	a.state.Timers.Close()
 	a.state.Owners.Close()
 	a.unregister()
 	a.box.Stop()
@@ -131,6 +134,7 @@ func (s *Scope) Fail(err error) { s.Post(func(b *Budget) { b.fail(err) }) }
 
 // Close waits for the scope to finish, or reports what is still out when ctx ends.
 func (s *Scope) Close(ctx context.Context) error {
+	_ = ctx.Err() // a nil ctx must panic here, before anything has begun to close
 	if !s.isRoot() && s.beginAndReport() {
 		return nil
 	}
@@ -164,6 +168,21 @@ func (s *Scope) Close(ctx context.Context) error {
 	return s.budget.err // final by now
 }
 
+// runReport is a frame that awaitOwnWork can look for.
+//
+//go:noinline
+func runReport(report func(error), misuse error) { report(misuse) }
+
+// awaitOwnWork waits for the work that the actor has left in its outbox so far: the reports of misuse, and telling
+// Proto.Actor of a stop. It returns at once if it is called from such a report, which would otherwise wait for itself.
+func (a *Actor) awaitOwnWork(ctx context.Context) error {
+	if a.config.Checks != nil && callstack.Includes("internal/shell.runReport") {
+		return nil
+	}
+	_, err := await(ctx, &a.root, func(_ *Budget, finish func(struct{})) { a.box.Later(func() { finish(struct{}{}) }) })
+	return err
+}
+
 // giveUp gives the error of a Close whose context has ended, or nil if the scope closes in its last turns.
 func (s *Scope) giveUp(ctx context.Context, closed <-chan struct{}) error {
 	held, _ := s.Held(context.WithoutCancel(ctx))
@@ -191,28 +210,4 @@ func (s *Scope) beginAndReport() (finished bool) {
 	finished = r.Body.finished
 	box.End(r)
 	return finished
-}
-
-// AddChild makes a pool or queue close with this scope, which waits for it.
-func (s *Scope) AddChild(child backend.Child) error {
-	return s.Do(func(b *Budget) error {
-		if b.Refusal != nil {
-			return b.Refusal
-		}
-		for outer := &b.Budget; outer != nil; outer = outer.Parent() {
-			budgetOf(outer).children.Add(child)
-			budgetOf(outer).publishOldest()
-		}
-		return nil
-	})
-}
-
-// RemoveChild undoes AddChild, and does not wait.
-func (s *Scope) RemoveChild(child backend.Child) {
-	s.Post(func(b *Budget) {
-		for outer := &b.Budget; outer != nil; outer = outer.Parent() {
-			budgetOf(outer).children.Remove(child)
-		}
-		b.State.Books.Budgets.NoteEmptied(&b.Budget)
-	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/owners"
+	"github.com/allot/allot/internal/timers"
 )
 
 // Source is what is particular to a kind of actor. Its methods are called in turns.
@@ -44,20 +45,21 @@ type State struct {
 	Waiters lending.Waiters
 	Blocks  blockio.Blocks
 	Owners  *owners.Registry
-	Timers  Timers
+	Timers  timers.Schedule
 	// Hits recalls the hits on caches that were taken without a turn. It is nil while there can be none.
 	Hits func()
 
 	actor     *Actor
 	leases    leases
-	nextTurn  Timer              // the earlier of the times by which the waiters and the source want another turn
+	nextTurn  timers.Timer       // the earlier of the times by which the waiters and the source want another turn
 	published map[uint64]*Budget // by serial
 	settling  bool
 }
 
 func (s *State) init(a *Actor) {
 	config := &a.config
-	s.actor, s.Timers.actor = a, a
+	s.actor = a
+	s.Timers.Post, s.Timers.Run = a.Post, a.run
 	s.published = map[uint64]*Budget{}
 	s.Owners = owners.NewRegistry(config.System, owners.Hooks{
 		Post: a.Post, Later: a.box.LaterFor, After: s.Timers.After,
@@ -98,10 +100,13 @@ func (s *State) Find(serial uint64) *Budget {
 	return s.published[serial]
 }
 
+// BudgetOf gives the budget that a block counts in.
+func (s *State) BudgetOf(block *ledger.Block) *Budget { return budgetOf(s.Books.Budgets.Of(block)) }
+
 // isSettled reports that settle would do nothing. It reads the state itself, so no handler has to ask for a settle.
 func (s *State) isSettled() bool {
-	return s.Waiters.IsQuiet() && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && len(s.Books.Budgets.Emptied) == 0 && s.Books.Root.Refusal == nil &&
-		s.Source.IsBalanced()
+	return s.Waiters.IsQuiet() && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() &&
+		len(s.Books.Budgets.Emptied) == 0 && s.Books.Root.Refusal == nil && s.Source.IsBalanced()
 }
 
 // settle ends a turn by doing all that the turn has made possible. The order matters: first memory comes back (from ended
@@ -121,7 +126,7 @@ func (s *State) settle() {
 	s.Remember(s.Blocks.Works.ReleaseForWaiters())
 	serveBy := s.Waiters.Serve(now)
 	balanceBy := s.Source.Balance(s.Books.Queue.Demand(), s.Books.Root.Refusal, now)
-	s.Timers.wakeBy(&s.nextTurn, admission.Earliest(serveBy, balanceBy), now)
+	s.Timers.WakeBy(&s.nextTurn, admission.Earliest(serveBy, balanceBy), now)
 	for emptied := &s.Books.Budgets.Emptied; len(*emptied) > 0; {
 		last := (*emptied)[len(*emptied)-1]
 		*emptied = (*emptied)[:len(*emptied)-1]

@@ -65,6 +65,10 @@ type call struct {
 	sender  *actor.PID
 }
 
+// isPlain reports that an opRequest is the simplest there is: one buffer with no options, of the actor itself, for a caller that
+// blocks.
+func (c *call) isPlain() bool { return c.future == nil && c.scope.isRoot() && c.request.IsPlain() }
+
 // work is a message of our own, to be run in a turn.
 type work func()
 
@@ -145,8 +149,10 @@ func (h *handler) run(c *call) (changed bool) {
 		c.key, c.err = s.Books.Retain(c.key, request.Owner{}, c.stack)
 	case opGive:
 		c.key, c.err = s.Books.Give(c.key, request.Owner{PID: c.owner})
-	case opOpen, opUnpin:
-		return !h.pinOrUnpin(c)
+	case opOpen:
+		return h.open(c)
+	case opUnpin:
+		return h.unpin(c)
 	case opCleared:
 		s.Books.EndClearing(c.block, c.finished)
 		s.Books.Unpin(c.block)
@@ -169,18 +175,20 @@ func (h *handler) run(c *call) (changed bool) {
 	return true
 }
 
-// pinOrUnpin serves opOpen or opUnpin, and reports whether the budgets are unchanged. The turn can then skip settling,
-// which is slow while many requests wait.
-func (h *handler) pinOrUnpin(c *call) (unchanged bool) {
-	s := &h.state
-	used, parked := s.Books.Root.Figures().Used, s.Books.Queue.Len()
-	if c.op == opOpen {
-		c.pin, c.err = s.Blocks.Open(c.ref, c.access)
-	} else {
-		s.Books.Unpin(c.block)
-	}
-	return c.op == opUnpin && used == s.Books.Root.Figures().Used && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && s.Books.Root.Refusal == nil ||
-		c.op == opOpen && c.err == nil && used == s.Books.Root.Figures().Used && parked == s.Books.Queue.Len()
+// open and unpin report whether they may have changed a budget. Most do not, and their turns skip settling, which is slow while
+// many requests wait.
+func (h *handler) open(c *call) (changed bool) {
+	books := &h.state.Books
+	used, parked := books.Root.Figures().Used, books.Queue.Len()
+	c.pin, c.err = h.state.Blocks.Open(c.ref, c.access)
+	return c.err != nil || used != books.Root.Figures().Used || parked != books.Queue.Len()
+}
+
+func (h *handler) unpin(c *call) (changed bool) {
+	books := &h.state.Books
+	used := books.Root.Figures().Used
+	books.Unpin(c.block)
+	return used != books.Root.Figures().Used || books.HasSpent() || h.state.Waiters.HasUnpinned() || books.Root.Refusal != nil
 }
 
 // Crashed handles a panic of foreign code, such as a user's allocator. The error goes to the request that the code was

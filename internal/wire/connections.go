@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/sharedfile"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/timers"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
@@ -37,7 +38,7 @@ type connection struct {
 	client   *actor.PID
 	budget   *shell.Budget
 	process  int // the id of the client's
-	nextTick shell.Timer
+	nextTick timers.Timer
 	silence  time.Duration // the sum of the ticks since the last Renew
 }
 

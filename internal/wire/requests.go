@@ -15,7 +15,7 @@ import (
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/owners"
 	"github.com/allot/allot/internal/request"
-	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/timers"
 )
 
 // A parkedRequest is a message that waits. It is the lending.Reply that turns the end of the wait into an answer.
@@ -24,7 +24,7 @@ type parkedRequest struct {
 	from     Asker
 	waiter   lending.Waiter
 	withID   line.Entry[canceller]
-	deadline shell.Timer
+	deadline timers.Timer
 	tie      tie
 	gaveUp   error
 	isGrant  bool // its answer is buffers, and not Done

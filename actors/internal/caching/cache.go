@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/timers"
 	"github.com/allot/allot/messages"
 )
 
@@ -66,7 +67,7 @@ type Cache struct {
 	largest int64              // of all its entries ever
 
 	byAge   entries.Line // only with a TTL
-	expiry  shell.Timer
+	expiry  timers.Timer
 	waiting map[string]*line.Line[*lending.Waiter] // by key: the requests that wait for room to hold it
 	flights map[string]*flight
 	tiers

@@ -11,7 +11,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/process"
-	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/timers"
 )
 
 // This file has the index of the caches give way to the process's budget. It is on the Go heap wherever the values are, and with small
@@ -40,7 +40,7 @@ type indexBudget struct {
 	lookedAt int64           // its bytes at the last look
 	summed   int64           // what it has in watchedIndexes
 	member   *process.Member // nil while it is small
-	timer    shell.Timer
+	timer    timers.Timer
 
 	isShrinking bool // a turn for that is on its way
 }

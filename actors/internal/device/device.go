@@ -11,6 +11,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/allot/allot/actors/internal/memory"
+	"github.com/allot/allot/actors/internal/resize"
 	"github.com/allot/allot/actors/internal/stream"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
@@ -73,7 +74,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 	}
 	a, root := shell.New(shell.Config{
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Granule: s.memory.Granule(),
-		Leases: settings.Log == nil && settings.Build == nil,
+		Leases: settings.Log == nil && settings.Build == nil, Resize: resize.Buffer,
 	})
 	d.Scope, s.limits = a.Root(), limits{state: root.State, memory: s.memory, source: s, granted: map[*shell.Budget]int64{}}
 	s.budget, s.post, s.streams = &root.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: root.State.Send, Fail: d.fail})

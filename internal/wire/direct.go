@@ -1,4 +1,4 @@
-package shell
+package wire
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/transfer"
 	"github.com/allot/allot/messages"
 )
@@ -17,13 +18,13 @@ import (
 // This file is the way from a node's bulk transfers to the actors that have their blocks.
 
 // withTransfer calls use with the range of a transfer, in a turn of its issuer, which must be on the actor system.
-func withTransfer(system *actor.ActorSystem, t *messages.Transfer, use func(*State, handle.Ref) error) error {
-	a := IssuerOf(t.GetHandle())
-	if a == nil || a.config.System != system {
+func withTransfer(system *actor.ActorSystem, t *messages.Transfer, use func(*shell.State, handle.Ref) error) error {
+	a := shell.IssuerOf(t.GetHandle())
+	if a == nil || a.Root().Config().System != system {
 		return fmt.Errorf("%w: the handle's issuer is not on this node", core.ErrFreed)
 	}
-	return a.root.Do(func(root *Budget) error {
-		ref, err := a.protocol.Authorize(t)
+	return a.Root().Do(func(root *shell.Budget) error {
+		ref, err := a.Authorize(t)
 		if err != nil {
 			return err
 		}
@@ -33,7 +34,7 @@ func withTransfer(system *actor.ActorSystem, t *messages.Transfer, use func(*Sta
 
 // ResolveTransfer gives the range of a transfer.
 func ResolveTransfer(system *actor.ActorSystem, t *messages.Transfer) (ref handle.Ref, err error) {
-	err = withTransfer(system, t, func(_ *State, whole handle.Ref) error {
+	err = withTransfer(system, t, func(_ *shell.State, whole handle.Ref) error {
 		ref = whole
 		return nil
 	})
@@ -44,7 +45,7 @@ func ResolveTransfer(system *actor.ActorSystem, t *messages.Transfer) (ref handl
 func WriteTransfer(ctx context.Context, system *actor.ActorSystem, t *messages.Transfer, offset, size int, until transfer.Instant, write func(transfer.Region) error) error {
 	var step *blockio.DirectWrite
 	var part handle.Ref
-	err := withTransfer(system, t, func(state *State, whole handle.Ref) (err error) {
+	err := withTransfer(system, t, func(state *shell.State, whole handle.Ref) (err error) {
 		if part, err = whole.Narrow(int64(offset), int64(size)); err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-package shell
+package resize
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/transfer"
 )
 
@@ -21,7 +22,7 @@ const retryPieceEvery = 10 * time.Millisecond
 
 func (j *resizing) move() (moved handle.Ref, err error) {
 	size := j.terms.Size
-	if j.scope.terms.IsClaim {
+	if j.scope.Terms().IsClaim {
 		size -= j.old.Size()
 	} else if j.terms.Wait && int64(j.old.Size()+size) > j.ceiling { // it would wait for itself
 		return handle.Ref{}, fmt.Errorf("%w: %v: to grow, the buffer must move, which takes %d and %d bytes together, and %s may have %d; make it Growable",
@@ -37,7 +38,10 @@ func (j *resizing) move() (moved handle.Ref, err error) {
 		return handle.Ref{}, err
 	}
 	moved = j.scope.Granted(moved.Key(), j.terms.Size)
-	if pieces, _ := Ask(context.Background(), j.scope, func(b *Budget) *lending.PiecewiseMove { return b.State.Books.Resizes.TakeMove(moved.Key()) }); pieces != nil {
+	pieces, _ := shell.Ask(context.Background(), j.scope, func(b *shell.Budget) *lending.PiecewiseMove { // only a context's end fails it
+		return b.State.Books.Resizes.TakeMove(moved.Key())
+	})
+	if pieces != nil {
 		return moved, j.moveInPieces(pieces, moved, dirty)
 	}
 	return moved, j.moveWhole(moved, dirty)
@@ -46,7 +50,7 @@ func (j *resizing) move() (moved handle.Ref, err error) {
 func (j *resizing) moveWhole(moved handle.Ref, dirty bool) (err error) {
 	copied := false
 	defer func() { // also if a driver ends this goroutine
-		err = cmp.Or(err, j.scope.Do(func(b *Budget) error { return b.State.Books.Resizes.EndMove(j.old.Key(), moved.Key(), copied) }))
+		err = cmp.Or(err, j.scope.Do(func(b *shell.Budget) error { return b.State.Books.Resizes.EndMove(j.old.Key(), moved.Key(), copied) }))
 	}()
 	err = handle.Copy(j.ctx, moved, j.old)
 	if err != nil && j.ctx.Err() != nil {
@@ -89,10 +93,11 @@ func (j *resizing) moveInPieces(m *lending.PiecewiseMove, moved handle.Ref, dirt
 	return nil
 }
 
-// insist runs a step in a turn, until it lacks no memory.
-func (j *resizing) insist(step func() error) error {
+// insist runs do in a turn, again and again while the driver has no memory for it.
+func (j *resizing) insist(do func() error) error {
 	for {
-		if err := j.scope.Do(func(*Budget) error { return step() }); !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice) {
+		err := j.scope.Do(func(*shell.Budget) error { return do() })
+		if !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice) {
 			return err
 		}
 		time.Sleep(retryPieceEvery)

@@ -1,4 +1,4 @@
-package shell_test
+package resize_test
 
 import (
 	"bytes"

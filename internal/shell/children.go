@@ -2,9 +2,11 @@ package shell
 
 import (
 	"time"
+
+	"github.com/allot/allot/internal/backend"
 )
 
-// This file tells pools who is waiting at their device.
+// This file keeps a budget's children, which are its pools and queues, and tells them who is waiting at their device.
 //
 // The problem: a busy pool hands each freed buffer to its own next waiter, and so could starve a request at the device for
 // ever. The pool decides in a turn of its own, which may not wait for an answer from the device.
@@ -14,6 +16,30 @@ import (
 //
 // For example, an Alloc has waited at the device since 10:00, and the pool's next waiter came at 10:01. The pool gives the
 // next freed buffer to the device. The pool's own request to grow does not count, or the pool would yield to itself.
+
+// AddChild makes a pool or queue close with this scope, which waits for it.
+func (s *Scope) AddChild(child backend.Child) error {
+	return s.Do(func(b *Budget) error {
+		if b.Refusal != nil {
+			return b.Refusal
+		}
+		for outer := &b.Budget; outer != nil; outer = outer.Parent() {
+			budgetOf(outer).children.Add(child)
+			budgetOf(outer).publishOldest()
+		}
+		return nil
+	})
+}
+
+// RemoveChild undoes AddChild, and does not wait.
+func (s *Scope) RemoveChild(child backend.Child) {
+	s.Post(func(b *Budget) {
+		for outer := &b.Budget; outer != nil; outer = outer.Parent() {
+			budgetOf(outer).children.Remove(child)
+		}
+		b.State.Books.Budgets.NoteEmptied(&b.Budget)
+	})
+}
 
 // oldestWaiters sums up the requests that lack room in one scope.
 type oldestWaiters struct {

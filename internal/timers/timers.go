@@ -1,14 +1,4 @@
-package shell
-
-import (
-	"cmp"
-	"time"
-
-	"github.com/allot/allot/internal/process"
-	"github.com/allot/allot/internal/treap"
-)
-
-// This file keeps an actor's deadlines.
+// Package timers keeps an actor's deadlines.
 //
 // The problem: a million requests may wait, each with a deadline. A runtime timer for each would start a goroutine for each
 // when they expire together.
@@ -21,23 +11,34 @@ import (
 //
 // The exception is a bubble of testing/synctest. A bubble has its own clock, and a timer that was made in a bubble ends the
 // process if it is used outside. So there each deadline gets its own runtime timer, which is never touched again.
+package timers
 
-// Timers is the deadlines of one actor. Only turns use it.
-type Timers struct {
-	actor   *Actor
+import (
+	"cmp"
+	"time"
+
+	"github.com/allot/allot/internal/process"
+	"github.com/allot/allot/internal/treap"
+)
+
+// Schedule is the deadlines of one actor. Only turns use it.
+type Schedule struct {
+	// Post and Run call a function in a turn of the actor, from any goroutine. Only Run waits for that turn.
+	Post, Run func(func())
+
 	pending treap.Tree[*Timer]
-	count   uint64
+	count   uint64 // of the deadlines that were ever set
 	runtime *time.Timer
 	ringsAt time.Time // of the runtime's timer, or zero
-	stopped bool
+	closed  bool
 }
 
 // Timer is one deadline. The zero Timer is not set.
 type Timer struct {
 	do        func()
 	at, setAt time.Time
-	number    uint64  // orders equal deadlines; 0 while the Timer is not set
-	in        *Timers // nil unless it is among their pending
+	number    uint64    // orders equal deadlines; 0 while the Timer is not set
+	in        *Schedule // nil unless it is among those pending there
 	node      treap.Node[*Timer]
 }
 
@@ -58,19 +59,19 @@ func (t *Timer) Stop() {
 }
 
 // After has do called in a turn, once some time has passed.
-func (ts *Timers) After(wait time.Duration, do func()) { ts.Set(new(Timer), wait, do) }
+func (s *Schedule) After(wait time.Duration, do func()) { s.Set(new(Timer), wait, do) }
 
 // Set is After with a Timer that can be stopped. It replaces that timer's earlier deadline.
-func (ts *Timers) Set(t *Timer, wait time.Duration, do func()) {
+func (s *Schedule) Set(t *Timer, wait time.Duration, do func()) {
 	const longest = 100 * 365 * 24 * time.Hour // a time much further off would lose its monotonic reading
 	now := time.Now()
-	ts.set(t, now.Add(min(wait, longest)), now, do)
+	s.set(t, now.Add(min(wait, longest)), now, do)
 }
 
-func (ts *Timers) set(t *Timer, at, now time.Time, do func()) {
+func (s *Schedule) set(t *Timer, at, now time.Time, do func()) {
 	t.Stop()
-	ts.count++
-	t.do, t.at, t.setAt, t.number = do, at, now, ts.count
+	s.count++
+	t.do, t.at, t.setAt, t.number = do, at, now, s.count
 	number := t.number
 	fireUnlessStopped := func() {
 		if t.number == number {
@@ -79,13 +80,13 @@ func (ts *Timers) set(t *Timer, at, now time.Time, do func()) {
 	}
 	switch {
 	case !at.After(now):
-		ts.actor.Post(fireUnlessStopped)
+		s.Post(fireUnlessStopped)
 	case process.InBubble(now):
-		time.AfterFunc(at.Sub(now), func() { ts.actor.Post(fireUnlessStopped) })
-	case !ts.stopped:
-		t.in = ts
-		ts.pending.Insert(&t.node, t)
-		ts.ringBy(at, now)
+		time.AfterFunc(at.Sub(now), func() { s.Post(fireUnlessStopped) })
+	case !s.closed:
+		t.in = s
+		s.pending.Insert(&t.node, t)
+		s.ringBy(at, now)
 	}
 }
 
@@ -94,54 +95,53 @@ func (t *Timer) fire() {
 	t.do()
 }
 
-// wakeBy makes sure of a turn by the deadline, which may be zero for none. It only ever moves t earlier, since a turn too
+// WakeBy makes sure of a turn by the deadline, which may be zero for none. It only ever moves t earlier, since a turn too
 // many does no harm.
-func (ts *Timers) wakeBy(t *Timer, deadline, now time.Time) {
+func (s *Schedule) WakeBy(t *Timer, deadline, now time.Time) {
 	bubbled := process.InBubble(now)
 	if bubbled != process.InBubble(t.setAt) || bubbled && (deadline.IsZero() || now.Before(t.setAt)) {
 		t.Stop() // it may have been set in a bubble that has ended
 	}
 	if !deadline.IsZero() && (t.number == 0 || deadline.Before(t.at)) {
-		ts.set(t, deadline, now, func() {})
+		s.set(t, deadline, now, func() {})
 	}
 }
 
-func (ts *Timers) ringBy(at, now time.Time) {
-	if !ts.ringsAt.IsZero() && !at.Before(ts.ringsAt) {
+func (s *Schedule) ringBy(at, now time.Time) {
+	if !s.ringsAt.IsZero() && !at.Before(s.ringsAt) {
 		return
 	}
-	ts.ringsAt = at
-	if ts.runtime == nil {
-		ts.runtime = time.AfterFunc(at.Sub(now), ts.ring)
+	s.ringsAt = at
+	if s.runtime == nil {
+		s.runtime = time.AfterFunc(at.Sub(now), s.ring)
 	} else {
-		ts.runtime.Reset(at.Sub(now))
+		s.runtime.Reset(at.Sub(now))
 	}
 }
 
 // ring runs on the goroutine of the runtime's timer. But its turn runs on whichever goroutine holds the mailbox, and that
 // may be in a bubble, where the real clock cannot be read. ring then asks for another turn.
-func (ts *Timers) ring() {
+func (s *Schedule) ring() {
 	for bubbled := true; bubbled; {
-		_ = ts.actor.root.Do(func(*Budget) error { // no timer's function fails
+		s.Run(func() {
 			now := time.Now()
 			if bubbled = process.InBubble(now); !bubbled {
-				ts.fireDue(now)
+				s.fireDue(now)
 			}
-			return nil
 		})
 	}
 }
 
-func (ts *Timers) fireDue(now time.Time) {
+func (s *Schedule) fireDue(now time.Time) {
 	const mostInATurn = 2048
-	ts.ringsAt = time.Time{}
+	s.ringsAt = time.Time{}
 	defer func() { // after a crash too
-		if next := ts.pending.First(); next != nil && !ts.stopped {
-			ts.ringBy(next.at, now)
+		if next := s.pending.First(); next != nil && !s.closed {
+			s.ringBy(next.at, now)
 		}
 	}()
 	for range mostInATurn {
-		next := ts.pending.First()
+		next := s.pending.First()
 		if next == nil || next.at.After(now) {
 			return
 		}
@@ -149,10 +149,10 @@ func (ts *Timers) fireDue(now time.Time) {
 	}
 }
 
-// stop is for an actor that has closed, so that the runtime lets go of it.
-func (ts *Timers) stop() {
-	ts.stopped = true
-	if ts.runtime != nil {
-		ts.runtime.Stop()
+// Close is for an actor that has closed, so that the runtime lets go of it.
+func (s *Schedule) Close() {
+	s.closed = true
+	if s.runtime != nil {
+		s.runtime.Stop()
 	}
 }

@@ -1,7 +1,16 @@
-package shell
+// Package resize changes the size of a device's buffer.
+//
+// The problem: growing may have to wait for room and to copy, and a turn may do neither.
+//
+// The rule: Resize runs on its caller's goroutine, and takes several turns. Only the last turn replaces the handle, so
+// after a failure at any earlier step the old handle is still good, and still has its bytes.
+//
+// For example, to grow 1 MiB to 3 MiB, the first turn checks the handle, and a request then asks for 2 MiB right behind the
+// block. If those addresses are taken, Resize waits until no copy uses the block, requests a new block of 3 MiB, copies,
+// and drops the old handle in a last turn. To shrink takes only the first turn.
+package resize
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,68 +21,58 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/shell"
 )
-
-// This file changes the size of a buffer.
-//
-// The problem: growing may have to wait for room and to copy, and a turn may do neither.
-//
-// The rule: Resize runs on its caller's goroutine, and takes several turns. Only the last turn replaces the handle, so
-// after a failure at any earlier step the old handle is still good, and still has its bytes.
-//
-// For example, to grow 1 MiB to 3 MiB, the first turn checks the handle, and a request then asks for 2 MiB right behind the
-// block. If those addresses are taken, Resize waits until no copy uses the block, requests a new block of 3 MiB, copies,
-// and drops the old handle in a last turn. To shrink takes only the first turn.
 
 // A resizing is one call of Resize.
 type resizing struct {
 	ctx   context.Context
-	actor *Actor
+	root  *shell.Scope
 	old   handle.Ref
 	terms handle.Resizing
 
 	// The first turn sets these.
-	scope   *Scope
+	scope   *shell.Scope
 	like    request.Request // asks for what the old block has
-	ceiling int64
+	ceiling int64           // the most that the scope may hold
 }
 
-// What a resizing must do after its first turn.
-type resizeStep uint8
+// A step is what a resizing must do after its first turn.
+type step uint8
 
 const (
-	done resizeStep = iota
+	done step = iota
 	awaitPins
 	grow
 )
 
-func (i *issuer) Resize(ctx context.Context, old handle.Ref, terms handle.Resizing) (resized handle.Ref, err error) {
-	a := (*Actor)(i)
-	if a.config.PoolSize != 0 {
-		return handle.Ref{}, cmp.Or(old.Check(), fmt.Errorf("%w: %v: the buffers of a %s cannot be resized", core.ErrInvalid, a.config.Place, a.config.Kind))
-	}
-	j := &resizing{ctx: ctx, actor: a, old: old, terms: terms}
+// Buffer gives the handle that replaces old, which the device with the scope root has lent. After an error, old is as it was.
+func Buffer(ctx context.Context, root *shell.Scope, old handle.Ref, terms handle.Resizing) (resized handle.Ref, err error) {
+	j := &resizing{ctx: ctx, root: root, old: old, terms: terms}
 	if old.Key() == 0 {
 		return j.fromEmpty()
 	}
-	for next := awaitPins; err == nil && next != done; {
-		err = a.root.Do(func(root *Budget) (err error) {
-			resized, next, err = j.begin(root.State)
+	for {
+		var next step
+		err = root.Do(func(b *shell.Budget) (err error) {
+			resized, next, err = j.begin(b.State)
 			return err
 		})
-		if err == nil && next == grow {
+		switch {
+		case err != nil || next == done:
+			return resized, err
+		case next == grow:
 			return j.grow()
 		}
-		if err == nil && next == awaitPins {
-			err = j.awaitPins()
+		if err := j.awaitPins(); err != nil {
+			return handle.Ref{}, err
 		}
 	}
-	return resized, err
 }
 
 // fromEmpty allocates. The options of an empty buffer are not kept, so the bytes are zeroed in case that was one.
 func (j *resizing) fromEmpty() (handle.Ref, error) {
-	err := j.actor.root.Do(func(root *Budget) error {
+	err := j.root.Do(func(root *shell.Budget) error {
 		budget := root.State.Find(j.old.Budget())
 		if budget == nil {
 			return fmt.Errorf("%w: %v: the buffer's share or claim has closed", core.ErrClosed, j.old.Place())
@@ -89,13 +88,13 @@ func (j *resizing) fromEmpty() (handle.Ref, error) {
 }
 
 // begin is the first turn. It finishes a Resize that needs no more memory, and otherwise says which step comes next.
-func (j *resizing) begin(state *State) (handle.Ref, resizeStep, error) {
+func (j *resizing) begin(state *shell.State) (handle.Ref, step, error) {
 	books, key, size := &state.Books, j.old.Key(), j.terms.Size
 	block, err := books.Resizes.Resizable(key)
 	if err != nil {
 		return handle.Ref{}, done, err
 	}
-	budget := budgetOf(books.Budgets.Of(block))
+	budget := state.BudgetOf(block)
 	j.scope, j.like, j.ceiling = budget.Scope(), books.Like(key), budget.Ceiling()
 	isGrowing := books.Visible(books.Ledger.Find(key)) < block.Size // by another call on the same handle
 	switch grows := size > block.Size; {
@@ -120,23 +119,26 @@ func (j *resizing) begin(state *State) (handle.Ref, resizeStep, error) {
 }
 
 func (j *resizing) awaitPins() error {
-	err := j.scope.Await(j.ctx, func(b *Budget, w *lending.Waiter) { b.State.Waiters.AwaitUnpinned(j.old.Key(), w) })
+	err := j.scope.Await(j.ctx, func(b *shell.Budget, w *lending.Waiter) { b.State.Waiters.AwaitUnpinned(j.old.Key(), w) })
 	if err != nil && j.ctx.Err() != nil {
 		return fmt.Errorf("%w: %v: a copy or stream work still uses the buffer%s%w", core.ErrOutOfMemory, j.old.Place(), request.WaitEnded, j.ctx.Err())
 	}
 	return err
 }
 
-// request asks for size more bytes behind the block; or for another block, which is of that size, or in a claim larger by that much.
-// The caller must Clear dirty memory.
+// request asks for memory, which the caller must Clear if it is dirty. In place, it asks for size more bytes behind the block.
+// Otherwise it asks for another block: of that size, or in a claim larger than the old one by that size.
 func (j *resizing) request(size int, inPlace bool) (_ handle.Ref, dirty bool, _ error) {
 	r := j.like
-	r.Size, r.Most, r.Resizes, r.InPlace, r.Moves = size, 0, j.old.Key(), inPlace, !inPlace && j.scope.terms.IsClaim
-	r.Wait, r.Zeroed = j.terms.Wait, r.Zeroed || j.terms.Zeroed && r.Count == ledger.NoCount
+	r.Size, r.Most, r.Wait = size, 0, j.terms.Wait
+	r.Resizes, r.InPlace = j.old.Key(), inPlace
+	r.Moves = !inPlace && j.scope.Terms().IsClaim
+	r.Zeroed = r.Zeroed || j.terms.Zeroed && r.Count == ledger.NoCount
 	ref, err := j.scope.Request(j.ctx, &r)
 	return ref, r.Dirty, err
 }
 
+// grow adds the missing bytes behind the block, or moves the buffer if those addresses are taken.
 func (j *resizing) grow() (resized handle.Ref, err error) {
 	_, dirty, err := j.request(j.terms.Size-j.old.Size(), true)
 	if errors.Is(err, lending.ErrMustMove) {
@@ -149,7 +151,7 @@ func (j *resizing) grow() (resized handle.Ref, err error) {
 	if dirty {
 		zeroErr = handle.Clear(j.scope.Granted(j.old.Key(), j.terms.Size))
 	}
-	err = j.scope.Do(func(b *Budget) error {
+	err = j.scope.Do(func(b *shell.Budget) error {
 		state := b.State
 		block, err := state.Books.Resizes.Resizable(j.old.Key())
 		switch {
