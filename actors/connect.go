@@ -48,6 +48,7 @@ func WithMapping() ConnectOption { return ConnectOption{func(s *connectSettings)
 //   - The connection owns what it allocates. Close frees all that at once, and leaves the device running.
 //   - If the link is lost, the device frees it too, and every call is core.ErrDevice from then on: Connect again.
 func Connect(ctx context.Context, system *actor.ActorSystem, pid *actor.PID, opts ...ConnectOption) (*Device, error) {
+	_ = ctx.Err() // a nil ctx must panic here, before the link is registered and watches the device
 	var settings connectSettings
 	for _, opt := range opts {
 		if opt.apply != nil {

@@ -109,7 +109,7 @@ func (d *Device) Buffer(h *messages.Handle) (Buffer, error) {
 // request gave, or the one that Give or Resize made of it, so free only one of the two. It knows the buffers of the pools, shares and
 // claims inside d, but no queue's packets. Any other address is core.ErrFreed, and on a connection it is core.ErrInvalid.
 func (d *Device) BufferAt(addr uintptr) (Buffer, error) {
-	ref, err := (*shell.Front)(d).BufferAt(addr)
+	ref, err := d.front().BufferAt(addr)
 	return Buffer(ref), err
 }
 
@@ -149,6 +149,7 @@ func (d *Device) Flush(ctx context.Context) error {
 // If ctx ends with buffers out, or freed and still pinned, it returns a *LeakError that also matches ctx's error. Late
 // frees still work, and the last one finishes the shutdown. Close can be called again.
 func (d *Device) Close(ctx context.Context) error {
+	_ = ctx.Err() // a nil ctx must panic here, before a connection is left half closed
 	return d.tell(func(b backend.Backend) error { return b.Close(ctx) })
 }
 

@@ -67,7 +67,10 @@ func (s *Stream) After(f *Fence) error { return s.engine().After((*stream.Fence)
 
 // Close refuses new work, and blocks until the queued work is done and its pins are gone. If ctx ends first, it gives
 // ctx's error and the stream closes by itself later. Close can be called again.
-func (s *Stream) Close(ctx context.Context) error { return s.engine().Close(ctx) }
+func (s *Stream) Close(ctx context.Context) error {
+	_ = ctx.Err() // a nil ctx must panic here, before the stream has begun to close
+	return s.engine().Close(ctx)
+}
 
 // Fence is a point in a Stream.
 type Fence stream.Fence

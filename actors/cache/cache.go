@@ -166,6 +166,7 @@ func (c *Cache) Claim(ctx context.Context, most int64, items []Item, opts ...act
 	if c.isZero() {
 		return nil, nil, errZero
 	}
+	_ = ctx.Err() // a nil ctx must panic here, before there is a claim to close
 	claim, err := c.dev.Claim(most, opts...)
 	if err != nil {
 		return nil, nil, err
