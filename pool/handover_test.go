@@ -66,3 +66,23 @@ func TestAnExhaustedPoolServesInOrderWhateverComesBetween(t *testing.T) {
 		})
 	})
 }
+
+func TestWaitersKeepTheirOrderPastTheLongestLine(t *testing.T) {
+	OnFakeClock(t, 2*MiB, func(t *testing.T, dev *actors.Device) {
+		const waiters = 2100
+		p, served := SpawnPool(t, dev, pool.Config{Size: 64, Keep: 1}), make(chan int, waiters)
+		held := Request(t, p)
+		for i := range waiters {
+			go func() {
+				b := Must(p.Request(Background)).In(t)
+				served <- i
+				Free(t, b)
+			}()
+			synctest.Wait()
+		}
+		Free(t, held)
+		for want := range waiters {
+			require.Equal(t, want, <-served)
+		}
+	})
+}

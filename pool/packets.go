@@ -52,7 +52,7 @@ type packets struct {
 	server *wire.Server
 	calls  queueCalls
 
-	states                  []packetState // by the slot of the key
+	states                  slots.List[packetState] // by the slot of the key
 	oldest, newest          ledger.Key
 	writing, ready, reading int
 	owned                   int // of those being read
@@ -68,7 +68,12 @@ func (q *packets) bind(a *shell.Actor, server *wire.Server) {
 	q.inside.Books.Tracker = (*tracker)(q)
 }
 
-func (q *packets) state(key ledger.Key) *packetState { return slots.Reach(&q.states, key.Slot()) }
+func (q *packets) state(key ledger.Key) *packetState {
+	for int(key.Slot()) >= q.states.Len() {
+		q.states.Lengthen()
+	}
+	return q.states.At(key.Slot())
+}
 
 // Label gives the phase of a packet that has no tag.
 func (q *packets) Label(key ledger.Key, tag string) string {

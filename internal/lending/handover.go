@@ -13,8 +13,14 @@ import (
 // The rule: while all that wait are alike, they stand in a line, and each buffer that comes back goes to its head. Before any other
 // kind of turn they move to the queue, with the times at which they came. So nothing else needs to know of the line.
 
+// The line moves to the queue in one turn, which must be short.
+const longestLine = 2048
+
 // MayLineUp reports whether a newcomer that is plain would be served after all that wait.
 func (ws *Waiters) MayLineUp() bool {
+	if ws.plain.Len() >= longestLine {
+		return false
+	}
 	queued := ws.queue.Len()
 	return (queued == 0 || ws.queuedArePlain) && queued+ws.plain.Len() < ws.most && ws.books.Root.Figures().Returning == 0
 }

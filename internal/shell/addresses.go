@@ -32,12 +32,11 @@ func (s *Scope) bufferAt(addr uintptr) (ref handle.Ref, found bool) {
 			return nil
 		}
 		key := books.Ledger.PrimaryAt(addr, func(block *ledger.Block) uintptr { return books.Source.Locate(block).Addr })
-		if key == 0 {
-			return nil
-		}
-		if block := books.Ledger.Block(books.Ledger.Find(key)); block.ForPool {
+		switch block := books.Ledger.Block(books.Ledger.Find(key)); {
+		case key == 0:
+		case block.ForPool:
 			pools = b.children.List()
-		} else if b.covers(block) {
+		case books.Budgets.Of(block).IsWithin(&b.Budget):
 			ref, found = handle.Whole(s.actor.id, key, block.Size), true
 		}
 		return nil

@@ -22,11 +22,11 @@ func (i *issuer) Identity() (name string, incarnation uint64) { return i.config.
 func (i *issuer) Free(key ledger.Key) error {
 	stack := (*Actor)(i).stackForChecks()
 	r := i.box.Begin()
-	r.Body.op, r.Body.key, r.Body.stack, r.Body.blocked = opFree, key, stack, nil
+	r.Body.op, r.Body.key, r.Body.stack, r.Body.heir = opFree, key, stack, nil
 	i.box.Run(r)
-	heir, heirsKey, err := r.Body.blocked, r.Body.key, r.Body.err
+	heir, heirsKey, err := r.Body.heir, r.Body.key, r.Body.err
 	i.box.End(r)
-	if heir != nil { // to wake a goroutine takes as long as the whole turn
+	if heir != nil { // woken only now, because that takes as long as the whole turn
 		heir.Answer(heirsKey, nil)
 	}
 	return err

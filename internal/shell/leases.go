@@ -99,10 +99,10 @@ func (h *handler) besideLeases(c *call) (done bool) {
 	case opLightWork, opClose:
 		done = h.workBesideLeases(c)
 	}
-	if !done {
-		s.RecallLeases()
-	} else if !s.isSettled() {
+	if done {
 		s.settle()
+	} else {
+		s.RecallLeases()
 	}
 	return done
 }
@@ -161,9 +161,7 @@ func (h *handler) touchBesideLeases(c *call) bool {
 	}
 	used := s.Books.Root.Figures().Used
 	h.run(c)
-	if !s.isSettled() {
-		s.settle()
-	}
+	s.settle()
 	s.leases.GiveCredit(used - s.Books.Root.Figures().Used)
 	return true
 }

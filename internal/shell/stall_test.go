@@ -15,6 +15,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	. "github.com/allot/allot/internal/testdata/testkit"
+	"github.com/allot/allot/pool"
 )
 
 // A slowThing gets a device ready, and gives what is to be done beside other callers.
@@ -60,6 +61,11 @@ var slowThings = map[string]slowThing{
 			owner.Stop(b)
 			Eventually(b, "the frees", func() bool { return Stats(b, dev).Buffers < 2 })
 		}
+	},
+	"Close of a pool of a million": func(b *testing.B, scale int) (*actors.Device, func()) {
+		dev := PlainDevice(b, devices.Host(), actors.WithLimit(128*MiB))
+		p := SpawnPool(b, dev, pool.Config{Size: 64, Keep: 1_000_000 / scale})
+		return dev, func() { require.NoError(b, p.Close(Background)) }
 	},
 	"Flush of 2 GiB": func(b *testing.B, scale int) (*actors.Device, func()) {
 		dev := touchedCache(b, 2*GiB/scale)

@@ -103,16 +103,16 @@ func (s *State) Find(serial uint64) *Budget {
 // BudgetOf gives the budget that a block counts in.
 func (s *State) BudgetOf(block *ledger.Block) *Budget { return budgetOf(s.Books.Budgets.Of(block)) }
 
-// isSettled reports that settle would do nothing. It reads the state itself, so no handler has to ask for a settle.
-func (s *State) isSettled() bool {
-	return s.Waiters.IsQuiet() && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() &&
-		len(s.Books.Budgets.Emptied) == 0 && s.Books.Root.Refusal == nil && s.Source.IsBalanced()
-}
-
-// settle ends a turn by doing all that the turn has made possible. The order matters: first memory comes back (from ended
-// owners, ended copies and frees), then waiters are served from it, then the source adjusts to the demand that is left, and
-// last the budgets that are now empty finish closing.
+// settle ends a turn by doing all that the turn has made possible. It reads from the state whether there is anything, so no
+// handler has to ask for it.
+//
+// The order matters: first memory comes back (from ended owners, ended copies and frees), then waiters are served from it, then
+// the source adjusts to the demand that is left, and last the budgets that are now empty finish closing.
 func (s *State) settle() {
+	if s.Waiters.IsQuiet() && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() &&
+		len(s.Books.Budgets.Emptied) == 0 && s.Books.Root.Refusal == nil && s.Source.IsBalanced() {
+		return
+	}
 	s.settling = true
 	now := time.Now()
 	ended := s.Waiters.EndSome(now)

@@ -55,7 +55,8 @@ type call struct {
 	scope   *Scope          // opRequest, opClose, opMessage
 	request request.Request // opRequest
 	future  *futureReply    // opRequest, if the caller does not block
-	blocked *blockedCall    // set by opRequest and opCustom, if a caller that blocks must wait; and by opFree, if one gets the buffer
+	blocked *blockedCall    // set by opRequest and opCustom, if a caller that blocks must wait
+	heir    *blockedCall    // set by opFree, if it has handed the buffer to a waiter; key is then that waiter's handle
 	waiter  *lending.Waiter // opWithdraw
 	pin     handle.Pin      // the answer to opOpen
 	custom  Custom
@@ -125,7 +126,7 @@ func (h *handler) Handle(c *call) {
 	if h.config.IsExhausted != nil && h.besideLine(c) {
 		return
 	}
-	if h.run(c) && !s.isSettled() {
+	if h.run(c) {
 		s.settle()
 	}
 }
