@@ -37,6 +37,8 @@ type freeList struct {
 	ceiling ceilingCheck
 	growth  growth // items.Len() + growth.asked <= Max
 
+	awaitsDevice bool // see giveback.go
+
 	busyByStream busyBy[request.Stream]
 	busyByWork   busyBy[*handle.Work]
 
@@ -48,22 +50,6 @@ func (f *freeList) add(items []item) {
 	for _, it := range items {
 		f.idle = append(f.idle, f.items.Add(it))
 	}
-}
-
-// giveBack returns idle items to the device until keep are left in all.
-func (f *freeList) giveBack(keep int) {
-	for f.items.Len() > keep && len(f.idle) > 0 {
-		f.discard(f.takeNewest())
-	}
-}
-
-func (f *freeList) discard(number uint32) {
-	it := f.items.At(number)
-	if f.checks != nil {
-		f.checks.Forget(it.region.Addr)
-	}
-	it.ref.Discard()
-	f.items.Remove(number)
 }
 
 func (f *freeList) takeNewest() uint32 {
@@ -264,7 +250,7 @@ func (f *freeList) Balance(demand admission.Demand, refusal error, now time.Time
 func (*freeList) Flush(done func(error)) { done(nil) }
 
 func (f *freeList) Finish() (bool, error) {
-	return len(f.growth.requests) == 0 && !f.ceiling.asking, nil
+	return len(f.growth.requests) == 0 && !f.ceiling.asking && !f.awaitsDevice, nil
 }
 
 func (f *freeList) inUse() int { return f.items.Len() - len(f.idle) }

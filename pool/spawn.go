@@ -79,7 +79,9 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	server := wire.NewServer(a, root.State, k)
 	k.bind(a, server)
 	if err := a.Start(k, server); err != nil {
-		f.giveBack(0)
+		for _, number := range f.idle {
+			f.discard(number)
+		}
 		return nil, err
 	}
 	if err := f.device.AddChild(a.Root()); err != nil {

@@ -213,7 +213,7 @@ func (m *Mailbox[T]) crashed(r *Record[T], recovered any) {
 	go m.drainInBackground()
 }
 
-// A caller never flushes the outbox: a receiver's code could block it, or panic in it.
+// drainAsCaller runs one round. A caller never flushes the outbox, because a receiver's code could block or panic on its goroutine.
 func (m *Mailbox[T]) drainAsCaller() {
 	released, mustFlush := m.round()
 	if mustFlush {
@@ -235,7 +235,7 @@ func (m *Mailbox[T]) drainInBackground() {
 	}
 }
 
-// round runs some queued turns, and releases the mailbox if none is left. The caller may have to see to a flush.
+// round runs some queued turns, and releases the mailbox if none is left. With mustFlush, the caller must have the outbox flushed.
 func (m *Mailbox[T]) round() (released, mustFlush bool) {
 	for range turnsPerRound {
 		if m.backlog == nil {

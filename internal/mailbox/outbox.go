@@ -46,11 +46,11 @@ const mostLetters = 1 << 20
 type outbox struct {
 	open []letter // belongs to the mailbox's holder
 
-	mu       sync.Mutex        // guards letters only
+	mu       sync.Mutex        // guards the lanes, and no state of the actor
 	lanes    map[laneKey]*lane // those that are ready, or being sent
 	ready    line.Line[*lane]
-	unused   *lane
-	isComing bool // a goroutine will look at the ready lanes
+	unused   *lane // kept for the next receiver, to save an allocation
+	isComing bool  // a goroutine will look at the ready lanes
 
 	system      *actor.ActorSystem
 	undelivered func(to *actor.PID, message any)
@@ -82,7 +82,7 @@ func (o *outbox) push(letters []letter) (mustFlush bool) {
 		}
 		in.next = append(in.next, l)
 	}
-	return o.call()
+	return o.needsFlush()
 }
 
 func (o *outbox) laneOf(key laneKey) *lane {
@@ -98,8 +98,8 @@ func (o *outbox) laneOf(key laneKey) *lane {
 	return l
 }
 
-// call reports whether the caller must start a flush, because a lane is ready and no goroutine is coming for it.
-func (o *outbox) call() bool {
+// needsFlush reports whether a lane is ready and no goroutine is coming for it. If so, the caller must start a flush.
+func (o *outbox) needsFlush() bool {
 	must := o.ready.Len() > 0 && !o.isComing
 	o.isComing = o.isComing || must
 	return must
@@ -131,7 +131,7 @@ func (o *outbox) take(sent *lane) *lane {
 	l := o.ready.Oldest().Value
 	l.ready.Leave()
 	l.letters, l.next, l.sent = l.next, l.letters[:0], 0
-	if o.call() {
+	if o.needsFlush() {
 		go o.flush()
 	}
 	return l
@@ -182,5 +182,5 @@ func (o *outbox) start() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.isComing = false
-	return o.call()
+	return o.needsFlush()
 }
