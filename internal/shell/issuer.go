@@ -1,10 +1,14 @@
 package shell
 
 import (
+	"cmp"
+	"context"
+	"fmt"
 	"slices"
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
@@ -18,11 +22,11 @@ func (i *issuer) Identity() (name string, incarnation uint64) { return i.config.
 func (i *issuer) Free(key ledger.Key) error {
 	stack := (*Actor)(i).stackForChecks()
 	r := i.box.Begin()
-	r.Body.op, r.Body.key, r.Body.stack, r.Body.blocked = opFree, key, stack, nil
+	r.Body.op, r.Body.key, r.Body.stack, r.Body.heir = opFree, key, stack, nil
 	i.box.Run(r)
-	heir, heirsKey, err := r.Body.blocked, r.Body.key, r.Body.err
+	heir, heirsKey, err := r.Body.heir, r.Body.key, r.Body.err
 	i.box.End(r)
-	if heir != nil { // to wake a goroutine takes as long as the whole turn
+	if heir != nil { // woken only now, because that takes as long as the whole turn
 		heir.Answer(heirsKey, nil)
 	}
 	return err
@@ -46,6 +50,13 @@ func (i *issuer) Give(key ledger.Key, owner *actor.PID) (ledger.Key, error) {
 	c := call{op: opGive, key: key, owner: owner}
 	(*Actor)(i).send(&c)
 	return c.key, c.err
+}
+
+func (i *issuer) Resize(ctx context.Context, old handle.Ref, terms handle.Resizing) (handle.Ref, error) {
+	if i.config.Resize == nil {
+		return handle.Ref{}, cmp.Or(old.Check(), fmt.Errorf("%w: %v: the buffers of a %s cannot be resized", core.ErrInvalid, i.config.Place, i.config.Kind))
+	}
+	return i.config.Resize(ctx, &i.root, old, terms)
 }
 
 func (i *issuer) Open(ref handle.Ref, access handle.Access) (handle.Pin, error) {

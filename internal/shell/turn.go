@@ -55,7 +55,8 @@ type call struct {
 	scope   *Scope          // opRequest, opClose, opMessage
 	request request.Request // opRequest
 	future  *futureReply    // opRequest, if the caller does not block
-	blocked *blockedCall    // set by opRequest and opCustom, if a caller that blocks must wait; and by opFree, if one gets the buffer
+	blocked *blockedCall    // set by opRequest and opCustom, if a caller that blocks must wait
+	heir    *blockedCall    // set by opFree, if it has handed the buffer to a waiter; key is then that waiter's handle
 	waiter  *lending.Waiter // opWithdraw
 	pin     handle.Pin      // the answer to opOpen
 	custom  Custom
@@ -64,6 +65,10 @@ type call struct {
 	message any // opMessage
 	sender  *actor.PID
 }
+
+// isPlain reports that an opRequest is the simplest there is: one buffer with no options, of the actor itself, for a caller that
+// blocks.
+func (c *call) isPlain() bool { return c.future == nil && c.scope.isRoot() && c.request.IsPlain() }
 
 // work is a message of our own, to be run in a turn.
 type work func()
@@ -121,7 +126,7 @@ func (h *handler) Handle(c *call) {
 	if h.config.IsExhausted != nil && h.besideLine(c) {
 		return
 	}
-	if h.run(c) && !s.isSettled() {
+	if h.run(c) {
 		s.settle()
 	}
 }
@@ -145,8 +150,10 @@ func (h *handler) run(c *call) (changed bool) {
 		c.key, c.err = s.Books.Retain(c.key, request.Owner{}, c.stack)
 	case opGive:
 		c.key, c.err = s.Books.Give(c.key, request.Owner{PID: c.owner})
-	case opOpen, opUnpin:
-		return !h.pinOrUnpin(c)
+	case opOpen:
+		return h.open(c)
+	case opUnpin:
+		return h.unpin(c)
 	case opCleared:
 		s.Books.EndClearing(c.block, c.finished)
 		s.Books.Unpin(c.block)
@@ -169,18 +176,20 @@ func (h *handler) run(c *call) (changed bool) {
 	return true
 }
 
-// pinOrUnpin serves opOpen or opUnpin, and reports whether the budgets are unchanged. The turn can then skip settling,
-// which is slow while many requests wait.
-func (h *handler) pinOrUnpin(c *call) (unchanged bool) {
-	s := &h.state
-	used, parked := s.Books.Root.Figures().Used, s.Books.Queue.Len()
-	if c.op == opOpen {
-		c.pin, c.err = s.Blocks.Open(c.ref, c.access)
-	} else {
-		s.Books.Unpin(c.block)
-	}
-	return c.op == opUnpin && used == s.Books.Root.Figures().Used && !s.Books.HasSpent() && !s.Waiters.HasUnpinned() && s.Books.Root.Refusal == nil ||
-		c.op == opOpen && c.err == nil && used == s.Books.Root.Figures().Used && parked == s.Books.Queue.Len()
+// open and unpin report whether they may have changed a budget. Most do not, and their turns skip settling, which is slow while
+// many requests wait.
+func (h *handler) open(c *call) (changed bool) {
+	books := &h.state.Books
+	used, parked := books.Root.Figures().Used, books.Queue.Len()
+	c.pin, c.err = h.state.Blocks.Open(c.ref, c.access)
+	return c.err != nil || used != books.Root.Figures().Used || parked != books.Queue.Len()
+}
+
+func (h *handler) unpin(c *call) (changed bool) {
+	books := &h.state.Books
+	used := books.Root.Figures().Used
+	books.Unpin(c.block)
+	return used != books.Root.Figures().Used || books.HasSpent() || h.state.Waiters.HasUnpinned() || books.Root.Refusal != nil
 }
 
 // Crashed handles a panic of foreign code, such as a user's allocator. The error goes to the request that the code was

@@ -10,7 +10,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/process"
-	"github.com/allot/allot/internal/shell"
+	"github.com/allot/allot/internal/timers"
 )
 
 // This file keeps the index of a device's caches within what the process's account allows; see internal/account/index.go. With small
@@ -28,7 +28,7 @@ type indexBudget struct {
 	bytes       int64
 	lookedAt    int64           // bytes at the last look
 	member      *process.Member // nil until the first look, and again once the index is empty
-	timer       shell.Timer
+	timer       timers.Timer
 	isShrinking bool // a turn for shrinkIndex is queued
 }
 
