@@ -57,8 +57,10 @@ func refuseBlock(b Block) error {
 	return fmt.Errorf("%w: no live block of %d bytes at %#x", ErrFreed, b.Size, b.Addr)
 }
 
+func isPowerOfTwo(n int) bool { return n > 0 && n&(n-1) == 0 }
+
 func checkAlignment(alignment int) error {
-	if alignment < 1 || alignment&(alignment-1) != 0 {
+	if !isPowerOfTwo(alignment) {
 		return fmt.Errorf("%w: alignment %d is not a power of two", ErrInvalid, alignment)
 	}
 	return nil

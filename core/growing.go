@@ -35,10 +35,7 @@ const (
 // Flush gives the idle ones back.
 func NewGrowing(under Allocator, chunk int) *Growing {
 	a := &Growing{under: under, chunk: chunk, space: newSpace()}
-	handOver(under, Controls{
-		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, Walk: a.space.walk, AllocInHole: a.allocInHole,
-		AllocApart: a.allocApart, FreeApart: a.freeApart, ResizeApart: a.resizeApart, Footprint: a.space.footprint,
-	})
+	handOver(under, a.controls())
 	return a
 }
 
@@ -69,8 +66,8 @@ func (a *Growing) AllocAligned(size, alignment int) (Block, error) {
 	return a.grow(size, alignment)
 }
 
-// allocInHole places a block in a chunk that has a live one already, if it can. It never calls the layer below.
-func (a *Growing) allocInHole(size, alignment int) (b Block, found bool) {
+// AllocInHole places a block in a chunk that has a live one already, if it can. It never calls the layer below.
+func (a *growingControls) AllocInHole(size, alignment int) (b Block, found bool) {
 	hole, addr := a.space.alignedFit(partChunks, size, alignment, everyHole)
 	if hole == 0 {
 		return Block{}, false
@@ -78,8 +75,8 @@ func (a *Growing) allocInHole(size, alignment int) (b Block, found bool) {
 	return a.space.carve(hole, addr, size), true
 }
 
-// bytesInUse gives the bytes of the chunks that hold a live block.
-func (a *Growing) bytesInUse() int64 { return a.inUse }
+// InUse gives the bytes of the chunks that hold a live block.
+func (a *growingControls) InUse() int64 { return a.inUse }
 
 // open carves a block from a hole, and counts the chunk as in use if the hole was a whole idle chunk.
 func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
@@ -163,8 +160,8 @@ func (a *Growing) Free(b Block) error {
 // Flush implements Allocator. A chunk that the layer below fails to take stays cached.
 func (a *Growing) Flush() error { return flushRegions(a.space, idleChunks, a.under) }
 
-// resize changes the size of a live block in place, as Paged.resize does. A block cannot grow past the end of its chunk.
-func (a *Growing) resize(b Block, size int) (Block, error) {
+// Resize changes the size of a live block in place, as the Resize of a Paged does. A block cannot grow past the end of its chunk.
+func (a *growingControls) Resize(b Block, size int) (Block, error) {
 	r, err := a.space.findLive(b, size)
 	switch {
 	case err != nil:
@@ -180,8 +177,8 @@ func (a *Growing) resize(b Block, size int) (Block, error) {
 	return Block{Addr: b.Addr, Size: size}, nil
 }
 
-// trim gives back idle chunks, as Paged.trim does pages. A chunk goes back only if choose picks all of it.
-func (a *Growing) trim(choose func(cached Block) Block) (done bool, err error) {
+// Trim gives back idle chunks, as the Trim of a Paged does pages. A chunk goes back only if choose picks all of it.
+func (a *growingControls) Trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
 		if chunk := &a.space.segments[hole]; chunk.list != idleChunks || !a.space.mayReturn(chunk.block()) || choose(chunk.block()) != chunk.block() {
 			return nil

@@ -9,7 +9,8 @@ import (
 	"math/bits"
 )
 
-// This file has Paged and its count of pages. placement.go chooses sites and evicts pages, and resize.go changes a block's size.
+// This file has Paged and its count of pages. placement.go chooses sites, eviction.go gives cached pages back, and resize.go
+// changes a block's size.
 //
 // The problem: in a fixed range of memory, free bytes can be split into holes that are each too small, and a request fails with
 // much of the budget unused.
@@ -29,6 +30,17 @@ type Pager interface {
 	Decommit(Block) error
 }
 
+// An addressSource is a Pager that has another region when no hole is large enough.
+type addressSource interface {
+	MoreAddresses(least int) (Block, error)
+}
+
+// A mover is a Pager that can put the memory of committed pages behind bare ones, which is far quicker than to give it back and take new.
+type mover interface {
+	// Move leaves from bare, unless it fails. It reports whether as many pages at to are now committed.
+	Move(to uintptr, from Block) (moved bool, err error)
+}
+
 // Paged is an Allocator that does best fit in large ranges of addresses, and commits pages as blocks need them.
 //
 // A page is used (it holds a live byte), cached (committed, but not used) or bare. Cached pages stay until the limit is
@@ -40,7 +52,7 @@ type Paged struct {
 	regions    []region
 	pageBits   uint
 	limit      int // in pages; used <= committed <= limit
-	room, keep int // in pages; see narrow
+	room, keep int // in pages; see Narrow
 	used       int
 	committed  int
 }
@@ -63,7 +75,7 @@ const (
 // bytes committed. A region several times the limit leaves room for holes. It gives ErrInvalid unless pageSize is a
 // power of two, the region is whole pages, and the limit is at least one page.
 func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, error) {
-	if checkAlignment(pageSize) != nil {
+	if !isPowerOfTwo(pageSize) {
 		return nil, fmt.Errorf("%w: page size %d is not a power of two", ErrInvalid, pageSize)
 	}
 	if limit < int64(pageSize) {
@@ -78,11 +90,7 @@ func NewPaged(pager Pager, region Block, pageSize int, limit int64) (*Paged, err
 	if err := a.addRegion(region); err != nil {
 		return nil, err
 	}
-	handOver(pager, Controls{
-		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, Walk: a.space.walk,
-		Narrow: a.narrow, AllocGrowable: a.allocGrowable, CutHead: a.cutHead,
-		AllocApart: a.allocApart, FreeApart: a.freeApart, ResizeApart: a.resizeApart, Footprint: a.space.footprint,
-	})
+	handOver(pager, a.controls())
 	return a, nil
 }
 
@@ -114,7 +122,7 @@ func (a *Paged) Alloc(size int) (Block, error) { return a.AllocAligned(size, 1) 
 
 // AllocAligned is Alloc at a multiple of alignment, which must be a power of two. The padding stays free for others.
 func (a *Paged) AllocAligned(size, alignment int) (Block, error) {
-	if alignment&(alignment-1) != 0 || alignment < 1 || size <= 0 || size > a.limit<<a.pageBits {
+	if !a.isPossible(size, alignment) {
 		return Block{}, a.refuse(size, alignment)
 	}
 	at := a.bestFit(size, alignment)
@@ -128,7 +136,12 @@ func (a *Paged) AllocAligned(size, alignment int) (Block, error) {
 	return a.space.carve(at.hole, at.addr, size), nil
 }
 
-// refuse answers a request that is bad, empty or too large.
+// isPossible is false for a request that is bad, empty or too large.
+func (a *Paged) isPossible(size, alignment int) bool {
+	return isPowerOfTwo(alignment) && size > 0 && size <= a.limit<<a.pageBits
+}
+
+// refuse answers a request that is not possible.
 func (a *Paged) refuse(size, alignment int) error {
 	if a.space == nil { // a zero Paged has a limit of 0, so all its requests come here
 		return errUnmade
@@ -152,6 +165,17 @@ func (a *Paged) provide(at site, size, alignment int) (site, error) {
 		at = a.cheapestFit(at, size, alignment)
 	}
 	return at, a.back(at, size)
+}
+
+// use commits the pages of a site, and counts them as used.
+func (a *Paged) use(at site, size int) error {
+	if at.fresh > 0 {
+		if err := a.back(at, size); err != nil {
+			return err
+		}
+	}
+	a.used += at.claimed
+	return nil
 }
 
 // back commits the pages of a site, and first evicts as many cached pages as the limit requires.
@@ -219,16 +243,16 @@ func (a *Paged) Free(b Block) error {
 // Flush implements Allocator. It gives back every page that holds no live byte.
 func (a *Paged) Flush() error { return a.evict(a.committed-a.used, 0, span{}) }
 
-// narrow has no more than room used from now on, and no page cached above keep. It gives back the cached pages above that, as far as
-// it may.
-func (a *Paged) narrow(room, keep int64) error {
+// Narrow sets two bounds under the limit, in bytes. From now on no request may take the used pages past room, and pages stay cached
+// only while the committed ones are within keep. It gives back the cached pages beyond keep, but for those that queued work uses.
+func (a *pagedControls) Narrow(room, keep int64) error {
 	a.room = min(int(room>>a.pageBits), a.limit)
 	a.keep = min(int(keep>>a.pageBits), a.room)
 	return a.evict(a.committed-max(a.keep, a.used), 0, span{})
 }
 
-// bytesInUse gives the bytes of the pages that hold a live byte.
-func (a *Paged) bytesInUse() int64 { return int64(a.used) << a.pageBits }
+// InUse gives the bytes of the pages that hold a live byte.
+func (a *pagedControls) InUse() int64 { return int64(a.used) << a.pageBits }
 
 // Committed yields the runs of committed pages, lowest first in each region. The allocator must not be used meanwhile.
 func (a *Paged) Committed() iter.Seq[Block] {
@@ -247,6 +271,9 @@ func (a *Paged) Committed() iter.Seq[Block] {
 
 func (a *Paged) pageSize() int          { return 1 << (a.pageBits % 64) }
 func (a *Paged) regionOf(r ref) *region { return &a.regions[a.space.segments[r].region] }
+
+func (a *Paged) pageFloor(addr uintptr) uintptr { return addr &^ uintptr(a.pageSize()-1) }
+func (a *Paged) wholePages(size int) int        { return (size + a.pageSize() - 1) & -a.pageSize() }
 
 func (a *Paged) pageOf(in *region, addr uintptr) int {
 	return int((addr - in.base) >> (a.pageBits % 64))
@@ -276,42 +303,4 @@ func (a *Paged) alone(hole ref, addr uintptr, size int) int {
 	first := max((seg.addr+rest)>>bits, addr>>bits)
 	end := min(seg.end()>>bits, (addr+uintptr(size)+rest)>>bits)
 	return max(int(end)-int(first), 0)
-}
-
-// trim gives back the cached pages that choose picks. choose gets a run of cached pages, and returns the first whole pages of that
-// run to give back, or the zero Block for none. One call looks at a few thousand segments, starting where the last call stopped, and
-// reports whether it reached the end.
-func (a *Paged) trim(choose func(cached Block) Block) (done bool, err error) {
-	return a.space.scan(func(hole ref) error {
-		if on := a.space.segments[hole].list; on != on.front() {
-			return nil
-		}
-		in, left := a.regionOf(hole), a.within(hole)
-		for run := in.committed.firstRun(left, true); run.len() > 0; run = in.committed.firstRun(left, true) {
-			run.hi = min(run.hi, run.lo+mostPagesAtOnce)
-			run, left.lo = a.returnable(in, run)
-			if run.len() == 0 {
-				continue
-			}
-			if chosen := choose(a.block(in, run)); chosen.Size > 0 {
-				run = span{max(run.lo, a.pageOf(in, chosen.Addr)), min(run.hi, a.pageOf(in, chosen.end()))}
-				if err := a.decommit(in, run); err != nil {
-					return err
-				}
-				left.lo = run.hi
-			}
-		}
-		return nil
-	})
-}
-
-// returnable splits a run at the first pages that queued work still uses. It returns the pages before those, which may be given back
-// and may be none, and the page after them, where the caller goes on.
-func (a *Paged) returnable(in *region, run span) (first span, next int) {
-	if a.space.unreturnable != nil {
-		if avoided := a.space.unreturnable(a.block(in, run)); avoided.Size > 0 {
-			return span{run.lo, a.pageOf(in, avoided.Addr)}, a.pageOf(in, avoided.end()-1) + 1
-		}
-	}
-	return run, run.hi
 }

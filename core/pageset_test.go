@@ -57,7 +57,7 @@ func TestAddressesThatAreSetAsideCostNoMemoryAndNoScan(t *testing.T) {
 	require.NoError(t, err)
 	var blocks []Block
 	for range 200 {
-		b, err := a.allocGrowable(64, 1<<54, 1)
+		b, err := a.controls().AllocGrowable(64, 1<<54, 1)
 		require.NoError(t, err)
 		blocks = append(blocks, b)
 	}
@@ -88,7 +88,7 @@ func BenchmarkWarmPaged(b *testing.B) {
 		b.Run(below.name, func(b *testing.B) {
 			a, _ := NewPaged(quietPager{}, Block{Addr: 1 << 20, Size: 1 << 50}, 4096, 1<<30)
 			for range below.blocks {
-				_, _ = a.allocGrowable(64, below.most, 1)
+				_, _ = a.controls().AllocGrowable(64, below.most, 1)
 			}
 			for b.Loop() {
 				block, err := a.Alloc(64 << 10)

@@ -1,8 +1,6 @@
 package core
 
-import "cmp"
-
-// This file is Paged's policy: where a block goes, and which cached pages are given back.
+// This file is Paged's choice of where a block goes.
 //
 // The problem: the tightest hole may have no committed pages. At the limit, each page that is committed for it means another to
 // decommit, and both are slow calls to the system or the driver.
@@ -60,6 +58,18 @@ func (a *Paged) bestHole(size, alignment int) (ref, uintptr) {
 	return hole, addr
 }
 
+// anyHole is bestHole that asks for more addresses if no hole will do. It gives 0 if there are none.
+func (a *Paged) anyHole(size, alignment int) (hole ref, addr uintptr, err error) {
+	if hole, addr = a.bestHole(size, alignment); hole != 0 {
+		return hole, addr, nil
+	}
+	if err := a.moreAddresses(size, alignment); err != nil {
+		return 0, 0, err
+	}
+	hole, addr = a.bestHole(size, alignment)
+	return hole, addr, nil
+}
+
 func (a *Paged) worthASearch(best site) bool {
 	return best.hole == 0 || a.used+best.claimed > a.room ||
 		a.committed+best.fresh > a.keep && best.fresh >= manyFreshPages
@@ -108,101 +118,4 @@ func (a *Paged) onCachedPages(hole ref, low uintptr, size, alignment int) uintpt
 	first := in.committed.first(span{inside.lo + 1, inside.hi}, true) // the page before may be a neighbour's
 	addr := min(a.block(in, span{first, first}).Addr, seg.end()-uintptr(size))
 	return max(addr&^uintptr(alignment-1), low)
-}
-
-// evict gives back count cached pages, or as many as it may. It spares the pages keep of the hole keepIn, which the caller is about
-// to use, and moves pages there if it can. It starts at the top of the largest hole, because best fit would use those pages last.
-//
-// A hole that has been emptied moves to a back list, so the loop reaches the next one. A hole that had to keep some cached pages
-// moves there too, and returns to the front at the end.
-func (a *Paged) evict(count int, keepIn ref, keep span) error {
-	var stillCached []ref
-	defer func() {
-		for _, hole := range stillCached {
-			a.space.refile(hole, a.space.segments[hole].list.front())
-		}
-	}()
-	to := target{pages: keep}
-	if keepIn != 0 && a.mover != nil {
-		to.in = a.regionOf(keepIn)
-	}
-	for count > 0 {
-		hole := cmp.Or(a.space.largest(cachedHoles), a.space.largest(asideFront))
-		if hole == 0 {
-			return nil
-		}
-		in, idle := a.regionOf(hole), a.within(hole)
-		parts := [2]span{idle}
-		if hole == keepIn {
-			parts = [2]span{{max(idle.lo, keep.hi), idle.hi}, {idle.lo, min(idle.hi, keep.lo)}}
-		}
-		for _, part := range parts {
-			evicted, err := a.evictFrom(in, part, count, &to)
-			if err != nil {
-				return err
-			}
-			count -= evicted
-		}
-		if count > 0 {
-			a.space.refile(hole, a.space.segments[hole].list.back())
-			if hole == keepIn || in.committed.first(idle, true) < idle.hi {
-				stillCached = append(stillCached, hole)
-			}
-		}
-	}
-	return nil
-}
-
-// evictFrom gives back at most count of the cached pages in a part of a hole, highest first.
-func (a *Paged) evictFrom(in *region, part span, count int, to *target) (evicted int, _ error) {
-	for evicted < count {
-		run := in.committed.lastRun(part, min(count-evicted, mostPagesAtOnce))
-		if run.len() == 0 {
-			break
-		}
-		part.hi = run.lo
-		for rest := run; rest.len() > 0; {
-			run, rest.lo = a.returnable(in, rest)
-			if run.len() == 0 {
-				continue
-			}
-			if err := a.moveOrDecommit(in, run, to); err != nil {
-				return evicted, err
-			}
-			evicted += run.len()
-		}
-	}
-	return evicted, nil
-}
-
-// A target is pages that are about to be committed, as far as they are bare. Its region is nil if nothing can be moved there.
-type target struct {
-	in    *region
-	pages span
-}
-
-func (a *Paged) moveOrDecommit(in *region, run span, to *target) error {
-	for to.in != nil && run.len() > 0 {
-		bare := to.in.committed.firstRun(to.pages, false)
-		if bare.len() == 0 {
-			break
-		}
-		count := min(bare.len(), run.len())
-		from, bare := span{run.lo, run.lo + count}, span{bare.lo, bare.lo + count}
-		moved, err := a.mover.Move(a.block(to.in, bare).Addr, a.block(in, from))
-		if err != nil {
-			return err
-		}
-		in.committed.remove(from)
-		if moved {
-			to.in.committed.add(bare)
-		} else {
-			a.committed -= count
-		}
-		run.lo, to.pages.lo = from.hi, bare.hi
-	}
-	if run.len() == 0 {
-		return nil
-	}
-	return a.decommit(in, run)
 }

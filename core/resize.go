@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 )
@@ -15,10 +16,10 @@ import (
 // For example, with pages of 4K, a block of 4K that may grow to 1M is [live 4K][aside 1020K], and uses one page. A resize to 12K
 // commits two more pages, and leaves [live 12K][aside 1012K].
 
-// allocGrowable is AllocAligned that sets addresses aside, so that resize up to most always finds them free. They cost no memory.
-func (a *Paged) allocGrowable(size, most, alignment int) (Block, error) {
+// AllocGrowable is AllocAligned that sets addresses aside, so that a Resize up to most always finds them free. They cost no memory.
+func (a *pagedControls) AllocGrowable(size, most, alignment int) (Block, error) {
 	switch {
-	case checkAlignment(alignment) != nil || size <= 0 || size > a.limit<<a.pageBits:
+	case !a.isPossible(size, alignment):
 		return Block{}, a.refuse(size, alignment)
 	case most < size || most > math.MaxInt/2-alignment:
 		return Block{}, fmt.Errorf("%w: a block of %d bytes cannot be made to grow to %d", ErrInvalid, size, most)
@@ -26,22 +27,16 @@ func (a *Paged) allocGrowable(size, most, alignment int) (Block, error) {
 	// The set-aside addresses must end on a page boundary. A page that they shared with the next hole would lie wholly in neither,
 	// and so would count as used.
 	reach := most + a.pageSize() - 1
-	hole, addr := a.bestHole(reach, alignment)
+	hole, addr, err := a.anyHole(reach, alignment)
 	if hole == 0 {
-		if err := a.moreAddresses(reach, alignment); err != nil {
-			return Block{}, err
-		}
-		hole, addr = a.bestHole(reach, alignment)
-	}
-	if hole == 0 {
-		return Block{}, noRoom{most, "and that many addresses are not free"}
+		return Block{}, cmp.Or[error](err, noRoom{most, "and that many addresses are not free"})
 	}
 	at := a.siteAt(hole, addr, size)
 	if err := a.back(at, size); err != nil {
 		return Block{}, err
 	}
 	a.used += at.claimed
-	end := (addr + uintptr(reach)) &^ uintptr(a.pageSize()-1)
+	end := a.pageFloor(addr + uintptr(reach))
 	s := a.space
 	r := *s.live.find(s.segments, s.carve(hole, addr, int(end-addr)))
 	s.segments[r].size = size
@@ -49,9 +44,9 @@ func (a *Paged) allocGrowable(size, most, alignment int) (Block, error) {
 	return Block{Addr: addr, Size: size}, nil
 }
 
-// resize changes the size of a live block in place, and gives the block to Free from then on. It is ErrTooLarge if the addresses
+// Resize changes the size of a live block in place, and gives the block to Free from then on. It is ErrTooLarge if the addresses
 // above the block are taken, and ErrOutOfMemory if the limit leaves too few pages. After an error, b is as it was.
-func (a *Paged) resize(b Block, size int) (Block, error) {
+func (a *pagedControls) Resize(b Block, size int) (Block, error) {
 	r, err := a.space.findLive(b, size)
 	switch {
 	case err != nil:
@@ -84,10 +79,10 @@ func (a *Paged) grow(r ref, more int) error {
 // the addresses above it are free. It does nothing if aside is any other kind of segment.
 func (a *Paged) setMoreAside(aside ref, size int) {
 	s := a.space
-	if seg := &s.segments[aside]; seg.list == inUse || seg.list <= back || seg.size >= size {
+	if seg := &s.segments[aside]; !seg.list.isAside() || seg.size >= size {
 		return
 	}
-	more := (size - s.segments[aside].size + a.pageSize() - 1) &^ (a.pageSize() - 1)
+	more := a.wholePages(size - s.segments[aside].size)
 	if _, err := s.holeAbove(aside, more); err == nil {
 		s.unfile(aside)
 		s.extend(aside, more)

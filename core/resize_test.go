@@ -38,7 +38,7 @@ func TestPagedResizesInPlaceAndCountsItsPages(t *testing.T) {
 				t.Skip("nothing is live")
 			}
 			b, size := &s.live[rapid.IntRange(0, len(s.live)-1).Draw(t, "block")], rapid.IntRange(1, 600).Draw(t, "size")
-			resized, err := a.resize(*b, size)
+			resized, err := a.controls().Resize(*b, size)
 			require.False(t, errors.Is(err, ErrTooLarge) && size <= max(mosts[b.Addr], b.Size), "its addresses were given away")
 			require.True(t, resized == *b && err != nil || resized == Block{Addr: b.Addr, Size: size} && err == nil)
 			s.model.mark(t, *b, false)
@@ -57,17 +57,17 @@ func TestPagedResizesInPlaceAndCountsItsPages(t *testing.T) {
 			"growable": func(t *rapid.T) {
 				size, alignment := rapid.IntRange(1, 100).Draw(t, "size"), anyAlignment.Draw(t, "alignment")
 				most := rapid.IntRange(size, 500).Draw(t, "most")
-				if b, err := a.allocGrowable(size, most, alignment); err == nil {
+				if b, err := a.controls().AllocGrowable(size, most, alignment); err == nil {
 					s.took(t, b, size, alignment)
 					mosts[b.Addr] = most
 				}
 			},
 			"trim": func(t *rapid.T) {
-				if _, err := a.trim(func(cached Block) Block { return Block{Addr: cached.Addr, Size: page} }); err != nil {
-					_, err = a.trim(func(cached Block) Block { return cached })
+				if _, err := a.controls().Trim(func(cached Block) Block { return Block{Addr: cached.Addr, Size: page} }); err != nil {
+					_, err = a.controls().Trim(func(cached Block) Block { return cached })
 					require.NoError(t, err)
 				}
-				require.EqualValues(t, a.bytesInUse(), pager.bytes)
+				require.EqualValues(t, a.controls().InUse(), pager.bytes)
 			},
 			"": func(t *rapid.T) {
 				checkSpace(t, a.space)
@@ -78,7 +78,7 @@ func TestPagedResizesInPlaceAndCountsItsPages(t *testing.T) {
 						used += page
 					}
 				}
-				require.EqualValues(t, used, a.bytesInUse())
+				require.EqualValues(t, used, a.controls().InUse())
 			},
 		})
 		s.freeAll(t)

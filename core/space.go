@@ -59,7 +59,7 @@ type space struct {
 	holes    [holeLists]sizeIndex
 	live     addressIndex
 	tenants  []tenant // by number; see tenant.go
-	// These find the free memory that queued work still uses, and are nil if there is none. See avoid.
+	// These find the free memory that queued work still uses, and are nil if there is none. See Avoid.
 	unplaceable, unreturnable func(Block) Block
 	scanned                   ref // the segment at which the next scan starts
 }
@@ -285,7 +285,12 @@ func (s *space) shrink(r ref, size int) (hole ref) {
 func (l holeList) front() holeList { return l &^ back }
 func (l holeList) back() holeList  { return l | back }
 
-// holeAbove gives the hole into which a live segment could grow by so many bytes.
+func (l holeList) isAside() bool { return l.front() == asideFront }
+
+// hasAside reports whether addresses are set aside above a live segment.
+func (s *space) hasAside(r ref) bool { return s.segments[s.segments[r].next].list.isAside() }
+
+// holeAbove gives the hole into which a live segment could grow by more bytes.
 func (s *space) holeAbove(r ref, more int) (ref, error) {
 	hole := s.segments[r].next
 	if above := &s.segments[hole]; above.list == inUse || above.size < more {
@@ -301,7 +306,7 @@ func (s *space) holeAbove(r ref, more int) (ref, error) {
 // marks the block as growable.
 func (s *space) extend(r ref, more int) {
 	hole := s.segments[r].next
-	if above := &s.segments[hole]; above.size > more || above.list > back {
+	if above := &s.segments[hole]; above.size > more || above.list.isAside() {
 		s.move(hole, above.addr+uintptr(more), above.size-more)
 	} else {
 		s.drop(hole)

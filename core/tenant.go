@@ -13,6 +13,12 @@ import (
 //
 // With pages of 4 KiB, a tenant's first block of 1 KiB has a footprint of 4 KiB and leaves a gap of 3. Its next three such blocks
 // cost nothing. The page goes back when the last of the four is freed.
+//
+// The caller gives each tenant a small number, and states these terms with each request:
+//
+//   - mostCost bounds the growth of the tenant's footprint. More is ErrOutOfMemory.
+//   - ahead is the bytes that the tenant is expected to ask for next. If it can, the allocator leaves room for them behind the block.
+//   - left bounds all that the tenant could still ask for, so that no chunk is larger than it can use.
 
 // A tenant is the gaps and the footprint of one budget.
 type tenant struct {
@@ -25,18 +31,6 @@ type tenant struct {
 // gapBin marks a gap, in place of the bin that a hole has.
 const gapBin = math.MaxUint16
 
-// Tenancy says for whom a block is placed, and what that may cost.
-type Tenancy struct {
-	_      struct{}
-	Tenant uint32 // a small number
-	// MostCost bounds the growth of the tenant's footprint. More is ErrOutOfMemory.
-	MostCost int
-	// Ahead is what the tenant is expected to ask for next. If it can, the allocator leaves room for that behind the block.
-	Ahead int
-	// Left bounds all that the tenant could still ask for, so that no chunk is larger than it can use.
-	Left int
-}
-
 func (s *space) tenant(number uint32) *tenant {
 	for int(number) >= len(s.tenants) {
 		s.tenants = append(s.tenants, tenant{})
@@ -44,8 +38,8 @@ func (s *space) tenant(number uint32) *tenant {
 	return &s.tenants[number]
 }
 
-// footprint gives the bytes of a tenant's pages or chunks, and of its largest gap.
-func (s *space) footprint(number uint32) (footprint, largestGap int) {
+// Footprint gives the bytes of a tenant's pages or chunks, and of its largest gap.
+func (s *space) Footprint(number uint32) (footprint, largestGap int) {
 	t := s.tenant(number)
 	return t.footprint, s.segments[lastIn(s.segments, t.gaps)].size
 }

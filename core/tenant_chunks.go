@@ -9,23 +9,24 @@ import "cmp"
 
 const leastTenantChunk = 64 << 10
 
-// allocApart places a tenant's block in a gap, or else in a chunk that becomes the tenant's.
-func (a *Growing) allocApart(terms Tenancy, size, _, alignment int) (Block, error) {
+// AllocApart places a tenant's block in a gap, or else in a chunk that becomes the tenant's.
+func (a *growingControls) AllocApart(number uint32, size, alignment, mostCost, ahead, left int) (Block, error) {
 	if err := checkAlignment(alignment); err != nil || size <= 0 {
 		return Block{}, cmp.Or(err, refuseSize(size))
 	}
-	s, t := a.space, a.space.tenant(terms.Tenant)
+	s, t := a.space, a.space.tenant(number)
 	if gap, addr := s.gapFor(t, size, alignment); gap != 0 {
 		s.removeGap(t, gap)
 		return s.carveOwn(t, gap, addr, size), nil
 	}
-	if size > terms.MostCost {
+	if size > mostCost {
 		return Block{}, tooCostly(size)
 	}
-	step, usual := (size+alignment-1)&-alignment, min(max(t.footprint/8, leastTenantChunk), a.chunk, terms.MostCost)
-	further := max(min(usual/step, terms.Left/size)-1, 0)
-	wanted := min(max(further*step, terms.Ahead)+size+alignment-1, terms.MostCost)
-	chunk, addr, err := a.chunkFor(size, alignment, wanted, min(wanted+wanted/2, terms.MostCost))
+	step := (size + alignment - 1) & -alignment
+	usual := min(max(t.footprint/8, leastTenantChunk), a.chunk, mostCost)
+	further := max(min(usual/step, left/size)-1, 0) // blocks like this one that the chunk is to hold
+	wanted := min(max(further*step, ahead)+size+alignment-1, mostCost)
+	chunk, addr, err := a.chunkFor(size, alignment, wanted, min(wanted+wanted/2, mostCost))
 	if err != nil {
 		return Block{}, err
 	}
@@ -60,8 +61,8 @@ func (a *Growing) chunkFor(size, alignment, wanted, most int) (ref, uintptr, err
 	return chunk, addr, err
 }
 
-// freeApart is Free for a tenant's block.
-func (a *Growing) freeApart(number uint32, b Block) error {
+// FreeApart is Free for a tenant's block.
+func (a *growingControls) FreeApart(number uint32, b Block) error {
 	r := a.space.live.remove(a.space.segments, b)
 	if r == 0 {
 		return refuseBlock(b)
@@ -78,7 +79,7 @@ func (a *Growing) giveUp(t *tenant, r ref) {
 			s.absorbGap(t, r, neighbour)
 		}
 	}
-	if seg := s.segments[r]; seg.prev == 0 && seg.next == 0 {
+	if seg := &s.segments[r]; seg.isRegion() {
 		a.inUse -= int64(seg.size)
 		t.footprint -= seg.size
 		s.file(r, idleChunks)
@@ -87,9 +88,9 @@ func (a *Growing) giveUp(t *tenant, r ref) {
 	}
 }
 
-// resizeApart is resize for a tenant's block.
-func (a *Growing) resizeApart(terms Tenancy, b Block, size int) (Block, error) {
-	s, t := a.space, a.space.tenant(terms.Tenant)
+// ResizeApart is Resize for a tenant's block.
+func (a *growingControls) ResizeApart(number uint32, b Block, size int) (Block, error) {
+	s, t := a.space, a.space.tenant(number)
 	r, err := s.findLive(b, size)
 	if err != nil {
 		return b, err

@@ -4,37 +4,34 @@ import "cmp"
 
 // This file has Paged's part of tenant.go. A tenant's blocks lie in runs of whole pages.
 
-func (a *Paged) pageFloor(addr uintptr) uintptr { return addr &^ uintptr(a.pageSize()-1) }
-func (a *Paged) wholePages(size int) int        { return (size + a.pageSize() - 1) & -a.pageSize() }
-
-// charge adds to a tenant's footprint the pages that have become used since there were so many.
+// charge adds to a tenant's footprint the pages that have become used since their count was usedBefore.
 func (a *Paged) charge(t *tenant, usedBefore int) { t.footprint += (a.used - usedBefore) << a.pageBits }
 
-// allocApart places a tenant's block: in a gap, or else across its frontier, or else at the start of a new run. If most is above 0,
-// the block is as from allocGrowable, and has its pages to itself.
-func (a *Paged) allocApart(terms Tenancy, size, most, alignment int) (Block, error) {
-	if checkAlignment(alignment) != nil || size <= 0 || size > a.limit<<a.pageBits {
+// AllocApart places a tenant's block: in a gap, or else across its frontier, or else at the start of a new run. If most is above 0,
+// the block is as from AllocGrowable, and has its pages to itself.
+func (a *pagedControls) AllocApart(number uint32, size, most, alignment, mostCost, ahead int) (Block, error) {
+	if !a.isPossible(size, alignment) {
 		return Block{}, a.refuse(size, alignment)
 	}
-	s, t := a.space, a.space.tenant(terms.Tenant)
+	s, t := a.space, a.space.tenant(number)
 	defer a.charge(t, a.used)
 	if most == 0 {
 		if gap, addr := s.gapFor(t, size, alignment); gap != 0 {
 			s.removeGap(t, gap)
 			return s.carveOwn(t, gap, addr, size), nil
 		}
-		if b, err := a.acrossFrontier(t, size, alignment, terms.MostCost); b.Size > 0 || err != nil {
+		if b, err := a.acrossFrontier(t, size, alignment, mostCost); b.Size > 0 || err != nil {
 			return b, err
 		}
 	}
 	pages, alignment := a.wholePages(size), max(alignment, a.pageSize())
-	if pages > terms.MostCost {
+	if pages > mostCost {
 		return Block{}, tooCostly(size)
 	}
 	if most > 0 {
-		return a.allocGrowable(size, most, alignment)
+		return a.AllocGrowable(size, most, alignment)
 	}
-	run, err := a.newRun(pages, alignment, terms.Ahead)
+	run, err := a.newRun(pages, alignment, ahead)
 	if err != nil {
 		return Block{}, err
 	}
@@ -63,26 +60,12 @@ func (a *Paged) acrossFrontier(t *tenant, size, alignment, mostCost int) (Block,
 	return s.carveOwn(t, gap, addr, size), nil
 }
 
-// use commits the pages of a site, and counts them as used.
-func (a *Paged) use(at site, size int) error {
-	if at.fresh > 0 {
-		if err := a.back(at, size); err != nil {
-			return err
-		}
-	}
-	a.used += at.claimed
-	return nil
-}
-
-// newRun takes whole pages. A run wastes the end of its last page, so one that is to go on gets a hole in which it can.
+// newRun takes whole pages. A run wastes the end of its last page, so one that is to grow by ahead bytes gets a hole with room for that.
 func (a *Paged) newRun(size, alignment, ahead int) (Block, error) {
 	if ahead == 0 {
 		return a.AllocAligned(size, alignment)
 	}
-	hole, addr := a.bestHole(size+ahead, alignment)
-	if hole == 0 && a.moreAddresses(size+ahead, alignment) == nil {
-		hole, addr = a.bestHole(size+ahead, alignment)
-	}
+	hole, addr, _ := a.anyHole(size+ahead, alignment) // without addresses for that, the run may still fit alone
 	if hole == 0 {
 		return a.AllocAligned(size, alignment)
 	}
@@ -96,14 +79,8 @@ func (a *Paged) newRun(size, alignment, ahead int) (Block, error) {
 	return a.space.carve(hole, addr, size), nil
 }
 
-// hasAside reports whether addresses are set aside above a live segment.
-func (s *space) hasAside(r ref) bool {
-	above := s.segments[s.segments[r].next].list
-	return above == asideFront || above == asideBack
-}
-
-// freeApart is Free for a tenant's block.
-func (a *Paged) freeApart(number uint32, b Block) error {
+// FreeApart is Free for a tenant's block.
+func (a *pagedControls) FreeApart(number uint32, b Block) error {
 	s, t := a.space, a.space.tenant(number)
 	defer a.charge(t, a.used)
 	switch r := *s.live.find(s.segments, b); {
@@ -145,20 +122,20 @@ func (a *Paged) giveUp(t *tenant, r ref) {
 	s.file(r, cachedHoles)
 }
 
-// resizeApart is resize for a tenant's block.
-func (a *Paged) resizeApart(terms Tenancy, b Block, size int) (Block, error) {
-	s, t := a.space, a.space.tenant(terms.Tenant)
+// ResizeApart is Resize for a tenant's block.
+func (a *pagedControls) ResizeApart(number uint32, b Block, size, mostCost int) (Block, error) {
+	s, t := a.space, a.space.tenant(number)
 	defer a.charge(t, a.used)
 	r, err := s.findLive(b, size)
 	switch {
 	case err != nil || size == b.Size:
 		return b, err
-	case s.hasAside(r) && a.wholePages(size)-a.wholePages(b.Size) > terms.MostCost:
+	case s.hasAside(r) && a.wholePages(size)-a.wholePages(b.Size) > mostCost:
 		return b, tooCostly(size)
 	case s.hasAside(r):
-		return a.resize(b, size)
+		return a.Resize(b, size)
 	case size > b.Size:
-		if err := a.annex(t, r, size, terms.MostCost); err != nil {
+		if err := a.annex(t, r, size, mostCost); err != nil {
 			return b, err
 		}
 	}
@@ -168,7 +145,7 @@ func (a *Paged) resizeApart(terms Tenancy, b Block, size int) (Block, error) {
 	return Block{Addr: b.Addr, Size: size}, nil
 }
 
-// annex makes a live segment at least so large, with the gap in its last page and the free pages behind that.
+// annex grows a live segment to at least size bytes, with the gap in its last page and the free pages behind that.
 func (a *Paged) annex(t *tenant, r ref, size, mostCost int) error {
 	s, seg, last := a.space, a.space.segments[r], r
 	if seg.end() != a.pageFloor(seg.end()) && s.isGap(seg.next) {
@@ -198,8 +175,8 @@ func (a *Paged) annex(t *tenant, r ref, size, mostCost int) error {
 	return nil
 }
 
-// cutHead frees a tenant's block below an address, at which a page begins inside the block. It gives the rest.
-func (a *Paged) cutHead(number uint32, b Block, at uintptr) (Block, error) {
+// CutHead frees a tenant's block below an address, at which a page begins inside the block. It gives the rest.
+func (a *pagedControls) CutHead(number uint32, b Block, at uintptr) (Block, error) {
 	s, t := a.space, a.space.tenant(number)
 	defer a.charge(t, a.used)
 	head := s.live.remove(s.segments, b)

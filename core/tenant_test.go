@@ -26,24 +26,24 @@ func TestTenantsShareNoPageAndAreChargedForTheirOwn(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"alloc": func(t *rapid.T) {
-				terms := Tenancy{Tenant: anyTenant.Draw(t, "tenant"), MostCost: rapid.IntRange(0, 300).Draw(t, "cost"), Ahead: rapid.IntRange(0, 300).Draw(t, "ahead")}
-				size, before := anySize.Draw(t, "size"), a.bytesInUse()
-				if b, err := a.allocApart(terms, size, 2*size*rapid.IntRange(0, 1).Draw(t, "growable"), anyAlignment.Draw(t, "alignment")); err == nil {
+				tenant, mostCost, ahead := anyTenant.Draw(t, "tenant"), rapid.IntRange(0, 300).Draw(t, "cost"), rapid.IntRange(0, 300).Draw(t, "ahead")
+				size, before := anySize.Draw(t, "size"), a.controls().InUse()
+				if b, err := a.controls().AllocApart(tenant, size, 2*size*rapid.IntRange(0, 1).Draw(t, "growable"), anyAlignment.Draw(t, "alignment"), mostCost, ahead); err == nil {
 					bytes.mark(t, b, true)
-					live[terms.Tenant] = append(live[terms.Tenant], b)
+					live[tenant] = append(live[tenant], b)
 				}
-				require.LessOrEqual(t, int(a.bytesInUse()-before), terms.MostCost)
+				require.LessOrEqual(t, int(a.controls().InUse()-before), mostCost)
 			},
 			"resize": func(t *rapid.T) {
 				tenant, i := anyBlock(t)
 				b := &live[tenant][i]
 				bytes.mark(t, *b, false)
-				*b, _ = a.resizeApart(Tenancy{Tenant: tenant, MostCost: math.MaxInt}, *b, anySize.Draw(t, "size"))
+				*b, _ = a.controls().ResizeApart(tenant, *b, anySize.Draw(t, "size"), math.MaxInt)
 				bytes.mark(t, *b, true)
 			},
 			"free": func(t *rapid.T) {
 				tenant, i := anyBlock(t)
-				require.NoError(t, a.freeApart(tenant, live[tenant][i]))
+				require.NoError(t, a.controls().FreeApart(tenant, live[tenant][i]))
 				bytes.mark(t, live[tenant][i], false)
 				live[tenant] = slices.Delete(live[tenant], i, i+1)
 			},
@@ -57,10 +57,10 @@ func TestTenantsShareNoPageAndAreChargedForTheirOwn(t *testing.T) {
 							owners[p] = tenant
 						}
 					}
-					footprint, _ := a.space.footprint(uint32(tenant))
+					footprint, _ := a.space.Footprint(uint32(tenant))
 					require.Equal(t, (len(owners)-before)*page, footprint)
 				}
-				require.EqualValues(t, len(owners)*page, a.bytesInUse())
+				require.EqualValues(t, len(owners)*page, a.controls().InUse())
 			},
 		})
 	})

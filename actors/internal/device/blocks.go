@@ -159,7 +159,7 @@ func (s *source) placeAll(want lending.Want, sizes []int, into []ledger.Memory) 
 func specOf(want lending.Want) memory.Spec {
 	return memory.Spec{
 		Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream, Inspects: want.Inspects,
-		Tenancy: core.Tenancy{Tenant: want.Tenant, MostCost: int(want.MostCost), Ahead: int(want.Ahead), Left: int(want.Left)},
+		Tenancy: memory.Tenancy{Tenant: want.Tenant, MostCost: int(want.MostCost), Ahead: int(want.Ahead), Left: int(want.Left)},
 	}
 }
 

@@ -9,28 +9,23 @@ import (
 // This file is for devices without pages. There a request can fit by its bytes and find no room, again and again while it waits. Such an
 // attempt must take no chunk and give none back: that is slow, and would undo the work of other waiters, who would then undo its own.
 
-// AllocAligned looks only in the chunks in use, if the limit has no room for another.
-func (p *placement) AllocAligned(size, alignment int) (core.Block, error) {
-	if p.tenancy.Tenant != 0 {
+// allocInChunks looks only in the chunks in use, if the limit has no room for another.
+func (p *placement) allocInChunks(size, alignment int) (core.Block, error) {
+	if t := &p.tenancy; t.Tenant != 0 {
 		p.driver.mostChunk, p.driver.leastChunk = 0, 0
-		return p.placed(p.controls.AllocApart(p.tenancy, size, 0, alignment))
+		return p.growing.AllocApart(t.Tenant, size, alignment, t.MostCost, t.Ahead, t.Left)
 	}
-	if p.controls.AllocInHole == nil {
-		return p.placed(p.allocator.AllocAligned(size, alignment))
-	}
-	room := p.roomForChunks()
-	if int64(size) <= room {
+	if room := p.roomForChunks(); int64(size) <= room {
 		p.driver.mostChunk = room
 		if p.cachedOnly {
 			p.driver.mostChunk = 1 // too small for any chunk; 0 would mean no bound
 		}
-		return p.placed(p.allocator.AllocAligned(size, alignment))
+		return p.controls.AllocAligned(size, alignment)
 	}
-	block, found := p.controls.AllocInHole(size, alignment)
-	if !found {
-		return core.Block{}, core.ErrOutOfMemory
+	if block, found := p.growing.AllocInHole(size, alignment); found {
+		return block, nil
 	}
-	return p.placed(block, nil)
+	return core.Block{}, core.ErrOutOfMemory
 }
 
 func (p *placement) roomForChunks() int64 {

@@ -175,6 +175,12 @@ func (es *Entries) note(b core.Block, change int32) {
 	}
 }
 
+// noteChange follows an ordinary block whose range has changed.
+func (es *Entries) noteChange(before, after core.Block) {
+	es.note(after, +1)
+	es.note(before, -1)
+}
+
 // within visits the other live blocks in a range around a block.
 func (es *Entries) within(b, around core.Block, visit func(core.Block)) {
 	for _, up := range [...]bool{false, true} {

@@ -70,7 +70,7 @@ func (m *Memory) FreeOf(tenant uint32, block core.Block) error {
 	if tenant == 0 {
 		return m.Free(block)
 	}
-	m.setTerms(Spec{Tenancy: core.Tenancy{Tenant: tenant}})
+	m.setTerms(Spec{Tenancy: Tenancy{Tenant: tenant}})
 	defer m.setTerms(Spec{})
 	m.countForUser(tenant, -m.countedAs(block).Size)
 	return m.free(block)

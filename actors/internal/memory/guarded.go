@@ -13,7 +13,7 @@ import (
 // is placed twice. The usual allocator places it exactly as it would have, under the limit, and that block is never
 // touched. The bytes live in a second block, with room for the guard, which no budget counts.
 type guardedAllocator struct {
-	counted, real placer
+	counted, real resizer
 	uncounted     driver
 	book          *checks.Book
 	// A user's allocator may align more than it was asked to, and the program may rely on that.
@@ -29,22 +29,18 @@ const (
 	mostKeptAlignment             = 2 << 20
 )
 
-func newGuardedAllocator(counted placer, d *driver, book *checks.Book, keepAlignment bool) (*guardedAllocator, error) {
+func newGuardedAllocator(counted resizer, d *driver, book *checks.Book, keepAlignment bool) (*guardedAllocator, error) {
 	g := &guardedAllocator{counted: counted, uncounted: newDriver(d.device), book: book, keepAlignment: keepAlignment}
 	g.countedAs = map[uintptr]core.Block{}
 	g.uncounted.onEnd = func() {}
 	g.uncounted.post, g.uncounted.limit = d.post, 3*d.limit+2*mostHeldBytes // a guard can double a tiny buffer
 	var err error
-	g.real, err = defaultAllocator(&g.uncounted)
+	g.real, err = newPlacement(&g.uncounted)
 	return g, err
 }
 
-func (g *guardedAllocator) AllocAligned(size, alignment int) (core.Block, error) {
-	return g.AllocGrowable(size, 0, alignment)
-}
-
-func (g *guardedAllocator) AllocGrowable(size, most, alignment int) (core.Block, error) {
-	counted, err := place(g.counted, size, most, alignment)
+func (g *guardedAllocator) Alloc(size, most, alignment int) (core.Block, error) {
+	counted, err := g.counted.Alloc(size, most, alignment)
 	if err != nil {
 		return core.Block{}, cmp.Or(g.holdBackAtMost(0), err)
 	}
@@ -68,9 +64,9 @@ func (g *guardedAllocator) placeReal(size, most, alignment int) (core.Block, err
 	if most > 0 {
 		most = g.withGuard(most)
 	}
-	block, err := place(g.real, g.withGuard(size), most, alignment)
+	block, err := g.real.Alloc(g.withGuard(size), most, alignment)
 	if errors.Is(err, core.ErrOutOfMemory) && g.Flush() == nil { // in a file, the untouched blocks take room too
-		block, err = place(g.real, g.withGuard(size), most, alignment)
+		block, err = g.real.Alloc(g.withGuard(size), most, alignment)
 	}
 	return block, err
 }

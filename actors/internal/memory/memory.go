@@ -11,15 +11,12 @@ import (
 	"github.com/allot/allot/internal/fault"
 )
 
-// Build makes a user's allocator.
-type Build func(raw core.Allocator) (core.Allocator, error)
-
 // Memory places the blocks of one device.
 type Memory struct {
 	driver    driver
 	allocator allocator         // nil once it is closing
 	direct    *core.Paged       // the same, if it is that
-	counted   placer            // the same, but for the checks
+	counted   resizer           // the same, but for the checks
 	guarded   *guardedAllocator // nil while checks are off
 	build     Build             // nil for the default placement
 	unit      int
@@ -59,12 +56,16 @@ func (m *Memory) Open(post func(func()), book *checks.Book) (err error) {
 		m.continueFlushes()
 		m.idle.continueSweep()
 	}
-	m.counted, err = chooseAllocator(d, m.build)
+	if m.build == nil {
+		m.placement, err = newPlacement(d)
+		m.counted = m.placement
+	} else {
+		m.counted, err = m.build.over(d)
+	}
 	if err != nil {
 		return err
 	}
 	m.allocator = m.counted
-	m.placement, _ = m.counted.(*placement)
 	if book == nil {
 		m.direct = m.driver.paged
 		return nil
@@ -101,7 +102,7 @@ func (m *Memory) allocInAny(size, most, alignment int) (block core.Block, driver
 		d.leastChunk = size + alignment - 1
 	}
 	chunks := d.chunks
-	block, err = place(m.allocator, size, most, alignment)
+	block, err = m.allocator.Alloc(size, most, alignment)
 	if err != nil && d.chunks != chunks && alignment > 1 && m.placement != nil && errors.Is(err, core.ErrOutOfMemory) {
 		m.missedAlignment = alignment
 	}

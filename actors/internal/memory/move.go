@@ -58,10 +58,10 @@ func (m *Memory) Shift(move *Move, copied int) (reach int, err error) {
 	if at := min(move.start+uintptr(copied), endOf(move.from)-1) &^ (page - 1); at > move.from.Addr {
 		head := core.Block{Addr: move.from.Addr, Size: int(at - move.from.Addr)}
 		before := move.from
-		if move.from, err = m.placement.controls.CutHead(move.tenant, move.from, at); err != nil {
+		if move.from, err = m.placement.paged.CutHead(move.tenant, move.from, at); err != nil {
 			return 0, err
 		}
-		m.placement.replaced(before, move.from)
+		m.entries.noteChange(before, move.from)
 		m.idle.noteFreed(head)
 		move.owed += head.Size &^ int(page-1)
 	}
@@ -103,7 +103,7 @@ func (m *Memory) growTo(move *Move, size int) (err error) {
 	turnBytes, paused := d.turnBytes, d.paused
 	d.turnBytes, d.paused = 0, false
 	defer func() { d.turnBytes, d.paused = turnBytes, paused }()
-	m.setTerms(Spec{Tenancy: core.Tenancy{Tenant: move.tenant, MostCost: math.MaxInt}})
+	m.setTerms(Spec{Tenancy: Tenancy{Tenant: move.tenant, MostCost: math.MaxInt}})
 	defer m.setTerms(Spec{})
 	move.to, err = m.placement.Resize(move.to, size)
 	if m.guarded != nil {

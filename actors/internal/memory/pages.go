@@ -87,13 +87,19 @@ type mover interface {
 	Move(to uintptr, from core.Block) (moved bool, err error)
 }
 
+// movingPages is the core.Pager of a device that is a mover.
+type movingPages struct {
+	pagesBelow
+	mover mover
+}
+
 // Move is for core.Paged.
 func (p movingPages) Move(to uintptr, from core.Block) (moved bool, err error) {
 	d := p.d
 	if d.paused {
 		return false, ErrLater
 	}
-	if moved, err = p.pager.(mover).Move(to, from); err != nil {
+	if moved, err = p.mover.Move(to, from); err != nil {
 		return false, err
 	}
 	if !moved {

@@ -13,7 +13,7 @@ type Spec struct {
 	Most            int            // that it may grow to in place, or 0
 	Stream          request.Stream // whose busy ranges it may take, or nil
 	Leave           int64          // bytes that must still fit beside it
-	core.Tenancy
+	Tenancy
 	Inspects   bool // Inspect will follow
 	isPart     bool // of a request for several
 	cachedOnly bool // Plan has put a chunk for it in the cache, so it takes no new one

@@ -83,7 +83,7 @@ func (m *Memory) shed() (shedding bool, err error) {
 	switch {
 	case m.allocator == nil:
 	case d.paged != nil:
-		err = fault.Call(d.info.Place, func() error { return m.placement.controls.Narrow(d.space(), keep) })
+		err = fault.Call(d.info.Place, func() error { return m.placement.paged.Narrow(d.space(), keep) })
 	case d.reserved > max(keep, m.placed()):
 		d.returnLeftovers(false)
 		err = fault.Call(d.info.Place, m.counted.Flush)

@@ -63,7 +63,7 @@ func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, 
 	like.Size, like.Most = 0, 0
 	for _, part := range parts {
 		size, _ := m.extent(part.Spec)
-		if block, found := m.placement.controls.AllocInHole(size, part.Alignment); found {
+		if block, found := m.placement.growing.AllocInHole(size, part.Alignment); found {
 			m.entries.note(block, +1)
 			inHoles, trials = append(inHoles, part), append(trials, block)
 		} else {
