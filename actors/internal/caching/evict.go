@@ -53,20 +53,20 @@ type eviction struct {
 	bytes   int64
 }
 
-// WithRoom repeats an attempt that was admitted, and evicts in between, for as long as that can help it. The attempt says whether
-// the driver has refused.
-func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err error)) (driverRefused bool, err error) {
+// WithRoom repeats an attempt that was admitted, and evicts in between, for as long as that can help it.
+func (cs *Caches) WithRoom(need Need, attempt func() error) error {
 	m, page := cs.memory, max(cs.memory.Granule(), 1)
 	cost := (need.Size + page - 1) / page * page
 	room := m.Confine(cs.idle > 0 && m.InUse()+cost+need.Leave <= m.Keep())
 	ev := eviction{Caches: cs, size: need.Size, mayCopy: !need.Try}
 	for {
-		driverRefused, err = attempt()
+		err := attempt()
+		driverRefused := memory.IsDriverRefusal(err)
 		if err == nil && cs.hasFilled && !need.Spare {
 			ev.keepSlack(room, cost)
 		}
 		if cs.idle == 0 || need.Spare || !errors.Is(err, core.ErrOutOfMemory) || errors.Is(err, core.ErrDevice) {
-			return driverRefused, err
+			return err
 		}
 		occupied, victims := m.Occupied(), ev.victims
 		isSmall, couldFit := need.InAHole && need.Size < m.Page(), m.InUse()+cost+need.Leave <= room
@@ -92,14 +92,14 @@ func (cs *Caches) WithRoom(need Need, attempt func() (driverRefused bool, err er
 		switch {
 		case cs.evictions >= mostEvictionsInATurn:
 			cs.goOnLater()
-			return false, memory.ErrLater
+			return memory.ErrLater
 		case ev.victims > victims:
 		case cs.leaving > 0 && ev.mayCopy:
-			return false, ErrLeaving
+			return ErrLeaving
 		case cs.reading > 0: // that ends soon, whatever the tier does
-			return false, memory.ErrLater
+			return memory.ErrLater
 		default:
-			return driverRefused, err
+			return err
 		}
 	}
 }

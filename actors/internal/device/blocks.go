@@ -83,20 +83,20 @@ func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, er
 		return s.count(*want, 0)
 	}
 	var block core.Block
-	var driverRefused bool
 	var err error
-	if s.caches != nil {
-		driverRefused, err = s.withRoom(want, s.padded(want, want.Size), func() (driverRefused bool, err error) {
-			block, driverRefused, err = s.memory.Place(specOf(*want))
-			return driverRefused, err
+	switch {
+	case s.caches != nil:
+		err = s.withRoom(want, s.padded(want, want.Size), func() (err error) {
+			block, err = s.memory.Place(specOf(*want))
+			return err
 		})
-	} else if want.Leave == 0 && want.Tenant == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0) {
-		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
-	} else {
-		block, driverRefused, err = s.memory.Place(specOf(*want))
+	case want.Leave == 0 && want.Tenant == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0):
+		block, err = s.memory.Alloc(want.Size, want.Alignment)
+	default:
+		block, err = s.memory.Place(specOf(*want))
 	}
 	if err != nil {
-		obstacle, err := s.obstacle(*want, driverRefused, err)
+		obstacle, err := s.obstacle(*want, err)
 		return ledger.Memory{}, obstacle, err
 	}
 	s.lent(block, want.Size, want.Inspects)
@@ -113,8 +113,8 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 			sum += s.padded(&want, size)
 		}
 	}
-	if driverRefused, err := s.withRoom(&want, sum, func() (bool, error) { return s.placeAll(want, sizes, into) }); err != nil {
-		return s.obstacle(want, driverRefused, err)
+	if err := s.withRoom(&want, sum, func() error { return s.placeAll(want, sizes, into) }); err != nil {
+		return s.obstacle(want, err)
 	}
 	for i, size := range sizes {
 		if size > 0 || want.Most > 0 {
@@ -124,10 +124,10 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 	return admission.None, nil
 }
 
-func (s *source) placeAll(want lending.Want, sizes []int, into []ledger.Memory) (driverRefused bool, err error) {
-	parts, driverRefused, err := s.memory.Plan(sizes, specOf(want))
+func (s *source) placeAll(want lending.Want, sizes []int, into []ledger.Memory) (err error) {
+	parts, err := s.memory.Plan(sizes, specOf(want))
 	if err != nil {
-		return driverRefused, err
+		return err
 	}
 	taken := 0
 	defer func() { // after a crash too
@@ -147,13 +147,13 @@ func (s *source) placeAll(want lending.Want, sizes []int, into []ledger.Memory) 
 		if !s.memory.IsPaged() && part.Ahead == 0 { // each later part may need a chunk of its own
 			part.MostCost = max(part.MostCost-int(later), min(part.MostCost, int(s.memory.LeastTaken(part.Spec))))
 		}
-		into[part.Index].Block, driverRefused, err = s.memory.Place(part.Spec)
+		into[part.Index].Block, err = s.memory.Place(part.Spec)
 		if err != nil {
-			return driverRefused, err
+			return err
 		}
 		taken++
 	}
-	return false, nil
+	return nil
 }
 
 func specOf(want lending.Want) memory.Spec {
@@ -185,16 +185,16 @@ func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admis
 	}
 	before := block.Memory.Block
 	resized := before
-	driverRefused, err := s.withRoom(&want, int64(max(want.Size-from, 0)), func() (driverRefused bool, err error) {
-		resized, driverRefused, err = s.memory.Resize(resized, specOf(want), block.IsPinned())
-		return driverRefused, err
+	err := s.withRoom(&want, int64(max(want.Size-from, 0)), func() (err error) {
+		resized, err = s.memory.Resize(resized, specOf(want), block.IsPinned())
+		return err
 	})
 	block.Memory.Block = resized
 	switch {
 	case errors.Is(err, core.ErrTooLarge):
 		return admission.None, lending.ErrMustMove
 	case err != nil:
-		return s.obstacle(want, driverRefused, err)
+		return s.obstacle(want, err)
 	}
 	s.note(logFree, before.Addr, from)
 	s.lent(resized, want.Size, want.Inspects)
@@ -209,7 +209,7 @@ func (s *source) Awaits(want lending.Want) admission.Obstacle {
 }
 
 // obstacle says what a request that failed with err may wait for.
-func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (admission.Obstacle, error) {
+func (s *source) obstacle(want lending.Want, err error) (admission.Obstacle, error) {
 	pending, _ := s.memory.BackgroundFrees()
 	others := s.budget.Figures().Blocks
 	if want.Holds {
@@ -226,7 +226,7 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 		return admission.None, fault.Classify(s.place, err)
 	case s.memory.IsPaused() || s.room.isPending() || s.isReclaiming(time.Now()):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
-	case driverRefused:
+	case memory.IsDriverRefusal(err):
 		s.room.noteDriverRefused()
 		return admission.AwaitsTime, err
 	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching() && !s.room.IsShort() && (!want.Spare || !s.caches.HasIdle()):

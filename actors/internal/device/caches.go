@@ -20,8 +20,8 @@ func (d *Device) OpenCache(config caching.Config) (*caching.Cache, error) {
 	}, config)
 }
 
-// withRoom makes an attempt to get so many bytes, for which idle entries give way.
-func (s *source) withRoom(want *lending.Want, size int64, attempt func() (driverRefused bool, err error)) (bool, error) {
+// withRoom makes an attempt to get size bytes, for which idle entries give way.
+func (s *source) withRoom(want *lending.Want, size int64, attempt func() error) error {
 	if s.caches == nil {
 		return attempt()
 	}

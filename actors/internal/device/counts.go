@@ -28,8 +28,9 @@ func (s *source) admitCount(r *request.Request) error {
 func (s *source) count(want lending.Want, from int) (ledger.Memory, admission.Obstacle, error) {
 	spec := specOf(want)
 	spec.Size -= from
-	if _, err := s.withRoom(&want, int64(max(spec.Size, 0)), func() (bool, error) { return false, s.memory.Count(spec, want.Count == ledger.HeapCount) }); err != nil {
-		obstacle, err := s.obstacle(want, false, err)
+	attempt := func() error { return s.memory.Count(spec, want.Count == ledger.HeapCount) }
+	if err := s.withRoom(&want, int64(max(spec.Size, 0)), attempt); err != nil {
+		obstacle, err := s.obstacle(want, err)
 		return ledger.Memory{Block: core.Block{Size: from}, Count: want.Count}, obstacle, err
 	}
 	return ledger.Memory{Block: core.Block{Size: want.Size}, Count: want.Count}, admission.None, nil

@@ -37,12 +37,12 @@ func (t *tenants) Vacate(vacated core.Block, budget uint64) { t.memory.Vacate(va
 func (t *tenants) BeginMove(old *ledger.Block, want lending.Want) (lending.Move, ledger.Memory, admission.Obstacle, error) {
 	s := (*source)(t)
 	var move *memory.Move
-	driverRefused, err := s.withRoom(&want, want.MostCost, func() (driverRefused bool, err error) {
-		move, driverRefused, err = t.memory.BeginMove(old.Memory.Block, specOf(want))
-		return driverRefused, err
+	err := s.withRoom(&want, want.MostCost, func() (err error) {
+		move, err = t.memory.BeginMove(old.Memory.Block, specOf(want))
+		return err
 	})
 	if err != nil {
-		obstacle, err := s.obstacle(want, driverRefused, err)
+		obstacle, err := s.obstacle(want, err)
 		return nil, ledger.Memory{}, obstacle, err
 	}
 	s.note(logFree, old.Memory.Addr, old.Size)

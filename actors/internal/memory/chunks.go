@@ -33,22 +33,22 @@ func (p *placement) roomForChunks() int64 {
 }
 
 // allocBesideRoom places a block only if the limit then still has room for a chunk of leave bytes. It makes at most two attempts.
-func (m *Memory) allocBesideRoom(size, alignment int, leave int64) (block core.Block, driverRefused bool, err error) {
+func (m *Memory) allocBesideRoom(size, alignment int, leave int64) (core.Block, error) {
 	p := m.placement
 	p.leave = leave + m.BusyBytes()
 	defer func() { p.leave = 0 }()
 	for isLast := false; ; isLast = true {
 		inUse := m.InUse()
-		block, driverRefused, err = m.allocInAny(size, 0, alignment)
+		block, err := m.alloc(size, 0, alignment)
 		if err != nil || m.InUse() == inUse || p.roomForChunks() >= 0 {
-			return block, driverRefused, err
+			return block, err
 		}
 		// It was put in an idle chunk that is too large. That goes back, unless stream work still uses it.
 		if err := m.Free(block); err != nil || isLast {
-			return core.Block{}, false, cmp.Or(err, core.ErrOutOfMemory)
+			return core.Block{}, cmp.Or(err, core.ErrOutOfMemory)
 		}
 		if err := m.counted.Flush(); err != nil {
-			return core.Block{}, false, err
+			return core.Block{}, err
 		}
 	}
 }

@@ -75,6 +75,26 @@ func (d *driver) returned(size int) {
 	d.noteReturned(size, d.isOnHeap())
 }
 
+// A driverRefusal is a lack of memory for which the limit had room: somebody else has filled the machine or the card.
+type driverRefusal struct{ error }
+
+func (r driverRefusal) Unwrap() error { return r.error }
+
+// IsDriverRefusal reports whether an error of a Memory is a lack of memory for which the limit had room.
+func IsDriverRefusal(err error) bool {
+	_, is := err.(driverRefusal) //nolint:errorlint // nothing wraps it, and errors.As would allocate at every refusal
+	return is
+}
+
+// blame marks an allocator's error if the driver's refusal has caused it. It goes by the flag, and not by the error that the allocator
+// was given, since a user's allocator may return one of its own.
+func (d *driver) blame(err error) error {
+	if err != nil && d.refused {
+		return driverRefusal{err}
+	}
+	return err
+}
+
 // raw is the core.Allocator of a driver: one driver call for each request.
 type raw struct{ d *driver }
 

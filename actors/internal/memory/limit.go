@@ -42,18 +42,18 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 
 // allocLeaving is Alloc after which so many bytes must still be free: what is set aside for shares and claims. A block that takes no
 // further page or chunk always may be placed.
-func (m *Memory) allocLeaving(spec Spec, size, most int) (block core.Block, driverRefused bool, err error) {
+func (m *Memory) allocLeaving(spec Spec, size, most int) (core.Block, error) {
 	if m.isChunked() && spec.Tenant == 0 {
 		return m.allocBesideRoom(size, spec.Alignment, spec.Leave)
 	}
 	inUse := m.InUse()
 	m.driver.mostChunk = max(m.driver.space()-spec.Leave, int64(size)) // for a user's allocator
-	block, driverRefused, err = m.allocInAny(size, most, spec.Alignment)
+	block, err := m.alloc(size, most, spec.Alignment)
 	m.driver.mostChunk = 0
 	if err != nil || m.InUse() == inUse || m.leaves(spec.Leave, block) {
-		return block, driverRefused, err
+		return block, err
 	}
-	return core.Block{}, false, cmp.Or(m.free(block), core.ErrOutOfMemory)
+	return core.Block{}, cmp.Or(m.free(block), core.ErrOutOfMemory)
 }
 
 // leaves reports whether so many bytes are free, and used by no stream work, now that a block has been placed.

@@ -84,17 +84,18 @@ func (m *Memory) Limit() int64 { return m.driver.limit }
 // TooLarge is the error for a size above the limit.
 func (m *Memory) TooLarge(size int) error { return m.driver.tooLarge(size) }
 
-// Alloc gives a block. For a lack of memory, it says whether the driver refused although the limit had room.
-func (m *Memory) Alloc(size, alignment int) (block core.Block, driverRefused bool, err error) {
+// Alloc is a quick Place, for a block of the device's own that has no other terms.
+func (m *Memory) Alloc(size, alignment int) (core.Block, error) {
 	if m.direct == nil {
-		return m.allocInAny(size, 0, alignment)
+		return m.alloc(size, 0, alignment)
 	}
 	m.driver.refused = false
-	block, err = m.direct.AllocAligned(m.Round(size), alignment)
-	return block, m.driver.refused, err
+	block, err := m.direct.AllocAligned(m.Round(size), alignment)
+	return block, m.driver.blame(err)
 }
 
-func (m *Memory) allocInAny(size, most, alignment int) (block core.Block, driverRefused bool, err error) {
+// alloc asks the allocator, under the terms that are set.
+func (m *Memory) alloc(size, most, alignment int) (core.Block, error) {
 	d := &m.driver
 	size = m.Round(size)
 	d.refused, d.leastChunk = false, 0
@@ -102,11 +103,11 @@ func (m *Memory) allocInAny(size, most, alignment int) (block core.Block, driver
 		d.leastChunk = size + alignment - 1
 	}
 	chunks := d.chunks
-	block, err = m.allocator.Alloc(size, most, alignment)
+	block, err := m.allocator.Alloc(size, most, alignment)
 	if err != nil && d.chunks != chunks && alignment > 1 && m.placement != nil && errors.Is(err, core.ErrOutOfMemory) {
 		m.missedAlignment = alignment
 	}
-	return block, d.refused, err
+	return block, d.blame(err)
 }
 
 // IsPaged reports that holes cost no memory.

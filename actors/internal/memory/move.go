@@ -29,27 +29,27 @@ type Move struct {
 }
 
 // BeginMove places the start of the new block. It is core.ErrOutOfMemory if even that costs more than spec allows.
-func (m *Memory) BeginMove(old core.Block, spec Spec) (_ *Move, driverRefused bool, err error) {
+func (m *Memory) BeginMove(old core.Block, spec Spec) (*Move, error) {
 	from, page := m.countedAs(old), int(m.Page())
 	whole := func(size int) int { return (size + page - 1) & -page }
 	head := int(-from.Addr & uintptr(page-1))
 	full, released := m.Round(spec.Size), max(from.Size-head, 0)&-page
 	first := min(spec.MostCost&-page, whole(full))
 	if !m.IsPaged() || first < max(whole(full)-released, whole(head)+page) {
-		return nil, false, core.ErrOutOfMemory
+		return nil, core.ErrOutOfMemory
 	}
 	spec.Size, spec.Most, spec.Leave = min(first, full), whole(full), 0
-	to, driverRefused, err := m.Place(spec)
+	to, err := m.Place(spec)
 	if err != nil {
-		return nil, driverRefused, err
+		return nil, err
 	}
 	move := &Move{tenant: spec.Tenant, start: from.Addr, from: from, to: m.countedAs(to), full: full, Old: old, New: core.Block{Addr: to.Addr, Size: full}}
 	if g := m.guarded; g != nil { // the bytes are in blocks that no limit counts
 		if move.New, err = g.real.Resize(to, g.withGuard(full)); err != nil {
-			return nil, false, errors.Join(err, m.FreeOf(spec.Tenant, to))
+			return nil, errors.Join(err, m.FreeOf(spec.Tenant, to))
 		}
 	}
-	return move, false, nil
+	return move, nil
 }
 
 // Shift follows the copy of so many bytes. It gives how far the next piece may reach. After an error it can be called again.

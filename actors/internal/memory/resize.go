@@ -32,8 +32,8 @@ func (m *Memory) extent(spec Spec) (size, most int) {
 	return max(size, m.Round(spec.Most)), 0
 }
 
-// Place is Alloc for any Spec.
-func (m *Memory) Place(spec Spec) (block core.Block, driverRefused bool, _ error) {
+// Place gives a block.
+func (m *Memory) Place(spec Spec) (block core.Block, _ error) {
 	size, most := m.extent(spec)
 	if m.isChunked() && !spec.isPart {
 		spec.Ahead = 0 // a chunk that is cut to fit wastes nothing
@@ -44,7 +44,7 @@ func (m *Memory) Place(spec Spec) (block core.Block, driverRefused bool, _ error
 	if spec.Leave > 0 && (spec.Tenant == 0 || m.BusyBytes() > 0) { // otherwise MostCost sees to that
 		return m.allocLeaving(spec, size, most)
 	}
-	return m.allocInAny(size, most, spec.Alignment)
+	return m.alloc(size, most, spec.Alignment)
 }
 
 // setTerms tells the parts below the allocator what they must know of the Spec that is being placed.
@@ -60,15 +60,14 @@ func (m *Memory) setTerms(spec Spec) {
 
 // Resize changes a block in place; where it cannot, that is core.ErrTooLarge. It gives the block, also with an error. With
 // checks on, one that is not pinned may get another address all the same.
-func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (_ core.Block, driverRefused bool, err error) {
+func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (core.Block, error) {
 	size, _ := m.extent(spec)
 	size += int(-block.Addr & uintptr(spec.Alignment-1)) // a user's allocator pads
 	before, inUse := m.countedAs(block), m.InUse()
 	m.setTerms(Spec{Inspects: spec.Inspects, Tenancy: spec.Tenancy})
 	defer m.setTerms(Spec{})
 	m.driver.refused = false
-	block, err = m.resizeTo(block, size, spec.Alignment, pinned)
-	driverRefused = m.driver.refused
+	block, err := m.resizeTo(block, size, spec.Alignment, pinned)
 	if err == nil && m.InUse() > inUse && !m.leaves(spec.Leave, block) {
 		block, err = m.resizeTo(block, before.Size, spec.Alignment, pinned)
 		err = cmp.Or(err, core.ErrOutOfMemory)
@@ -76,7 +75,7 @@ func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (_ core.Block,
 	if err != nil || size < before.Size {
 		m.idle.noteFreed(core.Block{Addr: before.Addr + uintptr(min(size, before.Size)), Size: max(size-before.Size, before.Size-size, 1)})
 	}
-	return block, driverRefused, err
+	return block, m.driver.blame(err)
 }
 
 func (m *Memory) resizeTo(block core.Block, size, alignment int, pinned bool) (core.Block, error) {

@@ -14,8 +14,8 @@ type Part struct {
 
 // Plan readies the memory for several blocks, each like spec but for its size. It gives those that need memory, in the order in which
 // to Place them.
-func (m *Memory) Plan(sizes []int, spec Spec) (parts []Part, driverRefused bool, err error) {
-	parts = make([]Part, 0, len(sizes))
+func (m *Memory) Plan(sizes []int, spec Spec) ([]Part, error) {
+	parts := make([]Part, 0, len(sizes))
 	var sum int64
 	for i, size := range sizes {
 		if size > 0 || spec.Most > 0 {
@@ -28,7 +28,7 @@ func (m *Memory) Plan(sizes []int, spec Spec) (parts []Part, driverRefused bool,
 		m.planApart(parts)
 	}
 	if !m.isChunked() || spec.Tenant != 0 {
-		return parts, false, nil
+		return parts, nil
 	}
 	// Near the limit, each part could take a chunk of its own and waste the rest. And where chunks come and go in the background, those of
 	// the first parts would lie idle while a later one waits, for another waiter to give back.
@@ -41,7 +41,7 @@ func (m *Memory) Plan(sizes []int, spec Spec) (parts []Part, driverRefused bool,
 		sum -= m.padded(parts[i].Spec)
 		parts[i].Leave += sum
 	}
-	return parts, false, nil
+	return parts, nil
 }
 
 func (m *Memory) padded(spec Spec) int64 {
@@ -50,7 +50,7 @@ func (m *Memory) padded(spec Spec) int64 {
 }
 
 // gather is Plan with one chunk for all the parts that fit in no hole.
-func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, err error) {
+func (m *Memory) gather(parts []Part, like Spec) (_ []Part, err error) {
 	m.setTerms(Spec{Stream: like.Stream})
 	defer m.setTerms(Spec{})
 	var inHoles, others []Part
@@ -73,16 +73,16 @@ func (m *Memory) gather(parts []Part, like Spec) (_ []Part, driverRefused bool, 
 		}
 	}
 	if len(others) == 0 {
-		return parts, false, nil
+		return parts, nil
 	}
-	together, driverRefused, err := m.Place(like)
+	together, err := m.Place(like)
 	if err != nil {
-		return nil, driverRefused, err
+		return nil, err
 	}
 	if m.driver.reserved > m.driver.space()-like.Leave {
 		err = m.counted.Flush() // a part could open one of the other idle chunks, whose room must be left
 	}
-	return append(inHoles, others...), false, cmp.Or(m.Free(together), err)
+	return append(inHoles, others...), cmp.Or(m.Free(together), err)
 }
 
 // planApart has a tenant's parts lie together where that saves room or time: with pages, and where a chunk may come in the background.
