@@ -6,35 +6,30 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/line"
 	"github.com/allot/allot/internal/request"
-	"github.com/allot/allot/internal/treap"
 )
 
-// A busyRange is free memory that work on one stream still uses.
-type busyRange struct {
-	core.Block
-	work   *handle.Work
-	node   treap.Node[*busyRange]
-	ofWork line.Entry[*busyRange]
-}
+// This file lets a stream use freed memory again before the work on it has ended.
+//
+// The problem: a program that runs ahead of its GPU frees buffers that queued kernels still use. If their memory stayed lent until
+// those kernels end, the program would need far more of it.
+//
+// The rule: such a block is freed at once, and its range is noted as busy. To the allocator that is a hole like any other, which
+// splits and merges as freely. It is only told to place no other stream's block there, and not to give those pages back.
+//
+// For example, A is freed while work 7 of a stream uses it. A later request on that stream gets A's addresses, and inherits the wait
+// for work 7. A request without that stream is placed elsewhere, until work 7 has ended.
 
-func (r *busyRange) end() uintptr { return r.Addr + uintptr(r.Size) }
+// A busyRange's fact is the last work that uses it.
+type busyRange = freeRange[*handle.Work]
 
-// Before implements treap.Item.
-func (r *busyRange) Before(other *busyRange) bool { return r.Addr < other.Addr }
-
-// Summarize implements treap.Item.
-func (*busyRange) Summarize(_, _ *busyRange) bool { return false }
-
-// Busy has the ranges, none of which overlap. To the allocator they are holes like any other, so they split and merge as freely;
-// it is only told to avoid them.
+// Busy has the busy ranges of a Memory.
 type Busy struct {
 	memory *Memory
-	ranges treap.Tree[*busyRange]
+	ranges rangeSet[*handle.Work]
 	byWork map[*handle.Work]*line.Line[*busyRange]
 	bytes  int64
 	count  int
-	// For is the stream whose ranges the next blocks may take, or nil.
-	For request.Stream
+	stream request.Stream // whose ranges the block that is being placed may take, or nil
 }
 
 // Busy gives nil with checks on, whose poison would race the work, and for a user's allocator.
@@ -53,38 +48,18 @@ func (m *Memory) BusyBytes() int64 {
 	return m.busy.bytes
 }
 
-// firstIn gives the lowest range that overlaps a block, or nil.
-func (b *Busy) firstIn(addr, end uintptr) (first *busyRange) {
-	for r := b.ranges.Root(); r != nil; {
-		left, right := r.node.Children()
-		if r.end() <= addr {
-			r = right
-		} else {
-			first, r = r, left
-		}
-	}
-	if first == nil || first.Addr >= end || addr >= end {
-		return nil
-	}
-	return first
-}
-
 // firstNotOf gives the first part of a block that work on another stream uses, or the zero Block.
 func (b *Busy) firstNotOf(stream request.Stream, within core.Block) core.Block {
-	end := within.Addr + uintptr(within.Size)
-	for r := b.firstIn(within.Addr, end); r != nil; r = b.firstIn(r.end(), end) {
-		if r.work.Stream != stream {
-			from := max(r.Addr, within.Addr)
-			return core.Block{Addr: from, Size: int(min(r.end(), end) - from)}
-		}
-		if r.end() >= end {
-			break
+	end := endOf(within)
+	for r := b.ranges.firstIn(within.Addr, end); r != nil; r = b.ranges.firstIn(r.to, end) {
+		if r.fact.Stream != stream {
+			return blockBetween(max(r.from, within.Addr), min(r.to, end))
 		}
 	}
 	return core.Block{}
 }
 
-// keepsAtMost reports whether the ranges keep no more than so many bytes from other use, outside a block that has just been placed.
+// keepsAtMost reports whether the ranges keep no more than most bytes from other use, outside a block that has just been placed.
 // A page is kept whole by any range in it.
 func (b *Busy) keepsAtMost(most int64, placed core.Block) bool {
 	page := uintptr(max(b.memory.Granule(), 1))
@@ -92,9 +67,9 @@ func (b *Busy) keepsAtMost(most int64, placed core.Block) bool {
 		return true
 	}
 	keptIn := func(from, to uintptr) (kept int64) {
-		for r := b.firstIn(from, to); r != nil && kept <= most; r = b.firstIn(from, to) {
-			start := max(r.Addr, from) & -page
-			from = (min(r.end(), to) + page - 1) & -page
+		for r := b.ranges.firstIn(from, to); r != nil && kept <= most; r = b.ranges.firstIn(from, to) {
+			start := max(r.from, from) & -page
+			from = (min(r.to, to) + page - 1) & -page
 			kept += int64(from - start)
 		}
 		return kept
@@ -102,7 +77,7 @@ func (b *Busy) keepsAtMost(most int64, placed core.Block) bool {
 	return keptIn(0, placed.Addr&-page)+keptIn((endOf(placed)+page-1)&-page, ^uintptr(0)) <= most
 }
 
-func (b *Busy) unplaceable(within core.Block) core.Block  { return b.firstNotOf(b.For, within) }
+func (b *Busy) unplaceable(within core.Block) core.Block  { return b.firstNotOf(b.stream, within) }
 func (b *Busy) unreturnable(within core.Block) core.Block { return b.firstNotOf(nil, within) }
 
 func (b *Busy) add(from, to uintptr, w *handle.Work) {
@@ -115,28 +90,25 @@ func (b *Busy) add(from, to uintptr, w *handle.Work) {
 	if b.byWork[w] == nil {
 		b.byWork[w] = new(line.Line[*busyRange])
 	}
-	r := &busyRange{Block: core.Block{Addr: from, Size: int(to - from)}, work: w}
-	b.ranges.Insert(&r.node, r)
-	b.byWork[w].Join(&r.ofWork, r)
-	b.bytes += int64(r.Size)
+	b.ranges.add(&busyRange{from: from, to: to, fact: w}, b.byWork[w])
+	b.bytes += int64(to - from)
 	b.count++
 }
 
 func (b *Busy) remove(r *busyRange) {
-	b.ranges.Remove(&r.node)
-	r.ofWork.Leave()
-	b.bytes -= int64(r.Size)
+	b.ranges.remove(r)
+	b.bytes -= int64(r.to - r.from)
 	b.count--
 	if b.bytes == 0 {
 		b.memory.placement.controls.Avoid(nil, nil)
 	}
 }
 
-// Put frees a block, of whose work w is the last.
+// Put frees a block that stream work still uses. w is the last such work.
 func (b *Busy) Put(tenant uint32, block core.Block, w *handle.Work) error {
-	end := block.Addr + uintptr(block.Size)
-	if above := b.firstIn(end, end+1); above != nil && above.work == w {
-		above.Addr, above.Size = block.Addr, above.Size+block.Size // it keeps its place in the order
+	end := endOf(block)
+	if above := b.ranges.firstIn(end, end+1); above != nil && above.fact == w {
+		above.from = block.Addr
 		b.bytes += int64(block.Size)
 	} else {
 		b.add(block.Addr, end, w)
@@ -146,19 +118,19 @@ func (b *Busy) Put(tenant uint32, block core.Block, w *handle.Work) error {
 
 // Inherit implements lending.Reuser.
 func (b *Busy) Inherit(block *ledger.Block) (last *handle.Work) {
-	addr, end := block.Memory.Addr, block.Memory.Addr+uintptr(block.Memory.Size)
-	for r := b.firstIn(addr, end); r != nil; r = b.firstIn(addr, end) {
-		if last == nil || r.work.Number.Load() > last.Number.Load() {
-			last = r.work
+	addr, end := block.Memory.Addr, endOf(block.Memory.Block)
+	for r := b.ranges.firstIn(addr, end); r != nil; r = b.ranges.firstIn(addr, end) {
+		if last == nil || r.fact.Number.Load() > last.Number.Load() {
+			last = r.fact
 		}
-		if rest := int(r.end() - end); r.Addr >= addr && r.end() > end { // it keeps its place in the order
-			b.bytes -= int64(r.Size - rest)
-			r.Addr, r.Size = end, rest
+		if r.from >= addr && r.to > end {
+			b.bytes -= int64(end - r.from)
+			r.from = end
 			break
 		}
 		b.remove(r)
-		b.add(r.Addr, addr, r.work)
-		b.add(end, r.end(), r.work)
+		b.add(r.from, addr, r.fact)
+		b.add(end, r.to, r.fact)
 	}
 	return last
 }
@@ -172,7 +144,7 @@ func (b *Busy) Ended(w *handle.Work) bool {
 	delete(b.byWork, w)
 	for r := range ranges.All() {
 		b.remove(r)
-		b.memory.idle.noteFreed(r.Block)
+		b.memory.idle.noteFreed(blockBetween(r.from, r.to))
 	}
 	return true
 }

@@ -3,7 +3,6 @@ package memory
 import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/line"
-	"github.com/allot/allot/internal/treap"
 )
 
 // This file remembers what free memory holds, so that a block is cleared only where it must be.
@@ -20,43 +19,16 @@ const (
 	zeros = 0
 )
 
-// A knownRange is free memory that holds only zeros, and the bytes of the budget with some serial.
-type knownRange struct {
-	from, to uintptr
-	budget   uint64
-	node     treap.Node[*knownRange]
-	byAge    line.Entry[*knownRange]
-}
+// A knownRange holds only zeros, and the bytes of the budget whose serial is its fact.
+type knownRange = freeRange[uint64]
 
-// Before implements treap.Item.
-func (r *knownRange) Before(other *knownRange) bool { return r.from < other.from }
-
-// Summarize implements treap.Item.
-func (*knownRange) Summarize(_, _ *knownRange) bool { return false }
-
-// contents has the known ranges, none of which overlap.
+// contents has the known ranges.
 type contents struct {
-	ranges treap.Tree[*knownRange]
+	ranges rangeSet[uint64]
 	byAge  line.Line[*knownRange]
 	spare  *knownRange // so that a loop of Alloc and Free takes nothing from the Go heap
 	// notesFresh is set while memory is taken for a request that will Inspect it. A device that has no such request keeps no range.
 	notesFresh bool
-}
-
-// firstIn gives the lowest range that overlaps some addresses, or nil.
-func (c *contents) firstIn(from, to uintptr) (first *knownRange) {
-	for r := c.ranges.Root(); r != nil; {
-		left, right := r.node.Children()
-		if r.to <= from {
-			r = right
-		} else {
-			first, r = r, left
-		}
-	}
-	if first == nil || first.from >= to || from >= to {
-		return nil
-	}
-	return first
 }
 
 func (c *contents) add(from, to uintptr, budget uint64) {
@@ -67,28 +39,26 @@ func (c *contents) add(from, to uintptr, budget uint64) {
 	if r == nil {
 		r = new(knownRange)
 	}
-	c.spare, r.from, r.to, r.budget = nil, from, to, budget
-	c.ranges.Insert(&r.node, r)
-	c.byAge.Join(&r.byAge, r)
+	c.spare, r.from, r.to, r.fact = nil, from, to, budget
+	c.ranges.add(r, &c.byAge)
 }
 
 func (c *contents) remove(r *knownRange) {
-	c.ranges.Remove(&r.node)
-	r.byAge.Leave()
+	c.ranges.remove(r)
 	c.spare = r
 }
 
 func (c *contents) forget(from, to uintptr) {
-	for r := c.firstIn(from, to); r != nil; r = c.firstIn(from, to) {
+	for r := c.ranges.firstIn(from, to); r != nil; r = c.ranges.firstIn(from, to) {
 		switch end := r.to; {
 		case r.from >= from && end <= to:
 			c.remove(r)
 		case r.from >= from:
-			r.from = to // it keeps its place in the order
+			r.from = to
 		default:
 			r.to = from
 			if end > to {
-				c.add(to, end, r.budget)
+				c.add(to, end, r.fact)
 			}
 		}
 	}
@@ -97,11 +67,11 @@ func (c *contents) forget(from, to uintptr) {
 // note records what a free range holds, as one with its neighbours that hold the same.
 func (c *contents) note(from, to uintptr, budget uint64) {
 	c.forget(from, to)
-	if below := c.firstIn(from-1, from); below != nil && below.budget == budget {
+	if below := c.ranges.firstIn(from-1, from); below != nil && below.fact == budget {
 		from = below.from
 		c.remove(below)
 	}
-	if above := c.firstIn(to, to+1); above != nil && above.budget == budget {
+	if above := c.ranges.firstIn(to, to+1); above != nil && above.fact == budget {
 		to = above.to
 		c.remove(above)
 	}
@@ -116,8 +86,6 @@ func (c *contents) cameFromDevice(block core.Block, isZero bool) {
 		c.forget(block.Addr, endOf(block))
 	}
 }
-
-func endOf(block core.Block) uintptr { return block.Addr + uintptr(block.Size) }
 
 // knowsContents is false where others write to free memory: the checks poison it, and a user's allocator may keep its books there.
 func (m *Memory) knowsContents() bool { return m.guarded == nil && m.placement != nil }
@@ -138,11 +106,11 @@ func (m *Memory) Inspect(dirty []core.Block, within core.Block, budget uint64) [
 		case last >= 0 && at-endOf(dirty[last]) < leastCleanGap:
 			dirty[last].Size = int(to - dirty[last].Addr)
 		default:
-			dirty = append(dirty, core.Block{Addr: at, Size: int(to - at)})
+			dirty = append(dirty, blockBetween(at, to))
 		}
 	}
-	for r := c.firstIn(at, end); r != nil; r = c.firstIn(r.to, end) {
-		if r.budget == zeros || r.budget == budget {
+	for r := c.ranges.firstIn(at, end); r != nil; r = c.ranges.firstIn(r.to, end) {
+		if r.fact == zeros || r.fact == budget {
 			dirtyUpTo(r.from)
 			at = r.to
 		}

@@ -203,7 +203,7 @@ func (es *Entries) chunkOf(b core.Block) core.Block {
 			return true
 		})
 	}
-	return core.Block{Addr: from, Size: int(to - from)}
+	return blockBetween(from, to)
 }
 
 // Add makes an ordinary block an idle entry. It gives the tenant for which the block is to be freed.

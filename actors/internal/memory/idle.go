@@ -28,8 +28,8 @@ type idleness struct {
 	words    uintptr // in each set; a power of two
 	// The first set is being filled. One in which nothing was marked is nil.
 	sets [ticksInIdleTime + 1][]uint64
-	// A chunk is idle as a whole, and may share a mark with a busy one. So for chunks these stand in: the pages at which a
-	// freed block began.
+	// A chunk is idle as a whole, and may share a mark with a busy chunk. So a device with chunks has these in place of the sets:
+	// the addresses of the freed blocks, rounded down to chunkGrain.
 	inChunks          [ticksInIdleTime + 1]map[uintptr]struct{}
 	lastInChunk       uintptr
 	ticking, sweeping bool
@@ -40,8 +40,10 @@ type idleness struct {
 func (m *Memory) ReleaseIdle(idleTime time.Duration, after func(time.Duration, func())) {
 	id := &m.idle
 	id.memory, id.after = m, after
-	id.tick, id.markBits = max(idleTime/ticksInIdleTime+1, time.Millisecond), max(leastMarkBits, uint(bits.Len64(uint64(m.driver.limitUnit-1))))
-	id.words = 1 << bits.Len64(uint64(min(4*m.Limit()>>id.markBits, mostMarks-1)/64))
+	id.tick = max(idleTime/ticksInIdleTime+1, time.Millisecond)
+	id.markBits = max(leastMarkBits, uint(bits.Len64(uint64(m.driver.limitUnit-1))))
+	marks := min(4*m.Limit()>>id.markBits, mostMarks-1) // with its holes, a device's memory spreads over a few times its limit
+	id.words = 1 << bits.Len64(uint64(marks/64))
 }
 
 // noteFreed follows any change that may have left memory cached.
@@ -59,7 +61,7 @@ func (id *idleness) noteFreed(block core.Block) {
 	}
 }
 
-// No two chunks are taken to share so many bytes of addresses.
+// Two chunks seldom have addresses in the same aligned range of this size. If they do, the idle one only stays longer.
 const chunkGrain = 4096
 
 func (id *idleness) noteInChunk(addr uintptr) {
@@ -80,7 +82,7 @@ func (id *idleness) idleChunks() func(core.Block) core.Block {
 	}
 	slices.Sort(freed)
 	return func(chunk core.Block) core.Block {
-		end, page := chunk.Addr+uintptr(chunk.Size), chunk.Addr&^(chunkGrain-1)
+		end, page := endOf(chunk), chunk.Addr&^(chunkGrain-1)
 		if i, _ := slices.BinarySearch(freed, page); i < len(freed) && freed[i] < end {
 			return core.Block{}
 		}
@@ -97,7 +99,8 @@ func (id *idleness) mark(block core.Block) {
 	if id.sets[0] == nil {
 		id.sets[0] = make([]uint64, id.words)
 	}
-	set, first, last := id.sets[0], block.Addr>>(id.markBits%64), (block.Addr+uintptr(block.Size)-1)>>(id.markBits%64)
+	set, shift := id.sets[0], id.markBits%64
+	first, last := block.Addr>>shift, (endOf(block)-1)>>shift
 	mask := ^uint64(0) << (first % 64)
 	for word := first / 64; word < last/64; word++ {
 		set[word&(id.words-1)] |= mask
@@ -123,7 +126,7 @@ func (id *idleness) onTick() {
 	case m.allocator == nil: // it has closed
 	case m.placement != nil:
 		id.sweeping, id.choose = true, id.firstIdle
-		if m.driver.paged == nil {
+		if m.isChunked() {
 			id.choose = id.idleChunks()
 		}
 		id.continueSweep()
@@ -166,7 +169,7 @@ func (id *idleness) isMarked(mark uintptr) bool {
 
 // firstIdle gives the first part of a range that has no mark.
 func (id *idleness) firstIdle(cached core.Block) core.Block {
-	end := cached.Addr + uintptr(cached.Size)
+	end := endOf(cached)
 	skip := func(addr uintptr, marked bool) uintptr {
 		for addr < end && id.isMarked(addr>>id.markBits) == marked {
 			addr = (addr>>id.markBits + 1) << id.markBits
@@ -174,5 +177,5 @@ func (id *idleness) firstIdle(cached core.Block) core.Block {
 		return min(addr, end)
 	}
 	from := skip(cached.Addr, true)
-	return core.Block{Addr: from, Size: int(skip(from, false) - from)}
+	return blockBetween(from, skip(from, false))
 }

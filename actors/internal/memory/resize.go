@@ -50,7 +50,7 @@ func (m *Memory) Place(spec Spec) (block core.Block, _ error) {
 // setTerms tells the parts below the allocator what they must know of the Spec that is being placed.
 func (m *Memory) setTerms(spec Spec) {
 	if m.busy != nil {
-		m.busy.For = spec.Stream
+		m.busy.stream = spec.Stream
 	}
 	if m.placement != nil {
 		m.placement.cachedOnly, m.placement.tenancy = spec.cachedOnly, spec.Tenancy
