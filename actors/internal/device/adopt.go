@@ -80,7 +80,7 @@ func (d *Device) adopt(addr uintptr, size int, what adoption) (ref handle.Ref, e
 	return ref, err
 }
 
-// putAdopted has the memory released outside the turns. Close waits for that, and reports a panic.
+// putAdopted runs the release of adopted memory outside the turns. Close waits for that, and reports a panic.
 func (s *source) putAdopted(block *ledger.Block) {
 	item := block.Memory.Item
 	what := *s.adoptions.At(item)
@@ -90,7 +90,7 @@ func (s *source) putAdopted(block *ledger.Block) {
 	}
 	s.releasing++
 	party := blockio.Party{ID: fmt.Sprint("release ", block.Budget)} // a slow one holds up only its own share
-	s.workers.Go(party, s.place, func() error {
+	s.state.Blocks.Workers.Go(party, s.place, func() error {
 		what.release()
 		return nil
 	}, func(err error) {

@@ -3,8 +3,6 @@ package device
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/allot/allot/actors/internal/caching"
@@ -15,68 +13,9 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/request"
 )
 
 // This file is the part of the source that gives out blocks, and takes them back.
-
-func (s *source) Admit(r *request.Request) error {
-	largest := r.Size
-	if r.All != nil && len(r.All.Sizes) > 0 {
-		largest = slices.Max(r.All.Sizes)
-	}
-	if int64(largest) > s.memory.Limit() {
-		return s.memory.TooLarge(largest)
-	}
-	if r.Given != 0 {
-		if err := s.admitOptions(r, largest); err != nil {
-			return err
-		}
-	}
-	if r.Alignment <= s.memory.Unit() {
-		r.Alignment = 1
-	}
-	if r.All != nil {
-		return s.sumSizes(r)
-	}
-	return nil
-}
-
-func (s *source) admitOptions(r *request.Request, largest int) error {
-	switch {
-	case r.Count != ledger.NoCount:
-		return s.admitCount(r)
-	case r.Most == 0:
-	case r.Most < largest:
-		return fmt.Errorf("%w: %v: %d bytes asked, and Growable to only %d", core.ErrInvalid, s.place, largest, r.Most)
-	case int64(r.Most) <= s.memory.Limit():
-	case s.memory.SetsAside(r.Most):
-		r.Most = int(min(int64(r.Most), s.firstLimit)) // it could never grow further
-	default:
-		return s.memory.TooLarge(r.Most)
-	}
-	return nil
-}
-
-func (s *source) sumSizes(r *request.Request) error {
-	var taken int64
-	for _, size := range r.All.Sizes {
-		if size < 0 {
-			return fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, s.place, size)
-		}
-		r.Size += size
-		if r.Count != ledger.NoCount {
-			taken += int64(size)
-		} else if size > 0 || r.Most > 0 {
-			taken += s.memory.LeastTaken(memory.Spec{Size: size, Alignment: r.Alignment, Most: r.Most})
-		}
-		if taken > s.memory.Limit() {
-			return fmt.Errorf("%w: %v: %d buffers need at least %d bytes together, and the limit is %d",
-				core.ErrTooLarge, s.place, len(r.All.Sizes), taken, s.memory.Limit())
-		}
-	}
-	return nil
-}
 
 func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, error) {
 	if want.Count != ledger.NoCount {
@@ -163,7 +102,7 @@ func specOf(want lending.Want) memory.Spec {
 	}
 }
 
-// lent follows each block that is given out or resized.
+// lent follows each block that is given out or resized. If the block is to be inspected, Inspect occupies it.
 func (s *source) lent(block core.Block, size int, inspects bool) {
 	s.note(logAllocate, block.Addr, size)
 	if !inspects {
@@ -210,11 +149,6 @@ func (s *source) Awaits(want lending.Want) admission.Obstacle {
 
 // obstacle says what a request that failed with err may wait for.
 func (s *source) obstacle(want lending.Want, err error) (admission.Obstacle, error) {
-	pending, _ := s.memory.BackgroundFrees()
-	others := s.budget.Figures().Blocks
-	if want.Holds {
-		others--
-	}
 	switch {
 	case errors.Is(err, memory.ErrFetching):
 		return admission.AwaitsDriver, core.ErrOutOfMemory
@@ -229,7 +163,7 @@ func (s *source) obstacle(want lending.Want, err error) (admission.Obstacle, err
 	case memory.IsDriverRefusal(err):
 		s.room.noteDriverRefused()
 		return admission.AwaitsTime, err
-	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching() && !s.room.IsShort() && (!want.Spare || !s.caches.HasIdle()):
+	case !s.mayGainRoom(want):
 		return admission.None, err
 	case want.Try && s.streams.AwaitsPoll(want.Ticket):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
@@ -237,6 +171,16 @@ func (s *source) obstacle(want lending.Want, err error) (admission.Obstacle, err
 		return admission.AwaitsWork, core.ErrOutOfMemory
 	}
 	return admission.AwaitsFree, core.ErrOutOfMemory
+}
+
+// mayGainRoom is false if nothing is left that could come back for a request, so that it would wait for ever.
+func (s *source) mayGainRoom(want lending.Want) bool {
+	others := s.budget.Figures().Blocks
+	if want.Holds {
+		others--
+	}
+	isOnItsWay := s.memory.PendingFrees() > 0 || s.memory.BusyBytes() > 0 || s.memory.IsFetching()
+	return others != 0 || isOnItsWay || s.room.IsShort() || want.Spare && s.caches.HasIdle()
 }
 
 func (s *source) Put(block *ledger.Block) error {

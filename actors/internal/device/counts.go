@@ -1,28 +1,13 @@
 package device
 
 import (
-	"fmt"
-	"math"
-
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/request"
 )
 
 // This file is the part of the source for blocks that are only counts. They take room under the limit, and no memory.
-
-// admitCount is Admit for a count.
-func (s *source) admitCount(r *request.Request) error {
-	if r.Lazy {
-		return fmt.Errorf("%w: %v: a count is never written, so it cannot be Lazy", core.ErrInvalid, s.place)
-	}
-	if r.Resizes == 0 {
-		r.Most = math.MaxInt // it always grows in place, and so stays a count while it is empty
-	}
-	return nil
-}
 
 // count changes the size that a count has, and gives its memory.
 func (s *source) count(want lending.Want, from int) (ledger.Memory, admission.Obstacle, error) {

@@ -75,8 +75,10 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		DeviceConfig: config, Kind: "device", Name: settings.Name, MaxWaiters: settings.MaxWaiters, Capacity: config.Limit, Granule: s.memory.Granule(),
 		Leases: settings.Log == nil && settings.Build == nil,
 	})
-	d.Scope, s.limits = a.Root(), limits{state: root.State, memory: s.memory, source: s, granted: map[*shell.Budget]int64{}}
-	s.budget, s.post, s.streams = &root.Budget, a.Post, stream.NewSet(d.source.device, stream.Hooks{Post: a.Post, Send: root.State.Send, Fail: d.fail})
+	d.Scope = a.Root()
+	s.state, s.budget, s.post, s.firstLimit = root.State, &root.Budget, a.Post, config.Limit
+	s.limits = limits{source: s, granted: map[*shell.Budget]int64{}}
+	s.streams = stream.NewSet(s.device, stream.Hooks{Post: a.Post, Send: root.State.Send, Fail: d.fail})
 	if err := fault.Shield(s.place, func() error {
 		if failer, ok := s.device.(devices.Failer); ok {
 			failer.OnFailure(d.fail)
@@ -86,7 +88,6 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		return err
 	}
 	root.State.Books.Tenants = (*tenants)(s)
-	s.firstLimit, s.workers = config.Limit, root.State.Blocks.Workers
 	if after := idleTime(s.device, settings.IdleAfter); after >= 0 {
 		s.memory.ReleaseIdle(after, root.State.Timers.After)
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/allot/allot/actors/internal/memory"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
@@ -17,9 +16,7 @@ import (
 
 // limits has the calls of SetLimit that wait for memory to come back. It is for turns.
 type limits struct {
-	state   *shell.State
-	memory  *memory.Memory
-	source  *source
+	*source
 	pending []*limitChange // at most one for each budget
 	// granted has the limit that the operator last set for a share, which is the most that its tenant may set.
 	granted map[*shell.Budget]int64
@@ -45,7 +42,7 @@ func (d *Device) SetLimit(ctx context.Context, bytes int64) error {
 	})
 }
 
-// set answers w, or parks it. Of change it needs the budget, the target and who asks.
+// set answers w, or parks it. The caller fills in the budget, the target and byTenant of change.
 func (ls *limits) set(change *limitChange, w *lending.Waiter) {
 	if change.budget.IsRoot() && change.target > 0 {
 		change.target = ls.memory.RoundLimit(change.target)
@@ -88,7 +85,7 @@ func (ls *limits) checkTenant(change *limitChange) error {
 		return ls.invalid(budget, "its operator is lowering its limit to %d", earlier.target)
 	}
 	if most, isSet := ls.granted[budget]; isSet && change.target > most {
-		return fmt.Errorf("%w: %v: %s: a limit of %d, and its operator has set %d", core.ErrTooLarge, ls.state.Books.Place, budget.Scope().Name(), change.target, most)
+		return fmt.Errorf("%w: %v: %s: a limit of %d, and its operator has set %d", core.ErrTooLarge, ls.place, budget.Scope().Name(), change.target, most)
 	}
 	return nil
 }
@@ -101,7 +98,7 @@ func (ls *limits) grant(budget *shell.Budget, most int64) {
 }
 
 func (ls *limits) invalid(budget *shell.Budget, format string, args ...any) error {
-	return fmt.Errorf("%w: %v: %s: %s", core.ErrInvalid, ls.state.Books.Place, budget.Scope().Name(), fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %v: %s: %s", core.ErrInvalid, ls.place, budget.Scope().Name(), fmt.Sprintf(format, args...))
 }
 
 func (ls *limits) check(budget *shell.Budget, target int64) error {
@@ -118,10 +115,10 @@ func (ls *limits) check(budget *shell.Budget, target int64) error {
 	case budget.IsClaim():
 		return nil
 	case target > budget.Scope().Terms().Limit:
-		return fmt.Errorf("%w: %v: %s: a limit of %d, and it was made with %d", core.ErrTooLarge, ls.state.Books.Place, budget.Scope().Name(), target, budget.Scope().Terms().Limit)
+		return fmt.Errorf("%w: %v: %s: a limit of %d, and it was made with %d", core.ErrTooLarge, ls.place, budget.Scope().Name(), target, budget.Scope().Terms().Limit)
 	}
-	if most := ls.source.room.total(); budget.IsRoot() && target > most {
-		return fmt.Errorf("%w: %v: a limit of %d, and the whole process may use %d", core.ErrTooLarge, ls.state.Books.Place, target, most)
+	if most := ls.room.total(); budget.IsRoot() && target > most {
+		return fmt.Errorf("%w: %v: a limit of %d, and the whole process may use %d", core.ErrTooLarge, ls.place, target, most)
 	}
 	if least := leastLimit(&budget.Budget, &budget.Budget); target < least {
 		return ls.invalid(budget, "a limit of %d, and its shares' Min and its open claims need %d", target, least)
@@ -158,7 +155,7 @@ func (c *limitChange) finishIfReady() {
 	holds := state.Books.Queue.Excess(budget, c.target) <= 0 || c.target >= budget.Figures().Limit
 	var err error
 	if holds && c.budget.IsRoot() {
-		c.limits.source.caches.Trim(c.target)
+		c.limits.caches.Trim(c.target)
 		holds, err = c.limits.memory.SetLimit(c.target)
 	}
 	if holds {
@@ -166,8 +163,8 @@ func (c *limitChange) finishIfReady() {
 		if !c.byTenant {
 			c.limits.grant(c.budget, c.target)
 		}
-		c.limits.source.room.unsettle()
-		c.limits.source.caches.NoteGrowth(budget)
+		c.limits.room.unsettle()
+		c.limits.caches.NoteGrowth(budget)
 	}
 	if holds || err != nil {
 		state.Waiters.AnswerIn(c.waiter, 0, err)

@@ -77,7 +77,7 @@ func (o *ownMessages) allocAll(from wire.Asker, m *messages.AllocAll) {
 }
 
 // shareName gives the name of a share that a message makes. A name is a PID, of which the whole actor system has one set. So a tenant's
-// come after the name of their parent, and take none from the operator or from another tenant.
+// names begin with that of their parent, and take none from the operator or from another tenant.
 func shareName(from wire.Asker, asked string) string {
 	if !from.IsTenant || asked == "" {
 		return asked

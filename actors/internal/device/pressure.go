@@ -15,7 +15,7 @@ import (
 	"github.com/allot/allot/messages"
 )
 
-// A subscription is a cache that is asked for memory, until it leaves, or its owner or its budget ends.
+// A subscription is one OnPressure, typed or by message. It lasts until it is stopped, or its owner or its budget ends.
 type subscription struct {
 	admission.Subscriber
 	tie lending.Waiter

@@ -23,7 +23,7 @@ func (s *source) Shortage(size int, cause error, around lending.Circumstances, v
 	s.note(logFailure, 0, size)
 	s.room.noteRefused()
 	stats := s.stats()
-	return &shortage{s, size, stats.Allocated, stats.Reserved, stats.Limit, s.limits.state.Books.Ledger.LargestTagsIn(view), around, cause}
+	return &shortage{s, size, stats.Allocated, stats.Reserved, stats.Limit, s.state.Books.Ledger.LargestTagsIn(view), around, cause}
 }
 
 func (e *shortage) Error() string {

@@ -11,10 +11,10 @@ import (
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/backend"
-	"github.com/allot/allot/internal/blockio"
 	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/process"
+	"github.com/allot/allot/internal/shell"
 	"github.com/allot/allot/internal/slots"
 	"github.com/allot/allot/internal/transfer"
 )
@@ -31,11 +31,11 @@ type source struct {
 	streams      *stream.Set
 	log          *allocLog // or nil
 	post         func(func())
-	firstLimit   int64
-	workers      *blockio.Workers
+	state        *shell.State
+	firstLimit   int64 // SetLimit never goes above it
 	adoptions    slots.Table[adoption]
-	releasing    int
-	peakWithBusy int64
+	releasing    int   // adoptions whose release is running
+	peakWithBusy int64 // the peak of what is lent, with the freed memory that stream work still uses
 	limits       limits
 	measured     measurement
 	caches       *caching.Caches // nil until there is one
@@ -58,8 +58,7 @@ func (s *source) note(action logAction, addr uintptr, size int) {
 
 // isReclaiming reports whether cache is on its way back to the driver, and worth a try's wait.
 func (s *source) isReclaiming(now time.Time) bool {
-	pending, _ := s.memory.BackgroundFrees()
-	return pending > 0 && (s.patienceEnds.IsZero() || now.Before(s.patienceEnds))
+	return s.memory.PendingFrees() > 0 && (s.patienceEnds.IsZero() || now.Before(s.patienceEnds))
 }
 
 func (s *source) Locate(block *ledger.Block) transfer.Region {
@@ -70,10 +69,14 @@ func (s *source) Locate(block *ledger.Block) transfer.Region {
 }
 
 func (s *source) Supply() admission.Supply {
-	pending, frees := s.memory.BackgroundFrees()
+	inUse := s.memory.InUse()
 	return admission.Supply{
-		Free: s.memory.Room() - max(s.budget.Figures().Used, s.memory.InUse()), Reserved: s.memory.Stats().Reserved, InUse: s.memory.InUse(), Busy: s.memory.BusyBytes(),
-		Completed: s.room.events + frees + s.streams.PolledTicket(), Reclaiming: pending > 0 && s.isReclaiming(time.Now()),
+		Free:       s.memory.Room() - max(s.budget.Figures().Used, inUse),
+		Reserved:   s.memory.Stats().Reserved,
+		InUse:      inUse,
+		Busy:       s.memory.BusyBytes(),
+		Completed:  s.room.events + s.memory.Completed() + s.streams.PolledTicket(),
+		Reclaiming: s.memory.PendingFrees() > 0 && s.isReclaiming(time.Now()), // the first test spares a reading of the clock
 	}
 }
 
@@ -85,7 +88,7 @@ func (s *source) Balance(demand admission.Demand, _ error, now time.Time) time.T
 	if demand.Waiters+demand.Tries == 0 {
 		s.memory.ReturnFetched()
 	}
-	deadline := now // at which waiters may go on
+	deadline := now // a SetLimit that has ended may let waiters go on at once
 	if !s.limits.finishReady() {
 		deadline = admission.Earliest(s.room.balance(demand, now), s.hurryTries(demand, now))
 	}
@@ -95,9 +98,9 @@ func (s *source) Balance(demand admission.Demand, _ error, now time.Time) time.T
 	return deadline
 }
 
-// hurryTries sees to it that no try waits for long.
+// hurryTries keeps the wait of a try short: it polls the streams, or gives the time at which tries stop waiting for the driver's frees.
 func (s *source) hurryTries(demand admission.Demand, now time.Time) time.Time {
-	if pending, _ := s.memory.BackgroundFrees(); pending == 0 {
+	if s.memory.PendingFrees() == 0 {
 		s.patienceEnds = time.Time{}
 	}
 	if demand.Tries == 0 {
@@ -175,7 +178,7 @@ func (s *source) process() backend.Process {
 }
 
 func (s *source) Label(key ledger.Key, tag string) string {
-	books := &s.limits.state.Books.Ledger
+	books := &s.state.Books.Ledger
 	if block := books.Block(books.Find(key)); block.Entry != 0 {
 		return s.caches.Label(block)
 	}

@@ -20,9 +20,9 @@ var ErrFetching = errors.New("allot: the driver is getting memory")
 const (
 	// A turn gives back about this many bytes of pages, which takes a few milliseconds. A call counts as at least a 256th of it.
 	hostBytesInATurn, cardBytesInATurn = 32 << 20, 128 << 20
-	// Pinning takes about 1 ms for each MiB.
+	// A chunk of this size or more is fetched outside the turns, since pinning takes about 1 ms for each MiB.
 	slowChunk = 8 << 20
-	// Each call of the driver that waits takes a thread.
+	// These bound the calls outside the turns, since each call of the driver that waits takes a thread.
 	mostFreeing, mostFetching = 4, 4
 	// A free that failed is tried again by a Flush, and this often while memory is short.
 	retryFreeEvery = 100 * time.Millisecond
@@ -31,18 +31,18 @@ const (
 // background is the work of a driver that does not fit in the turn that asks for it.
 type background struct {
 	completed uint64 // counts the tasks that have ended
-	onEnd     func() // follows each, in its turn
+	onEnd     func() // follows each task, in the turn that ends it
 	running   sync.WaitGroup
 
 	turnBytes, spent int  // turnBytes is 0 if there is no bound
-	paused           bool // until a later turn
+	paused           bool // no more pages go back until a later turn
 
 	// Frees that can wait for a GPU stay reserved until they end.
 	toFree    []core.Block
 	freeing   int
 	failed    []core.Block
 	retriedAt time.Time
-	freeErr   error // until somebody has heard it
+	freeErr   error // kept until a Flush or Close reports it
 
 	fetchFrom int // the least chunk that is fetched outside the turns, or 0
 	fetches   []*fetch
@@ -52,8 +52,8 @@ type background struct {
 type fetch struct {
 	size  int
 	ended bool
-	// Its request has had a turn in which to take it. Before that, another that needs the room must not give it back, or each of two could
-	// undo the other's fetch for ever.
+	// offered says that the chunk's request has had a turn in which to take it. Before that, a request that needs the room must not give
+	// the chunk back, or two requests could undo each other's fetch for ever.
 	offered bool
 	block   core.Block
 	err     error
@@ -103,7 +103,9 @@ func (d *driver) freeOutside(block core.Block) {
 		if err == nil {
 			d.returned(block.Size)
 		} else {
-			d.blocks[block], d.failed, d.freeErr = struct{}{}, append(d.failed, block), cmp.Or(d.freeErr, err)
+			d.blocks[block] = struct{}{}
+			d.failed = append(d.failed, block)
+			d.freeErr = cmp.Or(d.freeErr, err)
 		}
 		if len(d.toFree) > 0 {
 			next := d.toFree[0]
@@ -143,7 +145,7 @@ func (d *driver) isFetching() bool {
 	return slices.ContainsFunc(d.fetches, func(f *fetch) bool { return !f.offered })
 }
 
-// fetch gives a chunk that has come, or sees to it that one does.
+// fetch gives a chunk that has come. Otherwise it gives ErrFetching, and starts to get one if it may.
 func (d *driver) fetch(size int) (core.Block, error) {
 	at := slices.IndexFunc(d.fetches, func(f *fetch) bool { return f.size == size })
 	switch {
@@ -153,7 +155,7 @@ func (d *driver) fetch(size int) (core.Block, error) {
 		d.chunks++
 		d.refused = errors.Is(f.err, core.ErrOutOfMemory)
 		return f.block, f.err
-	case at >= 0:
+	case at >= 0: // it is on its way
 	case !d.hasRoom(size):
 		return core.Block{}, core.ErrOutOfMemory
 	case len(d.fetches) == mostFetching:

@@ -24,12 +24,12 @@ type driver struct {
 	shared
 	limitUnit int64 // the limit is a multiple of it
 
-	blocks     map[core.Block]struct{} // from the device's Alloc
+	blocks     map[core.Block]struct{} // the chunks from the device's Alloc
 	regions    []core.Block            // from its Reserve
-	paged      *core.Paged             // of the regions
-	leastChunk int                     // no smaller one is asked of the device
+	paged      *core.Paged             // manages the regions; nil with chunks, or with a user's allocator
+	leastChunk int                     // no smaller chunk is asked of the device
 	mostChunk  int64                   // and no larger one, unless this is 0
-	chunks     uint64                  // counts those that it gave
+	chunks     uint64                  // counts the chunks that the device gave
 	refused    bool                    // the last call for memory was under the limit, and failed for lack of it
 	contents   contents
 	gaveBack   int64 // all the bytes that were ever returned

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/allot/allot/core"
@@ -26,7 +25,7 @@ type unit struct {
 	tenant, cache         uint32
 }
 
-// holder gives the cache that it counts for, or 0.
+// holder gives the cache that the unit counts for, or 0.
 func (u unit) holder() uint32 {
 	if u.others > 0 || u.held == 0 {
 		return 0
@@ -34,12 +33,12 @@ func (u unit) holder() uint32 {
 	return u.cache
 }
 
-// Entries is a Memory's record of them.
+// Entries is a Memory's record of the units that have entries.
 type Entries struct {
 	memory *Memory
 	page   uintptr // 0 with chunks
 	units  map[uintptr]unit
-	chunks []core.Block // those among the units, by address
+	chunks []core.Block // the units that are chunks, by address
 
 	idle      int64            // the footprint that only idle entries keep
 	onlyTheir map[uint32]int64 // by tenant: the footprint that only entries keep
@@ -100,7 +99,7 @@ func add(sums map[uint32]int64, key uint32, change int64) {
 	}
 }
 
-// tally adds a unit to the sums, or takes it out.
+// tally adds a unit to the sums, or with a sign of -1 takes it out.
 func (es *Entries) tally(u unit, sign int64) {
 	if u.others > 0 || u.entries == 0 || u.size == 0 {
 		return
@@ -131,12 +130,16 @@ func (es *Entries) split(b core.Block) (parts [2]core.Block, whole int64) {
 	return parts, int64(max(from, to) - from)
 }
 
+// findChunk gives the index of the chunk that has an address, or else where that chunk would go.
 func (es *Entries) findChunk(addr uintptr) (int, bool) {
 	return slices.BinarySearchFunc(es.chunks, addr, func(chunk core.Block, addr uintptr) int {
 		if endOf(chunk) <= addr {
 			return -1
 		}
-		return cmp.Compare(chunk.Addr, min(addr, chunk.Addr))
+		if chunk.Addr > addr {
+			return +1
+		}
+		return 0
 	})
 }
 
@@ -237,7 +240,7 @@ func (es *Entries) Remove(e Entry) {
 	}
 }
 
-// Hold follows an entry's first hold with a change of 1, and its last with -1.
+// Hold is called with a change of 1 at an idle entry's first hold, and with -1 when its last hold ends.
 func (es *Entries) Hold(e Entry, change int32) {
 	if es.memory.placement == nil {
 		return
@@ -279,7 +282,7 @@ func (es *Entries) Mates(block core.Block, visit func(site uintptr)) {
 	}
 }
 
-// Row gives the sites of the entries that must go with an idle one of the device's own, to leave a hole of some size where it lies.
+// Row gives the sites of the entries that must go with an idle entry in the device's own pages or chunks, to leave a hole of some size where it lies.
 func (es *Entries) Row(block core.Block, size int, mayGo func(site uintptr) bool) (sites []uintptr, found bool) {
 	if es.memory.placement == nil {
 		return nil, false

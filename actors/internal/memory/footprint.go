@@ -2,6 +2,8 @@ package memory
 
 import "github.com/allot/allot/core"
 
+// This file says how much of the limit blocks take, and how much a share or claim keeps.
+
 // LeastTaken gives the bytes of the limit that each of several blocks takes at best. No two can start within one step of their
 // alignment, and those that have addresses set aside share no page.
 func (m *Memory) LeastTaken(spec Spec) int64 {
@@ -50,9 +52,10 @@ func (m *Memory) Footprint(tenant uint32) (footprint, largestGap int64) {
 	return int64(held), int64(gap)
 }
 
-func (m *Memory) countForUser(tenant uint32, size int) {
+// countForUser adds a block of a user's allocator to its tenant's footprint, or with a sign of -1 takes it out.
+func (m *Memory) countForUser(tenant uint32, block core.Block, sign int) {
 	if m.placement == nil {
-		m.addUnplaced(tenant, size)
+		m.addUnplaced(tenant, sign*m.countedAs(block).Size)
 	}
 }
 
@@ -72,6 +75,6 @@ func (m *Memory) FreeOf(tenant uint32, block core.Block) error {
 	}
 	m.setTerms(Spec{Tenancy: Tenancy{Tenant: tenant}})
 	defer m.setTerms(Spec{})
-	m.countForUser(tenant, -m.countedAs(block).Size)
+	m.countForUser(tenant, block, -1)
 	return m.free(block)
 }

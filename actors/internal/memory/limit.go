@@ -1,10 +1,6 @@
 package memory
 
-import (
-	"cmp"
-
-	"github.com/allot/allot/core"
-)
+import "cmp"
 
 // Page gives the unit in which the default placement holds memory.
 func (m *Memory) Page() int64 {
@@ -38,26 +34,4 @@ func (m *Memory) SetLimit(limit int64) (done bool, err error) {
 	d.limit = before
 	_, againErr := m.shed()
 	return false, cmp.Or(err, againErr)
-}
-
-// allocLeaving is Alloc after which so many bytes must still be free: what is set aside for shares and claims. A block that takes no
-// further page or chunk always may be placed.
-func (m *Memory) allocLeaving(spec Spec, size, most int) (core.Block, error) {
-	if m.isChunked() && spec.Tenant == 0 {
-		return m.allocBesideRoom(size, spec.Alignment, spec.Leave)
-	}
-	inUse := m.InUse()
-	m.driver.mostChunk = max(m.driver.space()-spec.Leave, int64(size)) // for a user's allocator
-	block, err := m.alloc(size, most, spec.Alignment)
-	m.driver.mostChunk = 0
-	if err != nil || m.InUse() == inUse || m.leaves(spec.Leave, block) {
-		return block, err
-	}
-	return core.Block{}, cmp.Or(m.free(block), core.ErrOutOfMemory)
-}
-
-// leaves reports whether so many bytes are free, and used by no stream work, now that a block has been placed.
-func (m *Memory) leaves(size int64, placed core.Block) bool {
-	rest := m.Room() - m.InUse() - size
-	return size <= 0 || rest >= 0 && (m.BusyBytes() == 0 || m.busy.keepsAtMost(rest, placed))
 }

@@ -13,26 +13,28 @@ import (
 
 // Memory places the blocks of one device.
 type Memory struct {
-	driver    driver
-	allocator allocator         // nil once it is closing
-	direct    *core.Paged       // the same, if it is that
-	counted   resizer           // the same, but for the checks
+	driver driver
+	build  Build // nil for the default placement
+	unit   int
+
+	allocator allocator         // guarded if there is one, or else counted; nil once the device is closing
+	counted   resizer           // places blocks under the limit: the placement, or a user's allocator
+	placement *placement        // nil for a user's allocator
 	guarded   *guardedAllocator // nil while checks are off
-	build     Build             // nil for the default placement
-	unit      int
-	placement *placement       // nil for a user's allocator
-	busy      *Busy            // nil until it is asked for
-	unplaced  map[uint32]int64 // by tenant: the bytes that it has of a user's allocator, and its counts
-	entries   *Entries         // nil until it is asked for
-	flushes   []*flush
-	idle      idleness
+	direct    *core.Paged       // the placement's own, for the hot calls; nil with checks, caches or chunks
+
+	busy     *Busy            // nil until it is asked for
+	unplaced map[uint32]int64 // by tenant: the bytes that it has of a user's allocator, and its counts
+	entries  *Entries         // nil until it is asked for
+	flushes  []*flush
+	idle     idleness
 
 	// With no room to pad a chunk, core.Growing takes one of the exact size in case that is aligned. This is the least
 	// alignment for which it was not, or 0. To ask again would take and free a chunk at every retry.
 	missedAlignment int
 }
 
-// New takes over a device, which may come to have that capacity. Call Close even if it fails.
+// New takes over a device. capacity replaces that of its Info, since a container may grow. Call Close even if New fails.
 func New(device devices.Device, capacity, limit int64, build Build) (*Memory, error) {
 	m := &Memory{driver: newDriver(device), build: build, unit: 1, unplaced: map[uint32]int64{}}
 	m.driver.info.Capacity = capacity
@@ -122,6 +124,7 @@ func (m *Memory) Round(size int) int { return (size + m.unit - 1) & -m.unit }
 // user's allocator.
 func (m *Memory) InUse() int64 { return m.placed() + m.driver.counted() - m.entries.Idle() }
 
+// placed gives the bytes of the placement's pages or chunks that hold a live block.
 func (m *Memory) placed() int64 {
 	if m.placement == nil {
 		return 0
@@ -159,12 +162,13 @@ func (m *Memory) countedAs(block core.Block) core.Block {
 	return block
 }
 
-// BackgroundFrees counts the frees that run outside the turns: those that are pending, and those that have ended.
-func (m *Memory) BackgroundFrees() (pending int, completed uint64) {
-	return m.driver.pendingFrees(), m.driver.completed
-}
+// PendingFrees counts the driver's frees that run outside the turns, or wait to.
+func (m *Memory) PendingFrees() int { return m.driver.pendingFrees() }
 
-// IsPaused reports that ErrLater holds.
+// Completed counts the tasks in the background that have ended. Each may have brought memory.
+func (m *Memory) Completed() uint64 { return m.driver.completed }
+
+// IsPaused reports that no more pages go back until a later turn; see ErrLater.
 func (m *Memory) IsPaused() bool { return m.driver.paused }
 
 // IsFetching reports that the driver is getting a chunk.
@@ -192,10 +196,8 @@ func (m *Memory) ResetPeak() { m.driver.peak = m.Stats().Reserved }
 // Drain lets go of the allocator, once nothing is live. It reports whether the background frees have ended, so that Close
 // may follow.
 func (m *Memory) Drain() (done bool, err error) {
-	m.driver.turnBytes, m.driver.paused = 0, false // nobody is left to be held up
-	switch m.allocator.(type) {
-	case nil, *placement: // its cache goes back with the rest
-	default:
+	m.driver.turnBytes, m.driver.paused = 0, false                      // nobody is left to be held up
+	if m.allocator != nil && (m.placement == nil || m.guarded != nil) { // a plain placement's cache goes back with the rest
 		err = fault.Shield(m.driver.info.Place, m.allocator.Flush)
 	}
 	m.allocator, m.direct = nil, nil

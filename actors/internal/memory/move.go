@@ -13,7 +13,7 @@ import (
 // The new block begins with only a few pages, and addresses for the rest. Each time that a piece has been copied, the old block
 // loses those pages from its head, and the new one grows by as many in the same turn. To grow 24 MiB to 48 then takes 24 more, not 48.
 
-// So many bytes are copied between two turns.
+// At most this many bytes are copied between two turns.
 const mostInAPiece = 8 << 20
 
 // Move is a move that is under way.
@@ -32,9 +32,10 @@ type Move struct {
 func (m *Memory) BeginMove(old core.Block, spec Spec) (*Move, error) {
 	from, page := m.countedAs(old), int(m.Page())
 	whole := func(size int) int { return (size + page - 1) & -page }
-	head := int(-from.Addr & uintptr(page-1))
-	full, released := m.Round(spec.Size), max(from.Size-head, 0)&-page
-	first := min(spec.MostCost&-page, whole(full))
+	head := int(-from.Addr & uintptr(page-1))  // the old block's bytes below its first page boundary
+	released := max(from.Size-head, 0) & -page // its whole pages, which the move frees
+	full := m.Round(spec.Size)
+	first := min(spec.MostCost&-page, whole(full)) // what the new block begins with
 	if !m.IsPaged() || first < max(whole(full)-released, whole(head)+page) {
 		return nil, core.ErrOutOfMemory
 	}
@@ -52,7 +53,7 @@ func (m *Memory) BeginMove(old core.Block, spec Spec) (*Move, error) {
 	return move, nil
 }
 
-// Shift follows the copy of so many bytes. It gives how far the next piece may reach. After an error it can be called again.
+// Shift is told how many bytes have been copied in all. It gives how far the next piece may reach. After an error it can be called again.
 func (m *Memory) Shift(move *Move, copied int) (reach int, err error) {
 	page := uintptr(m.Page())
 	if at := min(move.start+uintptr(copied), endOf(move.from)-1) &^ (page - 1); at > move.from.Addr {

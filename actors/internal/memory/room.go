@@ -17,12 +17,12 @@ type Gate interface {
 	Gave(onHeap bool)
 }
 
-// shared is a driver's part of that.
+// shared is what a driver knows of the counts, and of the room that others leave.
 type shared struct {
 	gate           Gate  // or nil
 	room, keep     int64 // as in Narrow
 	confined       bool  // see Confine
-	onHeap, native int64 // the counts
+	onHeap, native int64 // the sums of CountOnly and of CountNative
 	freedOnHeap    int64
 }
 
@@ -38,6 +38,7 @@ func (d *driver) space() int64 {
 
 func (d *driver) isOnHeap() bool { return d.info.Place.Kind == "heap" }
 
+// pass asks the gate whether the device may take size more bytes.
 func (d *driver) pass(size int, onHeap bool) error {
 	if d.gate == nil {
 		return nil
@@ -70,7 +71,8 @@ func (m *Memory) Holdings() (mapped, onHeap, freedOnHeap int64) {
 // Room is the limit, or what others leave if that is less.
 func (m *Memory) Room() int64 { return min(m.driver.limit, m.driver.room) }
 
-// Narrow has no more than room in use from now on, and nothing cached above keep. It reports whether more is yet to go back.
+// Narrow sets two bounds under the limit. From now on no request may take what is in use past room, and memory stays cached only while
+// all that is reserved is within keep. It reports whether some cache has yet to go back.
 func (m *Memory) Narrow(room, keep int64) (shedding bool, err error) {
 	m.driver.room, m.driver.keep = room, keep
 	return m.shed()
@@ -138,8 +140,8 @@ func (m *Memory) makeRoomToCount(spec Spec, count *int64, onHeap bool) error {
 	return d.pass(spec.Size, onHeap)
 }
 
-// Confine has the allocator stay within the keep of Narrow, or no longer. That is for a device whose idle entries should go before it
-// takes more. It gives what may be occupied.
+// Confine says whether requests too must stay within the keep of Narrow. That is for a device whose idle entries should go before it
+// takes more memory. It gives how many bytes may be occupied.
 func (m *Memory) Confine(confined bool) int64 {
 	d := &m.driver
 	if confined = confined && d.keep < m.Room(); confined != d.confined {
@@ -149,7 +151,7 @@ func (m *Memory) Confine(confined bool) int64 {
 	return d.space() + d.counted()
 }
 
-// Keep gives that of Narrow, or the Room if that is less.
+// Keep gives the keep of Narrow, or the Room if that is less.
 func (m *Memory) Keep() int64 { return min(m.Room(), m.driver.keep) }
 
 // Occupied is InUse with the idle entries.

@@ -85,7 +85,7 @@ func (m *Memory) gather(parts []Part, like Spec) (_ []Part, err error) {
 	return append(inHoles, others...), cmp.Or(m.Free(together), err)
 }
 
-// planApart has a tenant's parts lie together where that saves room or time: with pages, and where a chunk may come in the background.
+// planApart keeps a tenant's parts together where that saves room or time: with pages, and where a chunk may come in the background.
 func (m *Memory) planApart(parts []Part) {
 	later := 0
 	for i := len(parts) - 1; i >= 0; i-- {

@@ -7,15 +7,17 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
+// This file places and resizes a block whose request has terms: a tenant, a stream, room to grow, or room to leave.
+
 // Spec is all that a block can be asked to be.
 type Spec struct {
 	Size, Alignment int
-	Most            int            // that it may grow to in place, or 0
+	Most            int            // the size that it may grow to in place, or 0
 	Stream          request.Stream // whose busy ranges it may take, or nil
 	Leave           int64          // bytes that must still fit beside it
 	Tenancy
 	Inspects   bool // Inspect will follow
-	isPart     bool // of a request for several
+	isPart     bool // it is one of a request for several blocks
 	cachedOnly bool // Plan has put a chunk for it in the cache, so it takes no new one
 }
 
@@ -40,8 +42,8 @@ func (m *Memory) Place(spec Spec) (block core.Block, _ error) {
 	}
 	m.setTerms(spec)
 	defer m.setTerms(Spec{})
-	defer func() { m.countForUser(spec.Tenant, m.countedAs(block).Size) }()
-	if spec.Leave > 0 && (spec.Tenant == 0 || m.BusyBytes() > 0) { // otherwise MostCost sees to that
+	defer func() { m.countForUser(spec.Tenant, block, +1) }()
+	if spec.Leave > 0 && (spec.Tenant == 0 || m.BusyBytes() > 0) { // otherwise a tenant's MostCost already leaves that room
 		return m.allocLeaving(spec, size, most)
 	}
 	return m.alloc(size, most, spec.Alignment)
@@ -58,8 +60,30 @@ func (m *Memory) setTerms(spec Spec) {
 	m.driver.contents.notesFresh = spec.Inspects && m.knowsContents()
 }
 
-// Resize changes a block in place; where it cannot, that is core.ErrTooLarge. It gives the block, also with an error. With
-// checks on, one that is not pinned may get another address all the same.
+// allocLeaving is alloc after which spec.Leave bytes must still be free: what is set aside for shares and claims. A block that takes no
+// further page or chunk may always be placed.
+func (m *Memory) allocLeaving(spec Spec, size, most int) (core.Block, error) {
+	if m.isChunked() && spec.Tenant == 0 {
+		return m.allocBesideRoom(size, spec.Alignment, spec.Leave)
+	}
+	inUse := m.InUse()
+	m.driver.mostChunk = max(m.driver.space()-spec.Leave, int64(size)) // for a user's allocator
+	block, err := m.alloc(size, most, spec.Alignment)
+	m.driver.mostChunk = 0
+	if err != nil || m.InUse() == inUse || m.leaves(spec.Leave, block) {
+		return block, err
+	}
+	return core.Block{}, cmp.Or(m.free(block), core.ErrOutOfMemory)
+}
+
+// leaves reports whether size bytes are free, and used by no stream work, now that a block has been placed.
+func (m *Memory) leaves(size int64, placed core.Block) bool {
+	rest := m.Room() - m.InUse() - size
+	return size <= 0 || rest >= 0 && (m.BusyBytes() == 0 || m.busy.keepsAtMost(rest, placed))
+}
+
+// Resize changes a block's size in place, and gives core.ErrTooLarge if the addresses above it are taken. It returns the block as it
+// then is, also with an error. With checks on, a block that is not pinned may get another address all the same.
 func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (core.Block, error) {
 	size, _ := m.extent(spec)
 	size += int(-block.Addr & uintptr(spec.Alignment-1)) // a user's allocator pads
@@ -72,8 +96,9 @@ func (m *Memory) Resize(block core.Block, spec Spec, pinned bool) (core.Block, e
 		block, err = m.resizeTo(block, before.Size, spec.Alignment, pinned)
 		err = cmp.Or(err, core.ErrOutOfMemory)
 	}
-	if err != nil || size < before.Size {
-		m.idle.noteFreed(core.Block{Addr: before.Addr + uintptr(min(size, before.Size)), Size: max(size-before.Size, before.Size-size, 1)})
+	if err != nil || size < before.Size { // a growth that failed may have left pages cached too
+		from, to := min(size, before.Size), max(size, before.Size)
+		m.idle.noteFreed(core.Block{Addr: before.Addr + uintptr(from), Size: max(to-from, 1)})
 	}
 	return block, m.driver.blame(err)
 }
