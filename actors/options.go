@@ -47,7 +47,7 @@ func WithChecks(report func(error)) Option {
 
 // WithLog writes each allocation, free and refusal to w, as the CSV that examples/replay reads. A slow or failing w never
 // stalls the device: the events that are lost leave a gap row. Close waits up to two seconds for the last rows, and does
-// not close w.
+// not close w. If that time runs out, or a write has failed, Close closes the device all the same, and gives an error that says so.
 func WithLog(w io.Writer) Option { return Option{func(s *device.Settings) { s.Log = w }} }
 
 // WithAllocator replaces the default placement by the allocator that build returns. Each request to raw is one driver

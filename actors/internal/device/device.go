@@ -92,7 +92,7 @@ func (d *Device) start(system *actor.ActorSystem, settings Settings) error {
 		s.memory.ReleaseIdle(after, root.State.Timers.After)
 	}
 	if settings.Log != nil {
-		s.log = newLog(settings.Log)
+		s.log = newLog(s.place, settings.Log)
 	}
 	own := &ownMessages{source: s, subscriptions: map[wire.AskerKey]*subscription{}}
 	own.server = wire.NewServer(a, root.State, own)

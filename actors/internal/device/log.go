@@ -2,10 +2,15 @@ package device
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"io"
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"github.com/allot/allot/core"
+	"github.com/allot/allot/internal/fault"
 )
 
 // This file writes the allocation log, which package trace reads.
@@ -24,7 +29,6 @@ const (
 // logAction is what a row records.
 type logAction uint8
 
-// The actions.
 const (
 	logAllocate logAction = iota
 	logFree
@@ -46,13 +50,14 @@ type allocLog struct {
 	rows      chan row
 	lost      int // since the last row that was queued
 	abandoned atomic.Bool
-	done      chan struct{}
+	done      chan error // gets the outcome of write
 }
 
 // newLog starts a log, which the caller must Close.
-func newLog(w io.Writer) *allocLog {
-	l := &allocLog{rows: make(chan row, logBacklog), done: make(chan struct{})}
-	go l.write(&sink{w: w, torn: []byte(logHeader)})
+func newLog(place core.Place, w io.Writer) *allocLog {
+	l := &allocLog{rows: make(chan row, logBacklog), done: make(chan error, 1)}
+	s := &sink{w: w, torn: []byte(logHeader)}
+	fault.Go(place, func() error { return l.write(s) }, func(err error) { l.done <- err })
 	return l
 }
 
@@ -74,19 +79,21 @@ func (l *allocLog) addGap() {
 	}
 }
 
-// Close waits for the queued rows to be written. If that takes too long, they become one last gap.
-func (l *allocLog) Close() {
+// Close waits for the queued rows to be written. If that takes too long, they become one last gap. It reports that, or else the
+// writer's first failure, since in both cases the log may end before its gap row.
+func (l *allocLog) Close() error {
 	l.addGap()
 	close(l.rows)
 	select {
-	case <-l.done:
+	case err := <-l.done:
+		return err
 	case <-time.After(logPatience):
 		l.abandoned.Store(true)
+		return fmt.Errorf("the allocation log is incomplete, since its writer had not taken the last rows after %v", logPatience)
 	}
 }
 
-func (l *allocLog) write(s *sink) {
-	defer close(l.done)
+func (l *allocLog) write(s *sink) error {
 	for r := range l.rows {
 		if l.abandoned.Load() {
 			s.lose(r)
@@ -99,6 +106,10 @@ func (l *allocLog) write(s *sink) {
 	}
 	s.flush()
 	s.flush() // for the gap, if the first failed
+	if s.err != nil {
+		return fmt.Errorf("the allocation log may be incomplete, since a write failed: %w", s.err)
+	}
+	return nil
 }
 
 // A sink keeps the file well formed through failed and short writes.
@@ -108,6 +119,7 @@ type sink struct {
 	lost row    // a gap that is not written yet, if its size is not 0
 	text []byte
 	rows []row // those in text
+	err  error // the first failure of w
 }
 
 func (s *sink) lose(r row) {
@@ -161,11 +173,20 @@ func (s *sink) flush() {
 	s.text, s.rows = s.text[:0], s.rows[:0]
 }
 
-// put gives how much the writer took. Its error needs no other answer than the gap, and nor does its panic.
-func (s *sink) put(p []byte) (n int) {
-	defer func() { _ = recover() }()
-	if len(p) > 0 {
-		n, _ = s.w.Write(p)
+// put gives how many bytes the writer took, and notes a failure or a panic.
+func (s *sink) put(p []byte) int {
+	if len(p) == 0 {
+		return 0
 	}
+	defer func() {
+		if recovered := recover(); recovered != nil {
+			s.err = cmp.Or(s.err, fmt.Errorf("panic: %v", recovered))
+		}
+	}()
+	n, err := s.w.Write(p)
+	if err == nil && n < len(p) {
+		err = io.ErrShortWrite
+	}
+	s.err = cmp.Or(s.err, err)
 	return min(max(n, 0), len(p))
 }

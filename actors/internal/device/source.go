@@ -146,7 +146,7 @@ func (s *source) Finish() (bool, error) {
 func (s *source) close() error {
 	err := s.memory.Close()
 	if s.log != nil {
-		s.log.Close()
+		err = errors.Join(err, s.log.Close())
 	}
 	return err
 }
