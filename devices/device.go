@@ -111,3 +111,11 @@ func (info Info) notOurs(b core.Block) error {
 	}
 	return fmt.Errorf("%w: %v has no block of %d bytes at %#x", core.ErrFreed, info.Place, b.Size, b.Addr)
 }
+
+// failed gives the error of a system call as one of core's kinds, or nil for nil.
+func (info Info) failed(kind error, action string, size int, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %v: cannot %s %d bytes: %w", kind, info.Place, action, size, err)
+}

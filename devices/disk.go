@@ -16,7 +16,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/allot/allot/core"
@@ -55,10 +54,6 @@ func Disk(dir string, capacity int64, opts ...Option) (Device, error) {
 }
 
 func openDisk(dir string, info Info) (Device, error) {
-	dir, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, err
-	}
 	f, err := createNameless(dir)
 	if err != nil {
 		return nil, err
@@ -100,14 +95,10 @@ func offsetOnDisk(addr uintptr) int64 { return int64(addr) - diskFirstAddress }
 
 // failed tells a full disk from one that has failed.
 func (d *disk) failed(action string, size int, err error) error {
-	if err == nil {
-		return nil
-	}
-	kind := core.ErrDevice
 	if isDiskFull(err) {
-		kind = core.ErrOutOfMemory
+		return d.info.failed(core.ErrOutOfMemory, action, size, err)
 	}
-	return fmt.Errorf("%w: %v: cannot %s %d bytes: %w", kind, d.info.Place, action, size, err)
+	return d.info.failed(core.ErrDevice, action, size, err)
 }
 
 func (d *disk) ReadAt(p []byte, addr uintptr) error {

@@ -10,11 +10,8 @@ import (
 )
 
 // createAndUnlink makes a file as File does, and removes its name. A kill in between leaves an empty file, which the next call removes.
-func createAndUnlink(dir string) (f *os.File, err error) {
-	removeLeftovers(dir)
-	for f == nil && err == nil {
-		f, err = createLocked(dir)
-	}
+func createAndUnlink(dir string) (*os.File, error) {
+	f, err := createLocked(dir)
 	if err != nil {
 		return nil, err
 	}

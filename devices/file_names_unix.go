@@ -32,20 +32,23 @@ func isNamed(f *os.File) bool {
 	return openErr == nil && namedErr == nil && os.SameFile(open, named)
 }
 
-// createLocked makes a new file and locks it. It returns nil and no error if another File took that file for a leftover before it
-// was locked; the caller then tries again.
+// createLocked removes the leftovers in dir, and makes a new file there that it has locked.
 func createLocked(dir string) (*os.File, error) {
-	f, err := os.OpenFile(filepath.Join(dir, "allot-"+rand.Text()+".mem"), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	switch err := tryLock(f); {
-	case err == nil && isNamed(f):
-		return f, nil
-	case err == nil || errors.Is(err, unix.EWOULDBLOCK):
-		return nil, f.Close()
-	default:
-		return nil, errors.Join(err, os.Remove(f.Name()), f.Close())
+	removeLeftovers(dir)
+	for {
+		f, err := os.OpenFile(filepath.Join(dir, "allot-"+rand.Text()+".mem"), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		switch err := tryLock(f); {
+		case err == nil && isNamed(f):
+			return f, nil
+		case err != nil && !errors.Is(err, unix.EWOULDBLOCK):
+			return nil, errors.Join(err, os.Remove(f.Name()), f.Close())
+		}
+		if err := f.Close(); err != nil { // another process took the file for a leftover
+			return nil, err
+		}
 	}
 }
 

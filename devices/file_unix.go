@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"unsafe"
@@ -47,18 +46,11 @@ type fileMapping struct {
 }
 
 func openFile(dir string, info Info) (Device, error) {
-	dir, err := filepath.Abs(dir)
+	locked, err := createLocked(dir)
 	if err != nil {
 		return nil, err
 	}
-	removeLeftovers(dir)
-	f := &file{info: info, pieces: map[int64]pageSet{}, offsets: core.NewBestFit(core.Block{Size: mostFileBytes})}
-	for f.file == nil && err == nil {
-		f.file, err = createLocked(dir)
-	}
-	if err != nil {
-		return nil, err
-	}
+	f := &file{info: info, file: locked, pieces: map[int64]pageSet{}, offsets: core.NewBestFit(core.Block{Size: mostFileBytes})}
 	if err := punchHole(f.file, 0, int64(f.PageSize())); err != nil {
 		return nil, errors.Join(fmt.Errorf("the file system cannot punch holes: %w", err), f.Close())
 	}

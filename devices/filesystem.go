@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 
 	"github.com/allot/allot/core"
 )
@@ -49,7 +50,11 @@ func makeIn(dir string, info Info, open func(string, Info) (Device, error)) (Dev
 	if info.Capacity < int64(os.Getpagesize()) {
 		return nil, fmt.Errorf("%w: %v: a capacity of %d is less than one page", core.ErrInvalid, info.Place, info.Capacity)
 	}
-	d, err := open(dir, info)
+	var d Device
+	absolute, err := filepath.Abs(dir) // the process may change its directory later
+	if err == nil {
+		d, err = open(absolute, info)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("allot: %v: cannot make a file in %q: %w", info.Place, dir, err)
 	}

@@ -80,7 +80,7 @@ func (h *host) Reserve(size int) (core.Block, error) {
 	padded := size + h.page - os.Getpagesize()
 	addr, err := reservePages(padded, h.page == hugePage)
 	if err != nil {
-		return core.Block{}, h.failed(core.ErrOutOfMemory, "reserve", size, err)
+		return core.Block{}, h.info.failed(core.ErrOutOfMemory, "reserve", size, err)
 	}
 	b := core.Block{Addr: addr + -addr&uintptr(h.page-1), Size: size}
 	h.mapped[b] = &mapping{Block: b, whole: core.Block{Addr: addr, Size: padded}}
@@ -92,7 +92,7 @@ func (h *host) Release(b core.Block) error {
 		return h.info.notOurs(b)
 	}
 	if err := releasePages(h.mapped[b].whole); err != nil {
-		return h.failed(core.ErrDevice, "release", b.Size, err)
+		return h.info.failed(core.ErrDevice, "release", b.Size, err)
 	}
 	delete(h.mapped, b)
 	h.forgetSeams(b)
@@ -109,25 +109,18 @@ func (h *host) Commit(b core.Block) error {
 
 func (h *host) makeWritable(b core.Block) error {
 	if m := h.mapped[b]; m != nil { // Alloc makes a mapping for each block, so there may be too many to search
-		return h.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
+		return h.info.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
 	}
 	for _, m := range h.mapped { // under core.Paged there are only a few
 		if b.Addr-m.Addr < uintptr(m.Size) {
-			return h.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
+			return h.info.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
 		}
 	}
 	return fmt.Errorf("%w: %v: %d bytes at %#x are not reserved", core.ErrInvalid, h.info.Place, b.Size, b.Addr)
 }
 
 func (h *host) Decommit(b core.Block) error {
-	return h.failed(core.ErrDevice, "decommit", b.Size, decommitPages(b))
-}
-
-func (h *host) failed(kind error, action string, size int, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%w: %v: cannot %s %d bytes: %w", kind, h.info.Place, action, size, err)
+	return h.info.failed(core.ErrDevice, "decommit", b.Size, decommitPages(b))
 }
 
 func (h *host) Close() (err error) {
