@@ -37,6 +37,9 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 			}
 			count -= evicted
 		}
+		if keepIn == 0 { // a request does not wait for that
+			a.mendIfBare(hole)
+		}
 		if count > 0 {
 			a.space.refile(hole, a.space.segments[hole].list.back())
 			if hole == keepIn || in.committed.first(idle, true) < idle.hi {
@@ -45,6 +48,12 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 		}
 	}
 	return nil
+}
+
+func (a *Paged) mendIfBare(hole ref) {
+	if in, idle := a.regionOf(hole), a.within(hole); a.mover != nil && in.committed.first(idle, true) == idle.hi && idle.len() > 0 {
+		a.mover.Mend(a.block(in, idle))
+	}
 }
 
 // evictFrom gives back at most count of the cached pages in a part of a hole, highest first.
@@ -109,7 +118,7 @@ func (a *pagedControls) Trim(choose func(cached Block) Block) (done bool, err er
 		if on := a.space.segments[hole].list; on != on.front() {
 			return nil
 		}
-		in, left := a.regionOf(hole), a.within(hole)
+		in, left, before := a.regionOf(hole), a.within(hole), a.committed
 		for run := in.committed.firstRun(left, true); run.len() > 0; run = in.committed.firstRun(left, true) {
 			run.hi = min(run.hi, run.lo+mostPagesAtOnce)
 			run, left.lo = a.returnable(in, run)
@@ -123,6 +132,9 @@ func (a *pagedControls) Trim(choose func(cached Block) Block) (done bool, err er
 				}
 				left.lo = run.hi
 			}
+		}
+		if a.committed < before {
+			a.mendIfBare(hole)
 		}
 		return nil
 	})

@@ -39,6 +39,8 @@ type addressSource interface {
 type mover interface {
 	// Move leaves from bare, unless it fails. It reports whether as many pages at to are now committed.
 	Move(to uintptr, from Block) (moved bool, err error)
+	// Mend is told of a hole that has just lost its last page, so that it can undo what moves have done to its mappings there.
+	Mend(bare Block)
 }
 
 // Paged is an Allocator that does best fit in large ranges of addresses, and commits pages as blocks need them.

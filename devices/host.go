@@ -31,7 +31,8 @@ type host struct {
 	ram    int64 // bounds Alloc in place of the capacity, since the container may have grown
 	page   int
 	mapped map[core.Block]*mapping
-	seams  seams
+	moves
+	failure error // set once the system has taken reserved addresses away; no page is committed from then on
 }
 
 // A mapping is reserved addresses, from a multiple of the page size.
@@ -91,32 +92,43 @@ func (h *host) Release(b core.Block) error {
 	if h.mapped[b] == nil {
 		return h.info.notOurs(b)
 	}
-	if err := releasePages(h.mapped[b].whole); err != nil {
+	if err := h.unmap(h.mapped[b].whole); err != nil {
 		return h.info.failed(core.ErrDevice, "release", b.Size, err)
 	}
 	delete(h.mapped, b)
-	h.forgetSeams(b)
 	return nil
 }
 
 func (h *host) Commit(b core.Block) error {
-	err := h.makeWritable(b)
-	if err == nil {
-		h.mend(b)
+	if err := h.makeWritable(b); err != nil {
+		return err
 	}
-	return err
+	h.mend(b)
+	return h.failure
 }
 
 func (h *host) makeWritable(b core.Block) error {
+	if h.failure != nil {
+		return h.failure
+	}
+	m := h.mappingOf(b)
+	if m == nil {
+		return fmt.Errorf("%w: %v: %d bytes at %#x are not reserved", core.ErrInvalid, h.info.Place, b.Size, b.Addr)
+	}
+	return h.info.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
+}
+
+// mappingOf gives the mapping in which a block begins, or nil.
+func (h *host) mappingOf(b core.Block) *mapping {
 	if m := h.mapped[b]; m != nil { // Alloc makes a mapping for each block, so there may be too many to search
-		return h.info.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
+		return m
 	}
 	for _, m := range h.mapped { // under core.Paged there are only a few
 		if b.Addr-m.Addr < uintptr(m.Size) {
-			return h.info.failed(core.ErrOutOfMemory, "commit", b.Size, m.commit(b))
+			return m
 		}
 	}
-	return fmt.Errorf("%w: %v: %d bytes at %#x are not reserved", core.ErrInvalid, h.info.Place, b.Size, b.Addr)
+	return nil
 }
 
 func (h *host) Decommit(b core.Block) error {

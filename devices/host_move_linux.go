@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -18,7 +19,8 @@ import (
 // faults those in at a fifth of the speed at which warm memory is filled.
 //
 // The rule: mremap moves the pages instead, with their advice. Each move splits the kernel's mappings, of which a process may have some
-// 65,000. So the seams between mappings are counted, and past a bound nothing moves. Pages that are committed afresh mend their seams.
+// 65,000. So the seams between mappings are counted, and past a bound nothing moves. Bare pages lose their seams to one new
+// mapping, when they are committed again or when a whole hole has gone back.
 
 const (
 	// A shorter piece is quicker to drop, and would leave many seams.
@@ -26,7 +28,13 @@ const (
 	mostSeams  = 16 << 10
 )
 
-// allSeams counts those of every Host in the process.
+// moves is what a Host remembers of its moves.
+type moves struct {
+	seams seams
+	lost  core.Block // the addresses that the host's failure is about, which others may have mapped since
+}
+
+// allSeams counts the seams of every Host in the process.
 var allSeams atomic.Int64
 
 // seams is the addresses at which a Host's mappings may be split, in order.
@@ -37,6 +45,12 @@ func (s seams) within(from, to uintptr) (first, end int) {
 	first, _ = slices.BinarySearch(s, from)
 	end, _ = slices.BinarySearch(s, to+1)
 	return first, end
+}
+
+// areMany reports whether a range has more than the two seams that one new mapping would leave.
+func (s seams) areMany(from, to uintptr) bool {
+	first, end := s.within(from, to)
+	return end-first > 2
 }
 
 // replace notes that a range has only the given seams.
@@ -66,10 +80,10 @@ func (h *host) Move(to uintptr, from core.Block) (moved bool, err error) {
 		at = next
 	}
 	if left == from {
-		return false, h.Decommit(from)
+		return false, cmp.Or(h.failure, h.Decommit(from))
 	}
 	h.dropInstead(to+left.Addr-from.Addr, left)
-	return true, nil
+	return h.failure == nil, h.failure
 }
 
 // dropInstead is for a part of a move that is too late to fail.
@@ -120,6 +134,9 @@ var crossesSeams = sync.OnceValue(func() bool {
 // An older kernel unmaps the target before it looks at the source, and would leave a hole in our addresses if the source then turned out
 // to have a seam that is not ours. There a piece goes by way of addresses that the kernel picks.
 func (h *host) movePiece(to uintptr, from core.Block) bool {
+	if h.failure != nil {
+		return false
+	}
 	size, source, flags := uintptr(from.Size), from.Addr, uintptr(mayMove|fixed|dontUnmap)
 	if !crossesSeams() {
 		between, _, errno := unix.Syscall6(unix.SYS_MREMAP, from.Addr, size, size, mayMove|dontUnmap, 0, 0)
@@ -132,7 +149,7 @@ func (h *host) movePiece(to uintptr, from core.Block) bool {
 		if source != from.Addr {
 			_ = releasePages(core.Block{Addr: source, Size: from.Size}) // it was mapped a moment ago
 		}
-		h.mapAfresh(core.Block{Addr: to, Size: from.Size})
+		h.mapAfresh(core.Block{Addr: to, Size: from.Size}) // the call may have unmapped the target, or have moved some pages there
 		return false
 	}
 	h.seams.replace(to, to+size, to, to+size)
@@ -153,23 +170,74 @@ func (h *host) moveHalves(to uintptr, from core.Block) bool {
 	return true
 }
 
-// mend makes one mapping of the bare pages between the first seam in a range and the last.
+// Mend is for the actor, which has core.Paged call it for a hole that has just lost its last page. It leaves alone the parts that were
+// never made writable: they have no seam inside, and may be terabytes.
+func (h *host) Mend(bare core.Block) {
+	from, end := bare.Addr, bare.Addr+uintptr(bare.Size)
+	if !h.seams.areMany(from, end) {
+		return
+	}
+	m := h.mappingOf(bare)
+	for i := (from - m.Addr) / m.partSize(); from < end; i++ {
+		start := m.Addr + i*m.partSize()
+		if start < end && m.writable[i] {
+			continue
+		}
+		if start > from {
+			h.mend(core.Block{Addr: from, Size: int(min(start, end) - from)})
+		}
+		from = start + m.partSize()
+	}
+}
+
+// mend makes one mapping of the bare, writable pages between the first seam in a range and the last.
 func (h *host) mend(bare core.Block) {
-	if first, end := h.seams.within(bare.Addr, bare.Addr+uintptr(bare.Size)); end-first > 2 && !isLocked(bare) {
+	from, to := bare.Addr, bare.Addr+uintptr(bare.Size)
+	if h.seams.areMany(from, to) && h.failure == nil && !isLocked(bare) {
+		first, end := h.seams.within(from, to)
 		h.mapAfresh(core.Block{Addr: h.seams[first], Size: int(h.seams[end-1] - h.seams[first])})
 	}
 }
 
-func (h *host) mapAfresh(bare core.Block) {
-	if _, err := unix.MmapPtr(-1, 0, direct.Pointer(bare.Addr), uintptr(bare.Size), readWrite, mapFlags|unix.MAP_FIXED); err != nil {
-		return // the old mappings stand
-	}
-	adviseReserved(bytesOf(bare), h.page == hugePage)
-	adviseWritable(bytesOf(bare))
-	end := bare.Addr + uintptr(bare.Size)
-	h.seams.replace(bare.Addr, end, bare.Addr, end)
+// mapOver replaces whatever is mapped in a range. Tests make it fail.
+var mapOver = func(b core.Block) error {
+	_, err := unix.MmapPtr(-1, 0, direct.Pointer(b.Addr), uintptr(b.Size), readWrite, mapFlags|unix.MAP_FIXED)
+	return err
 }
 
-func (h *host) forgetSeams(released core.Block) {
-	h.seams.replace(released.Addr, released.Addr+uintptr(released.Size))
+// mapAfresh leaves a range writable and all zero, or else fails the host.
+//
+// Where the new mapping is refused, as when the process has too many, the old ones mostly stand, and it is enough to drop their pages. But
+// this call, or a move that failed before it, may have unmapped them first. The system may then give those addresses to anybody.
+func (h *host) mapAfresh(bare core.Block) {
+	switch err := mapOver(bare); {
+	case err == nil:
+		adviseReserved(bytesOf(bare), h.page == hugePage)
+		adviseWritable(bytesOf(bare))
+		end := bare.Addr + uintptr(bare.Size)
+		h.seams.replace(bare.Addr, end, bare.Addr, end)
+	case !isMapped(bare) || decommitPages(bare) != nil:
+		h.lost, h.failure = bare, h.info.failed(core.ErrDevice, "restore the mapping of", bare.Size, err)
+	}
+}
+
+func isMapped(b core.Block) bool { return unix.Msync(bytesOf(b), unix.MS_ASYNC) == nil }
+
+// unmap releases what Reserve has mapped, but for addresses that were lost.
+func (h *host) unmap(whole core.Block) error {
+	end := whole.Addr + uintptr(whole.Size)
+	parts := []core.Block{whole}
+	if lostEnd := h.lost.Addr + uintptr(h.lost.Size); whole.Addr <= h.lost.Addr && h.lost.Addr < end {
+		parts = []core.Block{{Addr: whole.Addr, Size: int(h.lost.Addr - whole.Addr)}, {Addr: lostEnd, Size: int(end - lostEnd)}}
+	}
+	for _, part := range parts {
+		if part.Size == 0 {
+			continue
+		}
+		if err := releasePages(part); err != nil {
+			return err
+		}
+	}
+	h.seams.replace(whole.Addr, end)
+	return nil
 }

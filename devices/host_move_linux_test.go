@@ -92,6 +92,13 @@ func TestChurnAtTheLimitKeepsEveryByteAndFewMappings(t *testing.T) {
 			live, held = append(live, b), held+b.Size
 		}
 		require.LessOrEqual(t, mappings()-before, len(h.seams)+64, "some seams are not counted")
+
+		for _, b := range live {
+			require.NoError(t, paged.Free(b))
+		}
+		require.NoError(t, paged.Flush())
+		require.LessOrEqual(t, len(h.seams), 2, "Flush has left seams")
+		require.LessOrEqual(t, mappings()-before, 64)
 	})
 }
 
@@ -124,16 +131,67 @@ func TestLockedPagesStayLocked(t *testing.T) {
 func TestMendingKeepsALock(t *testing.T) {
 	platform.SkipUnderQEMU(t, "there is no mlock2")
 	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
-		both := core.Block{Addr: region.Addr + 64<<20, Size: 2 * leastMoved}
-		for _, to := range []uintptr{both.Addr, both.Addr + leastMoved} {
-			_, err := h.Move(to, filled(t, h, core.Block{Addr: region.Addr, Size: leastMoved}, 7))
-			require.NoError(t, err)
-		}
+		both := withSeams(t, h, region, 64<<20)
 		if err := unix.Mlock(bytesOf(both)); err != nil { // as mlockall does, without MCL_FUTURE
 			t.Skip(err)
 		}
 		require.NoError(t, h.Decommit(both))
 		require.NoError(t, h.Commit(both))
 		require.Contains(t, flagsAt(t, both.Addr), "lo")
+	})
+}
+
+// withSeams gives bare pages with three seams.
+func withSeams(t *testing.T, h *host, region core.Block, offset uintptr) core.Block {
+	both := core.Block{Addr: region.Addr + offset, Size: 2 * leastMoved}
+	for _, to := range []uintptr{both.Addr, both.Addr + leastMoved} {
+		moved, err := h.Move(to, filled(t, h, core.Block{Addr: region.Addr, Size: leastMoved}, 7))
+		require.NoError(t, err)
+		if !moved {
+			t.Skip("this kernel cannot move pages")
+		}
+	}
+	require.NoError(t, h.Decommit(both))
+	return both
+}
+
+func TestMendingAHoleMakesNoMoreOfItWritable(t *testing.T) {
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		withSeams(t, h, region, 64<<20)
+		withSeams(t, h, region, uintptr(region.Size-2*leastMoved))
+		h.Mend(region)
+		require.Len(t, h.seams, 4)
+		require.NotContains(t, flagsAt(t, region.Addr+128<<20), "wr")
+	})
+}
+
+func TestARefusedMappingLeavesTheOldOnesInUse(t *testing.T) {
+	defer func(was func(core.Block) error) { mapOver = was }(mapOver)
+	mapOver = func(core.Block) error { return unix.ENOMEM }
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		bare := withSeams(t, h, region, 64<<20)
+		bytesOf(bare)[0] = 7 // as a move does that fails halfway
+		h.mapAfresh(bare)
+		require.NoError(t, h.Commit(bare))
+		require.Equal(t, bare.Size, bytes.Count(bytesOf(bare), []byte{0}))
+	})
+}
+
+func TestAddressesThatTheKernelHasTakenAreNeitherLentNorUnmapped(t *testing.T) {
+	realMapOver := mapOver
+	defer func() { mapOver = realMapOver }()
+	mapOver = func(b core.Block) error {
+		require.NoError(t, releasePages(b))
+		return unix.ENOMEM
+	}
+	onEachKernel(t, func(t *testing.T, h *host, region core.Block) {
+		bare := withSeams(t, h, region, 64<<20)
+		require.ErrorIs(t, h.Commit(bare), core.ErrDevice)
+		require.NoError(t, realMapOver(bare)) // now they are somebody else's
+		bytesOf(bare)[0] = 9
+		require.ErrorIs(t, h.Commit(bare), core.ErrDevice)
+		require.NoError(t, h.Release(region))
+		require.EqualValues(t, 9, bytesOf(bare)[0])
+		require.NoError(t, releasePages(bare))
 	})
 }

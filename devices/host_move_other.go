@@ -5,7 +5,7 @@ package devices
 import "github.com/allot/allot/core"
 
 // Only Linux can move pages, so elsewhere there are no seams between mappings to keep track of.
-type seams struct{}
+type moves struct{}
 
-func (*host) mend(core.Block)        {}
-func (*host) forgetSeams(core.Block) {}
+func (*host) mend(core.Block)              {}
+func (*host) unmap(whole core.Block) error { return releasePages(whole) }

@@ -30,11 +30,13 @@ func reservePages(size int, huge bool) (uintptr, error) {
 	return uintptr(p), err
 }
 
+func (m *mapping) partSize() uintptr { return uintptr(m.Size/mostParts/hugePage+1) * hugePage }
+
 // commit makes the parts of the mapping that a block touches writable, for good. The kernel backs a page when it is first touched.
 // In a mapping of 1 GiB, for example, a part is 2 MiB: committing the first page makes 2 MiB writable, and the next 511 pages of
 // 4 KiB need no system call.
 func (m *mapping) commit(b core.Block) error {
-	part := uintptr(m.Size/mostParts/hugePage+1) * hugePage
+	part := m.partSize()
 	if m.writable == nil {
 		m.writable = make([]bool, uintptr(m.Size-1)/part+1)
 	}

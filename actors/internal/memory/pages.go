@@ -113,5 +113,12 @@ func (p movingPages) Move(to uintptr, from core.Block) (moved bool, err error) {
 	return true, nil
 }
 
+// Mend is for core.Paged. Of the devices that move pages, only Host has any use for it.
+func (p movingPages) Mend(bare core.Block) {
+	if mender, mends := p.mover.(interface{ Mend(core.Block) }); mends {
+		mender.Mend(bare)
+	}
+}
+
 // A move takes at most this part of the time that it takes to give the pages back.
 const movingIsQuickerBy = 4
