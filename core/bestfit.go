@@ -28,7 +28,7 @@ func (a *BestFit) Alloc(size int) (Block, error) {
 	if hole == 0 {
 		return Block{}, noRoom{size, "and no free block is that large"}
 	}
-	return a.space.carve(hole, a.space.segments[hole].addr, size), nil
+	return a.space.carve(hole, a.space.segments.at(hole).addr, size), nil
 }
 
 // Free implements Allocator.

@@ -21,14 +21,14 @@ func (a *Buffered) Alloc(size int) (Block, error) {
 		return Block{}, refuseSize(size)
 	}
 	r := a.space.smallest(front, size)
-	if r == 0 || a.space.segments[r].size-size >= size {
+	if r == 0 || a.space.segments.at(r).size-size >= size {
 		b, err := a.fetch(size)
 		if err != nil {
 			return Block{}, err
 		}
 		r = a.space.addRegion(b, front)
 	}
-	whole := a.space.segments[r].block()
+	whole := a.space.segments.at(r).block()
 	return a.space.carve(r, whole.Addr, whole.Size), nil
 }
 
@@ -67,7 +67,7 @@ func flushRegions(s *space, idle holeList, under Allocator) error {
 
 // returnRegion frees a hole that is a whole block of under, and keeps it if that fails.
 func returnRegion(s *space, r ref, under Allocator) error {
-	if err := under.Free(s.segments[r].block()); err != nil {
+	if err := under.Free(s.segments.at(r).block()); err != nil {
 		return err
 	}
 	s.drop(r)
@@ -84,7 +84,7 @@ func returnRegions(s *space, on holeList, under Allocator) error {
 		}
 	}()
 	for r := s.largest(on); r != 0; r = s.largest(on) {
-		if !s.mayReturn(s.segments[r].block()) {
+		if !s.mayReturn(s.segments.at(r).block()) {
 			s.unfile(r)
 			kept = append(kept, r)
 		} else if err := returnRegion(s, r, under); err != nil {

@@ -39,14 +39,14 @@ func (s *space) Avoid(placing, returning func(Block) Block) {
 // Walk visits what lies above or below a live block, nearest first, until visit gives false or the chunk or region ends. What is neither
 // live nor a hole is kept for one tenant, or for one block to grow into.
 func (s *space) Walk(from Block, up bool, visit func(next Block, isLive, isHole bool) bool) {
-	for r := *s.live.find(s.segments, from); r != 0; {
+	for r := s.live.find(&s.segments, from); r != 0; {
 		if up {
-			r = s.segments[r].next
+			r = s.segments.at(r).next
 		} else {
-			r = s.segments[r].prev
+			r = s.segments.at(r).prev
 		}
-		on := s.segments[r].list
-		if r == 0 || !visit(s.segments[r].block(), on == inUse && !s.isGap(r), on == front || on == back) {
+		on := s.segments.at(r).list
+		if r == 0 || !visit(s.segments.at(r).block(), on == inUse && !s.isGap(r), on == front || on == back) {
 			return
 		}
 	}

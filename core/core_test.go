@@ -115,3 +115,22 @@ func TestPlaceNamesItsNode(t *testing.T) {
 	require.Equal(t, "cuda:1", Place{Kind: "cuda", Index: 1}.String())
 	require.Equal(t, "host:0@db:80", Place{Kind: "host", Node: "db:80"}.String())
 }
+
+func TestNoAllocationCopiesOrRehashesAWholeTable(t *testing.T) {
+	const count = headLength + 2*shelfLength
+	a := NewBestFit(Block{Size: count * 64})
+	index := &a.space.live
+	for i := range count {
+		before := index.buckets.length
+		_, err := a.Alloc(64)
+		require.NoError(t, err)
+		require.LessOrEqual(t, index.buckets.length-before, uint32(splitsAtOnce))
+		earlier := Block{Addr: uintptr(i / 2 * 64), Size: 64}
+		require.NotZero(t, index.find(&a.space.segments, earlier), "a block is lost while the index grows")
+	}
+	require.Len(t, a.space.segments.head, headLength)
+	require.GreaterOrEqual(t, index.buckets.length, uint32(2*count))
+	for i := range count {
+		require.NoError(t, a.Free(Block{Addr: uintptr(i * 64), Size: 64}))
+	}
+}

@@ -13,7 +13,7 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 	var stillCached []ref
 	defer func() {
 		for _, hole := range stillCached {
-			a.space.refile(hole, a.space.segments[hole].list.front())
+			a.space.refile(hole, a.space.segments.at(hole).list.front())
 		}
 	}()
 	to := target{pages: keep}
@@ -41,7 +41,7 @@ func (a *Paged) evict(count int, keepIn ref, keep span) error {
 			a.mendIfBare(hole)
 		}
 		if count > 0 {
-			a.space.refile(hole, a.space.segments[hole].list.back())
+			a.space.refile(hole, a.space.segments.at(hole).list.back())
 			if hole == keepIn || in.committed.first(idle, true) < idle.hi {
 				stillCached = append(stillCached, hole)
 			}
@@ -115,7 +115,7 @@ func (a *Paged) moveOrDecommit(in *region, run span, to *target) error {
 // reports whether it reached the end.
 func (a *pagedControls) Trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
-		if on := a.space.segments[hole].list; on != on.front() {
+		if on := a.space.segments.at(hole).list; on != on.front() {
 			return nil
 		}
 		in, left, before := a.regionOf(hole), a.within(hole), a.committed

@@ -60,7 +60,7 @@ func (a *Growing) AllocAligned(size, alignment int) (Block, error) {
 		return a.space.carve(hole, addr, size), nil
 	}
 	chunk, addr := a.space.alignedFit(idleChunks, size, alignment, fewTries)
-	if chunk != 0 && a.space.segments[chunk].size/giantFactor < max(size+alignment-1, a.chunk) {
+	if chunk != 0 && a.space.segments.at(chunk).size/giantFactor < max(size+alignment-1, a.chunk) {
 		return a.open(chunk, addr, size), nil
 	}
 	return a.grow(size, alignment)
@@ -80,7 +80,7 @@ func (a *growingControls) InUse() int64 { return a.inUse }
 
 // open carves a block from a hole, and counts the chunk as in use if the hole was a whole idle chunk.
 func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
-	if seg := &a.space.segments[chunk]; seg.isRegion() {
+	if seg := a.space.segments.at(chunk); seg.isRegion() {
 		a.inUse += int64(seg.size)
 	}
 	a.space.refile(chunk, partChunks)
@@ -132,7 +132,7 @@ func (a *Growing) newChunk(chunkSize, size, alignment int) (ref, uintptr, error)
 		return 0, 0, err
 	}
 	chunk := a.space.addRegion(b, idleChunks)
-	if addr, ok := a.space.segments[chunk].holds(size, alignment); ok {
+	if addr, ok := a.space.segments.at(chunk).holds(size, alignment); ok {
 		return chunk, addr, nil
 	}
 	return 0, 0, cmp.Or[error](returnRegion(a.space, chunk, a.under), noRoom{size, "and there is no room to align them"})
@@ -143,12 +143,12 @@ func (a *Growing) Free(b Block) error {
 	if a.under == nil {
 		return errUnmade
 	}
-	hole := a.space.live.remove(a.space.segments, b)
+	hole := a.space.live.remove(&a.space.segments, b)
 	if hole == 0 {
 		return refuseBlock(b)
 	}
 	a.space.merge(hole)
-	if seg := &a.space.segments[hole]; seg.isRegion() {
+	if seg := a.space.segments.at(hole); seg.isRegion() {
 		a.inUse -= int64(seg.size)
 		a.space.file(hole, idleChunks)
 	} else {
@@ -180,7 +180,7 @@ func (a *growingControls) Resize(b Block, size int) (Block, error) {
 // Trim gives back idle chunks, as the Trim of a Paged does pages. A chunk goes back only if choose picks all of it.
 func (a *growingControls) Trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
-		if chunk := &a.space.segments[hole]; chunk.list != idleChunks || !a.space.mayReturn(chunk.block()) || choose(chunk.block()) != chunk.block() {
+		if chunk := a.space.segments.at(hole); chunk.list != idleChunks || !a.space.mayReturn(chunk.block()) || choose(chunk.block()) != chunk.block() {
 			return nil
 		}
 		return returnRegion(a.space, hole, a.under)

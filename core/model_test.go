@@ -122,18 +122,18 @@ func checkSpace(t require.TestingT, s *space) {
 		count := 0
 		var last *segment
 		for r := s.smallest(on, 0); r != 0; r = s.following(r) {
-			seg := &s.segments[r]
+			seg := s.segments.at(r)
 			count++
 			ordered := last == nil || last.before(seg.size, seg.addr)
-			merged := s.segments[seg.prev].list > back && s.segments[seg.next].list == inUse
+			merged := s.segments.at(seg.prev).list > back && s.segments.at(seg.next).list == inUse
 			if on > back { // set aside for the block below
-				merged = s.segments[seg.prev].list == inUse
+				merged = s.segments.at(seg.prev).list == inUse
 			}
-			linked := seg.next == 0 || s.segments[seg.next].addr == seg.end()
+			linked := seg.next == 0 || s.segments.at(seg.next).addr == seg.end()
 			require.True(t, seg.list == on && ordered && merged && linked, "bad hole %+v", seg)
 			last = seg
 		}
 		require.Equal(t, s.holes[on].count, count)
-		require.True(t, count == 0 || last == &s.segments[s.largest(on)])
+		require.True(t, count == 0 || last == s.segments.at(s.largest(on)))
 	}
 }

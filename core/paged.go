@@ -101,7 +101,7 @@ func (a *Paged) addRegion(b Block) error {
 		return fmt.Errorf("%w: %d bytes at %#x are not whole pages of %d", ErrInvalid, b.Size, b.Addr, a.pageSize())
 	}
 	hole := a.space.addRegion(b, bareHoles)
-	a.space.segments[hole].region = uint16(len(a.regions))
+	a.space.segments.at(hole).region = uint16(len(a.regions))
 	a.regions = append(a.regions, region{base: b.Addr})
 	return nil
 }
@@ -186,7 +186,7 @@ func (a *Paged) back(at site, size int) error {
 		return noRoom{size, "and live blocks leave too few pages under the limit"}
 	}
 	pages := a.touched(at.hole, at.addr, size)
-	a.space.refile(at.hole, a.space.segments[at.hole].list.front()) // it may get pages, and then keep them after a failure
+	a.space.refile(at.hole, a.space.segments.at(at.hole).list.front()) // it may get pages, and then keep them after a failure
 	if err := a.evict(a.committed+at.fresh-max(a.keep, a.used+at.claimed), at.hole, pages); err != nil {
 		return err
 	}
@@ -205,7 +205,7 @@ func (a *Paged) back(at site, size int) error {
 
 // commit backs the bare pages among those given, all or none.
 func (a *Paged) commit(hole ref, pages span) error {
-	a.space.refile(hole, a.space.segments[hole].list.front()) // a roll-back that fails leaves cached pages
+	a.space.refile(hole, a.space.segments.at(hole).list.front()) // a roll-back that fails leaves cached pages
 	in := a.regionOf(hole)
 	var few [4]span
 	done := few[:0]
@@ -238,7 +238,7 @@ func (a *Paged) Free(b Block) error {
 	if hole == 0 {
 		return err
 	}
-	a.used -= a.alone(hole, b.Addr, b.Size)
+	a.used -= a.alone(a.space.segments.at(hole), b.Addr, b.Size)
 	return nil
 }
 
@@ -272,7 +272,7 @@ func (a *Paged) Committed() iter.Seq[Block] {
 }
 
 func (a *Paged) pageSize() int          { return 1 << (a.pageBits % 64) }
-func (a *Paged) regionOf(r ref) *region { return &a.regions[a.space.segments[r].region] }
+func (a *Paged) regionOf(r ref) *region { return &a.regions[a.space.segments.at(r).region] }
 
 func (a *Paged) pageFloor(addr uintptr) uintptr { return addr &^ uintptr(a.pageSize()-1) }
 func (a *Paged) wholePages(size int) int        { return (size + a.pageSize() - 1) & -a.pageSize() }
@@ -293,16 +293,16 @@ func (a *Paged) touched(hole ref, addr uintptr, size int) span {
 
 // within gives the pages that lie wholly in a hole: the ones that are not used.
 func (a *Paged) within(hole ref) span {
-	seg := &a.space.segments[hole]
+	seg := a.space.segments.at(hole)
 	in := &a.regions[seg.region]
 	return span{a.pageOf(in, seg.addr+uintptr(a.pageSize()-1)), a.pageOf(in, seg.end())}
 }
 
 // alone counts the pages of a block in a hole that hold no byte of another live block. Those pages become used when the block is
 // allocated, and cached when it is freed. Every region starts on a page boundary, so the count can use plain addresses.
-func (a *Paged) alone(hole ref, addr uintptr, size int) int {
-	seg, bits, rest := &a.space.segments[hole], a.pageBits%64, uintptr(a.pageSize()-1)
-	first := max((seg.addr+rest)>>bits, addr>>bits)
-	end := min(seg.end()>>bits, (addr+uintptr(size)+rest)>>bits)
+func (a *Paged) alone(hole *segment, addr uintptr, size int) int {
+	bits, rest := a.pageBits%64, uintptr(a.pageSize()-1)
+	first := max((hole.addr+rest)>>bits, addr>>bits)
+	end := min(hole.end()>>bits, (addr+uintptr(size)+rest)>>bits)
 	return max(int(end)-int(first), 0)
 }

@@ -31,8 +31,9 @@ const (
 )
 
 func (a *Paged) siteAt(hole ref, addr uintptr, size int) site {
-	at := site{hole: hole, addr: addr, claimed: a.alone(hole, addr, size)}
-	if in := a.regionOf(hole); at.claimed > 0 && a.pageOf(in, addr+uintptr(size-1)) >= in.committed.solid {
+	seg := a.space.segments.at(hole)
+	at := site{hole: hole, addr: addr, claimed: a.alone(seg, addr, size)}
+	if in := &a.regions[seg.region]; at.claimed > 0 && a.pageOf(in, addr+uintptr(size-1)) >= in.committed.solid {
 		at.fresh = in.committed.missing(a.touched(hole, addr, size))
 	}
 	return at
@@ -51,7 +52,7 @@ func (a *Paged) bestHole(size, alignment int) (ref, uintptr) {
 	hole, addr := a.space.alignedFit(cachedHoles, size, alignment, fewTries)
 	if a.space.holes[bareHoles].count > 0 {
 		bare, bareAddr := a.space.alignedFit(bareHoles, size, alignment, fewTries)
-		if bare != 0 && (hole == 0 || a.space.segments[bare].size < a.space.segments[hole].size) {
+		if bare != 0 && (hole == 0 || a.space.segments.at(bare).size < a.space.segments.at(hole).size) {
 			return bare, bareAddr
 		}
 	}
@@ -94,7 +95,7 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 	for on := range bareHoles + 1 {
 		hole := a.space.smallest(on, size)
 		for tried := 0; hole != 0 && (tried < holesCompared || best.hole == 0 && tried < holesSearched); tried++ {
-			seg := &a.space.segments[hole]
+			seg := a.space.segments.at(hole)
 			if low, ok := a.space.firstSite(hole, size, alignment); ok {
 				consider(hole, low)
 				if on == cachedHoles && best.fresh >= manyFreshPages && 1<<a.pageBits <= smallPage {
@@ -113,7 +114,7 @@ func (a *Paged) cheapestFit(best site, size, alignment int) site {
 
 // onCachedPages gives the site in a hole that begins with its first cached page, or as near below that as the block allows.
 func (a *Paged) onCachedPages(hole ref, low uintptr, size, alignment int) uintptr {
-	seg, in := &a.space.segments[hole], a.regionOf(hole)
+	seg, in := a.space.segments.at(hole), a.regionOf(hole)
 	inside := a.touched(hole, low, int(seg.end()-low))
 	first := in.committed.first(span{inside.lo + 1, inside.hi}, true) // the page before may be a neighbour's
 	addr := min(a.block(in, span{first, first}).Addr, seg.end()-uintptr(size))

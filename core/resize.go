@@ -38,9 +38,9 @@ func (a *pagedControls) AllocGrowable(size, most, alignment int) (Block, error) 
 	a.used += at.claimed
 	end := a.pageFloor(addr + uintptr(reach))
 	s := a.space
-	r := *s.live.find(s.segments, s.carve(hole, addr, int(end-addr)))
-	s.segments[r].size = size
-	s.file(s.create(addr+uintptr(size), int(end-addr)-size, r, s.segments[r].next), asideFront)
+	r := s.live.find(&s.segments, s.carve(hole, addr, int(end-addr)))
+	s.segments.at(r).size = size
+	s.file(s.create(addr+uintptr(size), int(end-addr)-size, r, s.segments.at(r).next), asideFront)
 	return Block{Addr: addr, Size: size}, nil
 }
 
@@ -53,7 +53,7 @@ func (a *pagedControls) Resize(b Block, size int) (Block, error) {
 		return b, err
 	case size < b.Size:
 		hole := a.space.shrink(r, size)
-		a.used -= a.alone(hole, b.Addr+uintptr(size), b.Size-size)
+		a.used -= a.alone(a.space.segments.at(hole), b.Addr+uintptr(size), b.Size-size)
 	case size > b.Size:
 		if err := a.grow(r, size-b.Size); err != nil {
 			return b, err
@@ -63,12 +63,12 @@ func (a *pagedControls) Resize(b Block, size int) (Block, error) {
 }
 
 func (a *Paged) grow(r ref, more int) error {
-	a.setMoreAside(a.space.segments[r].next, more)
+	a.setMoreAside(a.space.segments.at(r).next, more)
 	hole, err := a.space.holeAbove(r, more)
 	if err != nil {
 		return err
 	}
-	if err := a.use(a.siteAt(hole, a.space.segments[hole].addr, more), more); err != nil {
+	if err := a.use(a.siteAt(hole, a.space.segments.at(hole).addr, more), more); err != nil {
 		return err
 	}
 	a.space.extend(r, more)
@@ -79,10 +79,10 @@ func (a *Paged) grow(r ref, more int) error {
 // the addresses above it are free. It does nothing if aside is any other kind of segment.
 func (a *Paged) setMoreAside(aside ref, size int) {
 	s := a.space
-	if seg := &s.segments[aside]; !seg.list.isAside() || seg.size >= size {
+	if seg := s.segments.at(aside); !seg.list.isAside() || seg.size >= size {
 		return
 	}
-	more := a.wholePages(size - s.segments[aside].size)
+	more := a.wholePages(size - s.segments.at(aside).size)
 	if _, err := s.holeAbove(aside, more); err == nil {
 		s.unfile(aside)
 		s.extend(aside, more)

@@ -50,26 +50,23 @@ func (s *segment) toward(other *segment) *ref {
 	return &s.left
 }
 
-func (x *sizeIndex) insert(segments []segment, r ref) {
-	seg := &segments[r]
+func (x *sizeIndex) insert(segments *segmentTable, r ref, seg *segment) {
 	bin := binOf(seg.size)
 	seg.bin = uint16(bin)
 	x.count++
 	x.markUsed(bin)
-
-	insertInto(segments, &x.roots[bin], r)
+	insertInto(segments, &x.roots[bin], r, seg)
 }
 
 // insertInto adds a segment to the treap at link.
-func insertInto(segments []segment, link *ref, r ref) {
-	seg := &segments[r]
+func insertInto(segments *segmentTable, link *ref, r ref, seg *segment) {
 	for *link != 0 && link.priority() > r.priority() {
-		link = segments[*link].toward(seg)
+		link = segments.at(*link).toward(seg)
 	}
 	// The subtree that r displaces splits into its two children.
 	rest, left, right := *link, &seg.left, &seg.right
 	for rest != 0 {
-		if node := &segments[rest]; node.before(seg.size, seg.addr) {
+		if node := segments.at(rest); node.before(seg.size, seg.addr) {
 			*left, left, rest = rest, &node.right, node.right
 		} else {
 			*right, right, rest = rest, &node.left, node.left
@@ -78,26 +75,27 @@ func insertInto(segments []segment, link *ref, r ref) {
 	*left, *right, *link = 0, 0, r
 }
 
-func (x *sizeIndex) remove(segments []segment, r ref) {
-	bin := uint(segments[r].bin)
+func (x *sizeIndex) remove(segments *segmentTable, r ref, seg *segment) {
+	bin := uint(seg.bin)
 	x.count--
-	removeFrom(segments, &x.roots[bin], r)
+	removeFrom(segments, &x.roots[bin], r, seg)
 	if x.roots[bin] == 0 {
 		x.markEmpty(bin)
 	}
 }
 
-func removeFrom(segments []segment, link *ref, r ref) {
-	seg := &segments[r]
+func removeFrom(segments *segmentTable, link *ref, r ref, seg *segment) {
 	for *link != r {
-		link = segments[*link].toward(seg)
+		link = segments.at(*link).toward(seg)
 	}
 	left, right := seg.left, seg.right
 	for left != 0 && right != 0 {
 		if left.priority() > right.priority() {
-			*link, link, left = left, &segments[left].right, segments[left].right
+			*link, link = left, &segments.at(left).right
+			left = *link
 		} else {
-			*link, link, right = right, &segments[right].left, segments[right].left
+			*link, link = right, &segments.at(right).left
+			right = *link
 		}
 	}
 	*link = left | right
@@ -131,7 +129,7 @@ func (x *sizeIndex) moveIfAlone(hole *segment, r ref, to uint) bool {
 }
 
 // ceiling gives the first hole at or after (size, addr), or 0.
-func (x *sizeIndex) ceiling(segments []segment, size int, addr uintptr) ref {
+func (x *sizeIndex) ceiling(segments *segmentTable, size int, addr uintptr) ref {
 	bin := binOf(size)
 	found := ceilingIn(segments, x.roots[bin], size, addr)
 	if found != 0 {
@@ -149,13 +147,13 @@ func (x *sizeIndex) ceiling(segments []segment, size int, addr uintptr) ref {
 		larger = x.used[word]
 	}
 	found = x.roots[word*64+uint(bits.TrailingZeros64(larger))]
-	for segments[found].left != 0 {
-		found = segments[found].left
+	for lower := found; lower != 0; lower = segments.at(lower).left {
+		found = lower
 	}
 	return found
 }
 
-func (x *sizeIndex) last(segments []segment) ref {
+func (x *sizeIndex) last(segments *segmentTable) ref {
 	if x.summary == 0 {
 		return 0
 	}
@@ -163,9 +161,9 @@ func (x *sizeIndex) last(segments []segment) ref {
 	return lastIn(segments, x.roots[word*64+bits.Len64(x.used[word])-1])
 }
 
-func ceilingIn(segments []segment, r ref, size int, addr uintptr) (found ref) {
+func ceilingIn(segments *segmentTable, r ref, size int, addr uintptr) (found ref) {
 	for r != 0 {
-		if node := &segments[r]; node.before(size, addr) {
+		if node := segments.at(r); node.before(size, addr) {
 			r = node.right
 		} else {
 			found, r = r, node.left
@@ -174,9 +172,9 @@ func ceilingIn(segments []segment, r ref, size int, addr uintptr) (found ref) {
 	return found
 }
 
-func lastIn(segments []segment, r ref) ref {
-	for segments[r].right != 0 {
-		r = segments[r].right
+func lastIn(segments *segmentTable, r ref) ref {
+	for segments.at(r).right != 0 {
+		r = segments.at(r).right
 	}
 	return r
 }

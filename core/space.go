@@ -9,7 +9,7 @@ import "fmt"
 //
 // The rule: each region of addresses is cut into segments, chained in address order. A segment is live (handed out, and found
 // through an addressIndex) or a hole (free, and filed in a sizeIndex). Free neighbours always merge, but never across the edge of a
-// region. Segments link by index into one slice that holds no pointer, so the collector never scans them.
+// region. Segments link by index and hold no pointer, so the collector never scans them.
 //
 // For example, carving 30 and then 20 bytes from a region of 100 gives [live 30][live 20][hole 50]. Releasing the first block gives
 // [hole 30][live 20][hole 50], and releasing the second merges all three into [hole 100].
@@ -53,9 +53,11 @@ func (s *segment) holds(size, alignment int) (uintptr, bool) {
 	return s.addr + pad, size <= s.size && pad <= uintptr(s.size-size)
 }
 
+type segmentTable = table[ref, segment]
+
 type space struct {
-	segments []segment
-	unused   ref
+	segments segmentTable
+	unused   ref // the first of a chain of those that are not in use now
 	holes    [holeLists]sizeIndex
 	live     addressIndex
 	tenants  []tenant // by number; see tenant.go
@@ -65,38 +67,43 @@ type space struct {
 }
 
 func newSpace() *space {
-	return &space{segments: []segment{{list: inUse}}, live: newAddressIndex()}
+	s := &space{live: newAddressIndex()}
+	s.segments.at(s.segments.lengthen()).list = inUse
+	return s
 }
 
-// create makes a segment between the neighbours prev and next. It may move the slice of segments, so a *segment from before the call
-// must not be used after it.
+// create makes a segment between the neighbours prev and next. It is inUse until it is filed. The call may move segments, so
+// a *segment from before it must not be used after it.
 func (s *space) create(addr uintptr, size int, prev, next ref) ref {
 	r := s.unused
 	if r == 0 {
-		r = ref(len(s.segments))
-		s.segments = append(s.segments, segment{})
+		r = s.segments.lengthen()
 	}
-	seg := &s.segments[r]
+	seg, below, above := s.segments.at(r), s.segments.at(prev), s.segments.at(next)
 	s.unused = seg.next
-	seg.addr, seg.size, seg.prev, seg.next = addr, size, prev, next
-	seg.region = s.segments[max(prev, next)].region
-	s.segments[prev].next, s.segments[next].prev = r, r
+	seg.addr, seg.size, seg.prev, seg.next, seg.list = addr, size, prev, next, inUse
+	seg.region = max(below.region, above.region) // the sentinel's is 0
+	below.next, above.prev = r, r
 	return r
 }
 
 // destroy unlinks a segment that is in no index, and keeps its slot for create.
 func (s *space) destroy(r ref) {
-	seg := &s.segments[r]
-	s.segments[seg.prev].next, s.segments[seg.next].prev = seg.next, seg.prev
+	seg := s.segments.at(r)
+	s.segments.at(seg.prev).next, s.segments.at(seg.next).prev = seg.next, seg.prev
 	seg.next, seg.list, s.unused = s.unused, inUse, r
 }
 
 func (s *space) file(r ref, on holeList) {
-	s.segments[r].list = on
-	s.holes[on].insert(s.segments, r)
+	seg := s.segments.at(r)
+	seg.list = on
+	s.holes[on].insert(&s.segments, r, seg)
 }
 
-func (s *space) unfile(r ref) { s.holes[s.segments[r].list].remove(s.segments, r) }
+func (s *space) unfile(r ref) {
+	seg := s.segments.at(r)
+	s.holes[seg.list].remove(&s.segments, r, seg)
+}
 
 // refile moves a hole to another list.
 func (s *space) refile(r ref, on holeList) {
@@ -105,15 +112,15 @@ func (s *space) refile(r ref, on holeList) {
 }
 
 // move changes the range of a hole that is filed.
-func (s *space) move(r ref, addr uintptr, size int) {
-	hole := &s.segments[r]
-	if s.holes[hole.list].moveIfAlone(hole, r, binOf(size)) {
+func (s *space) move(r ref, hole *segment, addr uintptr, size int) {
+	index := &s.holes[hole.list]
+	if index.moveIfAlone(hole, r, binOf(size)) {
 		hole.addr, hole.size = addr, size
 		return
 	}
-	s.unfile(r)
+	index.remove(&s.segments, r, hole)
 	hole.addr, hole.size = addr, size
-	s.file(r, hole.list)
+	index.insert(&s.segments, r, hole)
 }
 
 func (s *space) addRegion(b Block, on holeList) ref {
@@ -122,22 +129,24 @@ func (s *space) addRegion(b Block, on holeList) ref {
 	return r
 }
 
-// drop forgets a hole. Its addresses go to a neighbour, or back to the layer below.
-func (s *space) drop(r ref) {
-	s.unfile(r)
+// drop forgets a hole, and gives its size. Its addresses go to a neighbour, or back to the layer below.
+func (s *space) drop(r ref) (size int) {
+	hole := s.segments.at(r)
+	s.holes[hole.list].remove(&s.segments, r, hole)
 	s.destroy(r)
+	return hole.size
 }
 
 // smallest gives the smallest hole on a list with at least size bytes, the lowest among equals, or 0.
-func (s *space) smallest(on holeList, size int) ref { return s.holes[on].ceiling(s.segments, size, 0) }
+func (s *space) smallest(on holeList, size int) ref { return s.holes[on].ceiling(&s.segments, size, 0) }
 
 // following gives the hole after r in the order of smallest, or 0.
 func (s *space) following(r ref) ref {
-	seg := &s.segments[r]
-	return s.holes[seg.list].ceiling(s.segments, seg.size, seg.addr+1)
+	seg := s.segments.at(r)
+	return s.holes[seg.list].ceiling(&s.segments, seg.size, seg.addr+1)
 }
 
-func (s *space) largest(on holeList) ref { return s.holes[on].last(s.segments) }
+func (s *space) largest(on holeList) ref { return s.holes[on].last(&s.segments) }
 
 // alignedFit returns a hole that holds an aligned block, and the block's address, or 0 if there is no such hole.
 //
@@ -146,13 +155,13 @@ func (s *space) largest(on holeList) ref { return s.holes[on].last(s.segments) }
 func (s *space) alignedFit(on holeList, size, alignment, tries int) (ref, uintptr) {
 	r := s.smallest(on, size)
 	if alignment == 1 && s.unplaceable == nil {
-		return r, s.segments[r].addr
+		return r, s.segments.at(r).addr
 	}
 	for ; r != 0; tries-- {
 		if addr, ok := s.firstSite(r, size, alignment); ok {
 			return r, addr
 		}
-		if padded := size + alignment - 1; tries == 0 && padded > s.segments[r].size {
+		if padded := size + alignment - 1; tries == 0 && padded > s.segments.at(r).size {
 			r = s.smallest(on, padded)
 		} else if tries == -manyAvoided && s.unplaceable != nil && s.largest(on) != r {
 			r = s.largest(on)
@@ -166,9 +175,9 @@ func (s *space) alignedFit(on holeList, size, alignment, tries int) (ref, uintpt
 // firstSite gives the lowest address in a hole at which a block may lie.
 func (s *space) firstSite(hole ref, size, alignment int) (uintptr, bool) {
 	if s.unplaceable == nil {
-		return s.segments[hole].holds(size, alignment)
+		return s.segments.at(hole).holds(size, alignment)
 	}
-	for rest := s.segments[hole]; ; {
+	for rest := *s.segments.at(hole); ; {
 		addr, ok := rest.holds(size, alignment)
 		if !ok {
 			return 0, false
@@ -194,24 +203,22 @@ const (
 
 // carve makes [addr, addr+size) of a hole live. What is left on either side stays on the hole's list.
 func (s *space) carve(r ref, addr uintptr, size int) Block {
-	if hole := &s.segments[r]; addr == hole.addr && size < hole.size { // the usual case: the hole stays, and shrinks
-		s.move(r, addr+uintptr(size), hole.size-size)
-		taken := s.create(addr, size, hole.prev, r)
-		s.segments[taken].list = inUse
-		s.live.insert(s.segments, taken)
+	if hole := s.segments.at(r); addr == hole.addr && size < hole.size { // the usual case: the hole stays, and shrinks
+		s.move(r, hole, addr+uintptr(size), hole.size-size)
+		s.live.insert(&s.segments, s.create(addr, size, hole.prev, r))
 		return Block{Addr: addr, Size: size}
 	}
 	s.unfile(r)
-	hole := s.segments[r]
+	hole := *s.segments.at(r)
 	if addr > hole.addr {
 		s.file(s.create(hole.addr, int(addr-hole.addr), hole.prev, r), hole.list)
 	}
 	if end := addr + uintptr(size); end < hole.end() {
 		s.file(s.create(end, int(hole.end()-end), r, hole.next), hole.list)
 	}
-	seg := &s.segments[r]
+	seg := s.segments.at(r)
 	seg.addr, seg.size, seg.list = addr, size, inUse
-	s.live.insert(s.segments, r)
+	s.live.insert(&s.segments, r)
 	return Block{Addr: addr, Size: size}
 }
 
@@ -221,15 +228,16 @@ func (s *space) release(b Block) (ref, error) {
 	if s == nil {
 		return 0, errUnmade
 	}
-	r := s.live.remove(s.segments, b)
+	r := s.live.remove(&s.segments, b)
 	if r == 0 {
 		return 0, refuseBlock(b)
 	}
-	seg := &s.segments[r]
-	if above := seg.next; s.segments[above].list == front && s.segments[seg.prev].list > back { // the usual case: only the hole above grows
-		s.move(above, b.Addr, b.Size+s.segments[above].size)
+	seg := s.segments.at(r)
+	hole, above := seg.next, s.segments.at(seg.next)
+	if above.list == front && s.segments.at(seg.prev).list > back { // the usual case: only the hole above grows
+		s.move(hole, above, b.Addr, b.Size+above.size)
 		s.destroy(r)
-		return above, nil
+		return hole, nil
 	}
 	s.merge(r)
 	s.file(r, front)
@@ -238,19 +246,18 @@ func (s *space) release(b Block) (ref, error) {
 
 // merge joins a segment that has just stopped being live with its free neighbours. The caller files the result.
 func (s *space) merge(r ref) {
-	seg := &s.segments[r]
-	if below := seg.prev; s.segments[below].list <= back {
-		seg.addr = s.segments[below].addr
-		s.absorb(seg, below)
+	seg := s.segments.at(r)
+	if below := s.segments.at(seg.prev); below.list <= back {
+		seg.addr = below.addr
+		s.absorb(seg, seg.prev)
 	}
-	for s.segments[seg.next].list != inUse { // twice at most: addresses set aside for the block, then a hole
+	for s.segments.at(seg.next).list != inUse { // twice at most: addresses set aside for the block, then a hole
 		s.absorb(seg, seg.next)
 	}
 }
 
 func (s *space) absorb(into *segment, neighbour ref) {
-	into.size += s.segments[neighbour].size
-	s.drop(neighbour)
+	into.size += s.drop(neighbour)
 }
 
 // findLive gives the segment of a block that is to get a new size.
@@ -258,7 +265,7 @@ func (s *space) findLive(b Block, size int) (ref, error) {
 	if size <= 0 || b == (Block{}) {
 		return 0, fmt.Errorf("%w: a block of %d bytes cannot be resized to %d", ErrInvalid, b.Size, size)
 	}
-	r := *s.live.find(s.segments, b)
+	r := s.live.find(&s.segments, b)
 	if r == 0 {
 		return 0, refuseBlock(b)
 	}
@@ -268,10 +275,10 @@ func (s *space) findLive(b Block, size int) (ref, error) {
 // shrink cuts a live segment down to size, and returns the hole that got the rest: the hole above it, or a new one. That hole goes to
 // a front list, because it now has freed memory.
 func (s *space) shrink(r ref, size int) (hole ref) {
-	seg := &s.segments[r]
+	seg := s.segments.at(r)
 	addr, tail, hole, on := seg.addr+uintptr(size), seg.size-size, seg.next, front
 	seg.size = size
-	if above := &s.segments[hole]; above.list == inUse {
+	if above := s.segments.at(hole); above.list == inUse {
 		hole = s.create(addr, tail, r, hole)
 	} else {
 		s.unfile(hole)
@@ -288,15 +295,15 @@ func (l holeList) back() holeList  { return l | back }
 func (l holeList) isAside() bool { return l.front() == asideFront }
 
 // hasAside reports whether addresses are set aside above a live segment.
-func (s *space) hasAside(r ref) bool { return s.segments[s.segments[r].next].list.isAside() }
+func (s *space) hasAside(r ref) bool { return s.segments.at(s.segments.at(r).next).list.isAside() }
 
 // holeAbove gives the hole into which a live segment could grow by more bytes.
 func (s *space) holeAbove(r ref, more int) (ref, error) {
-	hole := s.segments[r].next
-	if above := &s.segments[hole]; above.list == inUse || above.size < more {
+	hole := s.segments.at(r).next
+	if above := s.segments.at(hole); above.list == inUse || above.size < more {
 		return 0, errNoAddressesAbove
 	}
-	if !s.mayPlace(Block{Addr: s.segments[hole].addr, Size: more}) {
+	if !s.mayPlace(Block{Addr: s.segments.at(hole).addr, Size: more}) {
 		return 0, noRoom{more, "and work still uses the addresses above the block"}
 	}
 	return hole, nil
@@ -305,13 +312,13 @@ func (s *space) holeAbove(r ref, more int) (ref, error) {
 // extend gives a segment the first more bytes of the hole above it. A set-aside hole stays even when it becomes empty, because it
 // marks the block as growable.
 func (s *space) extend(r ref, more int) {
-	hole := s.segments[r].next
-	if above := &s.segments[hole]; above.size > more || above.list.isAside() {
-		s.move(hole, above.addr+uintptr(more), above.size-more)
+	hole := s.segments.at(r).next
+	if above := s.segments.at(hole); above.size > more || above.list.isAside() {
+		s.move(hole, above, above.addr+uintptr(more), above.size-more)
 	} else {
 		s.drop(hole)
 	}
-	s.segments[r].size += more
+	s.segments.at(r).size += more
 }
 
 // scan visits the holes among the next few thousand segments, and reports whether it reached the last segment. The bound keeps an
@@ -319,11 +326,11 @@ func (s *space) extend(r ref, more int) {
 func (s *space) scan(visit func(hole ref) error) (done bool, err error) {
 	const mostAtOnce = 4096
 	for range mostAtOnce {
-		if int(s.scanned) == len(s.segments) {
+		if s.scanned == s.segments.length {
 			s.scanned = 0
 			return true, nil
 		}
-		if s.segments[s.scanned].list != inUse {
+		if s.segments.at(s.scanned).list != inUse {
 			if err := visit(s.scanned); err != nil {
 				return false, err
 			}

@@ -41,19 +41,21 @@ func (s *space) tenant(number uint32) *tenant {
 // Footprint gives the bytes of a tenant's pages or chunks, and of its largest gap.
 func (s *space) Footprint(number uint32) (footprint, largestGap int) {
 	t := s.tenant(number)
-	return t.footprint, s.segments[lastIn(s.segments, t.gaps)].size
+	return t.footprint, s.segments.at(lastIn(&s.segments, t.gaps)).size
 }
 
-func (s *space) isGap(r ref) bool { return s.segments[r].list == inUse && s.segments[r].bin == gapBin }
+func (s *space) isGap(r ref) bool {
+	return s.segments.at(r).list == inUse && s.segments.at(r).bin == gapBin
+}
 
 func (s *space) addGap(t *tenant, r ref) {
-	s.segments[r].list, s.segments[r].bin = inUse, gapBin
-	insertInto(s.segments, &t.gaps, r)
+	s.segments.at(r).list, s.segments.at(r).bin = inUse, gapBin
+	insertInto(&s.segments, &t.gaps, r, s.segments.at(r))
 }
 
 func (s *space) removeGap(t *tenant, r ref) {
-	removeFrom(s.segments, &t.gaps, r)
-	s.segments[r].bin = 0
+	removeFrom(&s.segments, &t.gaps, r, s.segments.at(r))
+	s.segments.at(r).bin = 0
 	if t.frontier == r {
 		t.frontier = 0
 	}
@@ -62,31 +64,30 @@ func (s *space) removeGap(t *tenant, r ref) {
 // absorbGap makes a gap a part of the segment beside it.
 func (s *space) absorbGap(t *tenant, into, gap ref) {
 	s.removeGap(t, gap)
-	seg := &s.segments[into]
-	seg.addr, seg.size = min(seg.addr, s.segments[gap].addr), seg.size+s.segments[gap].size
+	seg := s.segments.at(into)
+	seg.addr, seg.size = min(seg.addr, s.segments.at(gap).addr), seg.size+s.segments.at(gap).size
 	s.destroy(gap)
 }
 
 // split cuts a segment that is in no index in two, and gives the upper part.
 func (s *space) split(r ref, at uintptr) ref {
-	upper := s.create(at, int(s.segments[r].end()-at), r, s.segments[r].next)
-	s.segments[upper].list = inUse
-	s.segments[r].size -= s.segments[upper].size
+	upper := s.create(at, int(s.segments.at(r).end()-at), r, s.segments.at(r).next)
+	s.segments.at(r).size -= s.segments.at(upper).size
 	return upper
 }
 
 // gapFor gives the smallest gap that holds a block, and the block's address there; or 0.
 func (s *space) gapFor(t *tenant, size, alignment int) (ref, uintptr) {
-	r := ceilingIn(s.segments, t.gaps, size, 0)
+	r := ceilingIn(&s.segments, t.gaps, size, 0)
 	for tries := fewTries; r != 0; tries-- {
 		if addr, ok := s.firstSite(r, size, alignment); ok {
 			return r, addr
 		}
-		gap := &s.segments[r]
+		gap := s.segments.at(r)
 		if padded := size + alignment - 1; tries == 0 && padded > gap.size {
-			r = ceilingIn(s.segments, t.gaps, padded, 0)
+			r = ceilingIn(&s.segments, t.gaps, padded, 0)
 		} else {
-			r = ceilingIn(s.segments, t.gaps, gap.size, gap.addr+1)
+			r = ceilingIn(&s.segments, t.gaps, gap.size, gap.addr+1)
 		}
 	}
 	return 0, 0
@@ -94,16 +95,16 @@ func (s *space) gapFor(t *tenant, size, alignment int) (ref, uintptr) {
 
 // carveOwn makes a part of a segment live. The segment is the tenant's and in no index, and the rest of it becomes gaps.
 func (s *space) carveOwn(t *tenant, r ref, addr uintptr, size int) Block {
-	if below := r; addr > s.segments[r].addr {
+	if below := r; addr > s.segments.at(r).addr {
 		r = s.split(below, addr)
 		s.addGap(t, below)
 	}
-	if size < s.segments[r].size {
+	if size < s.segments.at(r).size {
 		above := s.split(r, addr+uintptr(size))
 		s.addGap(t, above)
 		t.frontier = cmp.Or(t.frontier, above)
 	}
-	s.live.insert(s.segments, r)
+	s.live.insert(&s.segments, r)
 	return Block{Addr: addr, Size: size}
 }
 

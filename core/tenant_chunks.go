@@ -31,9 +31,9 @@ func (a *growingControls) AllocApart(number uint32, size, alignment, mostCost, a
 		return Block{}, err
 	}
 	s.unfile(chunk)
-	s.segments[chunk].list = inUse
-	a.inUse += int64(s.segments[chunk].size)
-	t.footprint += s.segments[chunk].size
+	s.segments.at(chunk).list = inUse
+	a.inUse += int64(s.segments.at(chunk).size)
+	t.footprint += s.segments.at(chunk).size
 	return s.carveOwn(t, chunk, addr, size), nil
 }
 
@@ -41,8 +41,8 @@ func (a *growingControls) AllocApart(number uint32, size, alignment, mostCost, a
 func (a *Growing) chunkFor(size, alignment, wanted, most int) (ref, uintptr, error) {
 	s := a.space
 	for _, least := range [...]int{wanted, size} {
-		for chunk, tries := s.smallest(idleChunks, least), fewTries; chunk != 0 && tries > 0 && s.segments[chunk].size <= most; tries-- {
-			if addr, ok := s.firstSite(chunk, size, alignment); ok && (least == wanted || wanted/2 < s.segments[chunk].size) {
+		for chunk, tries := s.smallest(idleChunks, least), fewTries; chunk != 0 && tries > 0 && s.segments.at(chunk).size <= most; tries-- {
+			if addr, ok := s.firstSite(chunk, size, alignment); ok && (least == wanted || wanted/2 < s.segments.at(chunk).size) {
 				return chunk, addr, nil
 			}
 			chunk = s.following(chunk)
@@ -63,7 +63,7 @@ func (a *Growing) chunkFor(size, alignment, wanted, most int) (ref, uintptr, err
 
 // FreeApart is Free for a tenant's block.
 func (a *growingControls) FreeApart(number uint32, b Block) error {
-	r := a.space.live.remove(a.space.segments, b)
+	r := a.space.live.remove(&a.space.segments, b)
 	if r == 0 {
 		return refuseBlock(b)
 	}
@@ -74,12 +74,12 @@ func (a *growingControls) FreeApart(number uint32, b Block) error {
 // giveUp joins a segment that is in no index with the gaps beside it. If that is the whole chunk, the chunk is idle.
 func (a *Growing) giveUp(t *tenant, r ref) {
 	s := a.space
-	for _, neighbour := range [...]ref{s.segments[r].prev, s.segments[r].next} {
+	for _, neighbour := range [...]ref{s.segments.at(r).prev, s.segments.at(r).next} {
 		if s.isGap(neighbour) {
 			s.absorbGap(t, r, neighbour)
 		}
 	}
-	if seg := &s.segments[r]; seg.isRegion() {
+	if seg := s.segments.at(r); seg.isRegion() {
 		a.inUse -= int64(seg.size)
 		t.footprint -= seg.size
 		s.file(r, idleChunks)
@@ -95,13 +95,13 @@ func (a *growingControls) ResizeApart(number uint32, b Block, size int) (Block, 
 	if err != nil {
 		return b, err
 	}
-	if gap, more := s.segments[r].next, size-b.Size; more > 0 {
-		if !s.isGap(gap) || s.segments[gap].size < more || !s.mayPlace(Block{Addr: b.end(), Size: more}) {
+	if gap, more := s.segments.at(r).next, size-b.Size; more > 0 {
+		if !s.isGap(gap) || s.segments.at(gap).size < more || !s.mayPlace(Block{Addr: b.end(), Size: more}) {
 			return b, errNoAddressesAbove
 		}
 		s.absorbGap(t, r, gap)
 	}
-	if size < s.segments[r].size {
+	if size < s.segments.at(r).size {
 		a.giveUp(t, s.split(r, b.Addr+uintptr(size)))
 	}
 	return Block{Addr: b.Addr, Size: size}, nil

@@ -36,14 +36,14 @@ func (a *pagedControls) AllocApart(number uint32, size, most, alignment, mostCos
 		return Block{}, err
 	}
 	t.frontier = 0
-	return s.carveOwn(t, s.live.remove(s.segments, run), run.Addr, size), nil
+	return s.carveOwn(t, s.live.remove(&s.segments, run), run.Addr, size), nil
 }
 
 // acrossFrontier gives the zero Block if the addresses behind the frontier will not do.
 func (a *Paged) acrossFrontier(t *tenant, size, alignment, mostCost int) (Block, error) {
 	s, gap := a.space, t.frontier
-	end := s.segments[gap].end()
-	addr, _ := s.segments[gap].holds(size, alignment)
+	end := s.segments.at(gap).end()
+	addr, _ := s.segments.at(gap).holds(size, alignment)
 	if gap == 0 || end != a.pageFloor(end) || addr >= end || addr+uintptr(size) <= end || !s.mayPlace(Block{Addr: addr, Size: size}) {
 		return Block{}, nil
 	}
@@ -70,7 +70,7 @@ func (a *Paged) newRun(size, alignment, ahead int) (Block, error) {
 		return a.AllocAligned(size, alignment)
 	}
 	// At the low end, the next run of another tenant would begin right behind it.
-	if high := (a.space.segments[hole].end() - uintptr(size+ahead)) & -uintptr(alignment); high > addr && a.space.mayPlace(Block{Addr: high, Size: size}) {
+	if high := (a.space.segments.at(hole).end() - uintptr(size+ahead)) & -uintptr(alignment); high > addr && a.space.mayPlace(Block{Addr: high, Size: size}) {
 		addr = high
 	}
 	if err := a.use(a.siteAt(hole, addr, size), size); err != nil {
@@ -83,13 +83,13 @@ func (a *Paged) newRun(size, alignment, ahead int) (Block, error) {
 func (a *pagedControls) FreeApart(number uint32, b Block) error {
 	s, t := a.space, a.space.tenant(number)
 	defer a.charge(t, a.used)
-	switch r := *s.live.find(s.segments, b); {
+	switch r := s.live.find(&s.segments, b); {
 	case r == 0:
 		return refuseBlock(b)
 	case s.hasAside(r):
 		return a.Free(b)
 	}
-	a.giveUp(t, s.live.remove(s.segments, b))
+	a.giveUp(t, s.live.remove(&s.segments, b))
 	return nil
 }
 
@@ -97,13 +97,13 @@ func (a *pagedControls) FreeApart(number uint32, b Block) error {
 func (a *Paged) giveUp(t *tenant, r ref) {
 	s := a.space
 	// A gap across the edge of a page may be another tenant's.
-	if seg := s.segments[r]; seg.addr != a.pageFloor(seg.addr) && s.isGap(seg.prev) {
+	if seg := *s.segments.at(r); seg.addr != a.pageFloor(seg.addr) && s.isGap(seg.prev) {
 		s.absorbGap(t, r, seg.prev)
 	}
-	if seg := s.segments[r]; seg.end() != a.pageFloor(seg.end()) && s.isGap(seg.next) {
+	if seg := *s.segments.at(r); seg.end() != a.pageFloor(seg.end()) && s.isGap(seg.next) {
 		s.absorbGap(t, r, seg.next)
 	}
-	seg := s.segments[r]
+	seg := *s.segments.at(r)
 	from, to := a.pageFloor(seg.addr+uintptr(a.pageSize()-1)), a.pageFloor(seg.end())
 	if from >= to {
 		s.addGap(t, r)
@@ -139,7 +139,7 @@ func (a *pagedControls) ResizeApart(number uint32, b Block, size, mostCost int) 
 			return b, err
 		}
 	}
-	if size < s.segments[r].size {
+	if size < s.segments.at(r).size {
 		a.giveUp(t, s.split(r, b.Addr+uintptr(size)))
 	}
 	return Block{Addr: b.Addr, Size: size}, nil
@@ -147,11 +147,11 @@ func (a *pagedControls) ResizeApart(number uint32, b Block, size, mostCost int) 
 
 // annex grows a live segment to at least size bytes, with the gap in its last page and the free pages behind that.
 func (a *Paged) annex(t *tenant, r ref, size, mostCost int) error {
-	s, seg, last := a.space, a.space.segments[r], r
+	s, seg, last := a.space, *a.space.segments.at(r), r
 	if seg.end() != a.pageFloor(seg.end()) && s.isGap(seg.next) {
 		last = seg.next
 	}
-	end := s.segments[last].end()
+	end := s.segments.at(last).end()
 	if !s.mayPlace(Block{Addr: seg.end(), Size: size - seg.size}) {
 		return noRoom{size, "and work still uses the addresses above the block"}
 	}
@@ -179,11 +179,11 @@ func (a *Paged) annex(t *tenant, r ref, size, mostCost int) error {
 func (a *pagedControls) CutHead(number uint32, b Block, at uintptr) (Block, error) {
 	s, t := a.space, a.space.tenant(number)
 	defer a.charge(t, a.used)
-	head := s.live.remove(s.segments, b)
+	head := s.live.remove(&s.segments, b)
 	if head == 0 {
 		return b, refuseBlock(b)
 	}
-	s.live.insert(s.segments, s.split(head, at))
+	s.live.insert(&s.segments, s.split(head, at))
 	a.giveUp(t, head)
 	return Block{Addr: at, Size: int(b.end() - at)}, nil
 }

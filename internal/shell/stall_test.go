@@ -49,6 +49,15 @@ var slowThings = map[string]slowThing{
 		dev := holdMany(b, 500_000/scale, func(i int) actors.AllocOption { return actors.Tagged(strconv.Itoa(i)) })
 		return dev, func() { require.Error(b, ErrorOf(dev.TryAlloc(128*MiB))) }
 	},
+	"growth to a million": func(b *testing.B, scale int) (*actors.Device, func()) {
+		dev, held := PlainDevice(b, devices.Host()), make([]actors.Buffer, 1_100_000/scale)
+		b.Cleanup(func() { Free(b, held...) })
+		return dev, func() {
+			for i := range held {
+				held[i], _ = dev.TryAlloc(64)
+			}
+		}
+	},
 	"Live of a million": func(b *testing.B, scale int) (*actors.Device, func()) {
 		dev := holdMany(b, 1_000_000/scale, untagged)
 		return dev, func() { Must(dev.Live(Background)).In(b) }
