@@ -172,6 +172,19 @@ func (t *Table) Leased(key ledger.Key) (leased, held bool) {
 	return l != nil, l != nil && generationOf(l.word.Load()) == generationOf(uint64(key))
 }
 
+// Holder reports whether a slot is on lease. If so it gives the key that holds it, or 0, and the size that a device's holder asked for.
+// It is for turns.
+func (t *Table) Holder(slot uint32) (key ledger.Key, size int, leased bool) {
+	l := t.leaseOf(slot)
+	if l == nil {
+		return 0, 0, false
+	}
+	if word := l.word.Load(); isHeld(word) {
+		return ledger.Key(word&^math.MaxUint32 | uint64(slot)), int(uint32(word)), true
+	}
+	return 0, 0, true
+}
+
 // SetNote gives a handle that is on lease its first note, and reports whether it could. It is for turns.
 func (t *Table) SetNote(key ledger.Key, note uint32) bool {
 	l, word := t.leaseOf(key.Slot()), uint64(key)&^math.MaxUint32

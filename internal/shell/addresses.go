@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/allot/allot/core"
@@ -26,18 +27,18 @@ func (d *Front) BufferAt(addr uintptr) (handle.Ref, error) {
 
 func (s *Scope) bufferAt(addr uintptr) (ref handle.Ref, found bool) {
 	var pools []backend.Child
-	_ = s.Do(func(b *Budget) error { // fails only if the device has crashed, and then nothing is found
+	_ = s.DoLightly(func(b *Budget) error { // fails only if the device has crashed, and then nothing is found
 		books := &b.State.Books
 		if books.Tracker != nil { // a queue's handles are packets
 			return nil
 		}
 		key := books.Ledger.PrimaryAt(addr, func(block *ledger.Block) uintptr { return books.Source.Locate(block).Addr })
 		switch block := books.Ledger.Block(books.Ledger.Find(key)); {
-		case key == 0:
+		case key == 0 || block.Entry != 0: // the handles of a cache's entry are its readers'
 		case block.ForPool:
 			pools = b.children.List()
 		case books.Budgets.Of(block).IsWithin(&b.Budget):
-			ref, found = handle.Whole(s.actor.id, key, block.Size), true
+			ref, found = s.actor.heldAs(key, block)
 		}
 		return nil
 	})
@@ -47,4 +48,13 @@ func (s *Scope) bufferAt(addr uintptr) (ref handle.Ref, found bool) {
 		}
 	}
 	return ref, found
+}
+
+// heldAs gives the handle that holds a block now, if any. The ledger is out of date about a block that is on lease.
+func (a *Actor) heldAs(key ledger.Key, block *ledger.Block) (ref handle.Ref, isHeld bool) {
+	holder, size, isLeased := a.table.Holder(key.Slot())
+	if !isLeased {
+		return handle.Whole(a.id, key, block.Size), true
+	}
+	return handle.Whole(a.id, holder, cmp.Or(a.config.PoolSize, size)), holder != 0
 }
