@@ -162,7 +162,7 @@ func (s *source) obstacle(want lending.Want, err error) (admission.Obstacle, err
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
 	case memory.IsDriverRefusal(err):
 		s.room.noteDriverRefused()
-		return admission.AwaitsTime, err
+		return admission.AwaitsTime, errors.Unwrap(err)
 	case !s.mayGainRoom(want):
 		return admission.None, err
 	case want.Try && s.streams.AwaitsPoll(want.Ticket):

@@ -47,15 +47,5 @@ func (t *tenants) BeginMove(old *ledger.Block, want lending.Want) (lending.Move,
 	}
 	s.note(logFree, old.Memory.Addr, old.Size)
 	s.note(logAllocate, move.New.Addr, want.Size)
-	return pieces{t.memory, move}, ledger.Memory{Block: move.New}, admission.None, nil
+	return move, ledger.Memory{Block: move.New}, admission.None, nil
 }
-
-// pieces is a lending.Move.
-type pieces struct {
-	memory *memory.Memory
-	move   *memory.Move
-}
-
-func (p pieces) Shift(copied int) (int, error) { return p.memory.Shift(p.move, copied) }
-func (p pieces) End() error                    { return p.memory.EndMove(p.move) }
-func (p pieces) Abandon() (core.Block, error)  { return p.memory.AbandonMove(p.move) }

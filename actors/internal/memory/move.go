@@ -16,16 +16,17 @@ import (
 // At most this many bytes are copied between two turns.
 const mostInAPiece = 8 << 20
 
-// Move is a move that is under way.
+// Move is a move that is under way. It implements lending.Move.
 type Move struct {
+	memory   *Memory
 	tenant   uint32
 	from, to core.Block // as the limit counts them now
 	start    uintptr    // where from began
 	full     int        // the size that to will have
 	owed     int        // pages that from has lost, and to has yet to gain
 
-	// Old and New are the blocks that have the bytes. New has its full size, though not yet all its pages.
-	Old, New core.Block
+	// old and New are the blocks that have the bytes. New has its full size, though not yet all its pages.
+	old, New core.Block
 }
 
 // BeginMove places the start of the new block. It is core.ErrOutOfMemory if even that costs more than spec allows.
@@ -44,7 +45,8 @@ func (m *Memory) BeginMove(old core.Block, spec Spec) (*Move, error) {
 	if err != nil {
 		return nil, err
 	}
-	move := &Move{tenant: spec.Tenant, start: from.Addr, from: from, to: m.countedAs(to), full: full, Old: old, New: core.Block{Addr: to.Addr, Size: full}}
+	move := &Move{memory: m, tenant: spec.Tenant, start: from.Addr, from: from, to: m.countedAs(to), full: full}
+	move.old, move.New = old, core.Block{Addr: to.Addr, Size: full}
 	if g := m.guarded; g != nil { // the bytes are in blocks that no limit counts
 		if move.New, err = g.real.Resize(to, g.withGuard(full)); err != nil {
 			return nil, errors.Join(err, m.FreeOf(spec.Tenant, to))
@@ -54,10 +56,11 @@ func (m *Memory) BeginMove(old core.Block, spec Spec) (*Move, error) {
 }
 
 // Shift is told how many bytes have been copied in all. It gives how far the next piece may reach. After an error it can be called again.
-func (m *Memory) Shift(move *Move, copied int) (reach int, err error) {
+func (move *Move) Shift(copied int) (reach int, err error) {
+	m := move.memory
 	page := uintptr(m.Page())
 	if at := min(move.start+uintptr(copied), endOf(move.from)-1) &^ (page - 1); at > move.from.Addr {
-		head := core.Block{Addr: move.from.Addr, Size: int(at - move.from.Addr)}
+		head := blockBetween(move.from.Addr, at)
 		before := move.from
 		if move.from, err = m.placement.paged.CutHead(move.tenant, move.from, at); err != nil {
 			return 0, err
@@ -66,41 +69,41 @@ func (m *Memory) Shift(move *Move, copied int) (reach int, err error) {
 		m.idle.noteFreed(head)
 		move.owed += head.Size &^ int(page-1)
 	}
-	if err := m.growTo(move, min(move.to.Size+move.owed, move.full)); err != nil {
+	if err := move.growTo(min(move.to.Size+move.owed, move.full)); err != nil {
 		return 0, err
 	}
 	move.owed = 0
 	return min(move.to.Size, copied+max(mostInAPiece, 2*int(page))), nil
 }
 
-// EndMove frees what is left of the old block, and gives the new one all its pages. After an error it can be called again.
-func (m *Memory) EndMove(move *Move) error {
-	return cmp.Or(m.freeOld(move), m.growTo(move, move.full))
+// End frees what is left of the old block, and gives the new one all its pages. After an error it can be called again.
+func (move *Move) End() error {
+	return cmp.Or(move.freeOld(), move.growTo(move.full))
 }
 
-// AbandonMove is EndMove for a move that has failed. It gives the new block as it is, for the caller to free.
-func (m *Memory) AbandonMove(move *Move) (core.Block, error) {
-	if m.guarded != nil {
-		return move.New, m.freeOld(move)
+// Abandon is End for a move that has failed. It gives the new block as it is, for the caller to free.
+func (move *Move) Abandon() (core.Block, error) {
+	if move.memory.guarded != nil {
+		return move.New, move.freeOld()
 	}
-	return move.to, m.freeOld(move)
+	return move.to, move.freeOld()
 }
 
-func (m *Memory) freeOld(move *Move) error {
-	rest := move.from
+func (move *Move) freeOld() error {
+	m, rest := move.memory, move.from
 	if rest.Size == 0 {
 		return nil
 	}
 	move.from = core.Block{}
 	if m.guarded != nil {
-		m.guarded.countedAs[move.Old.Addr], rest = rest, move.Old
+		m.guarded.countedAs[move.old.Addr], rest = rest, move.old
 	}
 	return m.FreeOf(move.tenant, rest)
 }
 
 // growTo must not stop halfway to let other turns run, since they could take the pages.
-func (m *Memory) growTo(move *Move, size int) (err error) {
-	d := &m.driver
+func (move *Move) growTo(size int) (err error) {
+	m, d := move.memory, &move.memory.driver
 	turnBytes, paused := d.turnBytes, d.paused
 	d.turnBytes, d.paused = 0, false
 	defer func() { d.turnBytes, d.paused = turnBytes, paused }()
