@@ -23,7 +23,7 @@ func (m *Memory) WorstTaken(spec Spec) int64 {
 	least, page := m.LeastTaken(spec), m.Page()
 	switch {
 	case !m.IsPaged() && spec.Alignment > 1:
-		return int64(m.Round(int(least) + spec.Alignment - 1))
+		return int64(m.round(int(least) + spec.Alignment - 1))
 	case !m.IsPaged():
 		return least
 	case least >= page:

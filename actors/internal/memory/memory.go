@@ -92,14 +92,14 @@ func (m *Memory) Alloc(size, alignment int) (core.Block, error) {
 		return m.alloc(size, 0, alignment)
 	}
 	m.driver.refused = false
-	block, err := m.direct.AllocAligned(m.Round(size), alignment)
+	block, err := m.direct.AllocAligned(m.round(size), alignment)
 	return block, m.driver.blame(err)
 }
 
 // alloc asks the allocator, under the terms that are set.
 func (m *Memory) alloc(size, most, alignment int) (core.Block, error) {
 	d := &m.driver
-	size = m.Round(size)
+	size = m.round(size)
 	d.refused, d.leastChunk = false, 0
 	if m.missedAlignment > 0 && alignment >= m.missedAlignment {
 		d.leastChunk = size + alignment - 1
@@ -117,8 +117,8 @@ func (m *Memory) IsPaged() bool { return m.driver.paged != nil }
 
 func (m *Memory) isChunked() bool { return m.placement != nil && m.driver.paged == nil }
 
-// Round gives the bytes that a block of some size takes.
-func (m *Memory) Round(size int) int { return (size + m.unit - 1) & -m.unit }
+// round gives the bytes that a block of some size takes.
+func (m *Memory) round(size int) int { return (size + m.unit - 1) & -m.unit }
 
 // InUse gives the bytes that live blocks and counts keep from other use. It leaves out idle entries, and the blocks of a
 // user's allocator.

@@ -35,7 +35,7 @@ func (m *Memory) BeginMove(old core.Block, spec Spec) (*Move, error) {
 	whole := func(size int) int { return (size + page - 1) & -page }
 	head := int(-from.Addr & uintptr(page-1))  // the old block's bytes below its first page boundary
 	released := max(from.Size-head, 0) & -page // its whole pages, which the move frees
-	full := m.Round(spec.Size)
+	full := m.round(spec.Size)
 	first := min(spec.MostCost&-page, whole(full)) // what the new block begins with
 	if !m.IsPaged() || first < max(whole(full)-released, whole(head)+page) {
 		return nil, core.ErrOutOfMemory

@@ -27,11 +27,11 @@ func (m *Memory) SetsAside(most int) bool { return m.driver.paged != nil && int6
 
 // extent gives the bytes that a block takes, and the addresses that are set aside for it, if any.
 func (m *Memory) extent(spec Spec) (size, most int) {
-	size = m.Round(max(spec.Size, 1))
+	size = m.round(max(spec.Size, 1))
 	if m.SetsAside(spec.Most) {
-		return size, max(m.Round(spec.Most), size)
+		return size, max(m.round(spec.Most), size)
 	}
-	return max(size, m.Round(spec.Most)), 0
+	return max(size, m.round(spec.Most)), 0
 }
 
 // Place gives a block.
