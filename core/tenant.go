@@ -39,8 +39,8 @@ func (s *space) tenant(number uint32) *tenant {
 }
 
 // Footprint gives the bytes of a tenant's pages or chunks, and of its largest gap.
-func (s *space) Footprint(number uint32) (footprint, largestGap int) {
-	t := s.tenant(number)
+func (c spaceControls) Footprint(number uint32) (footprint, largestGap int) {
+	s, t := c.of, c.of.tenant(number)
 	return t.footprint, s.segments.at(lastIn(&s.segments, t.gaps)).size
 }
 

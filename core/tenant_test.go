@@ -57,7 +57,7 @@ func TestTenantsShareNoPageAndAreChargedForTheirOwn(t *testing.T) {
 							owners[p] = tenant
 						}
 					}
-					footprint, _ := a.space.Footprint(uint32(tenant))
+					footprint, _ := a.controls().Footprint(uint32(tenant))
 					require.Equal(t, (len(owners)-before)*page, footprint)
 				}
 				require.EqualValues(t, len(owners)*page, a.controls().InUse())
