@@ -27,7 +27,7 @@ func (s *source) withRoom(want *lending.Want, size int64, attempt func() error) 
 	}
 	inAHole := want.Tenant == 0 && want.Count == ledger.NoCount && (want.Most == 0 || !s.memory.IsPaged()) && !want.Holds
 	need := caching.Need{Size: size, InAHole: inAHole, Try: want.Try, Spare: want.Spare}
-	if want.Tenant == 0 { // a tenant's MostCost already leaves that room
+	if want.Tenant == 0 { // a tenant's MostCost sees to that
 		need.Leave = want.Leave
 	}
 	return s.caches.WithRoom(need, attempt)
