@@ -35,10 +35,7 @@ const (
 // Flush gives the idle ones back.
 func NewGrowing(under Allocator, chunk int) *Growing {
 	a := &Growing{under: under, chunk: chunk, space: newSpace()}
-	handOver(under, Controls{
-		InUse: a.bytesInUse, Resize: a.resize, Trim: a.trim, Avoid: a.space.avoid, Walk: a.space.walk, AllocInHole: a.allocInHole,
-		AllocApart: a.allocApart, FreeApart: a.freeApart, ResizeApart: a.resizeApart, Footprint: a.space.footprint,
-	})
+	handOver(under, a.controls())
 	return a
 }
 
@@ -63,14 +60,14 @@ func (a *Growing) AllocAligned(size, alignment int) (Block, error) {
 		return a.space.carve(hole, addr, size), nil
 	}
 	chunk, addr := a.space.alignedFit(idleChunks, size, alignment, fewTries)
-	if chunk != 0 && a.space.segments[chunk].size/giantFactor < max(size+alignment-1, a.chunk) {
+	if chunk != 0 && a.space.segments.at(chunk).size/giantFactor < max(size+alignment-1, a.chunk) {
 		return a.open(chunk, addr, size), nil
 	}
 	return a.grow(size, alignment)
 }
 
-// allocInHole places a block in a chunk that has a live one already, if it can. It never calls the layer below.
-func (a *Growing) allocInHole(size, alignment int) (b Block, found bool) {
+// AllocInHole places a block in a chunk that has a live one already, if it can. It never calls the layer below.
+func (a *growingControls) AllocInHole(size, alignment int) (b Block, found bool) {
 	hole, addr := a.space.alignedFit(partChunks, size, alignment, everyHole)
 	if hole == 0 {
 		return Block{}, false
@@ -78,12 +75,12 @@ func (a *Growing) allocInHole(size, alignment int) (b Block, found bool) {
 	return a.space.carve(hole, addr, size), true
 }
 
-// bytesInUse gives the bytes of the chunks that hold a live block.
-func (a *Growing) bytesInUse() int64 { return a.inUse }
+// InUse gives the bytes of the chunks that hold a live block.
+func (a *growingControls) InUse() int64 { return a.inUse }
 
 // open carves a block from a hole, and counts the chunk as in use if the hole was a whole idle chunk.
 func (a *Growing) open(chunk ref, addr uintptr, size int) Block {
-	if seg := &a.space.segments[chunk]; seg.isRegion() {
+	if seg := a.space.segments.at(chunk); seg.isRegion() {
 		a.inUse += int64(seg.size)
 	}
 	a.space.refile(chunk, partChunks)
@@ -135,7 +132,7 @@ func (a *Growing) newChunk(chunkSize, size, alignment int) (ref, uintptr, error)
 		return 0, 0, err
 	}
 	chunk := a.space.addRegion(b, idleChunks)
-	if addr, ok := a.space.segments[chunk].holds(size, alignment); ok {
+	if addr, ok := a.space.segments.at(chunk).holds(size, alignment); ok {
 		return chunk, addr, nil
 	}
 	return 0, 0, cmp.Or[error](returnRegion(a.space, chunk, a.under), noRoom{size, "and there is no room to align them"})
@@ -146,12 +143,12 @@ func (a *Growing) Free(b Block) error {
 	if a.under == nil {
 		return errUnmade
 	}
-	hole := a.space.live.remove(a.space.segments, b)
+	hole := a.space.live.remove(&a.space.segments, b)
 	if hole == 0 {
 		return refuseBlock(b)
 	}
 	a.space.merge(hole)
-	if seg := &a.space.segments[hole]; seg.isRegion() {
+	if seg := a.space.segments.at(hole); seg.isRegion() {
 		a.inUse -= int64(seg.size)
 		a.space.file(hole, idleChunks)
 	} else {
@@ -163,8 +160,8 @@ func (a *Growing) Free(b Block) error {
 // Flush implements Allocator. A chunk that the layer below fails to take stays cached.
 func (a *Growing) Flush() error { return flushRegions(a.space, idleChunks, a.under) }
 
-// resize changes the size of a live block in place, as Paged.resize does. A block cannot grow past the end of its chunk.
-func (a *Growing) resize(b Block, size int) (Block, error) {
+// Resize changes the size of a live block in place, as the Resize of a Paged does. A block cannot grow past the end of its chunk.
+func (a *growingControls) Resize(b Block, size int) (Block, error) {
 	r, err := a.space.findLive(b, size)
 	switch {
 	case err != nil:
@@ -180,10 +177,10 @@ func (a *Growing) resize(b Block, size int) (Block, error) {
 	return Block{Addr: b.Addr, Size: size}, nil
 }
 
-// trim gives back idle chunks, as Paged.trim does pages. A chunk goes back only if choose picks all of it.
-func (a *Growing) trim(choose func(cached Block) Block) (done bool, err error) {
+// Trim gives back idle chunks, as the Trim of a Paged does pages. A chunk goes back only if choose picks all of it.
+func (a *growingControls) Trim(choose func(cached Block) Block) (done bool, err error) {
 	return a.space.scan(func(hole ref) error {
-		if chunk := &a.space.segments[hole]; chunk.list != idleChunks || !a.space.mayReturn(chunk.block()) || choose(chunk.block()) != chunk.block() {
+		if chunk := a.space.segments.at(hole); chunk.list != idleChunks || !a.space.mayReturn(chunk.block()) || choose(chunk.block()) != chunk.block() {
 			return nil
 		}
 		return returnRegion(a.space, hole, a.under)

@@ -9,30 +9,31 @@ import "cmp"
 
 const leastTenantChunk = 64 << 10
 
-// allocApart places a tenant's block in a gap, or else in a chunk that becomes the tenant's.
-func (a *Growing) allocApart(terms Tenancy, size, _, alignment int) (Block, error) {
+// AllocApart places a tenant's block in a gap, or else in a chunk that becomes the tenant's.
+func (a *growingControls) AllocApart(number uint32, size, alignment, mostCost, ahead, left int) (Block, error) {
 	if err := checkAlignment(alignment); err != nil || size <= 0 {
 		return Block{}, cmp.Or(err, refuseSize(size))
 	}
-	s, t := a.space, a.space.tenant(terms.Tenant)
+	s, t := a.space, a.space.tenant(number)
 	if gap, addr := s.gapFor(t, size, alignment); gap != 0 {
 		s.removeGap(t, gap)
 		return s.carveOwn(t, gap, addr, size), nil
 	}
-	if size > terms.MostCost {
+	if size > mostCost {
 		return Block{}, tooCostly(size)
 	}
-	step, usual := (size+alignment-1)&-alignment, min(max(t.footprint/8, leastTenantChunk), a.chunk, terms.MostCost)
-	further := max(min(usual/step, terms.Left/size)-1, 0)
-	wanted := min(max(further*step, terms.Ahead)+size+alignment-1, terms.MostCost)
-	chunk, addr, err := a.chunkFor(size, alignment, wanted, min(wanted+wanted/2, terms.MostCost))
+	step := (size + alignment - 1) & -alignment
+	usual := min(max(t.footprint/8, leastTenantChunk), a.chunk, mostCost)
+	further := max(min(usual/step, left/size)-1, 0) // blocks like this one that the chunk is to hold
+	wanted := min(max(further*step, ahead)+size+alignment-1, mostCost)
+	chunk, addr, err := a.chunkFor(size, alignment, wanted, min(wanted+wanted/2, mostCost))
 	if err != nil {
 		return Block{}, err
 	}
 	s.unfile(chunk)
-	s.segments[chunk].list = inUse
-	a.inUse += int64(s.segments[chunk].size)
-	t.footprint += s.segments[chunk].size
+	s.segments.at(chunk).list = inUse
+	a.inUse += int64(s.segments.at(chunk).size)
+	t.footprint += s.segments.at(chunk).size
 	return s.carveOwn(t, chunk, addr, size), nil
 }
 
@@ -40,8 +41,8 @@ func (a *Growing) allocApart(terms Tenancy, size, _, alignment int) (Block, erro
 func (a *Growing) chunkFor(size, alignment, wanted, most int) (ref, uintptr, error) {
 	s := a.space
 	for _, least := range [...]int{wanted, size} {
-		for chunk, tries := s.smallest(idleChunks, least), fewTries; chunk != 0 && tries > 0 && s.segments[chunk].size <= most; tries-- {
-			if addr, ok := s.firstSite(chunk, size, alignment); ok && (least == wanted || wanted/2 < s.segments[chunk].size) {
+		for chunk, tries := s.smallest(idleChunks, least), fewTries; chunk != 0 && tries > 0 && s.segments.at(chunk).size <= most; tries-- {
+			if addr, ok := s.firstSite(chunk, size, alignment); ok && (least == wanted || wanted/2 < s.segments.at(chunk).size) {
 				return chunk, addr, nil
 			}
 			chunk = s.following(chunk)
@@ -60,9 +61,9 @@ func (a *Growing) chunkFor(size, alignment, wanted, most int) (ref, uintptr, err
 	return chunk, addr, err
 }
 
-// freeApart is Free for a tenant's block.
-func (a *Growing) freeApart(number uint32, b Block) error {
-	r := a.space.live.remove(a.space.segments, b)
+// FreeApart is Free for a tenant's block.
+func (a *growingControls) FreeApart(number uint32, b Block) error {
+	r := a.space.live.remove(&a.space.segments, b)
 	if r == 0 {
 		return refuseBlock(b)
 	}
@@ -73,12 +74,12 @@ func (a *Growing) freeApart(number uint32, b Block) error {
 // giveUp joins a segment that is in no index with the gaps beside it. If that is the whole chunk, the chunk is idle.
 func (a *Growing) giveUp(t *tenant, r ref) {
 	s := a.space
-	for _, neighbour := range [...]ref{s.segments[r].prev, s.segments[r].next} {
+	for _, neighbour := range [...]ref{s.segments.at(r).prev, s.segments.at(r).next} {
 		if s.isGap(neighbour) {
 			s.absorbGap(t, r, neighbour)
 		}
 	}
-	if seg := s.segments[r]; seg.prev == 0 && seg.next == 0 {
+	if seg := s.segments.at(r); seg.isRegion() {
 		a.inUse -= int64(seg.size)
 		t.footprint -= seg.size
 		s.file(r, idleChunks)
@@ -87,20 +88,20 @@ func (a *Growing) giveUp(t *tenant, r ref) {
 	}
 }
 
-// resizeApart is resize for a tenant's block.
-func (a *Growing) resizeApart(terms Tenancy, b Block, size int) (Block, error) {
-	s, t := a.space, a.space.tenant(terms.Tenant)
+// ResizeApart is Resize for a tenant's block.
+func (a *growingControls) ResizeApart(number uint32, b Block, size int) (Block, error) {
+	s, t := a.space, a.space.tenant(number)
 	r, err := s.findLive(b, size)
 	if err != nil {
 		return b, err
 	}
-	if gap, more := s.segments[r].next, size-b.Size; more > 0 {
-		if !s.isGap(gap) || s.segments[gap].size < more || !s.mayPlace(Block{Addr: b.end(), Size: more}) {
+	if gap, more := s.segments.at(r).next, size-b.Size; more > 0 {
+		if !s.isGap(gap) || s.segments.at(gap).size < more || !s.mayPlace(Block{Addr: b.end(), Size: more}) {
 			return b, errNoAddressesAbove
 		}
 		s.absorbGap(t, r, gap)
 	}
-	if size < s.segments[r].size {
+	if size < s.segments.at(r).size {
 		a.giveUp(t, s.split(r, b.Addr+uintptr(size)))
 	}
 	return Block{Addr: b.Addr, Size: size}, nil

@@ -3,8 +3,6 @@ package device
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/allot/allot/actors/internal/caching"
@@ -15,88 +13,29 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/request"
 )
 
 // This file is the part of the source that gives out blocks, and takes them back.
-
-func (s *source) Admit(r *request.Request) error {
-	largest := r.Size
-	if r.All != nil && len(r.All.Sizes) > 0 {
-		largest = slices.Max(r.All.Sizes)
-	}
-	if int64(largest) > s.memory.Limit() {
-		return s.memory.TooLarge(largest)
-	}
-	if r.Given != 0 {
-		if err := s.admitOptions(r, largest); err != nil {
-			return err
-		}
-	}
-	if r.Alignment <= s.memory.Unit() {
-		r.Alignment = 1
-	}
-	if r.All != nil {
-		return s.sumSizes(r)
-	}
-	return nil
-}
-
-func (s *source) admitOptions(r *request.Request, largest int) error {
-	switch {
-	case r.Count != ledger.NoCount:
-		return s.admitCount(r)
-	case r.Most == 0:
-	case r.Most < largest:
-		return fmt.Errorf("%w: %v: %d bytes asked, and Growable to only %d", core.ErrInvalid, s.place, largest, r.Most)
-	case int64(r.Most) <= s.memory.Limit():
-	case s.memory.SetsAside(r.Most):
-		r.Most = int(min(int64(r.Most), s.firstLimit)) // it could never grow further
-	default:
-		return s.memory.TooLarge(r.Most)
-	}
-	return nil
-}
-
-func (s *source) sumSizes(r *request.Request) error {
-	var taken int64
-	for _, size := range r.All.Sizes {
-		if size < 0 {
-			return fmt.Errorf("%w: %v: size %d is negative", core.ErrInvalid, s.place, size)
-		}
-		r.Size += size
-		if r.Count != ledger.NoCount {
-			taken += int64(size)
-		} else if size > 0 || r.Most > 0 {
-			taken += s.memory.LeastTaken(memory.Spec{Size: size, Alignment: r.Alignment, Most: r.Most})
-		}
-		if taken > s.memory.Limit() {
-			return fmt.Errorf("%w: %v: %d buffers need at least %d bytes together, and the limit is %d",
-				core.ErrTooLarge, s.place, len(r.All.Sizes), taken, s.memory.Limit())
-		}
-	}
-	return nil
-}
 
 func (s *source) Take(want *lending.Want) (ledger.Memory, admission.Obstacle, error) {
 	if want.Count != ledger.NoCount {
 		return s.count(*want, 0)
 	}
 	var block core.Block
-	var driverRefused bool
 	var err error
-	if s.caches != nil {
-		driverRefused, err = s.withRoom(want, s.padded(want, want.Size), func() (driverRefused bool, err error) {
-			block, driverRefused, err = s.memory.Place(specOf(*want))
-			return driverRefused, err
+	switch {
+	case s.caches != nil:
+		err = s.withRoom(want, s.padded(want, want.Size), func() (err error) {
+			block, err = s.memory.Place(specOf(*want))
+			return err
 		})
-	} else if want.Leave == 0 && want.Tenant == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0) {
-		block, driverRefused, err = s.memory.Alloc(want.Size, want.Alignment)
-	} else {
-		block, driverRefused, err = s.memory.Place(specOf(*want))
+	case want.Leave == 0 && want.Tenant == 0 && want.Most == 0 && !want.Inspects && (want.Stream == nil || s.memory.BusyBytes() == 0):
+		block, err = s.memory.Alloc(want.Size, want.Alignment)
+	default:
+		block, err = s.memory.Place(specOf(*want))
 	}
 	if err != nil {
-		obstacle, err := s.obstacle(*want, driverRefused, err)
+		obstacle, err := s.obstacle(*want, err)
 		return ledger.Memory{}, obstacle, err
 	}
 	s.lent(block, want.Size, want.Inspects)
@@ -113,8 +52,8 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 			sum += s.padded(&want, size)
 		}
 	}
-	if driverRefused, err := s.withRoom(&want, sum, func() (bool, error) { return s.placeAll(want, sizes, into) }); err != nil {
-		return s.obstacle(want, driverRefused, err)
+	if err := s.withRoom(&want, sum, func() error { return s.placeAll(want, sizes, into) }); err != nil {
+		return s.obstacle(want, err)
 	}
 	for i, size := range sizes {
 		if size > 0 || want.Most > 0 {
@@ -124,10 +63,10 @@ func (s *source) TakeAll(want lending.Want, sizes []int, into []ledger.Memory) (
 	return admission.None, nil
 }
 
-func (s *source) placeAll(want lending.Want, sizes []int, into []ledger.Memory) (driverRefused bool, err error) {
-	parts, driverRefused, err := s.memory.Plan(sizes, specOf(want))
+func (s *source) placeAll(want lending.Want, sizes []int, into []ledger.Memory) (err error) {
+	parts, err := s.memory.Plan(sizes, specOf(want))
 	if err != nil {
-		return driverRefused, err
+		return err
 	}
 	taken := 0
 	defer func() { // after a crash too
@@ -147,23 +86,23 @@ func (s *source) placeAll(want lending.Want, sizes []int, into []ledger.Memory) 
 		if !s.memory.IsPaged() && part.Ahead == 0 { // each later part may need a chunk of its own
 			part.MostCost = max(part.MostCost-int(later), min(part.MostCost, int(s.memory.LeastTaken(part.Spec))))
 		}
-		into[part.Index].Block, driverRefused, err = s.memory.Place(part.Spec)
+		into[part.Index].Block, err = s.memory.Place(part.Spec)
 		if err != nil {
-			return driverRefused, err
+			return err
 		}
 		taken++
 	}
-	return false, nil
+	return nil
 }
 
 func specOf(want lending.Want) memory.Spec {
 	return memory.Spec{
 		Size: want.Size, Alignment: want.Alignment, Most: want.Most, Leave: want.Leave, Stream: want.Stream, Inspects: want.Inspects,
-		Tenancy: core.Tenancy{Tenant: want.Tenant, MostCost: int(want.MostCost), Ahead: int(want.Ahead), Left: int(want.Left)},
+		Tenancy: memory.Tenancy{Tenant: want.Tenant, MostCost: int(want.MostCost), Ahead: int(want.Ahead), Left: int(want.Left)},
 	}
 }
 
-// lent follows each block that is given out or resized.
+// lent follows each block that is given out or resized. If the block is to be inspected, Inspect occupies it.
 func (s *source) lent(block core.Block, size int, inspects bool) {
 	s.note(logAllocate, block.Addr, size)
 	if !inspects {
@@ -185,16 +124,16 @@ func (s *source) Resize(block *ledger.Block, from int, want lending.Want) (admis
 	}
 	before := block.Memory.Block
 	resized := before
-	driverRefused, err := s.withRoom(&want, int64(max(want.Size-from, 0)), func() (driverRefused bool, err error) {
-		resized, driverRefused, err = s.memory.Resize(resized, specOf(want), block.IsPinned())
-		return driverRefused, err
+	err := s.withRoom(&want, int64(max(want.Size-from, 0)), func() (err error) {
+		resized, err = s.memory.Resize(resized, specOf(want), block.IsPinned())
+		return err
 	})
 	block.Memory.Block = resized
 	switch {
 	case errors.Is(err, core.ErrTooLarge):
 		return admission.None, lending.ErrMustMove
 	case err != nil:
-		return s.obstacle(want, driverRefused, err)
+		return s.obstacle(want, err)
 	}
 	s.note(logFree, before.Addr, from)
 	s.lent(resized, want.Size, want.Inspects)
@@ -209,12 +148,7 @@ func (s *source) Awaits(want lending.Want) admission.Obstacle {
 }
 
 // obstacle says what a request that failed with err may wait for.
-func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (admission.Obstacle, error) {
-	pending, _ := s.memory.BackgroundFrees()
-	others := s.budget.Figures().Blocks
-	if want.Holds {
-		others--
-	}
+func (s *source) obstacle(want lending.Want, err error) (admission.Obstacle, error) {
 	switch {
 	case errors.Is(err, memory.ErrFetching):
 		return admission.AwaitsDriver, core.ErrOutOfMemory
@@ -226,10 +160,10 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 		return admission.None, fault.Classify(s.place, err)
 	case s.memory.IsPaused() || s.room.isPending() || s.isReclaiming(time.Now()):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
-	case driverRefused:
+	case memory.IsDriverRefusal(err):
 		s.room.noteDriverRefused()
-		return admission.AwaitsTime, err
-	case others == 0 && pending == 0 && s.memory.BusyBytes() == 0 && !s.memory.IsFetching() && !s.room.IsShort() && (!want.Spare || !s.caches.HasIdle()):
+		return admission.AwaitsTime, errors.Unwrap(err)
+	case !s.mayGainRoom(want):
 		return admission.None, err
 	case want.Try && s.streams.AwaitsPoll(want.Ticket):
 		return admission.AwaitsReclaim, core.ErrOutOfMemory
@@ -237,6 +171,16 @@ func (s *source) obstacle(want lending.Want, driverRefused bool, err error) (adm
 		return admission.AwaitsWork, core.ErrOutOfMemory
 	}
 	return admission.AwaitsFree, core.ErrOutOfMemory
+}
+
+// mayGainRoom is false if nothing is left that could come back for a request, so that it would wait for ever.
+func (s *source) mayGainRoom(want lending.Want) bool {
+	others := s.budget.Figures().Blocks
+	if want.Holds {
+		others--
+	}
+	isOnItsWay := s.memory.PendingFrees() > 0 || s.memory.BusyBytes() > 0 || s.memory.IsFetching()
+	return others != 0 || isOnItsWay || s.room.IsShort() || want.Spare && s.caches.HasIdle()
 }
 
 func (s *source) Put(block *ledger.Block) error {

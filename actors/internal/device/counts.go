@@ -1,35 +1,21 @@
 package device
 
 import (
-	"fmt"
-	"math"
-
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
-	"github.com/allot/allot/internal/request"
 )
 
 // This file is the part of the source for blocks that are only counts. They take room under the limit, and no memory.
-
-// admitCount is Admit for a count.
-func (s *source) admitCount(r *request.Request) error {
-	if r.Lazy {
-		return fmt.Errorf("%w: %v: a count is never written, so it cannot be Lazy", core.ErrInvalid, s.place)
-	}
-	if r.Resizes == 0 {
-		r.Most = math.MaxInt // it always grows in place, and so stays a count while it is empty
-	}
-	return nil
-}
 
 // count changes the size that a count has, and gives its memory.
 func (s *source) count(want lending.Want, from int) (ledger.Memory, admission.Obstacle, error) {
 	spec := specOf(want)
 	spec.Size -= from
-	if _, err := s.withRoom(&want, int64(max(spec.Size, 0)), func() (bool, error) { return false, s.memory.Count(spec, want.Count == ledger.HeapCount) }); err != nil {
-		obstacle, err := s.obstacle(want, false, err)
+	attempt := func() error { return s.memory.Count(spec, want.Count == ledger.HeapCount) }
+	if err := s.withRoom(&want, int64(max(spec.Size, 0)), attempt); err != nil {
+		obstacle, err := s.obstacle(want, err)
 		return ledger.Memory{Block: core.Block{Size: from}, Count: want.Count}, obstacle, err
 	}
 	return ledger.Memory{Block: core.Block{Size: want.Size}, Count: want.Count}, admission.None, nil

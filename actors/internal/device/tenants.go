@@ -37,25 +37,15 @@ func (t *tenants) Vacate(vacated core.Block, budget uint64) { t.memory.Vacate(va
 func (t *tenants) BeginMove(old *ledger.Block, want lending.Want) (lending.Move, ledger.Memory, admission.Obstacle, error) {
 	s := (*source)(t)
 	var move *memory.Move
-	driverRefused, err := s.withRoom(&want, want.MostCost, func() (driverRefused bool, err error) {
-		move, driverRefused, err = t.memory.BeginMove(old.Memory.Block, specOf(want))
-		return driverRefused, err
+	err := s.withRoom(&want, want.MostCost, func() (err error) {
+		move, err = t.memory.BeginMove(old.Memory.Block, specOf(want))
+		return err
 	})
 	if err != nil {
-		obstacle, err := s.obstacle(want, driverRefused, err)
+		obstacle, err := s.obstacle(want, err)
 		return nil, ledger.Memory{}, obstacle, err
 	}
 	s.note(logFree, old.Memory.Addr, old.Size)
 	s.note(logAllocate, move.New.Addr, want.Size)
-	return pieces{t.memory, move}, ledger.Memory{Block: move.New}, admission.None, nil
+	return move, ledger.Memory{Block: move.New}, admission.None, nil
 }
-
-// pieces is a lending.Move.
-type pieces struct {
-	memory *memory.Memory
-	move   *memory.Move
-}
-
-func (p pieces) Shift(copied int) (int, error) { return p.memory.Shift(p.move, copied) }
-func (p pieces) End() error                    { return p.memory.EndMove(p.move) }
-func (p pieces) Abandon() (core.Block, error)  { return p.memory.AbandonMove(p.move) }

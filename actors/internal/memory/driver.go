@@ -24,12 +24,12 @@ type driver struct {
 	shared
 	limitUnit int64 // the limit is a multiple of it
 
-	blocks     map[core.Block]struct{} // from the device's Alloc
+	blocks     map[core.Block]struct{} // the chunks from the device's Alloc
 	regions    []core.Block            // from its Reserve
-	paged      *core.Paged             // of the regions
-	leastChunk int                     // no smaller one is asked of the device
+	paged      *core.Paged             // manages the regions; nil with chunks, or with a user's allocator
+	leastChunk int                     // no smaller chunk is asked of the device
 	mostChunk  int64                   // and no larger one, unless this is 0
-	chunks     uint64                  // counts those that it gave
+	chunks     uint64                  // counts the chunks that the device gave
 	refused    bool                    // the last call for memory was under the limit, and failed for lack of it
 	contents   contents
 	gaveBack   int64 // all the bytes that were ever returned
@@ -73,6 +73,26 @@ func (d *driver) returned(size int) {
 	d.reserved -= int64(size)
 	d.gaveBack += int64(size)
 	d.noteReturned(size, d.isOnHeap())
+}
+
+// A driverRefusal is a lack of memory for which the limit had room: somebody else has filled the machine or the card.
+type driverRefusal struct{ error }
+
+func (r driverRefusal) Unwrap() error { return r.error }
+
+// IsDriverRefusal reports whether an error of a Memory is a lack of memory for which the limit had room.
+func IsDriverRefusal(err error) bool {
+	_, is := err.(driverRefusal) //nolint:errorlint // nothing wraps it, and errors.As would allocate at every refusal
+	return is
+}
+
+// blame marks an allocator's error if the driver's refusal has caused it. It goes by the flag, and not by the error that the allocator
+// was given, since a user's allocator may return one of its own.
+func (d *driver) blame(err error) error {
+	if err != nil && d.refused {
+		return driverRefusal{err}
+	}
+	return err
 }
 
 // raw is the core.Allocator of a driver: one driver call for each request.

@@ -2,6 +2,8 @@ package memory
 
 import "github.com/allot/allot/core"
 
+// This file says how much of the limit blocks take, and how much a share or claim keeps.
+
 // LeastTaken gives the bytes of the limit that each of several blocks takes at best. No two can start within one step of their
 // alignment, and those that have addresses set aside share no page.
 func (m *Memory) LeastTaken(spec Spec) int64 {
@@ -21,7 +23,7 @@ func (m *Memory) WorstTaken(spec Spec) int64 {
 	least, page := m.LeastTaken(spec), m.Page()
 	switch {
 	case !m.IsPaged() && spec.Alignment > 1:
-		return int64(m.Round(int(least) + spec.Alignment - 1))
+		return int64(m.round(int(least) + spec.Alignment - 1))
 	case !m.IsPaged():
 		return least
 	case least >= page:
@@ -50,9 +52,10 @@ func (m *Memory) Footprint(tenant uint32) (footprint, largestGap int64) {
 	return int64(held), int64(gap)
 }
 
-func (m *Memory) countForUser(tenant uint32, size int) {
+// countForUser adds a block of a user's allocator to its tenant's footprint, or with a sign of -1 takes it out.
+func (m *Memory) countForUser(tenant uint32, block core.Block, sign int) {
 	if m.placement == nil {
-		m.addUnplaced(tenant, size)
+		m.addUnplaced(tenant, sign*m.countedAs(block).Size)
 	}
 }
 
@@ -70,8 +73,8 @@ func (m *Memory) FreeOf(tenant uint32, block core.Block) error {
 	if tenant == 0 {
 		return m.Free(block)
 	}
-	m.setTerms(Spec{Tenancy: core.Tenancy{Tenant: tenant}})
+	m.setTerms(Spec{Tenancy: Tenancy{Tenant: tenant}})
 	defer m.setTerms(Spec{})
-	m.countForUser(tenant, -m.countedAs(block).Size)
+	m.countForUser(tenant, block, -1)
 	return m.free(block)
 }

@@ -87,13 +87,19 @@ type mover interface {
 	Move(to uintptr, from core.Block) (moved bool, err error)
 }
 
+// movingPages is the core.Pager of a device that is a mover.
+type movingPages struct {
+	pagesBelow
+	mover mover
+}
+
 // Move is for core.Paged.
 func (p movingPages) Move(to uintptr, from core.Block) (moved bool, err error) {
 	d := p.d
 	if d.paused {
 		return false, ErrLater
 	}
-	if moved, err = p.pager.(mover).Move(to, from); err != nil {
+	if moved, err = p.mover.Move(to, from); err != nil {
 		return false, err
 	}
 	if !moved {
@@ -105,6 +111,13 @@ func (p movingPages) Move(to uintptr, from core.Block) (moved bool, err error) {
 	d.spend(from.Size / movingIsQuickerBy)
 	d.contents.cameFromDevice(core.Block{Addr: to, Size: from.Size}, false) // they have what their last holder wrote
 	return true, nil
+}
+
+// Mend is for core.Paged. Of the devices that move pages, only Host has any use for it.
+func (p movingPages) Mend(bare core.Block) {
+	if mender, mends := p.mover.(interface{ Mend(core.Block) }); mends {
+		mender.Mend(bare)
+	}
 }
 
 // A move takes at most this part of the time that it takes to give the pages back.
