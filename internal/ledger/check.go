@@ -10,28 +10,32 @@ func (l *Ledger) Check() error {
 	handles := make([]uint32, l.blocks.Len())
 	noted := map[noteID]noteEntry{}
 	owned := 0
-	for key, id := range l.Handles() {
-		h := l.handles[key.Slot()]
-		if h.generation%2 == 0 {
-			return fmt.Errorf("the live handle %#x has an even generation", key)
+	for slot := range uint32(l.handles.Len()) {
+		h := l.handles.At(slot)
+		if h.block == 0 {
+			continue
 		}
-		handles[id]++
+		if h.generation%2 == 0 {
+			return fmt.Errorf("the live handle in slot %d has an even generation", slot)
+		}
+		handles[h.block]++
 		if h.owner != 0 {
 			owned++
 		}
 		if h.note != 0 {
 			sum := noted[h.note]
-			noted[h.note] = noteEntry{l.notes.get(h.note), sum.handles + 1, sum.bytes + int64(l.Block(id).Size)}
+			noted[h.note] = noteEntry{l.notes.get(h.note), sum.handles + 1, sum.bytes + int64(l.Block(h.block).Size)}
 		}
 	}
-	for slot, id := range l.lingersFor {
+	for slot := range uint32(l.lingersFor.Len()) {
+		id := *l.lingersFor.At(slot)
 		if id == 0 {
 			continue
 		}
-		if b := l.Block(id); !b.IsFreed() || !b.IsPinned() || b.lingering != uint32(slot) {
+		if b := l.Block(id); !b.IsFreed() || !b.IsPinned() || b.lingering != slot {
 			return fmt.Errorf("slot %d wrongly lingers for block %d", slot, id)
 		}
-		if note := l.handles[slot].note; note != 0 {
+		if note := l.handles.At(slot).note; note != 0 {
 			noted[note] = noteEntry{l.notes.get(note), noted[note].handles + 1, noted[note].bytes}
 		}
 	}
@@ -57,8 +61,8 @@ func (l *Ledger) checkBlocks(handles []uint32) error {
 }
 
 func (l *Ledger) checkRosters() error {
-	for budget := range l.rosters.byBudget {
-		roster := &l.rosters.byBudget[budget]
+	for budget := range uint32(l.rosters.byBudget.Len()) {
+		roster := l.rosters.byBudget.At(budget)
 		for index := 1; index < roster.Bound(); index++ {
 			if slot := roster.At(uint32(index)).number; slot != 0 && l.Block(l.listedIn(slot)).Budget == 0 {
 				return fmt.Errorf("slot %d is in the roster of budget %d, and has no block in a share or claim", slot, budget)
@@ -69,12 +73,15 @@ func (l *Ledger) checkRosters() error {
 }
 
 func (l *Ledger) checkOwners(owned int) error {
-	for owner, first := range l.owned {
-		for prev, slot := uint32(0), first; slot != 0; prev, slot = slot, l.handles[slot].next {
-			if h := l.handles[slot]; h.block == 0 || h.owner != Owner(owner) || h.prev != prev {
+	for owner := range Owner(l.owned.Len()) {
+		for prev, slot := uint32(0), *l.linkAfter(0, owner); slot != 0; prev, slot = slot, l.handles.At(slot).next {
+			h := l.handles.At(slot)
+			if h.owner != owner || h.prev != prev {
 				return fmt.Errorf("slot %d is wrongly in the list of owner %d", slot, owner)
 			}
-			owned--
+			if h.block != 0 { // it is no bookmark
+				owned--
+			}
 		}
 	}
 	if owned != 0 {

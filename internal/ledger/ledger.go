@@ -16,6 +16,8 @@ import (
 // Key names a handle: its slot, and an odd generation. The zero Key names none.
 type Key uint64
 
+func keyOf(slot, generation uint32) Key { return Key(generation)<<32 | Key(slot) }
+
 // Slot is a small number that no other live handle has.
 func (k Key) Slot() uint32 { return uint32(k) }
 
@@ -106,9 +108,6 @@ func (b *Block) Alignment() int { return 1 << (b.AlignBits % 64) }
 // Addr gives the address of the block's first byte.
 func (b *Block) Addr() uintptr { return b.Memory.Addr + -b.Memory.Addr&uintptr(b.Alignment()-1) }
 
-// Owner names a list of handles. The actor chooses small numbers; 0 is nobody.
-type Owner uint32
-
 type handle struct {
 	generation uint32 // odd while live
 	block      BlockID
@@ -117,25 +116,26 @@ type handle struct {
 	prev, next uint32 // in the owner's list
 }
 
-// Ledger is the books of one actor. Its tables are no slots.Table, because what is removed from them must stay readable.
+// Ledger is the books of one actor. Its handles and blocks are in no slots.Table, because they must stay readable once removed.
 type Ledger struct {
-	handles      []handle
+	handles      slots.List[handle]
 	blocks       slots.List[Block]
 	unusedSlots  []uint32
 	unusedBlocks []BlockID
-	owned        []uint32 // by Owner: its first slot
+	owned        slots.List[uint32] // by Owner: its first slot
 	notes        notes
 	addresses    *addressIndex // nil until somebody looks for an address
 
 	// These are for reports, and stay empty in a ledger that has no use for them.
-	rosters    Rosters   // of slots
-	since      []int64   // by slot: Unix nanoseconds, since a time.Time holds a pointer
-	lingersFor []BlockID // by slot
+	rosters    Rosters             // of slots
+	since      slots.List[int64]   // by slot: Unix nanoseconds, since a time.Time holds a pointer
+	lingersFor slots.List[BlockID] // by slot
 }
 
 // New returns an empty ledger.
 func New() Ledger {
-	l := Ledger{handles: make([]handle, 1), notes: newNotes()}
+	l := Ledger{notes: newNotes()}
+	l.handles.Lengthen() // slot 0 and block 0 stand for none
 	l.blocks.Lengthen()
 	return l
 }
@@ -148,12 +148,12 @@ func (l *Ledger) Block(id BlockID) *Block { return l.blocks.At(uint32(id)) }
 
 // Add records a block, to which the caller must Issue a handle.
 func (l *Ledger) Add() (BlockID, *Block) {
-	id := BlockID(l.blocks.Len())
+	var id BlockID
 	if last := len(l.unusedBlocks) - 1; last >= 0 {
 		id, l.unusedBlocks = l.unusedBlocks[last], l.unusedBlocks[:last]
 		*l.Block(id) = Block{}
 	} else {
-		l.blocks.Lengthen()
+		id = BlockID(l.blocks.Lengthen())
 	}
 	l.Placed(id)
 	return id, l.Block(id)
@@ -177,7 +177,7 @@ func (l *Ledger) Unpin(id BlockID) (spent bool) {
 // Issue makes a handle that holds a block.
 func (l *Ledger) Issue(id BlockID, note Note, owner Owner) Key {
 	slot := l.takeSlot()
-	h := &l.handles[slot]
+	h := l.handles.At(slot)
 	h.generation++
 	h.block, h.note, h.owner = id, 0, owner
 	b := l.Block(id)
@@ -190,55 +190,37 @@ func (l *Ledger) Issue(id BlockID, note Note, owner Owner) Key {
 	if owner != 0 {
 		l.link(slot)
 	}
-	return l.key(slot)
+	return keyOf(slot, h.generation)
 }
 
-func (l *Ledger) key(slot uint32) Key { return Key(l.handles[slot].generation)<<32 | Key(slot) }
+func (l *Ledger) key(slot uint32) Key { return keyOf(slot, l.handles.At(slot).generation) }
 
 // Find gives the block of a live handle, or 0.
 func (l *Ledger) Find(k Key) BlockID {
-	if slot := k.Slot(); uint(slot) < uint(len(l.handles)) && l.handles[slot].generation == k.generation() {
-		return l.handles[slot].block
+	if l.handles.Has(k.Slot()) {
+		if h := l.handles.At(k.Slot()); h.generation == k.generation() {
+			return h.block
+		}
 	}
 	return 0
 }
 
-// Note gives what was noted of a live handle.
-func (l *Ledger) Note(k Key) Note { return l.notes.get(l.handles[k.Slot()].note) }
+// BlockOf gives the block of a live handle, or else the block 0, in which nothing is set.
+func (l *Ledger) BlockOf(k Key) *Block { return l.Block(l.Find(k)) }
 
-// OwnerOf gives the owner of a live handle.
-func (l *Ledger) OwnerOf(k Key) Owner { return l.handles[k.Slot()].owner }
+// Note gives what was noted of a live handle.
+func (l *Ledger) Note(k Key) Note { return l.notes.get(l.handles.At(k.Slot()).note) }
 
 // SetGeneration makes a key the live one of its slot, which has one of no later generation.
 func (l *Ledger) SetGeneration(k Key) BlockID {
-	h := &l.handles[k.Slot()]
+	h := l.handles.At(k.Slot())
 	h.generation = k.generation()
 	return h.block
 }
 
-// SetOwner changes the owner of a live handle.
-func (l *Ledger) SetOwner(k Key, owner Owner) {
-	h := &l.handles[k.Slot()]
-	if h.owner != 0 {
-		l.unlink(k.Slot())
-	}
-	h.owner = owner
-	if owner != 0 {
-		l.link(k.Slot())
-	}
-}
-
-// AllOwned gives an owner's handles.
-func (l *Ledger) AllOwned(owner Owner) (keys []Key) {
-	for slot := l.Owned(owner).Slot(); slot != 0; slot = l.handles[slot].next {
-		keys = append(keys, l.key(slot))
-	}
-	return keys
-}
-
 // SetSize changes the size of a block that has no other handle.
 func (l *Ledger) SetSize(k Key, size int) {
-	h := &l.handles[k.Slot()]
+	h := l.handles.At(k.Slot())
 	if h.note != 0 {
 		l.notes.entries.At(uint32(h.note)).bytes += int64(size - l.Block(h.block).Size)
 	}
@@ -246,12 +228,12 @@ func (l *Ledger) SetSize(k Key, size int) {
 }
 
 // NoteNumber gives a small number that live handles share if they have the same Note.
-func (l *Ledger) NoteNumber(k Key) uint32 { return uint32(l.handles[k.Slot()].note) }
+func (l *Ledger) NoteNumber(k Key) uint32 { return uint32(l.handles.At(k.Slot()).note) }
 
 // Retire ends a live handle, and gives its owner. A block that is spent can be read until the next Add.
 func (l *Ledger) Retire(k Key) (owner Owner, spent bool) {
 	slot := k.Slot()
-	h := &l.handles[slot]
+	h := l.handles.At(slot)
 	if h.owner != 0 {
 		l.unlink(slot)
 	}
@@ -282,50 +264,8 @@ func (l *Ledger) Retire(k Key) (owner Owner, spent bool) {
 
 // recycle lets a slot be used again, unless its generations have run out and wrapped to 0: no stale key may come back to life.
 func (l *Ledger) recycle(slot uint32) {
-	if l.handles[slot].generation != 0 {
+	if l.handles.At(slot).generation != 0 {
 		l.unusedSlots = append(l.unusedSlots, slot)
-	}
-}
-
-func (l *Ledger) link(slot uint32) {
-	h := &l.handles[slot]
-	for int(h.owner) >= len(l.owned) {
-		l.owned = append(l.owned, 0)
-	}
-	h.prev, h.next, l.owned[h.owner] = 0, l.owned[h.owner], slot
-	if h.next != 0 {
-		l.handles[h.next].prev = slot
-	}
-}
-
-func (l *Ledger) unlink(slot uint32) {
-	h := &l.handles[slot]
-	if h.prev == 0 {
-		l.owned[h.owner] = h.next
-	} else {
-		l.handles[h.prev].next = h.next
-	}
-	if h.next != 0 {
-		l.handles[h.next].prev = h.prev
-	}
-}
-
-// Owned gives one of an owner's handles, or 0.
-func (l *Ledger) Owned(owner Owner) Key {
-	if int(owner) >= len(l.owned) || l.owned[owner] == 0 {
-		return 0
-	}
-	return l.key(l.owned[owner])
-}
-
-// Handles yields each live handle and its block.
-func (l *Ledger) Handles() iter.Seq2[Key, BlockID] {
-	return func(yield func(Key, BlockID) bool) {
-		for slot, h := range l.handles {
-			if h.block != 0 && !yield(l.key(uint32(slot)), h.block) {
-				return
-			}
-		}
 	}
 }
 
@@ -345,25 +285,24 @@ func (l *Ledger) takeSlot() (slot uint32) {
 		slot, l.unusedSlots = l.unusedSlots[last], l.unusedSlots[:last]
 		return slot
 	}
-	l.handles = append(l.handles, handle{})
-	return uint32(len(l.handles) - 1)
+	return l.handles.Lengthen()
 }
 
 // LendSlot sets a slot aside for handles that are made without a turn, until TakeSlotBack. It gives a key of it that has ended.
 func (l *Ledger) LendSlot() Key {
 	slot := l.takeSlot()
-	l.handles[slot].generation++
+	l.handles.At(slot).generation++
 	return l.key(slot)
 }
 
 // TakeSlotBack is told the slot's last key. That is a live handle of a block from now on, unless the block is 0.
 func (l *Ledger) TakeSlotBack(last Key, id BlockID) {
-	l.handles[last.Slot()] = handle{generation: last.generation(), block: id}
+	*l.handles.At(last.Slot()) = handle{generation: last.generation(), block: id}
 	if id != 0 {
 		l.Block(id).handles++
 		l.Block(id).primary = last.Slot()
 		return
 	}
-	l.handles[last.Slot()].generation++
+	l.handles.At(last.Slot()).generation++
 	l.recycle(last.Slot())
 }

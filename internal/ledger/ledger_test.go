@@ -18,7 +18,7 @@ func TestStaleKeyNeverComesBackToLife(t *testing.T) {
 	l.Issue(block, Note{}, 0) // keeps the block
 	first := l.Issue(block, Note{}, 0)
 	l.Retire(first)
-	l.handles[first.Slot()].generation = math.MaxUint32 - 3 // as after two billion more uses
+	l.handles.At(first.Slot()).generation = math.MaxUint32 - 3 // as after two billion more uses
 
 	stale := []Key{first, 0}
 	for range 5 {
@@ -118,12 +118,60 @@ func TestLedgerAgreesWithAMap(t *testing.T) {
 func TestCheckFindsBrokenBooks(t *testing.T) {
 	for name, spoil := range map[string]func(*Ledger, Key){
 		"a count of handles": func(l *Ledger, k Key) { l.Block(l.Find(k)).handles++ },
-		"an owner's list":    func(l *Ledger, _ Key) { l.owned[1] = 0 },
+		"an owner's list":    func(l *Ledger, _ Key) { *l.owned.At(1) = 0 },
 		"the bytes of a tag": func(l *Ledger, k Key) { l.Block(l.Find(k)).Size++ },
 	} {
 		l := New()
 		block, _ := l.Add()
 		spoil(&l, l.Issue(block, Note{Tag: "a"}, 1))
 		require.Error(t, l.Check(), name)
+	}
+}
+
+func TestABookmarkMeetsWhatTheOwnerHadAndStillHas(t *testing.T) {
+	l := New()
+	block, _ := l.Add()
+	issue := func() Key { return l.Issue(block, Note{}, 1) }
+	keys := []Key{issue(), issue(), issue(), issue()}
+	first, second := l.Bookmark(1), l.Bookmark(1)
+	require.Equal(t, keys[3], l.Owned(1), "a bookmark is no handle")
+	later := issue()
+
+	require.Equal(t, keys[3], l.NextOwned(second))
+	l.Retire(keys[3])
+	l.SetOwner(keys[2], 2)
+	require.NoError(t, l.Check())
+	for _, mark := range []Bookmark{first, second} {
+		require.Equal(t, []Key{keys[1], keys[0], 0}, []Key{l.NextOwned(mark), l.NextOwned(mark), l.NextOwned(mark)})
+	}
+	require.Equal(t, later, l.Owned(1))
+	require.NoError(t, l.Check())
+}
+
+func TestTheFirstSearchByAddressTakesShortSteps(t *testing.T) {
+	l := New()
+	lendAt := func(addr uintptr) Key {
+		id, block := l.Add()
+		block.Memory.Addr = addr
+		return l.Issue(id, Note{}, 0)
+	}
+	var keys []Key
+	for addr := range uintptr(3 * indexedAtOnce) {
+		keys = append(keys, lendAt(1+addr))
+	}
+	for _, key := range keys[:len(keys)-1] {
+		l.Retire(key)
+	}
+	for steps := 1; ; steps++ {
+		require.Less(t, steps, 20, "the search never ends")
+		key, isSure := l.PrimaryAt(3*indexedAtOnce, (*Block).Addr)
+		if isSure {
+			require.Greater(t, steps, 3)
+			require.Equal(t, keys[len(keys)-1], key)
+			return
+		}
+		for range indexedAtOnce * 3 / 4 { // other callers, between the steps
+			l.Retire(lendAt(1))
+		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/admission"
-	"github.com/allot/allot/internal/slots"
 )
 
 // This file has what only reports read.
@@ -18,23 +17,23 @@ func (l *Ledger) Enroll(k Key, in *admission.Budget) { l.rosters.Add(k.Slot(), i
 
 // SetSince notes when a handle was made. A ledger must be told that of all its handles, or of none.
 func (l *Ledger) SetSince(k Key, since time.Time) {
-	*slots.Reach(&l.since, k.Slot()) = since.UnixNano()
+	*l.since.Reach(k.Slot()) = since.UnixNano()
 }
 
 // Since gives the time of SetSince, or the zero time.
 func (l *Ledger) Since(k Key) time.Time {
-	if int(k.Slot()) >= len(l.since) {
+	if !l.since.Has(k.Slot()) {
 		return time.Time{}
 	}
-	return time.Unix(0, l.since[k.Slot()])
+	return time.Unix(0, *l.since.At(k.Slot()))
 }
 
 // linger keeps the slot of a pinned block's last handle.
 func (l *Ledger) linger(slot uint32, id BlockID) {
 	b := l.Block(id)
 	b.lingering = slot
-	*slots.Reach(&l.lingersFor, slot) = id
-	if note := l.handles[slot].note; note != 0 {
+	*l.lingersFor.Reach(slot) = id
+	if note := l.handles.At(slot).note; note != 0 {
 		l.notes.entries.At(uint32(note)).bytes -= int64(b.notedSize()) // a refusal names only tags that can still be freed
 	}
 }
@@ -46,8 +45,8 @@ func (l *Ledger) Unlist(id BlockID) {
 	if slot == 0 {
 		return
 	}
-	b.lingering, l.lingersFor[slot] = 0, 0
-	if note := l.handles[slot].note; note != 0 {
+	b.lingering, *l.lingersFor.At(slot) = 0, 0
+	if note := l.handles.At(slot).note; note != 0 {
 		l.notes.remove(note, 0)
 	}
 	if b.Budget != 0 {
@@ -59,7 +58,7 @@ func (l *Ledger) Unlist(id BlockID) {
 // Page yields a part of the handles in a budget and those inside it, with their blocks; see Rosters. Where the block IsFreed the
 // handle only lingers, and its key is good for nothing but Note, NoteNumber and Since.
 func (l *Ledger) Page(in *admission.Budget, from, to int) (handles iter.Seq2[Key, BlockID], more bool) {
-	numbers, more := l.rosters.Page(in, from, to, len(l.handles))
+	numbers, more := l.rosters.Page(in, from, to, l.handles.Len())
 	return func(yield func(Key, BlockID) bool) {
 		for slot := range numbers {
 			if id := l.listedIn(slot); id != 0 && !yield(l.key(slot), id) {
@@ -71,9 +70,9 @@ func (l *Ledger) Page(in *admission.Budget, from, to int) (handles iter.Seq2[Key
 
 // listedIn gives the block of a slot whose handle is live or lingers, or 0.
 func (l *Ledger) listedIn(slot uint32) BlockID {
-	id := l.handles[slot].block
-	if id == 0 && int(slot) < len(l.lingersFor) {
-		return l.lingersFor[slot]
+	id := l.handles.At(slot).block
+	if id == 0 && l.lingersFor.Has(slot) {
+		return *l.lingersFor.At(slot)
 	}
 	return id
 }

@@ -13,8 +13,8 @@ import (
 // removed. So a listing that goes through the seats over many turns meets each entry that lasts exactly once, and needs no cursor.
 // The root has no roster, since the table itself serves. The zero Rosters is empty.
 type Rosters struct {
-	byBudget  []slots.Table[seated] // by the budget's Slot
-	innermost []seat                // by the entry's number
+	byBudget  slots.List[slots.Table[seated]] // by the budget's Slot
+	innermost slots.List[seat]                // by the entry's number
 }
 
 // seat is a place in a roster. The zero seat is none.
@@ -28,7 +28,7 @@ type seated struct {
 // Add enters a number, which is not 0, for a budget.
 func (r *Rosters) Add(number uint32, in *admission.Budget) {
 	if in.Slot != 0 {
-		*slots.Reach(&r.innermost, number) = r.take(number, in)
+		*r.innermost.Reach(number) = r.take(number, in)
 	}
 }
 
@@ -37,18 +37,18 @@ func (r *Rosters) take(number uint32, in *admission.Budget) seat {
 		return seat{}
 	}
 	outer := r.take(number, in.Parent())
-	index := slots.Reach(&r.byBudget, in.Slot).Add(seated{number, outer})
+	index := r.byBudget.Reach(in.Slot).Add(seated{number, outer})
 	return seat{in.Slot, index}
 }
 
 // Remove undoes Add, for a number that is in a share or claim.
 func (r *Rosters) Remove(number uint32) {
-	for at := r.innermost[number]; at.budget != 0; {
-		roster := &r.byBudget[at.budget]
+	for at := *r.innermost.At(number); at.budget != 0; {
+		roster := r.byBudget.At(at.budget)
 		outer := roster.At(at.index).outer
 		roster.Remove(at.index)
 		if roster.Len() == 0 {
-			roster.Clear() // or the next budget with this Slot would have to pass all the empty seats
+			roster.Rewind() // or the next budget with this Slot would have to pass all the empty seats
 		}
 		at = outer
 	}
@@ -63,7 +63,7 @@ func (r *Rosters) Page(in *admission.Budget, from, to, bound int) (numbers iter.
 	case in.Phase == admission.Closed: // its Slot may be another's by now
 		bound = 0
 	default:
-		roster = slots.Reach(&r.byBudget, in.Slot)
+		roster = r.byBudget.Reach(in.Slot)
 		bound = roster.Bound()
 	}
 	return func(yield func(uint32) bool) {

@@ -89,7 +89,7 @@ func (ws *Waiters) EndLine(l *line.Line[*Waiter]) {
 // FreeOwned is EndOwner for what an owner has now, in one budget and those inside it. What it asks for later stays.
 func (ws *Waiters) FreeOwned(owner ledger.Owner, name string, within *admission.Budget, now time.Time) {
 	b := ws.books
-	keys := b.Ledger.AllOwned(owner)
+	mark := b.Ledger.Bookmark(owner)
 	if ws.byOwner[owner] != nil {
 		for _, w := range slices.Collect(ws.byOwner[owner].All()) {
 			if w.Parked() && (w.Budget == nil || w.Budget.IsWithin(within)) {
@@ -98,13 +98,10 @@ func (ws *Waiters) FreeOwned(owner ledger.Owner, name string, within *admission.
 		}
 	}
 	ws.endings = append(ws.endings, ending{step: func(time.Time) bool {
-		if len(keys) == 0 {
-			return false
+		key := b.Ledger.NextOwned(mark)
+		if key != 0 && b.Budgets.Of(b.Ledger.BlockOf(key)).IsWithin(within) {
+			b.Drop(key)
 		}
-		if id := b.Ledger.Find(keys[0]); id != 0 && b.Ledger.OwnerOf(keys[0]) == owner && b.Budgets.Of(b.Ledger.Block(id)).IsWithin(within) {
-			b.Drop(keys[0])
-		}
-		keys = keys[1:]
-		return true
+		return key != 0
 	}})
 }

@@ -26,12 +26,14 @@ func (d *Front) BufferAt(addr uintptr) (handle.Ref, error) {
 
 func (s *Scope) bufferAt(addr uintptr) (ref handle.Ref, found bool) {
 	var pools []backend.Child
-	_ = s.Do(func(b *Budget) error { // fails only if the device has crashed, and then nothing is found
+	var searching bool
+	search := func(b *Budget) error {
 		books := &b.State.Books
 		if books.Tracker != nil { // a queue's handles are packets
 			return nil
 		}
-		key := books.Ledger.PrimaryAt(addr, func(block *ledger.Block) uintptr { return books.Source.Locate(block).Addr })
+		key, isSure := books.Ledger.PrimaryAt(addr, func(block *ledger.Block) uintptr { return books.Source.Locate(block).Addr })
+		searching = !isSure
 		switch block := books.Ledger.Block(books.Ledger.Find(key)); {
 		case key == 0:
 		case block.ForPool:
@@ -40,7 +42,11 @@ func (s *Scope) bufferAt(addr uintptr) (ref handle.Ref, found bool) {
 			ref, found = handle.Whole(s.actor.id, key, block.Size), true
 		}
 		return nil
-	})
+	}
+	err := s.Do(search) // fails only if the device has crashed, and then nothing is found
+	for err == nil && searching {
+		err = s.Do(search)
+	}
 	for _, pool := range pools { // a turn may not wait for another actor
 		if ref, found = pool.(*Scope).bufferAt(addr); found {
 			break
