@@ -28,3 +28,10 @@ func (a Amount) fits(room Amount) bool { return a.Bytes <= room.Bytes && a.Footp
 
 func (a Amount) larger() int64  { return max(a.Bytes, a.Footprint) }
 func (a Amount) smaller() int64 { return min(a.Bytes, a.Footprint) }
+
+func oneIf(is bool) int {
+	if is {
+		return 1
+	}
+	return 0
+}

@@ -13,9 +13,9 @@ import (
 // measure, the order of the needs works if any order does. So the parties are kept in the order of the footprint that they need, and
 // each question takes logarithmic time. Where the order in bytes differs, an answer may be too cautious, but is never unsafe.
 
-// Party is a place in a Bank. Its holder owns the memory.
-type Party struct {
-	node       treap.Node[*Party]
+// A party is a place in a bank.
+type party struct {
+	node       treap.Node[*party]
 	serial     uint64 // 0 while it is in no bank
 	need, held Amount
 
@@ -27,12 +27,12 @@ type Party struct {
 var noNeed = both(-2 * unbounded)
 
 // Before implements treap.Item.
-func (p *Party) Before(other *Party) bool {
+func (p *party) Before(other *party) bool {
 	return cmp.Or(cmp.Compare(p.need.Footprint, other.need.Footprint), cmp.Compare(p.need.Bytes, other.need.Bytes), cmp.Compare(p.serial, other.serial)) < 0
 }
 
 // Summarize implements treap.Item.
-func (p *Party) Summarize(left, right *Party) bool {
+func (p *party) Summarize(left, right *party) bool {
 	held, required := left.subtree()
 	if p.need != (Amount{}) {
 		required = required.atLeast(p.need.minus(held))
@@ -45,28 +45,28 @@ func (p *Party) Summarize(left, right *Party) bool {
 	return changed
 }
 
-func (p *Party) subtree() (held, required Amount) {
+func (p *party) subtree() (held, required Amount) {
 	if p == nil {
 		return Amount{}, noNeed
 	}
 	return p.allHeld, p.required
 }
 
-// Bank is a set of parties. The zero Bank is empty.
-type Bank struct {
-	tree   treap.Tree[*Party]
+// A bank is a set of parties. The zero bank is empty.
+type bank struct {
+	tree   treap.Tree[*party]
 	serial uint64
 }
 
-// Set enters a party, or changes it. One that neither holds nor needs leaves.
-func (b *Bank) Set(p *Party, need, held Amount) {
+// set enters a party, or changes it. One that neither holds nor needs leaves.
+func (b *bank) set(p *party, need, held Amount) {
 	if need == p.need && held == p.held {
 		return
 	}
 	if p.serial != 0 {
 		b.tree.Remove(&p.node)
 	}
-	*p = Party{need: need, held: held}
+	*p = party{need: need, held: held}
 	if need.plus(held) != (Amount{}) {
 		b.serial++
 		p.serial = b.serial
@@ -74,21 +74,21 @@ func (b *Bank) Set(p *Party, need, held Amount) {
 	}
 }
 
-// Held sums what the parties hold.
-func (b *Bank) Held() Amount {
+// held sums what the parties hold.
+func (b *bank) held() Amount {
 	held, _ := b.tree.Root().subtree()
 	return held
 }
 
-// Required gives the least that must be free for every party to finish.
-func (b *Bank) Required() Amount {
+// required gives the least that must be free for every party to finish.
+func (b *bank) required() Amount {
 	_, required := b.tree.Root().subtree()
 	return required.atLeast(Amount{})
 }
 
-// Finishing gives what comes back from the parties that can finish with free, which may be negative; and how many cannot,
+// finishing gives what comes back from the parties that can finish with free, which may be negative; and how many cannot,
 // counting no further than 2.
-func (b *Bank) Finishing(free Amount) (returned Amount, others int) {
+func (b *bank) finishing(free Amount) (returned Amount, others int) {
 	for p := b.tree.Root(); p != nil; {
 		left, right := p.node.Children()
 		leftHeld, leftRequired := left.subtree()
@@ -107,6 +107,3 @@ func (b *Bank) Finishing(free Amount) (returned Amount, others int) {
 	}
 	return returned, 0
 }
-
-// Check reports a summary that is stale. It reads everything, so it is for tests.
-func (b *Bank) Check() error { return b.tree.Check() }

@@ -24,21 +24,21 @@ func jobsCanFinish(jobs []job, free int64) bool {
 
 func TestBankAgreesWithASearchOfAllOrders(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var bank Bank
-		parties, jobs := make([]Party, 6), make([]job, 6)
+		var b bank
+		parties, jobs := make([]party, 6), make([]job, 6)
 		t.Repeat(map[string]func(*rapid.T){"set": func(t *rapid.T) {
 			i := rapid.IntRange(0, len(jobs)-1).Draw(t, "party")
 			jobs[i] = job{rapid.Int64Range(0, 30).Draw(t, "need"), rapid.Int64Range(0, 10).Draw(t, "held")}
-			bank.Set(&parties[i], both(jobs[i].need), both(jobs[i].held))
-			require.NoError(t, bank.Check())
+			b.set(&parties[i], both(jobs[i].need), both(jobs[i].held))
+			require.NoError(t, b.tree.Check())
 
-			required := bank.Required().Bytes
+			required := b.required().Bytes
 			require.True(t, jobsCanFinish(jobs, required))
 			require.False(t, required > 0 && jobsCanFinish(jobs, required-1))
 			free := rapid.Int64Range(0, 30).Draw(t, "free")
-			returned, others := bank.Finishing(both(free))
+			returned, others := b.finishing(both(free))
 			require.Equal(t, jobsCanFinish(jobs, free), others == 0)
-			require.True(t, others > 0 || returned == bank.Held())
+			require.True(t, others > 0 || returned == b.held())
 		}})
 	})
 }

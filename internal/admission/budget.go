@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/treap"
 )
 
 // Budget is a limit, and the bytes that are lent under it: an actor's own, a share or a claim. Budgets form the actor's one tree.
@@ -46,10 +47,12 @@ type Budget struct {
 	waiters      int
 	waitingBytes int64
 
-	party     Party               // its place in its parent's bank
+	party     party               // its place in its parent's bank
 	sureWaste int64               // its part of the parent's
 	stale     line.Entry[*Budget] // while those are out of date
-	chore     chore
+
+	chore    line.Entry[*Budget] // while it must be looked after; see chores.go
+	deadline treap.Appointment[*Budget]
 
 	interior *interior // nil for a claim
 	pressure *pressure // nil for a claim that has no cache
@@ -85,12 +88,12 @@ type interior struct {
 	precedence precedence
 	jam        jam
 
-	bank      Bank
+	bank      bank
 	sureWaste int64 // summed over the bank; see Queue.sureWaste
 	stale     line.Line[*Budget]
 	// Its own IfSpare buffers are a party too, while it has a cache that can be asked for them.
 	spareBytes int64
-	spareParty Party
+	spareParty party
 
 	pressure pressure
 }

@@ -18,7 +18,7 @@ func (q *Queue) Charge(b *Budget, block Lent, e *Entry) Mark {
 	if q.exceptions == 0 && b == q.root && e == nil && !block.Spare {
 		return q.ChargeOpen(block.Size)
 	}
-	mark := Mark{epoch: q.drains.epoch}
+	mark := Mark{epoch: q.epoch}
 	if e != nil {
 		e.served, mark.passed = true, e.passed
 	}
@@ -32,7 +32,7 @@ func (q *Queue) ChargeOpen(size int64) Mark {
 	b.used.Bytes += size
 	b.blocks++
 	b.peak = max(b.peak, b.used.Bytes)
-	return Mark{epoch: q.drains.epoch}
+	return Mark{epoch: q.epoch}
 }
 
 // Credit undoes Charge.
@@ -48,13 +48,14 @@ func (q *Queue) Credit(b *Budget, block Lent, mark Mark) {
 
 // Replace is Credit and Charge for a block that has grown. A claim that has no other block does not end in between.
 func (q *Queue) Replace(b *Budget, from Lent, mark Mark, to Lent, e *Entry) Mark {
-	q.Shrink(b, from, Lent{}, mark)
-	defer q.Credit(b, Lent{}, Mark{})
-	return q.Charge(b, to, e)
+	q.Recount(b, from, Lent{}, mark)
+	mark = q.Charge(b, to, e)
+	q.Credit(b, Lent{}, Mark{}) // the old block, which has no bytes left
+	return mark
 }
 
-// Shrink is Credit for a part of a block.
-func (q *Queue) Shrink(b *Budget, from, to Lent, mark Mark) {
+// Recount changes what is counted of a block that stays, as when it shrinks.
+func (q *Queue) Recount(b *Budget, from, to Lent, mark Mark) {
 	q.count(b, Lent{to.Size - from.Size, to.Extent - from.Extent, to.Worst - from.Worst, from.Spare || to.Spare}, 0, mark)
 }
 

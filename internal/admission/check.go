@@ -52,7 +52,7 @@ func (b *Budget) checkInterior() error {
 	if d.head != nil && (!d.head.Waiting() || d.head.drainedIn != b) {
 		return errors.New("there is a drain for an entry that has left")
 	}
-	return cmp.Or(b.interior.order.tree.Check(), b.interior.shares.tree.Check(), b.interior.bank.Check())
+	return cmp.Or(b.interior.order.tree.Check(), b.interior.shares.tree.Check(), b.interior.bank.tree.Check())
 }
 
 func appendInner(budgets []*Budget, b *Budget) []*Budget {

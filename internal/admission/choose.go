@@ -61,7 +61,7 @@ func (c chooser) amongEquals() (_ *Entry, decided bool) {
 // visit chooses among the waiters inside a share or the root. If it finds none, it brings that budget's own state up to date.
 func (c chooser) visit(b *Budget) choice {
 	h := b.interior
-	c.drains.judge(b, c.now)
+	c.judgeDrain(b, c.now)
 	h.drain.candidate = nil
 	h.crowd.loosen(c.now)
 	c.judgePrecedence(b, c.now)
@@ -76,7 +76,7 @@ func (c chooser) visit(b *Budget) choice {
 		return found
 	}
 
-	c.drains.followCandidate(b, c.now)
+	c.followCandidate(b, c.now)
 	h.crowd.tighten(c.now)
 	c.findShortage(b)
 	found, staysAwake := c.unjam(b, c.now)
@@ -124,7 +124,7 @@ func (c chooser) amongOwn(b *Budget) choice {
 	}
 	e := next.first()
 	e.passed, e.unjams = 0, false
-	for outer := b; outer != nil && e.class() != holding && max(e.drainSize(), e.Shown) <= g.lane; outer = outer.parent {
+	for outer := b; outer != nil && e.class() != holding && e.laneSize() <= g.lane; outer = outer.parent {
 		if outer.interior.drain.candidate != nil && e.Budget.borrowedAt(outer, e.Size) > 0 {
 			e.passed |= 1 << outer.depth
 		}
@@ -169,7 +169,7 @@ func (c chooser) firstHopeful(b *Budget) *bucket {
 		case c.root.mayHelp(head.first(), head.setback.obstacle, &c.retries.supply):
 			return head
 		case head.first() == c.root.interior.drain.head:
-			c.drains.fail(c.root, c.now) // nothing is left to drain, so the window need not run out
+			c.failDrain(c.root, c.now) // nothing is left to drain, so the window need not run out
 		default:
 			head.setback.hopeless = true
 			head.refresh()

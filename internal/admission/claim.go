@@ -22,14 +22,6 @@ type claim struct {
 	forecast
 }
 
-// OpenClaim makes b a claim in parent. wasteful says that its default options make blocks keep more than their size.
-func (q *Queue) OpenClaim(b, parent *Budget, most int64, wasteful bool) {
-	q.lastTicket++
-	b.claim.age, b.claim.declared = q.lastTicket, wasteful
-	q.open(b, parent, most)
-	b.claim.leeway = max(mostBreaks*q.page, (b.FootprintCeiling()-most)/guessedPart)
-}
-
 // Begin has a claim count as one that holds memory, until its Close.
 func (q *Queue) Begin(b *Budget) {
 	b.claim.hasEntries = true

@@ -41,12 +41,6 @@ type drain struct {
 	wasted             time.Duration // on heads that gave up, since the last that was served
 }
 
-// drains starts, judges and ends the drains of all budgets.
-type drains struct {
-	queue *Queue
-	epoch uint32 // counts the drains that failed
-}
-
 // drainHistory is what a waiter has learnt from the drains for it that failed.
 type drainHistory struct {
 	failures int
@@ -170,7 +164,7 @@ func (e *Entry) madeWay(now time.Time) {
 
 // followCandidate starts b's drain, goes on with it, or ends it. A head that takes another's place takes over its window
 // too, or two that take turns could hold everybody back for ever.
-func (ds *drains) followCandidate(b *Budget, now time.Time) {
+func (q *Queue) followCandidate(b *Budget, now time.Time) {
 	d := &b.interior.drain
 	if d.candidate == d.head {
 		return
@@ -183,11 +177,11 @@ func (ds *drains) followCandidate(b *Budget, now time.Time) {
 	if elsewhere := d.candidate.drainedIn; elsewhere != nil {
 		elsewhere.endDrain()
 		elsewhere.interior.drain.candidate = nil
-		ds.queue.touch(elsewhere)
+		q.touch(elsewhere)
 	}
 	d.head, d.candidate.drainedIn, d.began = d.candidate, b, now
 	if !wasOn {
-		ds.openWindow(b, now)
+		q.openWindow(b, now)
 	}
 }
 
@@ -197,17 +191,17 @@ func (b *Budget) endDrain() {
 	}
 }
 
-func (ds *drains) openWindow(b *Budget, now time.Time) {
+func (q *Queue) openWindow(b *Budget, now time.Time) {
 	d := &b.interior.drain
-	shortfall := ds.queue.shortfall(b, d.head.Request)
+	shortfall := q.shortfall(b, d.head.Request)
 	if shortfall == 0 {
 		shortfall = max(min(d.head.Size, b.drainable(d.head)), 1)
 	}
 	d.windowBegan, d.goal = now, b.taken().Bytes-(shortfall+3)/4
 }
 
-// judge ends a window that is over.
-func (ds *drains) judge(b *Budget, now time.Time) {
+// judgeDrain ends a window that is over.
+func (q *Queue) judgeDrain(b *Budget, now time.Time) {
 	d := &b.interior.drain
 	if !now.Before(d.restEnds) {
 		d.restEnds = time.Time{}
@@ -215,62 +209,33 @@ func (ds *drains) judge(b *Budget, now time.Time) {
 	switch {
 	case d.head == nil || now.Before(d.deadline()):
 	case b.taken().Bytes <= d.goal:
-		ds.openWindow(b, now)
+		q.openWindow(b, now)
 	default:
-		ds.fail(b, now)
+		q.failDrain(b, now)
 	}
 }
 
-func (ds *drains) fail(b *Budget, now time.Time) {
+func (q *Queue) failDrain(b *Budget, now time.Time) {
 	d, h := &b.interior.drain, &b.interior.drain.head.history
 	h.failures++
 	h.window = max(h.window, firstWindow)
-	h.gaveWay, h.in, h.freed, h.misfit = now, b, b.freed, d.head.drainSize() <= ds.queue.view().unclaimed(d.head.Budget.member()).smaller()
-	ds.makeLasting(b, d.head.rankIn(b))
+	h.gaveWay, h.in, h.freed, h.misfit = now, b, b.freed, d.head.drainSize() <= q.view().unclaimed(d.head.Budget.member()).smaller()
+	q.makeLasting(b, d.head.rankIn(b))
 	d.restEnds = now.Add(h.window * time.Duration(h.failures))
 	b.endDrain()
 }
 
 // headLeft ends a drain. Waiters that give up before a window can fail would teach nothing, and each would hold everybody
 // up anew. So once they have wasted a window together, the live blocks are lasting for newcomers.
-func (ds *drains) headLeft(b *Budget, now time.Time) {
+func (q *Queue) headLeft(b *Budget, now time.Time) {
 	d := &b.interior.drain
 	d.wasted += now.Sub(d.began)
 	if d.head.served {
 		d.wasted = 0
 	} else if d.wasted >= firstWindow {
-		ds.makeLasting(b, rank{d.head.rankIn(b).priority, ds.queue.NextTicket(), 0})
+		q.makeLasting(b, rank{d.head.rankIn(b).priority, q.NextTicket(), 0})
 	}
 	b.endDrain()
-}
-
-func (ds *drains) makeLasting(b *Budget, from rank) {
-	d := &b.interior.drain
-	ds.epoch++
-	d.epoch, d.passing, d.wasted = ds.epoch, 0, 0
-	d.lasting.add(cohort{
-		from: from, epoch: ds.epoch, bytes: b.taken().Bytes, inClaims: b.claimed,
-		lastTicket: ds.queue.lastTicket, firstBytes: b.taken().Bytes, required: ds.queue.required(b).larger(),
-	}, b.anyWaiterBetween)
-}
-
-// anyWaiterBetween looks in each share inside b at the priority of its first waiter only, and not at all in one that keeps its waiters
-// out by itself.
-func (b *Budget) anyWaiterBetween(from, until rank) bool {
-	isNeedy := func(s *summary) bool { return s.needy != nothing }
-	var hasNone func(share *Budget) bool
-	hasNone = func(share *Budget) bool {
-		h := share.interior
-		return (h.arrivals.Len() == 0 || !h.order.hasAgeBetween(from, until)) && h.shares.tree.Root().walk(isNeedy, hasNone)
-	}
-	return b.interior.order.hasBetween(from, until) || !b.interior.shares.tree.Root().walk(isNeedy, hasNone)
-}
-
-// forgetLasting is for a change of what is set aside, after which the cohorts' sums are wrong.
-func (ds *drains) forgetLasting(b *Budget) {
-	d := &b.interior.drain
-	ds.epoch++
-	d.lasting, d.epoch, d.passing = d.lasting[:0], ds.epoch, 0
 }
 
 func (d *drain) deadline() time.Time {

@@ -51,10 +51,11 @@ type demand struct {
 	// size is the bytes asked for, and the least footprint that they could add.
 	size Amount
 	// need is what its claim may still take, this request included. It is zero if this request is all that the claim has left.
+	// Outside claims it is the size with the request's Beside, or zero if there is no Beside.
 	need Amount
 	// frugal is the footprint of that need if the claim wasted nothing more.
-	// Outside claims, need is the size with the request's Beside, or zero; and frugal is its Shown.
 	frugal int64
+	shown  int64 // as in the Request
 }
 
 func (q *Queue) demandOf(r Request) demand {

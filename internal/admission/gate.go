@@ -44,7 +44,7 @@ func (g *gate) admits(s *summary, c class) bool {
 		if d.need.Bytes > 0 && (g.firstBlock == 0 || !d.need.fits(g.room(g.in))) {
 			return false
 		}
-		return max(d.size.Bytes, d.need.Bytes, d.frugal) <= lane && g.cost(d).fits(g.unclaimed)
+		return max(d.size.Bytes, d.need.Bytes, d.shown) <= lane && g.cost(d).fits(g.unclaimed)
 	case holding:
 		return g.isSafe(g.in, *d, true)
 	case opening:
@@ -69,7 +69,7 @@ func (g *gate) mayAdmit(s *summary, c class) bool {
 	d, lane := &s.ready[c], min(g.lane, g.open)
 	switch c {
 	case unclaimed, spareUnclaimed:
-		return max(d.size.Bytes, d.frugal) <= lane && d.size.fits(g.unclaimed) && d.need.fits(g.room(g.in))
+		return max(d.size.Bytes, d.shown) <= lane && d.size.fits(g.unclaimed) && d.need.fits(g.room(g.in))
 	case holding:
 		return d.size.fits(g.room(g.in))
 	case opening:

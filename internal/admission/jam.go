@@ -8,8 +8,8 @@ import (
 // This file is the last resort, for when every claim that holds memory in a budget waits.
 //
 // That cannot happen to jobs that waste as they were forecast to. But two that have begun may both turn wasteful later. Then the one
-// nearest its end gets what room there is. If none can use it, the one that has most overrun its forecast is failed, after a time in which another of a job's
-// goroutines, or a holder outside these claims, may yet free.
+// nearest its end gets what room there is. If none can use that room, the one that has most overrun its forecast is failed, after a
+// time in which another of a job's goroutines, or a holder outside these claims, may yet free.
 
 const jammedAlone, jammedBesideOthers = time.Second, 5 * time.Second
 
@@ -38,7 +38,7 @@ func (q *Queue) unjam(b *Budget, now time.Time) (_ choice, staysAwake bool) {
 	if j.holders == 0 || j.blocked < j.holders || b.returning > 0 {
 		return choice{}, false
 	}
-	q.required(b) // which brings the forecasts up to date
+	q.updateBanks() // for the forecasts that overrun reads
 	var nearest, culprit *Entry
 	var claims int
 	var held int64

@@ -1,19 +1,6 @@
 package admission
 
-import "math"
-
-// A rank is a place in the order of service.
-type rank struct {
-	priority    int
-	age, ticket uint64 // the age is the ticket of its claim, or else its own
-}
-
-func (r rank) before(other rank) bool {
-	if r.priority != other.priority {
-		return r.priority > other.priority
-	}
-	return r.age < other.age || r.age == other.age && r.ticket < other.ticket
-}
+// This file remembers which blocks have outlived a drain. drain.go says what that is for.
 
 // A cohort is the blocks that were live when a drain failed. They are lasting for the waiter that it was for, and for those
 // behind it. They are not for those ahead of it: in a full budget of slow holders, short drains for small waiters fail all
@@ -69,8 +56,6 @@ func (cs *cohorts) add(c cohort, anyBetween func(from, until rank) bool) {
 	*cs = append(kept, c)
 }
 
-var foremost = rank{priority: math.MaxInt}
-
 // credit takes a block out, of which taken bytes have come back to the budget.
 func (cs *cohorts) credit(taken int64, epoch uint32, inClaim bool, size int64) {
 	for i := range *cs {
@@ -86,4 +71,32 @@ func (cs *cohorts) credit(taken int64, epoch uint32, inClaim bool, size int64) {
 	if n := len(*cs); n > 0 && (*cs)[n-1].bytes <= 0 {
 		*cs = (*cs)[:0]
 	}
+}
+
+func (q *Queue) makeLasting(b *Budget, from rank) {
+	d := &b.interior.drain
+	q.epoch++
+	d.epoch, d.passing, d.wasted = q.epoch, 0, 0
+	d.lasting.add(cohort{
+		from: from, epoch: q.epoch, bytes: b.taken().Bytes, inClaims: b.claimed,
+		lastTicket: q.lastTicket, firstBytes: b.taken().Bytes, required: q.required(b).larger(),
+	}, b.anyWaiterBetween)
+}
+
+// anyWaiterBetween looks in each share inside b at the priority of its first waiter only, and not at all in one that keeps its waiters
+// out by itself.
+func (b *Budget) anyWaiterBetween(from, until rank) bool {
+	var hasNone func(share *Budget) bool
+	hasNone = func(share *Budget) bool {
+		h := share.interior
+		return (h.arrivals.Len() == 0 || !h.order.hasAgeBetween(from, until)) && h.shares.tree.Root().walk(isNeedy, hasNone)
+	}
+	return b.interior.order.hasBetween(from, until) || !b.interior.shares.tree.Root().walk(isNeedy, hasNone)
+}
+
+// forgetLasting is for a change of what is set aside, after which the cohorts' sums are wrong.
+func (q *Queue) forgetLasting(b *Budget) {
+	d := &b.interior.drain
+	q.epoch++
+	d.lasting, d.epoch, d.passing = d.lasting[:0], q.epoch, 0
 }

@@ -46,8 +46,6 @@ func (b *Budget) whileBegunWait() int64 {
 	return unbounded
 }
 
-func isBegun(s *summary) bool { return s.begun }
-
 func (q *Queue) judgePrecedence(b *Budget, now time.Time) {
 	p := &b.interior.precedence
 	if !b.interior.order.summary().begun && !b.interior.shares.summary().begun {

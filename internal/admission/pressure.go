@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -53,18 +52,8 @@ type seat struct {
 	cause    shortage // as it was then
 
 	pause   time.Duration
-	resumes time.Time // zero unless it is resting
-	number  uint64
-	node    treap.Node[*seat]
+	resumes treap.Appointment[*seat] // while it is resting
 }
-
-// Before implements treap.Item.
-func (s *seat) Before(other *seat) bool {
-	return cmp.Or(s.resumes.Compare(other.resumes), cmp.Compare(s.number, other.number)) < 0
-}
-
-// Summarize implements treap.Item.
-func (*seat) Summarize(_, _ *seat) bool { return false }
 
 // pressure is a budget's lack of memory, and the caches that it can ask.
 type pressure struct {
@@ -72,7 +61,7 @@ type pressure struct {
 	caches, ownCaches int // inside it, and in the budget itself
 
 	ready, called    line.Line[*seat]
-	resting          treap.Tree[*seat]
+	resting          treap.Schedule[*seat]
 	nextLook         time.Time // see lookPausePerCall
 	ticket           uint64    // of the waiter that they were last asked for
 	freedOnceBrought int64     // what its count of freed bytes will be once its own caches have brought what they were asked for
@@ -124,10 +113,7 @@ func (q *Queue) Returned(s *Subscriber) {
 
 func (s *seat) getUp() {
 	s.inLine.Leave()
-	if !s.resumes.IsZero() {
-		s.in.pressure.resting.Remove(&s.node)
-		s.resumes = time.Time{}
-	}
+	s.in.pressure.resting.Set(&s.resumes, s, time.Time{})
 }
 
 func (s *seat) makeReady() {
@@ -139,16 +125,15 @@ func (q *Queue) rest(s *seat, now time.Time) {
 	s.getUp()
 	doublesTo := usualPause + time.Duration(q.root.pressure.caches)*time.Millisecond
 	s.pause = min(max(firstPause, min(2*s.pause, doublesTo), s.pause+s.pause/32), longestPause)
-	q.reorderings++
-	s.resumes, s.number = now.Add(s.pause), q.reorderings
 	p := s.in.pressure
-	p.resting.Insert(&s.node, s)
+	p.resting.Set(&s.resumes, s, now.Add(s.pause))
 	p.restsLong = p.restsLong || s.pause > 2*usualPause
 }
 
 // endPauses is for a shortage that is over, or is another's.
 func (p *pressure) endPauses() {
-	for s := p.resting.First(); s != nil; s = p.resting.First() {
+	for !p.resting.IsEmpty() {
+		s, _ := p.resting.First()
 		s.pause = 0
 		s.makeReady()
 	}
@@ -170,11 +155,11 @@ func (q *Queue) press(b *Budget, now time.Time) (deadline time.Time) {
 	if p.waiter != nil && p.waiter.Ticket != p.ticket && p.restsLong {
 		p.endPauses()
 	}
-	for s := p.resting.First(); s != nil && !now.Before(s.resumes); s = p.resting.First() {
+	for s, at := p.resting.First(); s != nil && !now.Before(at); s, at = p.resting.First() {
 		s.makeReady()
 	}
 	if p.ready.Len()+p.called.Len() == 0 && p.isAlert() && !b.IsClaim() {
-		return Earliest(p.refusedEnds, p.resting.First().resumes) // to measure a shortage takes a while, and nobody would be told
+		return p.deadline() // to measure a shortage takes a while, and nobody would be told
 	}
 	q.shortages = q.appendShortages(q.shortages[:0], b)
 	coming, deadline := q.judgeCalls(p, now)
@@ -188,10 +173,13 @@ func (q *Queue) press(b *Budget, now time.Time) (deadline time.Time) {
 	if b.IsClaim() {
 		deadline = Earliest(deadline, q.judgeSpill(b, deadline, now))
 	}
-	if s := p.resting.First(); s != nil {
-		deadline = Earliest(deadline, s.resumes)
-	}
-	return Earliest(deadline, p.refusedEnds)
+	return Earliest(deadline, p.deadline())
+}
+
+// deadline gives the time at which a cache's pause ends, or a refused try is forgotten.
+func (p *pressure) deadline() time.Time {
+	_, resumes := p.resting.First()
+	return Earliest(resumes, p.refusedEnds)
 }
 
 // judgeCalls deals with the calls that have returned. It gives what the others are counted on to bring, and until when.

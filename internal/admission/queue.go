@@ -1,9 +1,3 @@
-// Package admission decides which waiting request is served next. It is a plain state machine: it is told the time and
-// the supply of memory, names a request to attempt, and gives the deadline by which it must be asked again.
-//
-// Budgets form a tree: the root, shares, and claims as leaves. Shares take turns by what they hold, and in each the waiters are
-// in order of priority and then of age. Whoever fits is served, unless that would leave a claim unable to finish (safety.go),
-// or a drain for an earlier waiter holds it back (drain.go).
 package admission
 
 import (
@@ -33,12 +27,12 @@ type Queue struct {
 	exceptions  int
 	lastTicket  uint64
 	lastServed  time.Time
-	reorderings uint64 // breaks ties in the trees
+	reorderings uint64 // breaks ties among waiting shares
 
 	waiters, tries line.Line[*Entry] // in the order of their arrival
 	spareEntries   int
-	serving        bool // Next has named a waiter, and has yet to say that there is no other
-	drains         drains
+	serving        bool   // Next has named a waiter, and has yet to say that there is no other
+	epoch          uint32 // rises whenever the blocks that are live become a cohort; see lasting.go
 	retries        retries
 
 	begunClaims   line.Line[*Budget]
@@ -49,7 +43,7 @@ type Queue struct {
 	isolated      *Budget // see isolate
 
 	chores    line.Line[*Budget]
-	deadlines treap.Tree[*chore]
+	deadlines treap.Schedule[*Budget]
 	refusals  int        // the budgets that remember a refused try
 	shortages []shortage // of the budget whose caches are being asked
 }
@@ -59,9 +53,7 @@ func NewQueue(root *Budget, config Config) *Queue {
 	root.limit, root.interior = both(config.Limit), new(interior)
 	root.given, root.pressure = config.Limit, &root.interior.pressure
 	root.pressure.room = Room{Limit: unbounded, Credit: unbounded, Ceiling: unbounded, Spare: unbounded}
-	q := &Queue{root: root, page: max(config.Page, 1), grain: config.Grain, unit: config.Unit}
-	q.drains.queue = q
-	return q
+	return &Queue{root: root, page: max(config.Page, 1), grain: config.Grain, unit: config.Unit}
 }
 
 // Demand sums up the entries.
@@ -84,7 +76,7 @@ func (q *Queue) Demand() Demand {
 		d.Oldest = q.waiters.Oldest().Value.Since
 	}
 	if order := &q.root.interior.order; order.tree.Root() != nil {
-		all := &order.tree.Root().all
+		all := order.summary()
 		d.Smallest, d.Largest, d.Priority = all.smallest, all.largest.Bytes, order.first().rank.priority
 	}
 	return d
@@ -94,7 +86,7 @@ func (q *Queue) Demand() Demand {
 func (q *Queue) Len() int { return q.waiters.Len() + q.tries.Len() }
 
 // IsQuiet reports that Next would do nothing.
-func (q *Queue) IsQuiet() bool { return q.Len()|q.chores.Len() == 0 && q.deadlines.Root() == nil }
+func (q *Queue) IsQuiet() bool { return q.Len()|q.chores.Len() == 0 && q.deadlines.IsEmpty() }
 
 // NextTicket gives the ticket that a newcomer would get.
 func (q *Queue) NextTicket() uint64 { return q.lastTicket + 1 }
@@ -116,15 +108,15 @@ func (q *Queue) IsOpen(size int64) (leave int64, open bool) {
 // MayAttempt reports whether a request may try to allocate now, without joining the queue. It is asked for each new request, and
 // again for a try that was parked during a reclaim. A request that may wait must otherwise be added, and Next decides.
 func (q *Queue) MayAttempt(r Request) bool {
-	v, member, class := q.view(), r.Budget.member(), r.class()
+	v, member := q.view(), r.Budget.member()
 	switch {
 	case q.waiters.Len() > 0 && !r.Try && q.isBehindOthers(r):
 		return false
 	case r.Spare && (q.serving || r.Size > v.passage(member, q.spare)):
 		return false
-	case (class == opening || r.Beside > 0) && q.waiters.Len() > 0 && r.drainSize() > v.passage(member, (*Budget).whileBegunWait):
+	case r.beginsAClaim() && q.waiters.Len() > 0 && r.drainSize() > v.passage(member, (*Budget).whileBegunWait):
 		return false
-	case class != holding && max(r.drainSize(), r.Shown) > v.passage(member, (*Budget).whileLowering):
+	case !r.HasBegun() && r.laneSize() > v.passage(member, (*Budget).whileLowering):
 		return false
 	}
 	return v.allows(r)
@@ -220,7 +212,7 @@ func (q *Queue) Remove(e *Entry, now time.Time) {
 		member.crowd.most, member.crowd.growsAt = 0, time.Time{}
 	}
 	if e.drainedIn != nil {
-		q.drains.headLeft(e.drainedIn, now)
+		q.headLeft(e.drainedIn, now)
 	}
 	q.forgetWaiter(e)
 	q.touch(e.Budget)

@@ -47,7 +47,7 @@ func (q *Queue) Explain(e *Entry) Reason {
 		return Reason{Hindrance: BySource, In: q.root, Missing: q.missing(q.root, e), Obstacle: e.bucket.setback.obstacle}
 	}
 	for b := member; b != nil && e.class() != holding; b = b.parent {
-		switch h, borrows := b.interior, e.Budget.borrowedAt(b, max(e.drainSize(), e.Shown)) > 0; {
+		switch h, borrows := b.interior, e.Budget.borrowedAt(b, e.laneSize()) > 0; {
 		case !borrows:
 		case b.pressure.room.Overdrawn:
 			return Reason{Hindrance: ByLimit, In: b, Missing: max(b.pressure.room.Shed, 1)}
@@ -55,7 +55,7 @@ func (q *Queue) Explain(e *Entry) Reason {
 			return Reason{Hindrance: ByLowering, In: b, Missing: max(q.Excess(b, b.pressure.target), 0)}
 		case e.Spare && e.Size > q.spare(b):
 			return Reason{Hindrance: ByNeed, In: b}
-		case (e.class() == opening || e.Beside > 0) && (h.precedence.holdsBack || b == member && h.crowd.isFull()):
+		case e.beginsAClaim() && (h.precedence.holdsBack || b == member && h.crowd.isFull()):
 			return Reason{Hindrance: ByPrecedence, In: b}
 		case h.drain.head != nil && h.drain.head != e:
 			return Reason{Hindrance: ByDrain, In: b, Missing: q.shortfall(b, h.drain.head.Request), Ahead: h.drain.head}

@@ -21,6 +21,12 @@ func (q *Queue) markStale(b *Budget) {
 	}
 }
 
+// updateBanks brings every bank up to date, which undoes isolate.
+func (q *Queue) updateBanks() {
+	q.isolated = nil
+	q.updateBank(q.root)
+}
+
 func (q *Queue) updateBank(b *Budget) {
 	bank := &b.interior.bank
 	for inner := range b.interior.stale.All() {
@@ -30,8 +36,8 @@ func (q *Queue) updateBank(b *Budget) {
 		if !inner.IsClaim() {
 			q.updateBank(inner)
 			sureWaste = inner.interior.sureWaste
-			need = inner.interior.bank.Required().atMost(inner.limit.minus(inner.taken())).beyond(inner.unusedMin())
-			held = inner.reserved().beyond(inner.taken().minus(inner.interior.bank.Held()).atLeast(inner.min))
+			need = inner.interior.bank.required().atMost(inner.limit.minus(inner.taken())).beyond(inner.unusedMin())
+			held = inner.reserved().beyond(inner.taken().minus(inner.interior.bank.held()).atLeast(inner.min))
 		} else if inner.claim.holds {
 			need, held = q.need(inner), inner.used
 			sureWaste = q.sureWaste(inner, need)
@@ -40,10 +46,10 @@ func (q *Queue) updateBank(b *Budget) {
 				q.addChore(inner)
 			}
 		}
-		bank.Set(&inner.party, need, held)
+		bank.set(&inner.party, need, held)
 		inner.setSureWaste(sureWaste)
 	}
-	bank.Set(&b.interior.spareParty, Amount{}, both(b.yielding()))
+	bank.set(&b.interior.spareParty, Amount{}, both(b.yielding()))
 }
 
 func (b *Budget) setSureWaste(waste int64) {
@@ -64,9 +70,8 @@ func (q *Queue) required(b *Budget) Amount {
 	if b.interior.jam.holders == 0 {
 		return Amount{}
 	}
-	q.isolated = nil
-	q.updateBank(q.root)
-	required := b.interior.bank.Required()
+	q.updateBanks()
+	required := b.interior.bank.required()
 	required.Footprint = min(required.Footprint, required.Bytes+max(b.interior.sureWaste, b.ceiling().Footprint/guessedPart))
 	return required
 }
@@ -76,9 +81,9 @@ func (q *Queue) isolate(share *Budget) {
 	if q.isolated == share && q.root.interior.spareParty.held.Bytes == q.root.yielding() {
 		return
 	}
-	q.updateBank(q.root)
+	q.updateBanks()
 	for b := share; b.parent != nil; b = b.parent {
-		b.parent.interior.bank.Set(&b.party, Amount{}, Amount{})
+		b.parent.interior.bank.set(&b.party, Amount{}, Amount{})
 	}
 	q.markStale(share)
 	q.isolated = share
@@ -139,7 +144,7 @@ func (v view) eventually(b *Budget, size Amount) (room Amount, others int) {
 		outer, outerOthers := v.eventually(b.parent, size.beyond(b.unusedMin()))
 		room, others = room.atMost(b.unusedMin().plus(outer.atLeast(Amount{}))), 2*outerOthers
 	}
-	returned, unfinished := b.interior.bank.Finishing(room.minus(size))
+	returned, unfinished := b.interior.bank.finishing(room.minus(size))
 	return room.plus(returned), others + unfinished
 }
 

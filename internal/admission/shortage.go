@@ -53,7 +53,11 @@ func (s shortage) needFrom(b *Budget) int64 {
 func (q *Queue) findShortage(b *Budget) {
 	h, l := b.interior, &b.pressure.lack
 	l.waiter, l.outward = nil, nil
-	g := gate{q.within(b), b, q.within(b).unclaimed(b), unbounded, unbounded, unbounded}
+	least := min(h.order.summary().needy, h.shares.summary().needy)
+	if least == nothing {
+		return
+	}
+	g := gate{view: q.within(b), in: b, unclaimed: q.within(b).unclaimed(b), open: unbounded, lane: unbounded, firstBlock: unbounded}
 	note := func(e *Entry) *Entry {
 		switch {
 		case e == nil:
@@ -64,19 +68,18 @@ func (q *Queue) findShortage(b *Budget) {
 		}
 		return e
 	}
-	least := min(h.order.summary().needy, h.shares.summary().needy)
 	look := func(own, inner func(*summary) bool) {
 		inOrder(b, func() *Entry { return note(h.order.find(own).firstOrNil()) }, inner, func(share *Budget) *Entry { return note(share.pressure.outward) })
 	}
-	isNeedy, isSmallest := func(s *summary) bool { return s.needy != nothing }, func(s *summary) bool { return s.needy <= least }
-	if least != nothing {
-		look(isNeedy, isNeedy)
-	}
-	if least != nothing && l.waiter == nil {
+	look(isNeedy, isNeedy)
+	if l.waiter == nil {
+		isSmallest := func(s *summary) bool { return s.needy <= least }
 		look(isSmallest, isSmallest)
 	}
-	if least != nothing && l.outward == nil && b.parent != nil {
-		look(func(s *summary) bool { return isNeedy(s) && (s.refused || g.passes(s)) }, func(s *summary) bool { return isNeedy(s) && (s.refused || g.mayPass(s)) })
+	if l.outward == nil && b.parent != nil {
+		hasRoom := func(s *summary) bool { return isNeedy(s) && (s.refused || g.passes(s)) }
+		mayHaveRoom := func(s *summary) bool { return isNeedy(s) && (s.refused || g.mayPass(s)) }
+		look(hasRoom, mayHaveRoom)
 	}
 }
 

@@ -14,6 +14,8 @@ const (
 	classes
 )
 
+func (c class) isInClaim() bool { return c != unclaimed && c != spareUnclaimed }
+
 // A summary has the least that is asked for, among some waiters, for each kind of search. If the summary does not pass a test, none
 // of those waiters does, so a search skips them all.
 type summary struct {
@@ -38,16 +40,33 @@ var emptySummary = summary{drainable: [...]int64{nothing, nothing, nothing}, sma
 
 func (s *summary) has(c class) bool { return s.present>>c&1 != 0 }
 
+func isNeedy(s *summary) bool { return s.needy != nothing }
+func isBegun(s *summary) bool { return s.begun }
+
 func (s *summary) addReady(c class, d *demand) {
 	if own := &s.ready[c]; s.has(c) {
-		own.size, own.need, own.frugal = own.size.atMost(d.size), own.need.atMost(d.need), min(own.frugal, d.frugal)
+		own.size, own.need = own.size.atMost(d.size), own.need.atMost(d.need)
+		own.frugal, own.shown = min(own.frugal, d.frugal), min(own.shown, d.shown)
 	} else {
 		*own = *d
 		s.present |= 1 << c
 	}
 }
 
+// cover makes s the summary of a node and its two subtrees, and reports a change.
+func (s *summary) cover(own, left, right *summary) (changed bool) {
+	all := *own
+	all.include(left)
+	all.include(right)
+	changed = all != *s
+	*s = all
+	return changed
+}
+
 func (s *summary) include(other *summary) {
+	if other == &emptySummary {
+		return
+	}
 	for c := class(0); other.present>>c != 0; c++ {
 		if other.has(c) {
 			s.addReady(c, &other.ready[c])
@@ -82,6 +101,12 @@ func (r Request) drainSize() int64 {
 	return r.Size + r.Beside
 }
 
+// laneSize is the size by which a request passes a drain for another, or does not.
+func (r Request) laneSize() int64 { return max(r.drainSize(), r.Shown) }
+
+// beginsAClaim reports whether a grant would make a claim begin: the request's own, or the one that comes with a cache's entries.
+func (r Request) beginsAClaim() bool { return r.class() == opening || r.Beside > 0 }
+
 // isPastMost reports that a request waits for its own claim: for blocks that are freed and still pinned, or for a spill.
 func (r Request) isPastMost() bool { return r.Budget.IsClaim() && r.Size > r.Budget.remaining() }
 
@@ -98,7 +123,7 @@ func (b *bucket) summarizeOwn() summary {
 	case e.Budget.IsClaim():
 		s.addReady(class, new(b.queue.demandOf(e.Request)))
 	default:
-		s.addReady(class, &demand{Amount{e.Size, e.Extent}, b.queue.demandOf(e.Request).need, e.Shown})
+		s.addReady(class, &demand{size: Amount{e.Size, e.Extent}, need: b.queue.demandOf(e.Request).need, shown: e.Shown})
 	}
 	if e.Spare {
 		return s

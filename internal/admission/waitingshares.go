@@ -36,24 +36,17 @@ func (p *sharePlace) Before(other *sharePlace) bool {
 
 // Summarize implements treap.Item.
 func (p *sharePlace) Summarize(left, right *sharePlace) bool {
-	all := p.own
-	if left != nil {
-		all.include(&left.all)
-	}
-	if right != nil {
-		all.include(&right.all)
-	}
-	changed := all != p.all
-	p.all = all
-	return changed
+	return p.all.cover(&p.own, left.subtree(), right.subtree())
 }
 
-func (w *waitingShares) summary() *summary {
-	if w.tree.Root() == nil {
+func (p *sharePlace) subtree() *summary {
+	if p == nil {
 		return &emptySummary
 	}
-	return &w.tree.Root().all
+	return &p.all
 }
+
+func (w *waitingShares) summary() *summary { return w.tree.Root().subtree() }
 
 // walk calls visit for each share of a subtree that matches, in the order of service, until visit gives false.
 func (p *sharePlace) walk(matches func(*summary) bool, visit func(*Budget) bool) (goOn bool) {
@@ -142,11 +135,14 @@ func (q *Queue) borrowing(share *Budget) summary {
 	unusedMin := share.unusedMin()
 	add := func(c class, d demand) {
 		comingBack := unusedMin
-		if c != unclaimed && c != spareUnclaimed {
-			q.required(share) // which brings its bank up to date
-			comingBack = comingBack.plus(h.bank.Held())
+		if c.isInClaim() {
+			q.updateBanks()
+			comingBack = comingBack.plus(h.bank.held())
 		}
-		s.addReady(c, &demand{d.size.beyond(unusedMin), d.need.beyond(comingBack), max(d.frugal-comingBack.Footprint, 0)})
+		s.addReady(c, &demand{
+			size: d.size.beyond(unusedMin), need: d.need.beyond(comingBack),
+			frugal: max(d.frugal-comingBack.Footprint, 0), shown: max(d.shown-unusedMin.Footprint, 0),
+		})
 	}
 	for c := range classes {
 		if c == spareUnclaimed && (own.present|inner.present)>>c != 0 {
@@ -154,7 +150,7 @@ func (q *Queue) borrowing(share *Budget) summary {
 		}
 		if own.has(c) && h.order.find(func(s *summary) bool { return g.admits(s, c) }) != nil {
 			d := own.ready[c]
-			if c == unclaimed || c == spareUnclaimed {
+			if !c.isInClaim() {
 				d.size = g.cost(&d)
 			}
 			add(c, d)

@@ -19,7 +19,7 @@ type Config struct {
 	Place   core.Place
 	Name    string
 	Source  Source
-	Root    *admission.Budget // whose Budget is the root of Queue
+	Root    *admission.Budget // the root of Queue
 	Queue   *admission.Queue  // counts the bytes, and has the order of the waiters
 	Owners  Owners
 	Table   *lease.Table // or nil
@@ -96,26 +96,6 @@ func (b *Books) Returned() uint64 { return b.returned }
 // Observe tells the queue the state of the source, for a question outside the usual course of a request.
 func (b *Books) Observe() { b.Queue.Observe(b.supply()) }
 
-// lent gives what admission counts of a block, if it had some size.
-func (b *Books) lent(block *ledger.Block, size int) admission.Lent {
-	if block.Leaving {
-		return admission.Lent{}
-	}
-	lent := admission.Lent{Size: int64(size), Spare: block.Spare}
-	if block.Budget != 0 && size > 0 {
-		lent.Extent, lent.Worst = b.Tenants.Measure(size, block.Alignment(), block.Most, block.Memory.Count)
-	}
-	return lent
-}
-
-// NoteFootprint follows each change in the memory of a budget.
-func (b *Books) NoteFootprint(in *admission.Budget) {
-	if in.Slot != 0 {
-		footprint, gap := b.Tenants.Footprint(in.Slot)
-		b.Queue.SetFootprint(in, footprint, gap)
-	}
-}
-
 // CheckOwner refuses an owner that cannot be watched.
 func (b *Books) CheckOwner(who request.Owner) error {
 	if who.PID == nil {
@@ -169,6 +149,14 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 	if b.Checks != nil && block.IsCounted() && block.Memory.HasBytes() {
 		b.Checks.Freed(b.Source.Locate(block).Addr, stack)
 	}
+	if spent := b.end(key, id, block); !spent {
+		return nil
+	}
+	return b.put(block)
+}
+
+// end is what Free and Drop have in common. The caller must put a block that is spent.
+func (b *Books) end(key ledger.Key, id ledger.BlockID, block *ledger.Block) (spent bool) {
 	owner, spent := b.retire(key)
 	if owner != 0 {
 		b.Owners.Release(owner)
@@ -178,9 +166,8 @@ func (b *Books) Free(key ledger.Key, stack callstack.Stack) error {
 	}
 	if !spent {
 		b.noteReturning(id)
-		return nil
 	}
-	return b.put(block)
+	return spent
 }
 
 func (b *Books) noteReturning(id ledger.BlockID) {
@@ -241,17 +228,8 @@ func (b *Books) Drop(key ledger.Key) {
 			return
 		}
 	}
-	owner, spent := b.retire(key)
-	if owner != 0 {
-		b.Owners.Release(owner)
-	}
-	if b.Ledger.Block(id).Watched {
-		b.Resizes.rejoinTail(id)
-	}
-	if spent {
+	if spent := b.end(key, id, b.Ledger.Block(id)); spent {
 		b.putLater(id)
-	} else {
-		b.noteReturning(id)
 	}
 }
 

@@ -42,7 +42,7 @@ func (b *Books) inspect(in *admission.Budget, r *request.Request, id ledger.Bloc
 	if block.Arriving { // the memory that it will get is not known yet
 		b.parts = append(b.parts[:0], core.Block{Addr: block.Addr() + uintptr(from), Size: block.Size - from})
 	}
-	if isResize && b.Ledger.Block(b.Ledger.Find(r.Resizes)).Foreign {
+	if isResize && b.Ledger.BlockOf(r.Resizes).Foreign {
 		block.Foreign = true // it gets the bytes of that block
 	}
 	switch isWhole := len(b.parts) == 1 && b.parts[0].Size == block.Size; {

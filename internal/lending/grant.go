@@ -145,8 +145,8 @@ func (b *Books) charge(in *admission.Budget, id ledger.BlockID, r *request.Reque
 	block := b.Ledger.Block(id)
 	block.Mark = b.Queue.Charge(in, b.lent(block, block.Size), e)
 	if inspects(in, r) {
-		b.forgetDirt(id)                                                    // of an earlier block with this id
-		b.inspect(in, r, id, b.Ledger.Block(b.Ledger.Find(r.Resizes)).Size) // a block that moves gets the old one's bytes up to there
+		b.forgetDirt(id)                                       // of an earlier block with this id
+		b.inspect(in, r, id, b.Ledger.BlockOf(r.Resizes).Size) // a block that moves gets the old one's bytes up to there
 	}
 	if b.Checks != nil && block.Memory.HasBytes() {
 		b.Checks.Lend(b.Source.Locate(block), r.Note())

@@ -61,7 +61,6 @@ func (*bytesSource) Shortage(int, error, Circumstances, *admission.Budget) error
 	return core.ErrOutOfMemory
 }
 
-// countedOwners knows an owner by the length of its name, and counts its uses.
 // wasteless is the Tenants of a source whose blocks keep just their bytes.
 type wasteless struct {
 	Tenants
@@ -77,6 +76,7 @@ func (w wasteless) Footprint(slot uint32) (footprint, largestGap int64) {
 	return (*w.books.Budgets.bySlot.At(slot)).Figures().Used, 0
 }
 
+// countedOwners knows an owner by the length of its name, and counts its uses.
 type countedOwners map[ledger.Owner]int
 
 func (countedOwners) Check(request.Owner) error  { return nil }

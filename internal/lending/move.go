@@ -57,15 +57,15 @@ func (rs *Resizes) move(in *admission.Budget, r *request.Request, want Want, w *
 		id := b.Ledger.Find(key)
 		b.Ledger.Pin(id)
 		rs.moves[key] = &PiecewiseMove{from, b.Source.Locate(b.Ledger.Block(id)), b, pieces, id}
-		rs.handOver(in, r.Resizes)
+		rs.leaveToMove(in, r.Resizes)
 	}
 	return key, admission.None, nil
 }
 
-// handOver ends a block whose memory a Move has taken over.
-func (rs *Resizes) handOver(in *admission.Budget, key ledger.Key) {
+// leaveToMove ends a block whose memory a Move has taken over.
+func (rs *Resizes) leaveToMove(in *admission.Budget, key ledger.Key) {
 	b := rs.books
-	block := b.Ledger.Block(b.Ledger.Find(key))
+	block := b.Ledger.BlockOf(key)
 	b.Queue.Credit(in, admission.Lent{}, block.Mark)
 	block.Lazy = true
 	b.Drop(key)
@@ -75,14 +75,14 @@ func (rs *Resizes) setLeaving(block *ledger.Block, leaving bool) {
 	b := rs.books
 	before := b.lent(block, block.Size)
 	block.Leaving = leaving
-	b.Queue.Shrink(b.Budgets.Of(block), before, b.lent(block, block.Size), block.Mark)
+	b.Queue.Recount(b.Budgets.Of(block), before, b.lent(block, block.Size), block.Mark)
 }
 
 // EndMove keeps one of the two blocks of a move, and frees the other. If the old handle was freed or shared meanwhile, that is an
 // error, and the new block goes.
 func (rs *Resizes) EndMove(old, moved ledger.Key, copied bool) (err error) {
 	b := rs.books
-	from, to := b.Ledger.Block(b.Ledger.Find(old)), b.Ledger.Block(b.Ledger.Find(moved))
+	from, to := b.Ledger.BlockOf(old), b.Ledger.BlockOf(moved)
 	wasLeaving := from.Leaving
 	from.Leaving = false
 	_, err = rs.Resizable(old)

@@ -14,9 +14,9 @@ import (
 type Resizes struct {
 	books    *Books
 	watches  map[ledger.BlockID]*pinWatch  // of the blocks that are Watched
+	unpinned []ledger.BlockID              // those blocks that have lost their last pin in this turn
 	moves    map[ledger.Key]*PiecewiseMove // by the handle of the new block, until its Resize takes it
 	arriving bool                          // the block that is being lent is of such a move
-	unpinned []ledger.BlockID              // those of them that have lost their last pin in this turn
 }
 
 // A pinWatch is what is to happen when a block's last pin goes.
@@ -92,7 +92,7 @@ func (rs *Resizes) cutTail(id ledger.BlockID, from, to int) error {
 	}
 	block := b.Ledger.Block(id)
 	b.vacate(block, to, from)
-	b.Queue.Shrink(b.Budgets.Of(block), b.lent(block, from), b.lent(block, to), block.Mark)
+	b.Queue.Recount(b.Budgets.Of(block), b.lent(block, from), b.lent(block, to), block.Mark)
 	b.NoteFootprint(b.Budgets.Of(block))
 	b.returned++
 	return nil

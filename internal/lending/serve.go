@@ -10,7 +10,6 @@ import (
 	"github.com/allot/allot/internal/admission"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
-	"github.com/allot/allot/internal/treap"
 )
 
 // What one turn may do for waiters. The rest is left to the next, so that other calls get in between.
@@ -72,14 +71,13 @@ func (ws *Waiters) check(in *admission.Budget, r *request.Request) error {
 
 // Fill is Request for the memory of a lazy block. It sets the Budget, Request and Lazy of w, which may then have to be parked.
 func (ws *Waiters) Fill(key ledger.Key, w *Waiter) (mustPark bool, err error) {
-	books := &ws.books.Ledger
-	w.Lazy = books.Find(key)
-	block := books.Block(w.Lazy)
-	w.Budget = ws.books.Budgets.Of(block)
+	b := ws.books
+	w.Lazy = b.Ledger.Find(key)
+	w.Budget = b.Budgets.Of(b.Ledger.Block(w.Lazy))
 	if w.Budget.Refusal != nil {
 		return false, w.Budget.Refusal
 	}
-	w.Request = ws.books.Like(key)
+	w.Request = b.Like(key)
 	w.Request.Via = request.Owner{} // its pin keeps the block, whoever ends
 	_, mustPark, err = ws.serveNewcomer(w.Budget, &w.Request, w.Lazy)
 	return mustPark, err
@@ -136,47 +134,6 @@ func (ws *Waiters) admit(admitted admission.Request, r *request.Request, w *Wait
 		return b.Source.Awaits(*b.want(admitted.Budget, r, w)), core.ErrOutOfMemory
 	}
 	return admission.AwaitsFree, core.ErrOutOfMemory
-}
-
-func (b *Books) toAdmit(in *admission.Budget, r *request.Request) admission.Request {
-	admitted := admission.Request{
-		Budget: in, Size: int64(r.Size), Extent: int64(r.Size), Worst: int64(r.Size), Stream: r.Stream, Priority: r.Priority,
-		Shape: uint64(r.Alignment) + treap.Scramble(uint64(r.Most)+treap.Scramble(uint64(r.Resizes))),
-		Try:   !r.Wait, Passive: r.Passive, Spare: r.Spare, Moves: r.Moves, Counts: r.Count != ledger.NoCount,
-	}
-	if r.All != nil {
-		for _, size := range r.All.Sizes {
-			admitted.Shape = treap.Scramble(admitted.Shape) + uint64(size)
-		}
-	}
-	if in.Slot != 0 {
-		admitted.Extent, admitted.Worst = b.measure(r)
-	}
-	return admitted
-}
-
-// measure gives the Extent and the Worst of a request in a share or claim.
-func (b *Books) measure(r *request.Request) (extent, worst int64) {
-	add := func(size, most int, sign int64) {
-		if size > 0 || most > 0 {
-			least, each := b.Tenants.Measure(size, r.Alignment, most, r.Count)
-			extent, worst = extent+sign*least, worst+sign*each*int64(min(size, 1)) // an empty buffer says nothing of the waste to come
-		}
-	}
-	switch {
-	case r.All != nil:
-		for _, size := range r.All.Sizes {
-			add(size, r.Most, +1)
-		}
-	case r.InPlace || r.Moves:
-		block := b.Ledger.Block(b.Ledger.Find(r.Resizes))
-		add(block.Size+r.Size, block.Most, +1)
-		add(block.Size, block.Most, -1)
-		worst = max(worst, extent)
-	default:
-		add(r.Size, r.Most, +1)
-	}
-	return extent, worst
 }
 
 func mayWait(r *request.Request, obstacle admission.Obstacle) bool {
