@@ -5,7 +5,7 @@ package admission
 type Allowance struct {
 	// MostCost bounds the growth of a share's or claim's footprint.
 	MostCost int64
-	// Ahead is set while room is short. It is what the budget may yet ask for, and should be able to place without waste.
+	// Ahead is set while room is short. It is the footprint that the budget may yet add, and should be able to place without waste.
 	Ahead int64
 	// Left is the bytes that the budget may yet ask for, this request included.
 	Left int64
@@ -27,14 +27,18 @@ func (q *Queue) Allowance(r Request, e *Entry) Allowance {
 	if a.Leave -= min(inMins, r.Extent); r.Extent <= inMins {
 		a.Leave = 0 // it takes nothing that is another's
 	}
-	expected := inMins
-	if b.IsClaim() {
-		expected, a.MostCost = b.remaining(), q.mostCostInClaim(r, r.Moves || e != nil && e.unjams)
-	} else {
+	switch {
+	case !b.IsClaim():
 		a.MostCost = v.unclaimed(b).Footprint
+	case e != nil && e.unjams: // it may take all the room, but no chunk for its later blocks
+		a.MostCost, a.Left = v.room(b.parent).Footprint, r.Size
+	case r.Moves: // it gives the old block back without a wait
+		a.MostCost = v.room(b.parent).Footprint
+	default:
+		a.MostCost = q.mostSafeCost(r)
 	}
-	if r.Worst > r.Extent && v.room(b.member()).Footprint < 2*expected {
-		a.Ahead = max(expected-r.Size, 0)
+	if r.Worst > r.Extent { // such blocks waste less in a row
+		a.Ahead = q.ahead(r, inMins)
 	}
 	if inMins > 0 && !r.Moves { // a chunk that is larger than it need be would use up the Min
 		a.MostCost = min(a.MostCost, max(q.whole(r.Worst), inMins/16))
@@ -42,14 +46,22 @@ func (q *Queue) Allowance(r Request, e *Entry) Allowance {
 	return a
 }
 
-// mostCostInClaim is told whether the request may take all the room that there is. A move may, since it gives the old block back
-// without a wait.
-func (q *Queue) mostCostInClaim(r Request, takesAll bool) int64 {
+// ahead gives the Ahead of an Allowance. A claim is expected to take its forecast, and a share the Mins that it has yet to use.
+func (q *Queue) ahead(r Request, inMins int64) int64 {
+	b, expected := r.Budget, inMins
+	if b.IsClaim() {
+		expected = max(q.footprintNeeded(b, r), b.remaining())
+	}
+	if q.view().room(b.member()).Footprint >= 2*expected {
+		return 0
+	}
+	return max(min(expected, b.FootprintCeiling())-r.Size, 0)
+}
+
+// mostSafeCost gives the most that a claim's request may add to its footprint, with every claim still able to finish.
+func (q *Queue) mostSafeCost(r Request) int64 {
 	b, v := r.Budget, q.view()
 	room := v.room(b.parent).Footprint
-	if takesAll {
-		return room
-	}
 	// Admission has assumed leastCost. Now assume the worst.
 	least := q.leastCost(r)
 	r.Apart, r.Extent = true, max(r.Worst, r.Extent)

@@ -81,14 +81,8 @@ func (q *Queue) SetFootprint(b *Budget, footprint, gap int64) {
 		b.footprint, b.gap = footprint, gap
 		q.account(b, Amount{Footprint: change}, 0, Mark{})
 	}
-	if c := &b.claim; b.IsClaim() && change > 0 {
-		if c.declared && b.used.Bytes > 0 { // it will go on so
-			footprint = max(footprint, int64(float64(c.extent)*float64(b.limit.Bytes)/float64(b.used.Bytes)))
-		}
-		if footprint > b.FootprintCeiling() {
-			footprint = b.footprint
-		}
-		q.noteHighest(b, footprint)
+	if b.IsClaim() && change > 0 {
+		q.noteGrowth(b)
 	}
 }
 

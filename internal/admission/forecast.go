@@ -119,8 +119,8 @@ func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
 	}
 	scaled := func(wasted int64) int64 { return int64(min(math.Ceil(float64(max(wasted, 0))*factor), unbounded)) }
 	worst := c.worst
-	if q.page == 1 { // a chunk has up to an eighth to spare for the next blocks. More than that, as after a shrink, is waste
-		worst = max(worst, b.footprint-max(b.footprint/8, min(b.gap, spareInAChunk)))
+	if q.page == 1 {
+		worst = max(worst, b.footprint-b.spareInChunks())
 	}
 	toWaste := scaled(worst + next.Worst - shown)
 	if remaining+toWaste <= b.gap {
@@ -137,6 +137,12 @@ func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
 		toWaste = min(toWaste, inARow+c.leeway)
 	}
 	return q.whole(remaining+toWaste) + q.slack()
+}
+
+// spareInChunks gives what a claim's chunks have to spare for its next blocks. More than an eighth, as after a shrink, is waste.
+func (b *Budget) spareInChunks() int64 {
+	unused := max(b.footprint-b.claim.worst, 0)
+	return min(unused, max(b.footprint/8, min(b.gap, spareInAChunk)))
 }
 
 // slack is one page, if there are pages, for the end of a run that a claim cannot go on with.
@@ -173,17 +179,39 @@ func (q *Queue) needChanged(b *Budget) {
 	q.retries.version++ // the source may be allowed more
 }
 
-// overrun gives by how much the claim of a waiter now needs more than others have counted on.
+// overrun gives by how much the claim of a waiter now needs more than others have counted on. Up to 0, it keeps to its
+// forecast.
 func (q *Queue) overrun(e *Entry) int64 {
 	b := e.Budget
 	need := q.need(b).Footprint
 	if b.footprint+need-q.page > b.FootprintCeiling() {
 		return 2 * unbounded // it cannot finish as it goes, so nobody should fail for it
 	}
-	if cost := q.leastCost(e.Request); cost > need+need/16 || cost == 0 && e.bucket.setback.stands() {
+	cost := q.leastCost(e.Request)
+	if cost == 0 && e.bucket.setback.stands() { // no gap would do after all
+		cost = q.whole(e.Worst)
+	}
+	if cost > need+need/16 {
 		return unbounded // this very request was not foreseen
 	}
-	return max(b.footprint+need-b.claim.lowest-2*q.page, 0)
+	forgiven := 2 * q.page // for rounding
+	if q.page == 1 { // the allocator was allowed to add this
+		forgiven += b.spareInChunks()
+	}
+	return b.footprint + need - b.claim.lowest - forgiven
+}
+
+// noteGrowth follows a rise in a claim's footprint.
+func (q *Queue) noteGrowth(b *Budget) {
+	c := &b.claim
+	sure := b.footprint
+	if c.declared && b.used.Bytes > 0 { // it will go on as it has
+		atItsMost := int64(float64(c.extent) * float64(b.limit.Bytes) / float64(b.used.Bytes))
+		if atItsMost <= b.FootprintCeiling() {
+			sure = max(sure, atItsMost)
+		}
+	}
+	q.noteHighest(b, sure)
 }
 
 // noteHighest follows a footprint that a claim has, or is sure to need.

@@ -129,7 +129,7 @@ func (b *bucket) summarizeOwn() summary {
 		return s
 	}
 	s.needy = e.Size
-	s.begun = class == holding && !e.Passive && (!s.refused || b.setback.obstacle == AwaitsFree)
+	s.begun = class == holding && !e.Passive && (!s.refused || b.setback.obstacle.isLackOfRoom())
 	if !e.Passive && !b.setback.hopeless {
 		s.drainable[class] = e.drainSize()
 	}

@@ -37,6 +37,9 @@ const (
 // HoldsATry reports whether even a request that may not wait for room waits for this.
 func (o Obstacle) HoldsATry() bool { return o == AwaitsReclaim || o == AwaitsDriver }
 
+// isLackOfRoom reports whether a grant to another request could prolong the wait.
+func (o Obstacle) isLackOfRoom() bool { return o == AwaitsFree || o == AwaitsWork || o == AwaitsTiers }
+
 // isRetriedByTime reports whether it can end with no change of supply.
 func (o Obstacle) isRetriedByTime() bool { return o == AwaitsTime || o == AwaitsDriver }
 
