@@ -64,10 +64,8 @@ func (q *Queue) demandOf(r Request) demand {
 		d.need = d.size.plus(Amount{r.Beside, q.whole(r.Beside)})
 	}
 	if b := r.Budget; b.IsClaim() && b.remaining() > r.Size {
-		d.need.Bytes = b.remaining()
-		if d.size.Footprint > 0 { // what fits in its own pages can hurt nobody
-			d.need.Footprint, d.frugal = q.footprintNeeded(b, r), max(b.remaining()-b.gap, d.size.Footprint)
-		}
+		d.need = Amount{b.remaining(), q.footprintNeeded(b, r)}
+		d.frugal = max(b.remaining()-b.gap, d.size.Footprint)
 	}
 	return d
 }
@@ -198,6 +196,7 @@ func (q *Queue) overrun(e *Entry) int64 {
 	if q.page == 1 { // the allocator was allowed to add this
 		forgiven += b.spareInChunks()
 	}
+	need = max(need, q.footprintNeeded(b, e.Request)) // the request may be the first to show the waste
 	return b.footprint + need - b.claim.lowest - forgiven
 }
 

@@ -112,6 +112,8 @@ func (q *Queue) nearestItsEnd(b *Budget, stuck *survey) (nearest *Entry, staysAw
 		case e.wasRefusedAllRoom() || !q.within(b).isSafe(claim.parent, d, true):
 		case !q.view().isSafe(claim.parent, d, true):
 			staysAwake = true
+		case !anyOverran && claim == stuck.modest:
+			return e, false
 		case nearest == nil || claim.remaining() < nearest.Budget.remaining():
 			nearest = e
 		}

@@ -175,7 +175,8 @@ func (v view) isSafe(b *Budget, d demand, holds bool) bool {
 			return true
 		}
 	}
-	return false
+	// What fits in the claim's own pages takes only bytes, and so hurts nobody while no claim needs those bytes.
+	return d.size.Footprint == 0 && d.size.Bytes <= v.unclaimed(b).Bytes
 }
 
 // allows reports whether the limits, the Mins and the claims' safety leave room for a request, whoever waits.

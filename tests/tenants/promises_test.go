@@ -343,35 +343,61 @@ func (p worldPlan) finishesAlone(t *testing.T, j tenantJob) (finishes bool) {
 	return finishes
 }
 
-func TestClaimsFinishAndTenantsCostOnlyThemselves(t *testing.T) {
-	var ran, failed [jobStyles]int
-	var all, impossible, refusedMoves int
-	for seed := *firstSeed; all < *tenantJobs; seed++ {
-		p := drawWorld(seed)
-		for i, err := range p.run(t) {
-			j := p.jobs[i]
-			all++
-			ran[j.style]++
-			switch {
-			case err == nil:
-			case !errors.Is(err, core.ErrOutOfMemory) && !errors.Is(err, core.ErrTooLarge):
+// A tally counts how jobs have ended.
+type tally struct {
+	ran, failed                   [jobStyles]int
+	all, impossible, refusedMoves int
+}
+
+// runWorld fails the test for each job that was promised to finish, and did not.
+func (n *tally) runWorld(t *testing.T, seed uint64) {
+	p := drawWorld(seed)
+	for i, err := range p.run(t) {
+		j := p.jobs[i]
+		n.all++
+		n.ran[j.style]++
+		switch {
+		case err == nil:
+		case !errors.Is(err, core.ErrOutOfMemory) && !errors.Is(err, core.ErrTooLarge):
+			t.Errorf("world %d on %s, %+v: %v", seed, p.kind, j, err)
+		case !p.finishesAlone(t, j):
+			n.impossible++
+		case j.style == resizeJob && strings.Contains(err.Error(), "must move"):
+			n.refusedMoves++
+		default:
+			n.failed[j.style]++
+			if j.style.isForeseeable() || errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("world %d on %s, %+v: %v", seed, p.kind, j, err)
-			case !p.finishesAlone(t, j):
-				impossible++
-			case j.style == resizeJob && strings.Contains(err.Error(), "must move"):
-				refusedMoves++
-			default:
-				failed[j.style]++
-				if j.style.isForeseeable() || errors.Is(err, context.DeadlineExceeded) {
-					t.Errorf("world %d on %s, %+v: %v", seed, p.kind, j, err)
-				}
 			}
 		}
 	}
+}
+
+func TestClaimsFinishAndTenantsCostOnlyThemselves(t *testing.T) {
+	var n tally
+	for seed := *firstSeed; n.all < *tenantJobs; seed++ {
+		n.runWorld(t, seed)
+	}
 	var rates strings.Builder
 	for style := range jobStyles {
-		fmt.Fprintf(&rates, " %v %d of %d;", style, failed[style], ran[style])
+		fmt.Fprintf(&rates, " %v %d of %d;", style, n.failed[style], n.ran[style])
 	}
-	t.Logf("of %d jobs, %d could not finish alone, and %d were refused a move; these failed:%s", all, impossible, refusedMoves, &rates)
-	require.Less(t, impossible, all/4, "the worlds test too little")
+	t.Logf("of %d jobs, %d could not finish alone, and %d were refused a move; these failed:%s", n.all, n.impossible, n.refusedMoves, &rates)
+	require.Less(t, n.impossible, n.all/4, "the worlds test too little")
+}
+
+// A soak meets each of these about once in ten thousand worlds.
+func TestClaimsFinishInRareWorlds(t *testing.T) {
+	for name, seed := range map[string]uint64{
+		"a begun claim waits for stream work":            178,
+		"wasteful blocks fit only in a row":              2371,
+		"a block costs more than is safe":                6115,
+		"an aligned block does not fit the gap":          7952,
+		"a chunk has room to spare":                      9503,
+		"only one steady claim can use the last room":    9914,
+		"a request that waits is the first to waste":     11630,
+		"one claim lacks bytes, and another lacks pages": 13492,
+	} {
+		t.Run(name, func(t *testing.T) { new(tally).runWorld(t, seed) })
+	}
 }
