@@ -48,8 +48,8 @@ type Budget struct {
 	waitingBytes int64
 
 	party     party               // its place in its parent's bank
-	sureWaste int64               // its part of the parent's
-	stale     line.Entry[*Budget] // while those are out of date
+	sureWaste int64               // its part of its parent's sureWaste
+	stale     line.Entry[*Budget] // while party and sureWaste are out of date
 
 	chore    line.Entry[*Budget] // while it must be looked after; see chores.go
 	deadline treap.Appointment[*Budget]
@@ -76,7 +76,7 @@ const (
 type interior struct {
 	inner    line.Line[*Budget] // the shares and claims directly inside, oldest first
 	setAside Amount             // for the shares inside it
-	inShares int64              // the bytes of used that are theirs
+	inShares int64              // the bytes of used that are in those shares
 
 	order    order             // its own waiters, and those of its claims
 	arrivals line.Line[*Entry] // the same, oldest first
@@ -111,15 +111,18 @@ type Mark struct {
 type Figures struct {
 	Min, Limit, Used, Peak int64
 	Footprint              int64
-	// SetAside is the part of Min that shares inside it do not use, and Returning what was freed and is still pinned.
+	// SetAside is the part of their Mins that the shares inside it do not use, and Returning what was freed and is still pinned.
 	SetAside, Returning int64
 	Blocks, Waiters     int
 	WaitingBytes        int64
 }
 
-// Figures gives them.
+// Figures gives the state of the budget.
 func (b *Budget) Figures() Figures {
-	return Figures{b.min.Bytes, b.given, b.used.Bytes, b.peak, b.used.Footprint, b.unusedMins.Bytes, b.returning, b.blocks, b.waiters, b.waitingBytes}
+	return Figures{
+		Min: b.min.Bytes, Limit: b.given, Used: b.used.Bytes, Peak: b.peak, Footprint: b.used.Footprint,
+		SetAside: b.unusedMins.Bytes, Returning: b.returning, Blocks: b.blocks, Waiters: b.waiters, WaitingBytes: b.waitingBytes,
+	}
 }
 
 // ResetPeak makes the peak what is used now.

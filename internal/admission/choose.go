@@ -40,8 +40,8 @@ func (q *Queue) choose(now time.Time) choice {
 	return choice{entry: c.amongSpare(q.root)}
 }
 
-// amongEquals is choose for a pool whose waiters all ask for one block, in the same way. No request is smaller, so none could
-// pass, and there is no need for a drain.
+// amongEquals is a quicker choose for a pool whose waiters all ask for one block, in the same way. No request is smaller, so none could
+// pass, and there is no need for a drain. It serves futures, messages and requests with options, which lending/handover.go does not.
 func (c chooser) amongEquals() (_ *Entry, decided bool) {
 	interior := c.root.interior
 	if c.unit == 0 || len(interior.order.byKey) != 1 || interior.drain.head != nil || !interior.drain.restEnds.IsZero() || c.retries.any() {
@@ -89,6 +89,7 @@ func (c chooser) visit(b *Budget) choice {
 	return found
 }
 
+// amongAll chooses among the waiters of a budget and of the shares inside it.
 func (c chooser) amongAll(b *Budget) choice {
 	g, ceiling, reach, looks := c.view().gate(b), b.ceiling(), b.widestReach(), 0
 	mustLook := func(s *summary) bool { return s.touched || !s.largest.fits(ceiling) || g.mayPass(s) }

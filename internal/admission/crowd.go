@@ -9,6 +9,8 @@ import (
 // Safety alone lets every job begin, until their first bytes have taken all that the first to finish can spare. From then on they
 // run one at a time, while the others sit on most of the memory. So once claims that hold memory have to wait, fewer begin, as a
 // database admits fewer transactions when they block each other. A claim that could have all of its most begins anyway.
+//
+// precedence.go does not do this: it holds claims back only while a holder waits, after which they would all begin at once.
 const (
 	leastCrowd = 6
 	// While no holder waits, the bound rises by an eighth this often.
@@ -32,7 +34,7 @@ func (c *crowd) loosen(now time.Time) {
 	}
 }
 
-// tighten runs once none of them can be served.
+// tighten runs once no waiter can be served.
 func (c *crowd) tighten(now time.Time) {
 	switch {
 	case c.blocked.Len() > 0:

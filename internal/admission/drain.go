@@ -46,8 +46,8 @@ type drainHistory struct {
 	failures int
 	window   time.Duration
 	gaveWay  time.Time // the last failure, until the lasting blocks have made way
-	in       *Budget   // where that was
-	freed    int64     // its count at that time
+	in       *Budget   // whose drain that was
+	freed    int64     // that budget's count of freed bytes at the failure
 	misfit   bool      // it fitted by its bytes then, so how soon the blocks make way says little
 }
 

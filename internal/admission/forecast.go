@@ -193,7 +193,7 @@ func (q *Queue) overrun(e *Entry) int64 {
 		return unbounded // this very request was not foreseen
 	}
 	forgiven := 2 * q.page // for rounding
-	if q.page == 1 { // the allocator was allowed to add this
+	if q.page == 1 {       // the allocator was allowed to add this
 		forgiven += b.spareInChunks()
 	}
 	need = max(need, q.footprintNeeded(b, e.Request)) // the request may be the first to show the waste

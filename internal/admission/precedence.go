@@ -46,6 +46,7 @@ func (b *Budget) whileBegunWait() int64 {
 	return unbounded
 }
 
+// judgePrecedence decides whether b holds back the claims that have not begun.
 func (q *Queue) judgePrecedence(b *Budget, now time.Time) {
 	p := &b.interior.precedence
 	if !b.interior.order.summary().begun && !b.interior.shares.summary().begun {

@@ -61,7 +61,7 @@ type Demand struct {
 	Waiters, Tries    int
 	Bytes             int64     // that the waiters ask for
 	Smallest, Largest int64     // among the root's own
-	Priority          int       // of the first of those in order
+	Priority          int       // of the first of the root's own, in the order of service
 	Oldest            time.Time // zero if there is no waiter
 	LastServed        time.Time // when the waiter that was last served came
 	LastTicket        uint64
@@ -91,7 +91,7 @@ func (q *Queue) IsQuiet() bool { return q.Len()|q.chores.Len() == 0 && q.deadlin
 // NextTicket gives the ticket that a newcomer would get.
 func (q *Queue) NextTicket() uint64 { return q.lastTicket + 1 }
 
-// Waiters yields them, oldest first. The one just yielded may be removed.
+// Waiters yields the entries that are no tries, oldest first. The one just yielded may be removed.
 func (q *Queue) Waiters() iter.Seq[*Entry] { return q.waiters.All() }
 
 // IsOpen is the quick part of MayAttempt, for a request of the root's own. It reports that there is nothing to consider but room, and that

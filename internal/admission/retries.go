@@ -37,7 +37,7 @@ func (b *bucket) retry() {
 	b.refresh()
 }
 
-// retries has the buckets that were refused, in the order of that.
+// retries has the buckets that the source has refused, in the order of the refusals.
 type retries struct {
 	supply  Supply
 	version uint64 // counts the changes of supply

@@ -93,10 +93,10 @@ func (b *Block) notedSize() int {
 	return b.Size
 }
 
-// Handles counts them.
+// Handles counts the block's live handles.
 func (b *Block) Handles() int { return int(b.handles) }
 
-// Pins counts them, but for that of its cache.
+// Pins counts the block's pins, but for that of its cache.
 func (b *Block) Pins() int { return int(b.pins) - int(min(b.Entry, 1)) }
 
 // IsPinned reports whether a copy or stream work uses the block.

@@ -135,7 +135,7 @@ func (t *LargestTags) add(total tagTotal) {
 	}
 }
 
-// String gives them with their bytes.
+// String gives the tags with their bytes.
 func (t LargestTags) String() string {
 	var named []string
 	for _, total := range t {
@@ -146,7 +146,7 @@ func (t LargestTags) String() string {
 	return strings.Join(named, ", ")
 }
 
-// LargestTagsIn is LargestTags for one budget and those inside it. Notes are shared by all budgets, so in a share or claim it
+// LargestTagsIn names the largest tags in a budget and those inside it, for a refusal. Notes are shared by all budgets, so in a share or claim it
 // sums handles instead, and to be quick only the first few.
 func (l *Ledger) LargestTagsIn(in *admission.Budget) (largest LargestTags) {
 	if in.Slot == 0 {

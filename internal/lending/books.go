@@ -329,20 +329,3 @@ func (b *Books) Disown(key ledger.Key) {
 		b.Owners.Release(owner)
 	}
 }
-
-func (b *Books) heldBytes() (sum int64) {
-	for block := range b.Ledger.Blocks() {
-		if block.IsCounted() && !block.Leaving {
-			sum += int64(block.Size)
-		}
-	}
-	for _, watch := range b.Resizes.watches {
-		sum += int64(watch.tail)
-	}
-	for _, block := range b.spent {
-		if block.IsCounted() && !block.uncounted && !block.Leaving {
-			sum += int64(block.Size)
-		}
-	}
-	return sum
-}

@@ -68,7 +68,7 @@ func (b *Books) BeginClearing(id ledger.BlockID) transfer.Dirt {
 	return transfer.Dirt{Whole: !isPart, Parts: found.parts}
 }
 
-// EndClearing records how that went. After a failure the next use of the block tries again.
+// EndClearing records whether the bytes were cleared. After a failure the next use of the block tries again.
 func (b *Books) EndClearing(id ledger.BlockID, cleared bool) {
 	block := b.Ledger.Block(id)
 	switch {
@@ -80,7 +80,7 @@ func (b *Books) EndClearing(id ledger.BlockID, cleared bool) {
 		b.forgetDirt(id)
 	default:
 		block.Dirty = true
-		b.forgetDirt(id) // so all of it is
+		b.forgetDirt(id) // so the whole block is dirty
 	}
 	block.Clearing = false
 }

@@ -151,15 +151,15 @@ func (ws *Waiters) Reconsider(w *Waiter) {
 	}
 }
 
-// GrantNew is for a Special: it gets the buffers of a request for several, under the terms of its own admission. later is the part of
-// its Extent that it has yet to take otherwise.
+// GrantNew gets the new buffers of a Special, under the terms on which the Special was admitted. later is the part of the admitted
+// Extent that the Special has yet to take otherwise.
 func (b *Books) GrantNew(admitted admission.Request, later int64, r *request.Request, e *admission.Entry) (admission.Obstacle, error) {
 	if err := b.Source.Admit(r); err != nil {
 		return admission.None, err
 	}
 	want := b.want(admitted.Budget, r, nil)
 	want.Allowance = b.Queue.Allowance(admitted, e)
-	// A chunk that is larger than it need be must not take the room of that, or of its claim.
+	// A chunk that is larger than it need be must not take the room of that later part, or of the claim that begins.
 	want.MostCost = min(want.MostCost, max(want.MostCost-admitted.Beside, admitted.Extent)-later)
 	defer b.NoteFootprint(admitted.Budget)
 	return b.grantAll(admitted.Budget, r, *want, nil, e)

@@ -107,7 +107,7 @@ func (rs *Resizes) TakeMove(key ledger.Key) *PiecewiseMove {
 	return rs.moves[key]
 }
 
-// Shift is that of Move.
+// Shift follows the copy of so many bytes, and gives how far the next piece may reach.
 func (m *PiecewiseMove) Shift(copied int) (reach int, err error) {
 	defer m.changed()
 	return m.move.Shift(copied)

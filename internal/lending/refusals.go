@@ -10,6 +10,8 @@ import (
 	"github.com/allot/allot/internal/request"
 )
 
+// This file words the errors of requests that get no memory.
+
 // refuse adds the numbers to a lack of memory, and has caches hear of it. It passes any other error, or nil, through.
 func (ws *Waiters) refuse(in *admission.Budget, r *request.Request, cause error) error {
 	if !errors.Is(cause, core.ErrOutOfMemory) {
@@ -72,4 +74,23 @@ func (ws *Waiters) tooLarge(r admission.Request) error {
 		return refuse("%s may need %d, of which the shares' Min now leave %d", in.Keeper.Name(), f.Limit, in.Ceiling())
 	}
 	return refuse("%s holds %d of its most, %d", in.Keeper.Name(), f.Used-f.Returning, f.Limit)
+}
+
+// RefuseWhere fails, for lack of memory, each waiter for which why gives a cause.
+func (ws *Waiters) RefuseWhere(why func(*admission.Entry) string, now time.Time) {
+	for e := range ws.queue.Waiters() {
+		if cause := why(e); cause != "" {
+			w := ws.waiterOf(e)
+			ws.answer(w, 0, fmt.Errorf("%w; %s%s", ws.shortage(w), cause, ws.books.roomIfShortOf(e.Needs())), now)
+		}
+	}
+}
+
+// RefuseAbove fails the waiters up to a ticket that ask for more than most, with the error that tooLarge gives for each.
+func (ws *Waiters) RefuseAbove(most int64, lastTicket uint64, now time.Time, tooLarge func(size int) error) {
+	for e := range ws.queue.Waiters() {
+		if e.Size > most && e.Ticket <= lastTicket {
+			ws.answer(ws.waiterOf(e), 0, tooLarge(int(e.Size)), now)
+		}
+	}
 }

@@ -1,9 +1,6 @@
 package lending
 
 import (
-	"fmt"
-	"time"
-
 	"github.com/allot/allot/internal/admission"
 )
 
@@ -41,14 +38,4 @@ func (b *Books) roomIfShortOf(size int64) string {
 		return ""
 	}
 	return "; " + b.Room.Describe()
-}
-
-// RefuseWhere fails, for lack of memory, each waiter for which why gives a cause.
-func (ws *Waiters) RefuseWhere(why func(*admission.Entry) string, now time.Time) {
-	for e := range ws.queue.Waiters() {
-		if cause := why(e); cause != "" {
-			w := ws.waiterOf(e)
-			ws.answer(w, 0, fmt.Errorf("%w; %s%s", ws.shortage(w), cause, ws.books.roomIfShortOf(e.Needs())), now)
-		}
-	}
 }

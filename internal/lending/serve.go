@@ -226,12 +226,3 @@ func (ws *Waiters) FailAttempt(err error, now time.Time) bool {
 	ws.answer(w, 0, err, now)
 	return true
 }
-
-// RefuseAbove fails the waiters up to a ticket that ask for more than most, with the error that tooLarge gives for each.
-func (ws *Waiters) RefuseAbove(most int64, lastTicket uint64, now time.Time, tooLarge func(size int) error) {
-	for e := range ws.queue.Waiters() {
-		if e.Size > most && e.Ticket <= lastTicket {
-			ws.answer(ws.waiterOf(e), 0, tooLarge(int(e.Size)), now)
-		}
-	}
-}

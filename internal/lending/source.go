@@ -1,5 +1,3 @@
-// Package lending lends an actor's memory. Books has what is lent, and to whom; Waiters has the requests that wait for it.
-// Both are plain state machines, used only in turns: they are told the time, and start nothing.
 package lending
 
 import (

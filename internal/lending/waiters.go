@@ -2,7 +2,6 @@ package lending
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/allot/allot/internal/admission"
@@ -61,7 +60,7 @@ type Waiters struct {
 	queue *admission.Queue
 
 	byID       slots.Table[*Waiter]
-	rosters    ledger.Rosters // of those numbers
+	rosters    ledger.Rosters // of the numbers in byID
 	byOwner    map[ledger.Owner]*line.Line[*Waiter]
 	endings    []ending
 	attempting *Waiter // whom a crash in the source would belong to
@@ -79,7 +78,7 @@ func NewWaiters(books *Books, most int, lacks func(*admission.Budget)) Waiters {
 	return Waiters{books: books, most: most, lacks: lacks, queue: books.Queue, byOwner: map[ledger.Owner]*line.Line[*Waiter]{}}
 }
 
-// Page gives a part of those that wait for room in a budget or inside it, and whether there are more; see ledger.Rosters.
+// Page gives a part of the requests that wait for room in a budget or inside it, and whether there are more; see ledger.Rosters.
 func (ws *Waiters) Page(in *admission.Budget, from, to int) (page []*Waiter, more bool) {
 	if in.Figures().Waiters == 0 {
 		return nil, false
@@ -192,22 +191,4 @@ func (ws *Waiters) Withdraw(w *Waiter, now time.Time) {
 	if w.Parked() {
 		ws.answer(w, 0, request.Withdrawn(ws.unserved(w, now)), now)
 	}
-}
-
-// Check reports the first invariant of the waiters or the books that does not hold. It is for tests.
-func (ws *Waiters) Check() error {
-	if queued := ws.queue.Len(); queued != ws.byID.Len() {
-		return fmt.Errorf("%d requests are queued and %d known", queued, ws.byID.Len())
-	}
-	for owner, waiters := range ws.byOwner {
-		for w := range waiters.All() {
-			if w.owner != owner || !w.Parked() {
-				return fmt.Errorf("a waiter of owner %d (parked: %t) is listed under owner %d", w.owner, w.Parked(), owner)
-			}
-		}
-	}
-	if held, used := ws.books.heldBytes(), ws.books.Root.Figures().Used; held != used {
-		return fmt.Errorf("the blocks hold %d bytes, and %d are charged", held, used)
-	}
-	return cmp.Or(ws.queue.Check(), ws.books.Ledger.Check())
 }

@@ -24,7 +24,7 @@ type Request struct {
 	Pool    uint64     // the number of the pool that asks, and will answer for the buffer; or 0
 	Resizes ledger.Key // the handle whose growth the request is for, or 0
 	InPlace bool       // with Resizes: Size is to be added to that handle's block
-	Moves   bool       // with Resizes: so it is, but in another block. Only a claim's blocks grow so
+	Moves   bool       // with Resizes: the block is to grow by Size, at another address. Only in a claim
 	Wait    bool       // for room
 	Lazy    bool       // the memory is to come at the first use
 	Passive bool       // the request takes what comes free, and nobody is held back for it

@@ -17,3 +17,12 @@ func TestNumbersStartAtOneAndAreUsedAgain(t *testing.T) {
 	require.Equal(t, []string{"c", "b"}, []string{*table.At(1), *table.At(2)})
 	require.Equal(t, 3, table.Bound())
 }
+
+func TestNoValueMovesAsAListGrows(t *testing.T) {
+	var list List[int]
+	first := list.At(list.Lengthen())
+	*list.Reach(10 * pageLength) = 7
+	require.Same(t, first, list.At(0))
+	require.Equal(t, []int{0, 7}, []int{*list.At(pageLength), *list.At(10 * pageLength)})
+	require.False(t, list.Has(10*pageLength+1))
+}
