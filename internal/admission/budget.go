@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/line"
+	"github.com/allot/allot/internal/treap"
 )
 
 // Budget is a limit, and the bytes that are lent under it: an actor's own, a share or a claim. Budgets form the actor's one tree.
@@ -46,10 +47,12 @@ type Budget struct {
 	waiters      int
 	waitingBytes int64
 
-	party     Party               // its place in its parent's bank
-	sureWaste int64               // its part of the parent's
-	stale     line.Entry[*Budget] // while those are out of date
-	chore     chore
+	party     party               // its place in its parent's bank
+	sureWaste int64               // its part of its parent's sureWaste
+	stale     line.Entry[*Budget] // while party and sureWaste are out of date
+
+	chore    line.Entry[*Budget] // while it must be looked after; see chores.go
+	deadline treap.Appointment[*Budget]
 
 	interior *interior // nil for a claim
 	pressure *pressure // nil for a claim that has no cache
@@ -73,7 +76,7 @@ const (
 type interior struct {
 	inner    line.Line[*Budget] // the shares and claims directly inside, oldest first
 	setAside Amount             // for the shares inside it
-	inShares int64              // the bytes of used that are theirs
+	inShares int64              // the bytes of used that are in those shares
 
 	order    order             // its own waiters, and those of its claims
 	arrivals line.Line[*Entry] // the same, oldest first
@@ -85,12 +88,12 @@ type interior struct {
 	precedence precedence
 	jam        jam
 
-	bank      Bank
+	bank      bank
 	sureWaste int64 // summed over the bank; see Queue.sureWaste
 	stale     line.Line[*Budget]
 	// Its own IfSpare buffers are a party too, while it has a cache that can be asked for them.
 	spareBytes int64
-	spareParty Party
+	spareParty party
 
 	pressure pressure
 }
@@ -108,15 +111,18 @@ type Mark struct {
 type Figures struct {
 	Min, Limit, Used, Peak int64
 	Footprint              int64
-	// SetAside is the part of Min that shares inside it do not use, and Returning what was freed and is still pinned.
+	// SetAside is the part of their Mins that the shares inside it do not use, and Returning what was freed and is still pinned.
 	SetAside, Returning int64
 	Blocks, Waiters     int
 	WaitingBytes        int64
 }
 
-// Figures gives them.
+// Figures gives the state of the budget.
 func (b *Budget) Figures() Figures {
-	return Figures{b.min.Bytes, b.given, b.used.Bytes, b.peak, b.used.Footprint, b.unusedMins.Bytes, b.returning, b.blocks, b.waiters, b.waitingBytes}
+	return Figures{
+		Min: b.min.Bytes, Limit: b.given, Used: b.used.Bytes, Peak: b.peak, Footprint: b.used.Footprint,
+		SetAside: b.unusedMins.Bytes, Returning: b.returning, Blocks: b.blocks, Waiters: b.waiters, WaitingBytes: b.waitingBytes,
+	}
 }
 
 // ResetPeak makes the peak what is used now.

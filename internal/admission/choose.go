@@ -40,8 +40,8 @@ func (q *Queue) choose(now time.Time) choice {
 	return choice{entry: c.amongSpare(q.root)}
 }
 
-// amongEquals is choose for a pool whose waiters all ask for one block, in the same way. No request is smaller, so none could
-// pass, and there is no need for a drain.
+// amongEquals is a quicker choose for a pool whose waiters all ask for one block, in the same way. No request is smaller, so none could
+// pass, and there is no need for a drain. It serves futures, messages and requests with options, which lending/handover.go does not.
 func (c chooser) amongEquals() (_ *Entry, decided bool) {
 	interior := c.root.interior
 	if c.unit == 0 || len(interior.order.byKey) != 1 || interior.drain.head != nil || !interior.drain.restEnds.IsZero() || c.retries.any() {
@@ -61,7 +61,7 @@ func (c chooser) amongEquals() (_ *Entry, decided bool) {
 // visit chooses among the waiters inside a share or the root. If it finds none, it brings that budget's own state up to date.
 func (c chooser) visit(b *Budget) choice {
 	h := b.interior
-	c.drains.judge(b, c.now)
+	c.judgeDrain(b, c.now)
 	h.drain.candidate = nil
 	h.crowd.loosen(c.now)
 	c.judgePrecedence(b, c.now)
@@ -76,7 +76,7 @@ func (c chooser) visit(b *Budget) choice {
 		return found
 	}
 
-	c.drains.followCandidate(b, c.now)
+	c.followCandidate(b, c.now)
 	h.crowd.tighten(c.now)
 	c.findShortage(b)
 	found, staysAwake := c.unjam(b, c.now)
@@ -89,6 +89,7 @@ func (c chooser) visit(b *Budget) choice {
 	return found
 }
 
+// amongAll chooses among the waiters of a budget and of the shares inside it.
 func (c chooser) amongAll(b *Budget) choice {
 	g, ceiling, reach, looks := c.view().gate(b), b.ceiling(), b.widestReach(), 0
 	mustLook := func(s *summary) bool { return s.touched || !s.largest.fits(ceiling) || g.mayPass(s) }
@@ -124,7 +125,7 @@ func (c chooser) amongOwn(b *Budget) choice {
 	}
 	e := next.first()
 	e.passed, e.unjams = 0, false
-	for outer := b; outer != nil && e.class() != holding && max(e.drainSize(), e.Shown) <= g.lane; outer = outer.parent {
+	for outer := b; outer != nil && e.class() != holding && e.laneSize() <= g.lane; outer = outer.parent {
 		if outer.interior.drain.candidate != nil && e.Budget.borrowedAt(outer, e.Size) > 0 {
 			e.passed |= 1 << outer.depth
 		}
@@ -169,7 +170,7 @@ func (c chooser) firstHopeful(b *Budget) *bucket {
 		case c.root.mayHelp(head.first(), head.setback.obstacle, &c.retries.supply):
 			return head
 		case head.first() == c.root.interior.drain.head:
-			c.drains.fail(c.root, c.now) // nothing is left to drain, so the window need not run out
+			c.failDrain(c.root, c.now) // nothing is left to drain, so the window need not run out
 		default:
 			head.setback.hopeless = true
 			head.refresh()

@@ -51,10 +51,11 @@ type demand struct {
 	// size is the bytes asked for, and the least footprint that they could add.
 	size Amount
 	// need is what its claim may still take, this request included. It is zero if this request is all that the claim has left.
+	// Outside claims it is the size with the request's Beside, or zero if there is no Beside.
 	need Amount
 	// frugal is the footprint of that need if the claim wasted nothing more.
-	// Outside claims, need is the size with the request's Beside, or zero; and frugal is its Shown.
 	frugal int64
+	shown  int64 // as in the Request
 }
 
 func (q *Queue) demandOf(r Request) demand {
@@ -63,10 +64,8 @@ func (q *Queue) demandOf(r Request) demand {
 		d.need = d.size.plus(Amount{r.Beside, q.whole(r.Beside)})
 	}
 	if b := r.Budget; b.IsClaim() && b.remaining() > r.Size {
-		d.need.Bytes = b.remaining()
-		if d.size.Footprint > 0 { // what fits in its own pages can hurt nobody
-			d.need.Footprint, d.frugal = q.footprintNeeded(b, r), max(b.remaining()-b.gap, d.size.Footprint)
-		}
+		d.need = Amount{b.remaining(), q.footprintNeeded(b, r)}
+		d.frugal = max(b.remaining()-b.gap, d.size.Footprint)
 	}
 	return d
 }
@@ -118,8 +117,8 @@ func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
 	}
 	scaled := func(wasted int64) int64 { return int64(min(math.Ceil(float64(max(wasted, 0))*factor), unbounded)) }
 	worst := c.worst
-	if q.page == 1 { // a chunk has up to an eighth to spare for the next blocks. More than that, as after a shrink, is waste
-		worst = max(worst, b.footprint-max(b.footprint/8, min(b.gap, spareInAChunk)))
+	if q.page == 1 {
+		worst = max(worst, b.footprint-b.spareInChunks())
 	}
 	toWaste := scaled(worst + next.Worst - shown)
 	if remaining+toWaste <= b.gap {
@@ -136,6 +135,12 @@ func (q *Queue) footprintNeeded(b *Budget, next Request) int64 {
 		toWaste = min(toWaste, inARow+c.leeway)
 	}
 	return q.whole(remaining+toWaste) + q.slack()
+}
+
+// spareInChunks gives what a claim's chunks have to spare for its next blocks. More than an eighth, as after a shrink, is waste.
+func (b *Budget) spareInChunks() int64 {
+	unused := max(b.footprint-b.claim.worst, 0)
+	return min(unused, max(b.footprint/8, min(b.gap, spareInAChunk)))
 }
 
 // slack is one page, if there are pages, for the end of a run that a claim cannot go on with.
@@ -172,17 +177,40 @@ func (q *Queue) needChanged(b *Budget) {
 	q.retries.version++ // the source may be allowed more
 }
 
-// overrun gives by how much the claim of a waiter now needs more than others have counted on.
+// overrun gives by how much the claim of a waiter now needs more than others have counted on. Up to 0, it keeps to its
+// forecast.
 func (q *Queue) overrun(e *Entry) int64 {
 	b := e.Budget
 	need := q.need(b).Footprint
 	if b.footprint+need-q.page > b.FootprintCeiling() {
 		return 2 * unbounded // it cannot finish as it goes, so nobody should fail for it
 	}
-	if cost := q.leastCost(e.Request); cost > need+need/16 || cost == 0 && e.bucket.setback.stands() {
+	cost := q.leastCost(e.Request)
+	if cost == 0 && e.bucket.setback.stands() { // no gap would do after all
+		cost = q.whole(e.Worst)
+	}
+	if cost > need+need/16 {
 		return unbounded // this very request was not foreseen
 	}
-	return max(b.footprint+need-b.claim.lowest-2*q.page, 0)
+	forgiven := 2 * q.page // for rounding
+	if q.page == 1 {       // the allocator was allowed to add this
+		forgiven += b.spareInChunks()
+	}
+	need = max(need, q.footprintNeeded(b, e.Request)) // the request may be the first to show the waste
+	return b.footprint + need - b.claim.lowest - forgiven
+}
+
+// noteGrowth follows a rise in a claim's footprint.
+func (q *Queue) noteGrowth(b *Budget) {
+	c := &b.claim
+	sure := b.footprint
+	if c.declared && b.used.Bytes > 0 { // it will go on as it has
+		atItsMost := int64(float64(c.extent) * float64(b.limit.Bytes) / float64(b.used.Bytes))
+		if atItsMost <= b.FootprintCeiling() {
+			sure = max(sure, atItsMost)
+		}
+	}
+	q.noteHighest(b, sure)
 }
 
 // noteHighest follows a footprint that a claim has, or is sure to need.
