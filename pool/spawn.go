@@ -11,6 +11,7 @@ import (
 	"github.com/allot/allot/actors"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/backend"
+	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
@@ -68,6 +69,9 @@ func spawn(ctx context.Context, dev *actors.Device, cfg Config, kindName string,
 	f.growth = growth{
 		device: f.device, post: a.Post, add: f.add,
 		each: request.Request{Options: own, Size: cfg.Size, Pool: rand.Uint64() | 1, Wait: true},
+	}
+	if device.Stacks { // the pool grows on goroutines whose stacks have nothing of the user's
+		f.growth.each.Stack = callstack.Caller()
 	}
 	if cfg.Keep > 0 {
 		items, err := take(ctx, f.device, f.growth.each, cfg.Keep, func() {})

@@ -30,7 +30,8 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 // with ?format=pprof the profile of WriteProfile for all of them. The page needs no script and no other asset.
 //
 // It shows tags and stacks to whoever asks, so mount it where you would mount net/http/pprof. Each request reads all of a
-// device's handles, a few thousand at a time, so that the device serves others in between.
+// device's handles, a few thousand at a time, so that the device serves others in between. A device's figures include its shares,
+// so to pass both shows those buffers twice.
 //
 // A device that gives no report, such as one whose link is lost or has been silent for 2 s, is listed with its error. If none
 // gives one, or a device is nil or zero, the status is 503.

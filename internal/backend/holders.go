@@ -22,7 +22,7 @@ type Tally struct {
 	report *Report
 	strip  *strip
 	// These two have one more than an index in the report's Holders.
-	newest    []int // by the number of a note
+	newest    slots.List[int] // by the number of a note
 	displaced map[Hold]int
 	seen      map[ledger.BlockID]bool // of the blocks with several handles
 }
@@ -63,7 +63,7 @@ func (t *Tally) Add(h *ListedHandle) {
 }
 
 func (t *Tally) holderOf(h *ListedHandle) *Holder {
-	r, newest := t.report, slots.Reach(&t.newest, h.NoteNumber)
+	r, newest := t.report, t.newest.Reach(h.NoteNumber)
 	if *newest != 0 && r.Holders[*newest-1].Hold != h.Hold {
 		t.displaced[r.Holders[*newest-1].Hold] = *newest
 		*newest = t.displaced[h.Hold]

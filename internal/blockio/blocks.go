@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/slots"
 	"github.com/allot/allot/internal/transfer"
 )
 
@@ -31,7 +32,7 @@ type Blocks struct {
 	Works   Works
 
 	behind  map[stepOnBlock]func()          // for a step on a block: starts the step that waits for it
-	steps   []steps                         // by block, as far as any has had one
+	steps   slots.List[steps]               // by block, as far as any has had one
 	filling map[ledger.BlockID]*handle.Step // of the lazy blocks that wait for memory
 }
 
@@ -42,18 +43,18 @@ type steps struct {
 	clearedBy *handle.Work // the stream work that clears the block, which the next holder may inherit too
 }
 
+// stepsAt is for a block that has had a step. stepsOn is for any block.
+func (bs *Blocks) stepsAt(id ledger.BlockID) *steps { return bs.steps.At(uint32(id)) }
+
 func (bs *Blocks) stepsOn(id ledger.BlockID) steps {
-	if int(id) >= len(bs.steps) {
+	if !bs.steps.Has(uint32(id)) {
 		return steps{}
 	}
-	return bs.steps[id]
+	return *bs.stepsAt(id)
 }
 
 func (bs *Blocks) setLast(id ledger.BlockID, step *handle.Step) {
-	for int(id) >= len(bs.steps) {
-		bs.steps = append(bs.steps, steps{})
-	}
-	bs.steps[id].last = step
+	bs.steps.Reach(uint32(id)).last = step
 }
 
 type stepOnBlock struct {
@@ -142,7 +143,7 @@ func (bs *Blocks) openBlock(key ledger.Key, access handle.Access) (handle.Pin, e
 
 // endStep takes a finished step off a block, starts the step behind it, and unpins the block.
 func (bs *Blocks) endStep(id ledger.BlockID, step *handle.Step) {
-	on := &bs.steps[id]
+	on := bs.stepsAt(id)
 	if on.last == step {
 		on.last = nil
 	}

@@ -26,14 +26,14 @@ func (bs *Blocks) PinnedBy(id ledger.BlockID) string {
 
 // oneOn gives some stream work that pins a block, or nil.
 func (ws *Works) oneOn(id ledger.BlockID) *handle.Work {
-	if int(id) >= len(ws.uses) || ws.uses[id].pins == 0 {
+	if !ws.uses.Has(uint32(id)) || ws.useAt(id).pins == 0 {
 		return nil
 	}
 	// With several streams the last work may have ended, while an earlier one is stuck.
 	if step := ws.blocks.stepsOn(id).inherited; step != nil && step.Work != nil {
 		return step.Work
 	}
-	u := &ws.uses[id]
+	u := ws.useAt(id)
 	for _, s := range u.allSpans() {
 		if ws.pinned[s.work] != nil {
 			return s.work

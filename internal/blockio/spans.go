@@ -53,10 +53,10 @@ func (ws *Works) forget(u *use) {
 // queuedOn gives the last work of each stream that has named a byte of a live handle's range.
 func (ws *Works) queuedOn(ref handle.Ref) (last []*handle.Work) {
 	id := ws.blocks.books.Ledger.Find(ref.Key())
-	if int(id) >= len(ws.uses) {
+	if !ws.uses.Has(uint32(id)) {
 		return nil
 	}
-	u := &ws.uses[id]
+	u := ws.useAt(id)
 	for _, s := range slices.Backward(u.allSpans()) {
 		if s.to <= ref.Offset() || ref.Offset()+ref.Size() <= s.from || !s.isQueued() || ws.pinned[s.work] == nil {
 			continue

@@ -7,6 +7,7 @@ import (
 	"github.com/allot/allot/internal/handle"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/request"
+	"github.com/allot/allot/internal/slots"
 	"github.com/allot/allot/internal/transfer"
 )
 
@@ -26,7 +27,7 @@ import (
 type Works struct {
 	blocks  *Blocks
 	pinned  map[*handle.Work]*pinned
-	uses    []use                           // by block
+	uses    slots.List[use]                 // by block
 	spoiled map[ledger.BlockID]*handle.Work // nil while there is none; see spoiled.go
 
 	freed     []freed                     // few streams have any
@@ -71,6 +72,9 @@ type use struct {
 	mixed    bool   // the works are on several streams, or not in order, so last may end before another
 }
 
+// useAt is for a block that some work has used.
+func (ws *Works) useAt(id ledger.BlockID) *use { return ws.uses.At(uint32(id)) }
+
 func (ws *Works) of(w *handle.Work) *pinned {
 	of := ws.pinned[w]
 	if of == nil {
@@ -82,10 +86,7 @@ func (ws *Works) of(w *handle.Work) *pinned {
 }
 
 func (ws *Works) use(id ledger.BlockID, w *handle.Work) {
-	for int(id) >= len(ws.uses) {
-		ws.uses = append(ws.uses, use{})
-	}
-	u := &ws.uses[id]
+	u := ws.uses.Reach(uint32(id))
 	if u.pins > 0 && u.last != w && (u.last.Stream != w.Stream || u.last.Number.Load() == 0) {
 		u.mixed = true
 	}
@@ -118,11 +119,11 @@ func (ws *Works) Pin(w *handle.Work, refs []handle.Ref, access handle.Access, pi
 		ws.use(id, w)
 		if w.Clears {
 			ws.beginStep(id, w)
-			bs.steps[id].clearedBy = w
+			bs.stepsAt(id).clearedBy = w
 		} else {
 			of.named = append(of.named, id)
-			ws.uses[id].mayWrite = ws.uses[id].mayWrite || access != handle.ToRead && !books.Block(id).Frozen
-			ws.uses[id].name(w, ref.Offset(), ref.Offset()+ref.Size())
+			ws.useAt(id).mayWrite = ws.useAt(id).mayWrite || access != handle.ToRead && !books.Block(id).Frozen
+			ws.useAt(id).name(w, ref.Offset(), ref.Offset()+ref.Size())
 		}
 	}
 	return pins, nil
@@ -140,8 +141,8 @@ func (ws *Works) beginStep(id ledger.BlockID, w *handle.Work) {
 	of := ws.of(w)
 	of.asStep = append(of.asStep, id)
 	ws.blocks.setLast(id, &w.Step)
-	ws.blocks.steps[id].inherited = &w.Step
-	ws.uses[id].inAsStep = uint32(len(of.asStep) - 1)
+	ws.blocks.stepsAt(id).inherited = &w.Step
+	ws.useAt(id).inAsStep = uint32(len(of.asStep) - 1)
 }
 
 // Inherited implements lending.Works.
@@ -180,16 +181,16 @@ func (ws *Works) unpin(w *handle.Work, of *pinned, failure error) {
 	delete(ws.pinned, w)
 	bs.books.Table.Works.Add(-1)
 	for _, id := range of.named {
-		if failure != nil && ws.uses[id].mayWrite {
+		if failure != nil && ws.useAt(id).mayWrite {
 			ws.spoil(id, w)
 		}
-		ws.forget(&ws.uses[id])
+		ws.forget(ws.useAt(id))
 		ws.unuse(id)
 		bs.books.Unpin(id)
 	}
 	for _, id := range of.asStep {
-		if bs.steps[id].clearedBy == w {
-			bs.steps[id].clearedBy = nil
+		if bs.stepsAt(id).clearedBy == w {
+			bs.stepsAt(id).clearedBy = nil
 			bs.books.EndClearing(id, failure == nil)
 		}
 		ws.unuse(id)
@@ -199,7 +200,7 @@ func (ws *Works) unpin(w *handle.Work, of *pinned, failure error) {
 }
 
 func (ws *Works) unuse(id ledger.BlockID) {
-	u := &ws.uses[id]
+	u := ws.useAt(id)
 	u.pins--
 	if u.pins == 0 {
 		ws.unlist(id)
@@ -209,10 +210,10 @@ func (ws *Works) unuse(id ledger.BlockID) {
 
 // Freed implements lending.Works.
 func (ws *Works) Freed(id ledger.BlockID) {
-	if int(id) >= len(ws.uses) || ws.blocks.books.Source.Reuser() == nil {
+	if !ws.uses.Has(uint32(id)) || ws.blocks.books.Source.Reuser() == nil {
 		return
 	}
-	if u := &ws.uses[id]; u.pins > 0 && !u.mixed {
+	if u := ws.useAt(id); u.pins > 0 && !u.mixed {
 		f := cmp.Or(ws.freedOn(u.last.Stream), ws.freedOn(nil))
 		if f == nil {
 			ws.freed = append(ws.freed, freed{})
@@ -224,14 +225,14 @@ func (ws *Works) Freed(id ledger.BlockID) {
 }
 
 func (ws *Works) unlist(id ledger.BlockID) {
-	u := &ws.uses[id]
+	u := ws.useAt(id)
 	if u.inFreed == 0 {
 		return
 	}
 	f := ws.freedOn(u.last.Stream)
 	list := f.blocks
 	moved := list[len(list)-1]
-	list[u.inFreed-1], ws.uses[moved].inFreed = moved, u.inFreed
+	list[u.inFreed-1], ws.useAt(moved).inFreed = moved, u.inFreed
 	f.blocks, u.inFreed = list[:len(list)-1], 0
 	if len(list) == 1 {
 		f.stream = nil
@@ -250,7 +251,7 @@ func (ws *Works) Release(stream request.Stream) error {
 	for i := len(list) - 1; i >= max(len(list)-mostInATurn, 0); i-- {
 		id := list[i]
 		// Work that is not yet on the stream could come after that of the next holder.
-		if u := &ws.uses[id]; books.Ledger.Block(id).Pins() == int(u.pins) && u.last.Number.Load() != 0 {
+		if u := ws.useAt(id); books.Ledger.Block(id).Pins() == int(u.pins) && u.last.Number.Load() != 0 {
 			ws.unlist(id)
 			if err := books.PutEarly(id, u.last); err != nil {
 				return err
@@ -264,20 +265,20 @@ func (ws *Works) Release(stream request.Stream) error {
 // disinherit drops the ledger entry of a block whose memory has gone back to the source, if only an inherited step still
 // pins it. Otherwise a loop that allocates and frees behind one long kernel would fill the ledger.
 func (ws *Works) disinherit(id ledger.BlockID) {
-	u := &ws.uses[id]
+	u := ws.useAt(id)
 	w := u.last
 	if u.pins > 1 || ws.blocks.stepsOn(id).inherited != &w.Step {
 		return
 	}
 	of := ws.of(w)
 	last := len(of.asStep) - 1
-	if moved := of.asStep[last]; ws.blocks.steps[moved].inherited == &w.Step {
-		ws.uses[moved].inAsStep = u.inAsStep
+	if moved := of.asStep[last]; ws.blocks.stepsAt(moved).inherited == &w.Step {
+		ws.useAt(moved).inAsStep = u.inAsStep
 	}
 	of.asStep[u.inAsStep] = of.asStep[last]
 	of.asStep = of.asStep[:last]
 	ws.unuse(id)
-	ws.blocks.steps[id].clearedBy = nil
+	ws.blocks.stepsAt(id).clearedBy = nil
 	ws.blocks.endStep(id, &w.Step)
 }
 

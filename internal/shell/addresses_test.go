@@ -42,6 +42,6 @@ func TestBufferAtGivesNoHandleOfACachesReader(t *testing.T) {
 }
 
 func isOnLease(b actors.Buffer) bool {
-	leased, _ := shell.IssuerOf(b.Handle()).Table().Leased(ledger.Key(b.Handle().GetKey()))
+	leased, _ := shell.IssuerOf(b.Handle()).Root().Table().Leased(ledger.Key(b.Handle().GetKey()))
 	return leased
 }

@@ -57,7 +57,7 @@ func (s *Scope) RequestFuture(ctx context.Context, r request.Request) *handle.Fu
 		return handle.Failed(request.Ended(ctx, a.config.Place))
 	}
 	f := handle.NewFuture(ctx)
-	if a.config.Stacks {
+	if a.config.Stacks && r.Stack == (callstack.Stack{}) {
 		r.Stack = callstack.Caller()
 	}
 	reply := &futureReply{future: f, scope: s}
@@ -179,8 +179,17 @@ func (s *Scope) Await(ctx context.Context, park func(*Budget, *lending.Waiter)) 
 
 // AwaitKey is Await for an answer with a handle.
 func (s *Scope) AwaitKey(ctx context.Context, park func(*Budget, *lending.Waiter)) (ledger.Key, error) {
+	return s.awaitIn(ctx, opWork, park)
+}
+
+// AwaitKeyLightly is AwaitKey that recalls no lease, as DoLightly.
+func (s *Scope) AwaitKeyLightly(ctx context.Context, park func(*Budget, *lending.Waiter)) (ledger.Key, error) {
+	return s.awaitIn(ctx, opLightWork, park)
+}
+
+func (s *Scope) awaitIn(ctx context.Context, op op, park func(*Budget, *lending.Waiter)) (ledger.Key, error) {
 	blocked := s.actor.newBlockedCall(time.Now())
-	if err := s.Do(func(b *Budget) error {
+	if err := s.do(op, func(b *Budget) error {
 		park(b, &blocked.waiter)
 		return nil
 	}); err != nil {

@@ -34,10 +34,3 @@ func (l *List[T]) Reach(index uint32) *T {
 	return l.At(index)
 }
 
-// Reach is List.Reach for a slice, which grows by copying.
-func Reach[T any](list *[]T, index uint32) *T {
-	if missing := int(index) + 1 - len(*list); missing > 0 {
-		*list = append(*list, make([]T, missing)...)
-	}
-	return &(*list)[index]
-}

@@ -14,7 +14,6 @@
 package timers
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/allot/allot/internal/process"
@@ -26,7 +25,7 @@ type Schedule struct {
 	// Post and Run call a function in a turn of the actor, from any goroutine. Only Run waits for that turn.
 	Post, Run func(func())
 
-	pending treap.Tree[*Timer]
+	pending treap.Schedule[*Timer]
 	count   uint64 // of the deadlines that were ever set
 	runtime *time.Timer
 	ringsAt time.Time // of the runtime's timer, or zero
@@ -37,23 +36,15 @@ type Schedule struct {
 type Timer struct {
 	do        func()
 	at, setAt time.Time
-	number    uint64    // orders equal deadlines; 0 while the Timer is not set
+	number    uint64    // tells this deadline from the timer's earlier ones; 0 while the Timer is not set
 	in        *Schedule // nil unless it is among those pending there
-	node      treap.Node[*Timer]
+	place     treap.Appointment[*Timer]
 }
-
-// Before implements treap.Item.
-func (t *Timer) Before(other *Timer) bool {
-	return cmp.Or(t.at.Compare(other.at), cmp.Compare(t.number, other.number)) < 0
-}
-
-// Summarize implements treap.Item.
-func (*Timer) Summarize(_, _ *Timer) bool { return false }
 
 // Stop unsets the timer.
 func (t *Timer) Stop() {
 	if t.in != nil {
-		t.in.pending.Remove(&t.node)
+		t.in.pending.Set(&t.place, t, time.Time{})
 	}
 	t.in, t.number = nil, 0
 }
@@ -85,7 +76,7 @@ func (s *Schedule) set(t *Timer, at, now time.Time, do func()) {
 		time.AfterFunc(at.Sub(now), func() { s.Post(fireUnlessStopped) })
 	case !s.closed:
 		t.in = s
-		s.pending.Insert(&t.node, t)
+		s.pending.Set(&t.place, t, at)
 		s.ringBy(at, now)
 	}
 }
@@ -136,13 +127,13 @@ func (s *Schedule) fireDue(now time.Time) {
 	const mostInATurn = 2048
 	s.ringsAt = time.Time{}
 	defer func() { // after a crash too
-		if next := s.pending.First(); next != nil && !s.closed {
-			s.ringBy(next.at, now)
+		if next, at := s.pending.First(); next != nil && !s.closed {
+			s.ringBy(at, now)
 		}
 	}()
 	for range mostInATurn {
-		next := s.pending.First()
-		if next == nil || next.at.After(now) {
+		next, at := s.pending.First()
+		if next == nil || at.After(now) {
 			return
 		}
 		next.fire()

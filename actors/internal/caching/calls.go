@@ -3,7 +3,6 @@ package caching
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/allot/allot/internal/backend"
 	"github.com/allot/allot/internal/callstack"
@@ -50,30 +49,29 @@ func (c *Cache) Hit(key string) (_ handle.Ref, hit bool) {
 	return ref, hit
 }
 
+// getInTurns first tries what needs no waiter, which is most hits and misses.
 func (c *Cache) getInTurns(ctx context.Context, key string, mayWait, lacksLease bool, load Loader) (handle.Ref, error) {
-	var stack callstack.Stack
-	if c.Config().Stacks {
-		stack = callstack.Caller()
-	}
+	stack := c.callerStack()
 	var ref handle.Ref
-	var blocked *blockedCall
 	err := c.DoLightly(func(*shell.Budget) error {
-		r := request.Request{Stack: stack, Wait: mayWait}
+		r := request.Request{Stack: stack}
 		got, err := c.hitNow(key, &r, load != nil)
-		switch {
-		case errors.Is(err, errAgain):
-			blocked = newBlockedCall(r)
-			c.get(key, &blocked.waiter, ctx, load)
-			return nil
-		case err == nil && lacksLease:
+		if err == nil && lacksLease {
 			c.lease()
 		}
 		ref = c.Granted(got, r.Size)
 		return err
 	})
-	if blocked != nil && err == nil {
-		err = blocked.wait(ctx, c)
-		ref = c.Granted(blocked.key, blocked.waiter.Request.Size)
+	if errors.Is(err, errAgain) {
+		var g *getting
+		var got ledger.Key
+		got, err = c.AwaitKeyLightly(ctx, func(_ *shell.Budget, w *lending.Waiter) {
+			w.Request = request.Request{Stack: stack, Wait: mayWait}
+			g = c.get(key, w, ctx, load)
+		})
+		if err == nil {
+			ref = c.Granted(got, g.size)
+		}
 	}
 	if err != nil {
 		return handle.Ref{}, err
@@ -81,36 +79,11 @@ func (c *Cache) getInTurns(ctx context.Context, key string, mayWait, lacksLease 
 	return ref, nil
 }
 
-// A blockedCall is the lending.Reply of a goroutine that blocks.
-type blockedCall struct {
-	waiter   lending.Waiter
-	key      ledger.Key
-	err      error
-	answered chan struct{}
-}
-
-func newBlockedCall(r request.Request) *blockedCall {
-	b := &blockedCall{answered: make(chan struct{})}
-	b.waiter.Request, b.waiter.Reply = r, b
-	return b
-}
-
-func (*blockedCall) Abandoned() bool { return false }
-
-func (b *blockedCall) Answer(key ledger.Key, err error) {
-	b.key, b.err = key, err
-	close(b.answered)
-}
-
-// wait withdraws the request when ctx ends. A grant that wins that race stands.
-func (b *blockedCall) wait(ctx context.Context, c *Cache) error {
-	select {
-	case <-b.answered:
-	case <-ctx.Done():
-		c.inTurn(func() { c.caches.state.Waiters.Withdraw(&b.waiter, time.Now()) })
-		<-b.answered
+func (c *Cache) callerStack() callstack.Stack {
+	if !c.Config().Stacks {
+		return callstack.Stack{}
 	}
-	return request.Because(b.err, ctx.Err())
+	return callstack.Caller()
 }
 
 // Put is cache.Cache.Put.

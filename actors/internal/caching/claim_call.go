@@ -6,8 +6,8 @@ import (
 	"math"
 
 	"github.com/allot/allot/core"
-	"github.com/allot/allot/internal/callstack"
 	"github.com/allot/allot/internal/handle"
+	"github.com/allot/allot/internal/lending"
 	"github.com/allot/allot/internal/request"
 	"github.com/allot/allot/internal/shell"
 )
@@ -31,18 +31,11 @@ func (c *Cache) Claim(ctx context.Context, claim *shell.Scope, items []Item) ([]
 	if err != nil {
 		return nil, err
 	}
-	blocked := newBlockedCall(request.Request{Wait: true})
-	if c.Config().Stacks {
-		blocked.waiter.Request.Stack = callstack.Caller()
-	}
-	err = claim.DoLightly(func(b *shell.Budget) error {
-		j.claim = b
-		j.begin(&blocked.waiter)
-		return nil
+	stack := c.callerStack()
+	_, err = claim.AwaitKeyLightly(ctx, func(b *shell.Budget, w *lending.Waiter) {
+		j.claim, w.Request = b, request.Request{Stack: stack, Wait: true}
+		j.begin(w)
 	})
-	if err == nil {
-		err = blocked.wait(ctx, c)
-	}
 	if err != nil {
 		return nil, err
 	}

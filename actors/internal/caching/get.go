@@ -31,6 +31,7 @@ type getting struct {
 	load   Loader          // or nil
 	values context.Context // gives load's context its values
 	flight *flight         // the flight that the request waits for, or nil
+	size   int             // of the value, once the request is answered; the waiter is then no longer the request's
 }
 
 // hitNow gives a handle if nothing has to be waited for. Otherwise it gives ErrMiss, or errAgain if get must decide.
@@ -61,10 +62,11 @@ func (c *Cache) hit(id entries.ID, r *request.Request, waited *admission.Entry) 
 }
 
 // get answers a waiter, or parks it. The caller has set the waiter's Request and Reply.
-func (c *Cache) get(key string, w *lending.Waiter, values context.Context, load Loader) {
+func (c *Cache) get(key string, w *lending.Waiter, values context.Context, load Loader) *getting {
 	g := &getting{Reply: w.Reply, cache: c, waiter: w, wait: wait{key: key}, load: load, values: values}
 	w.Budget, w.Reply, w.Special = &c.budget.Budget, g, g
 	g.begin()
+	return g
 }
 
 func (g *getting) begin() {
@@ -140,6 +142,7 @@ func (g *getting) Answer(key ledger.Key, err error) {
 	if errors.Is(err, errAgain) {
 		g.begin()
 	} else {
+		g.size = g.waiter.Request.Size
 		g.Reply.Answer(key, err)
 	}
 }
