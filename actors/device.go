@@ -118,9 +118,10 @@ func (d *Device) Stats(ctx context.Context) (core.Stats, error) {
 	return ask(d, func(b backend.Backend) (core.Stats, error) { return b.Stats(ctx) })
 }
 
-// Live lists the handles that are out now, those of the device's pools included. It fails only if ctx ends.
+// Live lists the handles that are out now, those of the device's pools included. It fails only if ctx ends. The list takes about 500
+// bytes of the Go heap for each handle while it is made; package inspect sums them up in far less.
 func (d *Device) Live(ctx context.Context) ([]Leak, error) {
-	out, err := ask(d, func(b backend.Backend) ([]backend.Holding, error) { return b.Held(ctx) })
+	out, err := ask(d, func(b backend.Backend) ([]backend.Holding, error) { return b.Held(ctx, backend.All) })
 	return leaksOf(backend.OnlyLive(out)), err
 }
 

@@ -35,13 +35,15 @@ type Leak struct {
 
 // LeakError is what Close returns, as a pointer, when its context ends with buffers out. It matches that context's error.
 type LeakError struct {
-	_     struct{}
+	_ struct{}
+	// Leaks has at most one entry for each 16 KiB of the process's total. The error's text says if there are more.
 	Leaks []Leak
+	isCut bool
 	cause error
 }
 
-func newLeakError(out []backend.Holding, cause error) error {
-	return &LeakError{Leaks: leaksOf(out), cause: cause}
+func newLeakError(out []backend.Holding, isCut bool, cause error) error {
+	return &LeakError{Leaks: leaksOf(out), isCut: isCut, cause: cause}
 }
 
 func leaksOf(out []backend.Holding) []Leak {
@@ -63,15 +65,24 @@ func (e *LeakError) Unwrap() error { return e.cause }
 func (e *LeakError) Error() string {
 	const mostStacks, mostKinds = 100, 20
 	var text strings.Builder
-	freed := slices.DeleteFunc(slices.Clone(e.Leaks), func(l Leak) bool { return !l.freed })
-	fmt.Fprintf(&text, "allot: buffers not freed: %d, with %d bytes", len(e.Leaks)-len(freed), totalSize(e.Leaks)-totalSize(freed))
+	var all, freed []*Leak // a Leak is large, so the groups point to them
+	for i := range e.Leaks {
+		all = append(all, &e.Leaks[i])
+		if e.Leaks[i].freed {
+			freed = append(freed, &e.Leaks[i])
+		}
+	}
+	fmt.Fprintf(&text, "allot: buffers not freed: %d, with %d bytes", len(e.Leaks)-len(freed), totalSize(all)-totalSize(freed))
 	if len(freed) > 0 {
 		fmt.Fprintf(&text, "; freed but still pinned: %d, with %d bytes", len(freed), totalSize(freed))
+	}
+	if e.isCut {
+		text.WriteString("; and more, which there is no room to list")
 	}
 	if e.cause != nil {
 		fmt.Fprintf(&text, " (%v)", e.cause)
 	}
-	stacks := groupLeaks(e.Leaks, func(l Leak) Leak { return Leak{Stack: l.Stack} })
+	stacks := groupLeaks(all, func(l Leak) Leak { return Leak{Stack: l.Stack} })
 	for _, sameStack := range stacks[:min(len(stacks), mostStacks)] {
 		kinds := groupLeaks(sameStack, withoutSince)
 		for _, same := range kinds[:min(len(kinds), mostKinds)] {
@@ -117,23 +128,23 @@ func (l Leak) describe() string {
 	return text
 }
 
-func totalSize(leaks []Leak) (bytes int64) {
+func totalSize(leaks []*Leak) (bytes int64) {
 	for _, l := range leaks {
 		bytes += int64(l.Size)
 	}
 	return bytes
 }
 
-func groupLeaks(leaks []Leak, key func(Leak) Leak) (groups [][]Leak) {
+func groupLeaks(leaks []*Leak, key func(Leak) Leak) (groups [][]*Leak) {
 	index := map[Leak]int{}
 	for _, l := range leaks {
-		i, known := index[key(l)]
+		i, known := index[key(*l)]
 		if !known {
 			i, groups = len(groups), append(groups, nil)
-			index[key(l)] = i
+			index[key(*l)] = i
 		}
 		groups[i] = append(groups[i], l)
 	}
-	slices.SortStableFunc(groups, func(a, b []Leak) int { return cmp.Compare(totalSize(b), totalSize(a)) })
+	slices.SortStableFunc(groups, func(a, b []*Leak) int { return cmp.Compare(totalSize(b), totalSize(a)) })
 	return groups
 }

@@ -62,7 +62,9 @@ func TestOneLoadServesAllAndOutlivesItsFirstCaller(t *testing.T) {
 		ctx, cancel := context.WithCancel(Background)
 		first, second, third := l.start(ctx, c, 6), l.start(Background, c, 6), l.start(Background, c, 6)
 		cancel()
-		require.ErrorIs(t, Receive(t, first), context.Canceled)
+		err := Receive(t, first)
+		require.ErrorIs(t, err, context.Canceled)
+		require.ErrorContains(t, err, `the value of "k" was still being loaded`)
 		l.results <- nil
 		require.NoError(t, cmp.Or(Receive(t, second), Receive(t, third), Receive(t, l.start(Background, c, 6))))
 		require.EqualValues(t, 1, l.calls.Load())

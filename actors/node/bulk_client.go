@@ -8,6 +8,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
@@ -44,9 +45,15 @@ func (c *channel) Close() {
 	_ = c.conn.Close() // fails only if conn is closed already
 }
 
+// hiddenDeadline keeps a context's deadline from gRPC, which would pass it to the server. The server could then end the stream just
+// before the caller's context has ended, and that would look like a failure of the link.
+type hiddenDeadline struct{ context.Context }
+
+func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
+
 // open starts the stream of a transfer, and sends its header.
 func (c *channel) open(ctx context.Context, method string, t *messages.Transfer) (grpc.ClientStream, error) {
-	stream, err := c.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
+	stream, err := c.conn.NewStream(hiddenDeadline{ctx}, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
 	if err != nil {
 		return nil, fromStatus(err)
 	}

@@ -1,8 +1,10 @@
 package node
 
 import (
+	"context"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
@@ -38,4 +40,26 @@ func TestATransferOutlastsAFailedHandshake(t *testing.T) {
 	got := make([]byte, len(content))
 	require.NoError(t, channel.Read(t.Context(), &messages.Transfer{}, got, func() {}))
 	require.Equal(t, content, string(got))
+}
+
+func TestOnlyTheCallersOwnClockEndsATransfer(t *testing.T) {
+	hasDeadline := make(chan bool, 1)
+	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+		_, has := stream.Context().Deadline()
+		hasDeadline <- has
+		return nil
+	}))
+	defer server.Stop()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	go func() { _ = server.Serve(listener) }() // until Stop
+
+	n := &Node{closing: t.Context(), security: insecure.NewCredentials()}
+	channel, err := n.dialBulk(listener.Addr().String())
+	require.NoError(t, err)
+	defer channel.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	require.NoError(t, channel.Read(ctx, &messages.Transfer{}, nil, func() {}))
+	require.False(t, <-hasDeadline)
 }

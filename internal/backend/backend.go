@@ -28,7 +28,7 @@ type DeviceConfig struct {
 	Stacks bool
 	Checks func(error) // reports a misuse; nil while checks are off
 	// LeakError makes the error that users know, whose type lives above this package.
-	LeakError func(out []Holding, cause error) error
+	LeakError func(out []Holding, isCut bool, cause error) error
 }
 
 // Terms is what a device, share or claim was made with. It never changes.
@@ -60,7 +60,7 @@ type Backend interface {
 	Resolve(*messages.Handle) (handle.Ref, error)
 	Stats(context.Context) (core.Stats, error)
 	// Held lists the handles that are out, and the blocks that are freed and still pinned.
-	Held(context.Context) ([]Holding, error)
+	Held(ctx context.Context, most int) ([]Holding, error)
 	Waiting(context.Context) ([]Waiter, error)
 	Report(ctx context.Context, detailed bool) (Report, error)
 	FreeOwnedBy(*actor.PID) error

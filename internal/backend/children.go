@@ -12,7 +12,7 @@ import (
 
 // Child is a pool or a queue as its device sees it.
 type Child interface {
-	Held(context.Context) ([]Holding, error)
+	Held(ctx context.Context, most int) ([]Holding, error)
 	Waiting(context.Context) ([]Waiter, error)
 	Report(ctx context.Context, detailed bool) (Report, error)
 	FreeOwnedBy(*actor.PID) error
@@ -54,10 +54,10 @@ func (c *Children) List() []Child {
 	return slices.SortedFunc(maps.Keys(c.arrivals), func(a, b Child) int { return cmp.Compare(c.arrivals[a], c.arrivals[b]) })
 }
 
-// AppendHeld adds what children have out. Their keys are dropped, as the device does not know them.
-func AppendHeld(ctx context.Context, out []Holding, children []Child) (_ []Holding, err error) {
+// AppendHeld adds what children have out, until the listing has most entries. Their keys are dropped, as the device does not know them.
+func AppendHeld(ctx context.Context, out []Holding, children []Child, most int) (_ []Holding, err error) {
 	for _, child := range children {
-		lent, childErr := child.Held(ctx)
+		lent, childErr := child.Held(ctx, most-len(out))
 		for i := range lent {
 			lent[i].Key = 0
 		}

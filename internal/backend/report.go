@@ -1,7 +1,10 @@
 package backend
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -9,6 +12,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/ledger"
+	"github.com/allot/allot/internal/process"
 )
 
 // This file has the snapshots that an actor gives of itself. Leak errors, the inspection page and the metrics are made from
@@ -108,6 +112,20 @@ type Holding struct {
 	Since       time.Time  // zero without stacks
 	Key         ledger.Key // 0 for a buffer of a pool, or one that is freed
 	RemoteStack string     // stands for the Stack of another process
+}
+
+// All is a bound on a listing that leaves nothing out.
+const All = math.MaxInt
+
+// Leaked lists what keeps a Close from ending, and reports whether it has left some out. The list is made on the Go heap when memory may be
+// short, and nobody has asked for it. So it takes at most about a 32nd of the process's total.
+func Leaked(ctx context.Context, in interface {
+	Held(context.Context, int) ([]Holding, error)
+}) (held []Holding, isCut bool) {
+	const part, heapForEach = 32, 512
+	most := int(cmp.Or(process.Figures().Total, math.MaxInt64) / part / heapForEach)
+	held, _ = in.Held(ctx, most+1) // a link that fails has no more to list
+	return held[:min(len(held), most)], len(held) > most
 }
 
 // AnyLive reports whether a listing has a handle that is out.

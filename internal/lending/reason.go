@@ -60,7 +60,11 @@ func (ws *Waiters) sentence(why admission.Reason, w *Waiter, reader *admission.B
 	case admission.ByLowering:
 		return fmt.Sprintf("the limit of %s is being lowered, for which %d bytes must come back", name, why.Missing)
 	case admission.ByDrain:
-		return fmt.Sprintf("%s gathers room for an earlier request of %d bytes in %s, which lacks %d", name, why.Ahead.Size, nameFor(reader, why.Ahead.Budget), why.Missing)
+		gathers := fmt.Sprintf("%s gathers room for an earlier request of %d bytes in %s", name, why.Ahead.Size, nameFor(reader, why.Ahead.Budget))
+		if why.Missing == 0 {
+			return gathers + ", which has the bytes and waits for a place or for its turn"
+		}
+		return fmt.Sprintf("%s, which lacks %d", gathers, why.Missing)
 	case admission.ByPrecedence:
 		return fmt.Sprintf("claims that have begun in %s have had to wait, and go before one that has not", name)
 	case admission.ByNeed:

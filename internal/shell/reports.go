@@ -15,8 +15,8 @@ import (
 // because to find why one waits can take a search.
 const handlesInATurn, waitersInATurn = 2048, 256
 
-// inPages calls fill in a turn to read one page, and then use outside the turn, until fill reports that there is no more.
-func inPages[T any](ctx context.Context, s *Scope, size int, fill func(b *Budget, page []T, from, to int) (_ []T, more bool), use func([]T)) error {
+// inPages calls fill in a turn to read one page, and then use outside the turn, until there is no more or use has enough.
+func inPages[T any](ctx context.Context, s *Scope, size int, fill func(b *Budget, page []T, from, to int) (_ []T, more bool), use func([]T) (isEnough bool)) error {
 	var page []T
 	for from, more := 0, true; more; from += size {
 		var err error
@@ -27,7 +27,9 @@ func inPages[T any](ctx context.Context, s *Scope, size int, fill func(b *Budget
 		if err != nil {
 			return err
 		}
-		use(page)
+		if use(page) {
+			break
+		}
 	}
 	return nil
 }
@@ -104,23 +106,26 @@ func (s *Scope) listChildren(ctx context.Context) ([]backend.Child, error) {
 	return Ask(ctx, s, func(b *Budget) []backend.Child { return b.children.List() })
 }
 
-// Held lists the handles that are out, and the blocks that are freed and still pinned, here and in the pools.
-func (s *Scope) Held(ctx context.Context) ([]backend.Holding, error) {
+// Held lists the handles that are out, and the blocks that are freed and still pinned, here and in the pools. It stops at most entries.
+func (s *Scope) Held(ctx context.Context, most int) ([]backend.Holding, error) {
 	var pages [][]backend.Holding
-	err := inPages(ctx, s, handlesInATurn, (*Budget).appendHandles, func(handles []backend.ListedHandle) {
+	left := most
+	err := inPages(ctx, s, handlesInATurn, (*Budget).appendHandles, func(handles []backend.ListedHandle) bool {
 		page := make([]backend.Holding, 0, len(handles))
 		for i := range handles {
 			if !handles[i].ForPool {
 				page = append(page, handles[i].Holding)
 			}
 		}
-		pages = append(pages, page)
+		page = page[:min(len(page), left)]
+		pages, left = append(pages, page), left-len(page)
+		return left == 0
 	})
 	children, childrenErr := s.listChildren(ctx)
 	if err := cmp.Or(err, childrenErr); err != nil {
 		return nil, err
 	}
-	return backend.AppendHeld(ctx, slices.Concat(pages...), children)
+	return backend.AppendHeld(ctx, slices.Concat(pages...), children, most)
 }
 
 // Waiting lists the requests that wait for room, here and in the pools, oldest first.
@@ -135,7 +140,10 @@ func (s *Scope) Waiting(ctx context.Context) ([]backend.Waiter, error) {
 
 func (s *Scope) ownWaiters(ctx context.Context) ([]backend.Waiter, error) {
 	var pages [][]backend.Waiter
-	err := inPages(ctx, s, waitersInATurn, (*Budget).appendWaiters, func(page []backend.Waiter) { pages = append(pages, slices.Clone(page)) })
+	err := inPages(ctx, s, waitersInATurn, (*Budget).appendWaiters, func(page []backend.Waiter) bool {
+		pages = append(pages, slices.Clone(page))
+		return false
+	})
 	all := slices.Concat(pages...)
 	backend.SortWaiters(all)
 	return all, err
@@ -171,10 +179,11 @@ func (s *Scope) addDetails(ctx context.Context, r *backend.Report) (backend.Grow
 	waiters, err := s.ownWaiters(ctx)
 	r.Waiting = backend.Sample(waiters)
 	tally := backend.NewTally(r)
-	handlesErr := inPages(ctx, s, handlesInATurn, (*Budget).appendHandles, func(handles []backend.ListedHandle) {
+	handlesErr := inPages(ctx, s, handlesInATurn, (*Budget).appendHandles, func(handles []backend.ListedHandle) bool {
 		for i := range handles {
 			tally.Add(&handles[i])
 		}
+		return false
 	})
 	return backend.GrowthsOf(waiters), cmp.Or(err, handlesErr)
 }

@@ -185,17 +185,17 @@ func (a *Actor) awaitOwnWork(ctx context.Context) error {
 
 // giveUp gives the error of a Close whose context has ended, or nil if the scope closes in its last turns.
 func (s *Scope) giveUp(ctx context.Context, closed <-chan struct{}) error {
-	held, _ := s.Held(context.WithoutCancel(ctx))
+	held, isCut := backend.Leaked(context.WithoutCancel(ctx), s)
 	if backend.AnyLive(held) {
-		return s.Config().LeakError(held, ctx.Err())
+		return s.Config().LeakError(held, isCut, ctx.Err())
 	}
 	select {
 	case <-closed:
 		return nil
 	case <-time.After(lastTurns):
 	}
-	if held, _ = s.Held(context.WithoutCancel(ctx)); len(held) > 0 {
-		return s.Config().LeakError(held, ctx.Err())
+	if held, isCut = backend.Leaked(context.WithoutCancel(ctx), s); len(held) > 0 {
+		return s.Config().LeakError(held, isCut, ctx.Err())
 	}
 	return fmt.Errorf("allot: %v: no buffer is out, but copies or driver work are still running, or the release of adopted memory is: %w", s.Config().Place, ctx.Err())
 }

@@ -50,12 +50,16 @@ func pageOf[T any, E proto.Message](kept *snapshots[T], asker Asker, start int64
 }
 
 func (s *Server) getLive(from Asker, m *messages.GetLive) {
-	kept, list := &s.helds, from.Budget.Scope().Held
-	if !m.GetWithFreed() {
-		kept, list = &s.lives, func(ctx context.Context) ([]backend.Holding, error) {
-			held, err := from.Budget.Scope().Held(ctx)
-			return backend.OnlyLive(held), err
+	kept := &s.lives
+	if m.GetWithFreed() {
+		kept = &s.helds
+	}
+	list := func(ctx context.Context) ([]backend.Holding, error) {
+		held, err := from.Budget.Scope().Held(ctx, backend.All)
+		if !m.GetWithFreed() {
+			held = backend.OnlyLive(held)
 		}
+		return held, err
 	}
 	page := &messages.Live{Id: from.ID}
 	s.replyLater(from, page, func() (err error) {

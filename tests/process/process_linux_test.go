@@ -195,6 +195,22 @@ func TestCachedPagesGiveWayToAMinOnAnotherDevice(t *testing.T) {
 	})
 }
 
+func TestACloseThatFindsManyLeaksStaysUnderTheTotal(t *testing.T) {
+	apart(t, func(ctx context.Context, dev *actors.Device) {
+		held := make([]actors.Buffer, 180_000)
+		for i := range held {
+			held[i] = touched(t, Alloc(t, dev, 1536))
+		}
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		var leaked *actors.LeakError
+		require.ErrorAs(t, dev.Close(ended), &leaked)
+		require.Len(t, leaked.Leaks, total/(16*KiB))
+		require.ErrorContains(t, leaked, "and more")
+		Free(t, held...)
+	})
+}
+
 func TestTheUsersMemoryLimitIsNeverRaisedAndComesBack(t *testing.T) {
 	apart(t, func(ctx context.Context, dev *actors.Device) {
 		work := func() {

@@ -3,6 +3,7 @@ package caching
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/allot/allot/core"
@@ -138,6 +139,9 @@ func (g *getting) Answer(key ledger.Key, err error) {
 	if f := g.flight; f != nil {
 		g.flight = nil
 		f.endIfUnwanted()
+		if request.IsWithdrawn(err) {
+			err = request.Withdrawn(fmt.Errorf("allot: %v: %s: the value of %.80q was still being loaded or copied", g.cache.Config().Place, g.cache.Name(), g.key))
+		}
 	}
 	if errors.Is(err, errAgain) {
 		g.begin()

@@ -32,7 +32,7 @@ type Settings struct {
 	Checks     func(error)
 	Log        io.Writer
 	Build      memory.Build
-	LeakError  func(out []backend.Holding, cause error) error
+	LeakError  func(out []backend.Holding, isCut bool, cause error) error
 }
 
 // Device is the backend.Backend of a device in this process, or of a share or claim in it.

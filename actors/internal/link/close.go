@@ -61,7 +61,7 @@ func (l *Link) detach(ctx context.Context) error {
 	}
 	err = errors.Join(err, unmapErr)
 	for _, pool := range l.listChildren() {
-		if held, _ := pool.Held(ctx); !backend.AnyLive(held) && err == nil {
+		if held, _ := backend.Leaked(ctx, pool); !backend.AnyLive(held) && err == nil {
 			err = pool.Close(ctx)
 		}
 	}
@@ -85,9 +85,9 @@ func (l *Link) closeBudget(ctx context.Context) error {
 	}
 	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), transfer.Patience)
 	defer cancel()
-	held, _ := l.Held(patient)
+	held, isCut := backend.Leaked(patient, l)
 	if backend.AnyLive(held) {
-		return l.config.LeakError(held, ctx.Err())
+		return l.config.LeakError(held, isCut, ctx.Err())
 	}
 	select {
 	case <-closed:
@@ -95,7 +95,7 @@ func (l *Link) closeBudget(ctx context.Context) error {
 	case <-patient.Done():
 	}
 	if len(held) > 0 {
-		return l.config.LeakError(held, ctx.Err())
+		return l.config.LeakError(held, isCut, ctx.Err())
 	}
 	return fmt.Errorf("allot: %v: %s is still closing: %w", l.place(), l.pid.Id, ctx.Err())
 }

@@ -59,21 +59,21 @@ func (l *Link) Ceiling(ctx context.Context) (int64, error) {
 }
 
 // Held implements backend.Backend.
-func (l *Link) Held(ctx context.Context) ([]backend.Holding, error) {
-	out, err := l.deviceHeld(ctx)
-	out, poolErr := backend.AppendHeld(ctx, out, l.listChildren())
+func (l *Link) Held(ctx context.Context, most int) ([]backend.Holding, error) {
+	out, err := l.deviceHeld(ctx, most)
+	out, poolErr := backend.AppendHeld(ctx, out, l.listChildren(), most)
 	return out, errors.Join(err, poolErr)
 }
 
-func (l *Link) deviceHeld(ctx context.Context) (out []backend.Holding, _ error) {
+func (l *Link) deviceHeld(ctx context.Context, most int) (out []backend.Holding, _ error) {
 	poolKeys := l.pools.held()
-	for start, more := 0, true; more; {
+	for start, more := 0, true; more && len(out) < most; {
 		page, err := ask[*messages.Live](ctx, l.session, untimed, &messages.GetLive{Id: l.newID(), Start: int64(start), WithFreed: true, Budget: l.budget})
 		if err != nil {
 			return nil, unlessGone(err)
 		}
 		for _, e := range page.Entries {
-			if _, ours := poolKeys[ledger.Key(e.Key)]; !ours {
+			if _, ours := poolKeys[ledger.Key(e.Key)]; !ours && len(out) < most {
 				out = append(out, l.holdingOf(e))
 			}
 		}
@@ -146,7 +146,7 @@ func (l *Link) Report(ctx context.Context, detailed bool) (backend.Report, error
 	}
 	if detailed && err == nil {
 		var out []backend.Holding
-		out, err = l.deviceHeld(ctx)
+		out, err = l.deviceHeld(ctx, backend.All)
 		tally := backend.NewTally(&r)
 		for _, h := range out {
 			tally.Add(&backend.ListedHandle{Holding: h})

@@ -83,7 +83,7 @@ func (l *Link) RequestFuture(ctx context.Context, r request.Request) *handle.Fut
 				return
 			}
 		case errors.Is(err, context.Canceled) && withdrawing.Load():
-			err = request.Withdrawn(l.unserved(int64(r.Size), err))
+			err = request.Withdrawn(l.unserved(sizeOf(&r), err))
 		case errors.Is(err, core.ErrDevice):
 			err = cmp.Or(l.refusal(), err) // it may be our own Close that ended the connection
 		}
@@ -126,12 +126,24 @@ func (l *Link) accept(r *request.Request, granted []*messages.Handle) (handle.Re
 	return empty, nil
 }
 
+// sizeOf sums the sizes that a request asks for.
+func sizeOf(r *request.Request) int64 {
+	if r.All == nil {
+		return int64(r.Size)
+	}
+	var sum int64
+	for _, size := range r.All.Sizes {
+		sum += int64(size)
+	}
+	return sum
+}
+
 // unserved builds the error of a wait that the link has cancelled. It keeps the figures in the device's answer, but drops
 // the reason. The device only saw a Cancel, and the caller knows whether a deadline was behind it.
 func (s *session) unserved(size int64, answer error) error {
 	figures, fromDevice := strings.CutPrefix(answer.Error(), core.ErrOutOfMemory.Error())
 	if !fromDevice {
-		return fmt.Errorf("%w: %v: %d bytes asked, limit %d", core.ErrOutOfMemory, s.place(), size, s.config.Limit)
+		return fmt.Errorf("%w: %v: %d bytes asked, limit %d; the device has not said why they did not come", core.ErrOutOfMemory, s.place(), size, s.config.Limit)
 	}
 	figures = strings.TrimSuffix(figures, request.WaitEnded+context.Canceled.Error())
 	return fmt.Errorf("%w on %s%s", core.ErrOutOfMemory, s.device.Address, figures)
