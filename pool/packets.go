@@ -68,12 +68,7 @@ func (q *packets) bind(a *shell.Actor, server *wire.Server) {
 	q.inside.Books.Tracker = (*tracker)(q)
 }
 
-func (q *packets) state(key ledger.Key) *packetState {
-	for int(key.Slot()) >= q.states.Len() {
-		q.states.Lengthen()
-	}
-	return q.states.At(key.Slot())
-}
+func (q *packets) state(key ledger.Key) *packetState { return q.states.Reach(key.Slot()) }
 
 // Label gives the phase of a packet that has no tag.
 func (q *packets) Label(key ledger.Key, tag string) string {

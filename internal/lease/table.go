@@ -182,7 +182,7 @@ func (t *Table) Holder(slot uint32) (key ledger.Key, size int, leased bool) {
 		return 0, 0, false
 	}
 	if word := l.word.Load(); isHeld(word) {
-		return ledger.Key(word&^math.MaxUint32 | uint64(slot)), int(uint32(word)), true
+		return l.lastKey(word), int(uint32(word)), true
 	}
 	return 0, 0, true
 }

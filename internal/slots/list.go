@@ -33,4 +33,3 @@ func (l *List[T]) Reach(index uint32) *T {
 	l.length = max(l.length, int(index)+1)
 	return l.At(index)
 }
-
