@@ -24,7 +24,8 @@ type ShareConfig struct {
 // On a share or a claim, Stats, ResetPeak, Live, Waiting, Buffer and Close cover it and what is inside it. Its Reserved equals
 // its Allocated, and DriverCalls is 0. Flush and System are the device's.
 //
-// Share does not block. A Min above what the other shares' Min leave is core.ErrTooLarge. One that is not free now, or that a
+// Share waits for no buffer to be freed. It waits about a second at most, for other devices of the process to give back their
+// cached pages. A Min above what the other shares' Min leave is core.ErrTooLarge. One that is not free now, or that a
 // claim which has begun may need, is core.ErrOutOfMemory; caches are asked for it, so a later call may succeed. A bad
 // ShareConfig, a name in use, and a share inside a claim are core.ErrInvalid.
 func (d *Device) Share(cfg ShareConfig) (*Device, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/admission"
+	"github.com/allot/allot/internal/fault"
 	"github.com/allot/allot/internal/process"
 	"github.com/allot/allot/internal/shell"
 )
@@ -111,27 +112,23 @@ func (r *room) unsettle() { r.isUnsettled = r.member != nil || r.gauge != nil }
 func (r *room) isPending() bool { return r.terms.Pending }
 
 // retryWhilePending repeats an attempt that lacks memory, such as a new share's Min, while other devices are still giving back their
-// cached pages. That is what a parked try does for a buffer. Both functions run in turns, and done runs once.
+// cached pages. That is what a parked try does for a buffer. Both functions run in turns, and done runs once,
+// even if a later attempt crashes. A crash of the first is that of the caller's own turn.
 func (r *room) retryWhilePending(attempt func() error, done func(error)) {
 	const pause, mostRetries = 5 * time.Millisecond, 200
 	var retries int
-	var try func()
-	try = func() {
-		err := attempt()
+	var judge func(error)
+	judge = func(err error) {
 		if !errors.Is(err, core.ErrOutOfMemory) || !r.isPending() || retries == mostRetries {
 			done(err)
 			return
 		}
 		retries++
 		r.noteRefused() // keeps the need before the account between the attempts
-		time.AfterFunc(pause, func() {
-			r.source.post(func() {
-				r.state.RecallLeases()
-				try()
-			})
-		})
+		// Not one of the actor's timers, which never fire once it has closed.
+		time.AfterFunc(pause, func() { r.source.post(func() { judge(fault.Shield(r.source.place, attempt)) }) })
 	}
-	try()
+	judge(attempt())
 }
 
 // total gives what the whole process may use, as far as that bounds this device.
