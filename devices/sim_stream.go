@@ -42,6 +42,9 @@ func (e *simEvent) Done() bool {
 	}
 }
 
+// Succeeded tells the actor, without a wait, that the work is done and has not failed.
+func (e *simEvent) Succeeded() bool { return e.Done() && e.err == nil }
+
 func (e *simEvent) Wait() error {
 	<-e.done
 	return e.err

@@ -244,3 +244,20 @@ func TestTheOutputOfFailedStreamWorkIsNoResult(t *testing.T) {
 	Free(t, input, tensor, output, entry)
 	require.ErrorIs(t, stream.Close(Background), core.ErrDevice)
 }
+
+func TestAFillMayReplaceTheOutputOfFailedStreamWork(t *testing.T) {
+	host, card := leaktest.Device(t, devices.Host()), PlainDevice(t, devices.Sim(4*MiB))
+	c, stream := spawn(t, host, cache.Config{}), Must(card.NewStream()).In(t)
+	fill := func(_ context.Context, into actors.Buffer) error {
+		err := stream.Run(func(native uintptr) error { return devices.SimLaunch(native, func() { panic("a bad kernel") }) }, into)
+		if cmp.Or(err, stream.Close(Background)) == nil {
+			return nil
+		}
+		return ErrorOf(into.WriteAt([]byte("by CPU"), 0))
+	}
+	claim, items, err := c.Claim(Background, MiB, []cache.Item{{Key: "k", Size: 6, Fill: fill}})
+	require.NoError(t, err)
+	readErr := ErrorOf(items[0].Bytes())
+	Free(t, items...)
+	require.NoError(t, cmp.Or(readErr, claim.Close(Background)))
+}

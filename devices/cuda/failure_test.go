@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/allot/allot/actors"
+	"github.com/allot/allot/actors/cache"
 	"github.com/allot/allot/core"
 	"github.com/allot/allot/devices"
 	"github.com/allot/allot/devices/cuda"
@@ -157,6 +159,32 @@ func TestWorkThatMayStillRunKeepsItsMemoryOnOtherDevices(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestACacheKeepsTheInputOfAbandonedWorkAndDropsItsOutput(t *testing.T) {
+	cuda.LosePatience(t)
+	driver := cudatest.Fake(t)
+	pinned := driver.Pinned()
+	card, host := PlainDevice(t, driver.Open(0)), Must(actors.SpawnDevice(nil, pinned)).In(t)
+	c, s := Must(cache.Spawn(host, cache.Config{})).In(t), NewStream(t, card)
+	input, output, late := Alloc(t, host, 5), Alloc(t, host, 5), Alloc(t, host, 5)
+	Write(t, input, []byte("input"))
+	require.NoError(t, c.Put("input", input))
+	input = Must(c.Get(Background, "input")).In(t)
+	require.NoError(t, s.Run(func(uintptr) error {
+		driver.Refuse(999, waits...)
+		return c.Put("output", output)
+	}, input, output, late))
+	require.ErrorIs(t, s.Close(Background), core.ErrDevice)
+	driver.Call("fakeRuin", 0, 700) // so that what the context holds goes with it
+	driver.Heal()
+
+	assert.NoError(t, ErrorOf(input.Bytes()))
+	assert.ErrorIs(t, ErrorOf(c.TryGet("output")), cache.ErrMiss)
+	assert.ErrorIs(t, c.Put("late", late), core.ErrDevice)
+	Free(t, input, late)
+	require.Error(t, host.Close(Ended()))
+	require.NoError(t, pinned.Close())
 }
 
 func TestACardThatCannotBeHadIsUnavailable(t *testing.T) {

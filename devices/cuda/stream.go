@@ -211,7 +211,10 @@ type event struct {
 }
 
 // Done is also true for work that has stopped with its context. Wait reports any error.
-func (e *event) Done() bool { return e.bound(e.query) == nil || e.failed() != nil && e.isDead() }
+func (e *event) Done() bool { return e.Succeeded() || e.failed() != nil && e.isDead() }
+
+// Succeeded tells the actor, without a wait, that the work is done and has not failed.
+func (e *event) Succeeded() bool { return e.bound(e.query) == nil }
 
 // query needs the context bound.
 func (e *event) query() error {

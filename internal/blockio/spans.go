@@ -61,6 +61,9 @@ func (ws *Works) queuedOn(ref handle.Ref) (last []*handle.Work) {
 		if s.to <= ref.Offset() || ref.Offset()+ref.Size() <= s.from || !s.isQueued() || ws.pinned[s.work] == nil {
 			continue
 		}
+		if !u.mayWrite && ws.isAbandoned(s.work) { // it never ends, and leaves these bytes as they are
+			continue
+		}
 		switch at := slices.IndexFunc(last, func(w *handle.Work) bool { return w.Stream == s.work.Stream }); {
 		case !u.mixed: // the spans are in the order of one stream
 			return []*handle.Work{s.work}

@@ -161,12 +161,22 @@ func (ws *Works) afterEnd(w *handle.Work, then func()) {
 	}
 }
 
+func (ws *Works) isAbandoned(w *handle.Work) bool {
+	of := ws.pinned[w]
+	return of != nil && of.isAbandoned
+}
+
 // End is handle.Pinner's EndWork.
 func (ws *Works) End(w *handle.Work, failure error) {
 	bs, of := ws.blocks, ws.of(w)
 	of.isAbandoned = transfer.IsAbandoned(failure) && slices.ContainsFunc(slices.Concat(of.named, of.asStep), func(id ledger.BlockID) bool {
 		return bs.books.Source.Locate(bs.books.Ledger.Block(id)).StaysInUse(failure)
 	})
+	for _, id := range of.named {
+		if failure != nil && ws.useAt(id).mayWrite {
+			ws.spoil(id, w)
+		}
+	}
 	if !of.isAbandoned {
 		ws.unpin(w, of, failure)
 	}
@@ -181,9 +191,6 @@ func (ws *Works) unpin(w *handle.Work, of *pinned, failure error) {
 	delete(ws.pinned, w)
 	bs.books.Table.Works.Add(-1)
 	for _, id := range of.named {
-		if failure != nil && ws.useAt(id).mayWrite {
-			ws.spoil(id, w)
-		}
 		ws.forget(ws.useAt(id))
 		ws.unuse(id)
 		bs.books.Unpin(id)

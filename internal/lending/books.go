@@ -239,7 +239,7 @@ func (b *Books) Unpin(id ledger.BlockID) {
 	if spent := b.Ledger.Unpin(id); spent && (!block.Lazy || block.Budget != 0) {
 		b.putLater(id)
 	}
-	if block.Entry != 0 && (block.IsFreed() || block.Spoiled) {
+	if block.Entry != 0 && block.IsFreed() {
 		b.Entries.Released(id)
 	}
 	if block.Watched && !block.IsPinned() {

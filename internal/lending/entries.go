@@ -17,6 +17,8 @@ import (
 type Entries interface {
 	// Released is told of an entry's block of which a hold has ended.
 	Released(ledger.BlockID)
+	// Spoiled is told of an entry's block that failed stream work was to write, and still pins.
+	Spoiled(ledger.BlockID)
 	// Judging comes before a request is judged by what the budgets hold.
 	Judging(admission.Request)
 }

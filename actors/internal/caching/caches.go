@@ -73,6 +73,14 @@ func (cs *Caches) Released(id ledger.BlockID) {
 	cs.bySlot[block.Budget].released(entries.ID(block.Entry))
 }
 
+// Spoiled implements lending.Entries.
+func (cs *Caches) Spoiled(id ledger.BlockID) {
+	block := cs.books.Ledger.Block(id)
+	if c, entry := cs.bySlot[block.Budget], entries.ID(block.Entry); c.table.At(entry).State&unlinked == 0 {
+		c.unlink(entry)
+	}
+}
+
 // Judging implements lending.Entries.
 func (cs *Caches) Judging(r admission.Request) {
 	cs.recount()

@@ -259,6 +259,17 @@ func (c *Cache) passDown(level int, bytes int64) (freed int64) {
 	return freed
 }
 
+// readCopy fills a buffer from a copy in a tier, once that tier has a place for another reader.
+func (c *Cache) readCopy(ctx context.Context, from *tier, ref, into handle.Ref) error {
+	select {
+	case from.readers <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-from.readers }() // also if the cache's own device crashes
+	return stage(ctx, into.Size(), c.on(from, reader(ref)), writer(into))
+}
+
 // copyUp fills a buffer from an entry's fastest copy, and reports whether it could. A copy that cannot be read is dropped.
 func (c *Cache) copyUp(ctx context.Context, w *watch, into handle.Ref) bool {
 	for {
@@ -272,13 +283,7 @@ func (c *Cache) copyUp(ctx context.Context, w *watch, into handle.Ref) bool {
 		if from == nil {
 			return false
 		}
-		select {
-		case from.readers <- struct{}{}:
-		case <-ctx.Done():
-			return false
-		}
-		err := stage(ctx, into.Size(), c.on(from, reader(ref)), writer(into))
-		<-from.readers
+		err := c.readCopy(ctx, from, ref, into)
 		if err == nil || ctx.Err() != nil {
 			return err == nil
 		}

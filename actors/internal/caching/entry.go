@@ -122,7 +122,6 @@ func (c *Cache) shelve(id entries.ID, key ledger.Key) {
 	origin := cs.budgetOf(key)
 	e.Block = cs.books.Shelve(key, &c.budget.Budget, uint32(id))
 	block := c.blockOf(e)
-	block.Spoiled = false // the program knew of that failure, or checkPut would have refused
 	block.Memory.Item = cs.units.Add(memory.Entry{Block: block.Memory.Block, Tenant: origin.Slot})
 	e.Addr, cs.bySite[cs.memory.Site(block.Memory.Block)] = block.Addr(), e.Block
 	cs.books.NoteFootprint(origin)
@@ -138,7 +137,7 @@ func (c *Cache) complete(id entries.ID) {
 	e := c.table.At(id)
 	e.State &^= filling
 	if e.Block != 0 {
-		c.blockOf(e).Frozen = true
+		c.caches.state.Blocks.Works.Freeze(e.Block)
 	}
 	if e.State&unlinked != 0 {
 		return

@@ -45,9 +45,6 @@ func (c *Cache) issue(id entries.ID, r *request.Request, waited *admission.Entry
 func (c *Cache) released(id entries.ID) {
 	cs, e := c.caches, c.table.At(id)
 	block := c.blockOf(e)
-	if block.Spoiled && e.State&unlinked == 0 { // the stream work that was to write the value has failed
-		c.unlink(id)
-	}
 	if !block.IsFreed() || block.IsPinned() {
 		// The holds of a hot key overlap, so its block never comes back by itself. A drain must see that they do end.
 		e.Ends++

@@ -30,9 +30,10 @@ func (j *resizing) move() (moved handle.Ref, err error) {
 	}
 	var dirty bool
 	for err = lending.ErrMustMove; errors.Is(err, lending.ErrMustMove); {
-		if err = j.awaitPins(); err == nil {
-			moved, dirty, err = j.request(size, false)
+		if err := j.awaitBytes(); err != nil {
+			return handle.Ref{}, err
 		}
+		moved, dirty, err = j.request(size, false)
 	}
 	if err != nil {
 		return handle.Ref{}, err
@@ -45,6 +46,14 @@ func (j *resizing) move() (moved handle.Ref, err error) {
 		return moved, j.moveInPieces(pieces, moved, dirty)
 	}
 	return moved, j.moveWhole(moved, dirty)
+}
+
+// awaitBytes waits for the work on the old block, and gives the error of any that has failed. The new block would not remember that.
+func (j *resizing) awaitBytes() error {
+	if err := j.awaitPins(); err != nil {
+		return err
+	}
+	return j.scope.Do(func(b *shell.Budget) error { return b.State.Blocks.Works.CheckUnspoiled(j.old.Key()) })
 }
 
 func (j *resizing) moveWhole(moved handle.Ref, dirty bool) (err error) {

@@ -142,7 +142,7 @@ func (s *Stream) collect() {
 		finished := w.completed.Load()
 		_ = fault.Shield(s.set.place, func() error {
 			return w.useEvent(func(event devices.Event) error {
-				finished = event.Done() && !w.Clears // whose failure only a wait would tell
+				finished = hasSucceeded(event) && !w.Clears // whose failure only a wait would tell
 				return nil
 			})
 		})
@@ -154,6 +154,15 @@ func (s *Stream) collect() {
 		w.collected = true
 		s.mu.Unlock()
 	}
+}
+
+// hasSucceeded leaves work that has failed to the stream's goroutine, which spoils that work's output. Of an event that cannot tell, it
+// reports whether that is done.
+func hasSucceeded(event devices.Event) bool {
+	if teller, canTell := event.(interface{ Succeeded() bool }); canTell {
+		return teller.Succeeded()
+	}
+	return event.Done()
 }
 
 func (s *Stream) firstHeld() *work {
