@@ -18,7 +18,7 @@ var layers = []string{"tests", "examples", "pool", "actors", "internal", "messag
 
 // The same for the packages in internal, by floor. A package imports only those on lower floors.
 var floors = []string{
-	"wire", "shell", "blockio timers", "process", "backend lending", "handle owners", "checks entries lease request", "ledger",
+	"wire", "shell", "blockio timers", "backend lending", "handle owners", "checks entries lease request", "ledger process",
 	"account admission mailbox transfer", "callstack fault line sharedfile slots trace treap",
 }
 
