@@ -176,6 +176,6 @@ func TestAPoolsOwnBuffersHaveTheStackOfItsSpawn(t *testing.T) {
 	dev := leaktest.Device(t, devices.Host(), actors.WithStacks())
 	p := Must(pool.Spawn(Background, dev, pool.Config{Size: KiB, Max: 1})).In(t)
 	defer p.Close(Background)
-	defer Must(p.Request(Background)).In(t).Free()
+	defer Free(t, Must(p.Request(Background)).In(t))
 	require.Regexp(t, `"tag":"pool","stack":"[^"\\]*`+t.Name(), get(inspect.Handler(dev), "?format=json").Body.String())
 }
