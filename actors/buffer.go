@@ -137,7 +137,7 @@ func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
 	size := int64(b.Size())
 	start := min(offset, size)
 	n := int(min(int64(len(p)), size-max(start, 0)))
-	err := b.withPinned(start, n, handle.ToRead, func(part transfer.Region) error {
+	err := handle.UsePart(context.Background(), b.ref(), start, n, handle.ToRead, func(part transfer.Region) error {
 		return transfer.Read(context.Background(), p[:n], part)
 	})
 	switch {
@@ -152,26 +152,13 @@ func (b Buffer) ReadAt(p []byte, offset int64) (int, error) {
 // WriteAt implements io.WriterAt on any device. It waits for the earlier queued stream work that named the bytes it writes.
 // A range that is not wholly in the buffer is core.ErrInvalid, and writes nothing.
 func (b Buffer) WriteAt(p []byte, offset int64) (int, error) {
-	err := b.withPinned(offset, len(p), handle.ToWrite, func(part transfer.Region) error {
+	err := handle.UsePart(context.Background(), b.ref(), offset, len(p), handle.ToWrite, func(part transfer.Region) error {
 		return transfer.Write(context.Background(), part, p)
 	})
 	if err != nil {
 		return 0, err
 	}
 	return len(p), nil
-}
-
-// withPinned calls move with a part of the buffer, which stays pinned meanwhile.
-func (b Buffer) withPinned(offset int64, size int, access handle.Access, move func(transfer.Region) error) error {
-	pin, err := handle.PinPart(b.ref(), offset, size, access)
-	if err != nil || size == 0 {
-		return err
-	}
-	defer pin.Release()
-	if err := pin.Wait(context.Background()); err != nil {
-		return err
-	}
-	return move(pin.Region)
 }
 
 // Handle gives the same handle in its form for messages, or nil for the zero Buffer.

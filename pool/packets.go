@@ -125,7 +125,7 @@ func (q *packets) publish(key ledger.Key, note int) {
 // regionOf gives all of the buffer of a live packet.
 func (q *packets) regionOf(key ledger.Key) *transfer.Region {
 	books := &q.inside.Books.Ledger
-	return &q.items.At(books.Block(books.Find(key)).Memory.Item).region
+	return &q.items.At(books.BlockOf(key).Memory.Item).region
 }
 
 func (q *packets) hasNext() bool { return q.ready > 0 && !q.state(q.oldest).unwritten }

@@ -97,15 +97,9 @@ func (n *Node) load(ctx context.Context, t *messages.Transfer, offset int, p []b
 	if err != nil {
 		return err
 	}
-	pin, err := handle.PinPart(ref, int64(offset), len(p), handle.ToRead)
-	if err != nil {
-		return err
-	}
-	defer pin.Release()
-	if err := pin.Wait(ctx); err != nil {
-		return err
-	}
-	return fault.Shield(ref.Place(), func() error { return transfer.Read(n.closing, p, pin.Region) })
+	return handle.UsePart(ctx, ref, int64(offset), len(p), handle.ToRead, func(part transfer.Region) error {
+		return fault.Shield(ref.Place(), func() error { return transfer.Read(n.closing, p, part) })
+	})
 }
 
 // An intake is the server's side of one write.

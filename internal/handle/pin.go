@@ -121,6 +121,20 @@ func PinPart(r Ref, offset int64, size int, access Access) (Pin, error) {
 	return part.Open(access)
 }
 
+// UsePart calls use with a part of a Ref, which is pinned meanwhile. It first waits for the earlier work on those bytes, until ctx ends.
+// An empty part is only checked.
+func UsePart(ctx context.Context, r Ref, offset int64, size int, access Access, use func(transfer.Region) error) error {
+	pin, err := PinPart(r, offset, size, access)
+	if err != nil || size == 0 {
+		return err
+	}
+	defer pin.Release()
+	if err := pin.Wait(ctx); err != nil {
+		return err
+	}
+	return use(pin.Region)
+}
+
 // PinPartWithin is PinPart that ends with ctx if it takes a round trip.
 func PinPartWithin(ctx context.Context, r Ref, offset int64, size int, access Access) (Pin, error) {
 	far := r.farIssuer()

@@ -192,3 +192,11 @@ func (ws *Waiters) Withdraw(w *Waiter, now time.Time) {
 		ws.answer(w, 0, request.Withdrawn(ws.unserved(w, now)), now)
 	}
 }
+
+// Dismiss takes a waiter out of the line in which it is parked, if it still is, without calling its Reply.
+func (ws *Waiters) Dismiss(w *Waiter) {
+	if w.Parked() {
+		w.Reply = OnAnswer(func() {})
+		ws.AnswerIn(w, 0, nil)
+	}
+}

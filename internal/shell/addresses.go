@@ -35,7 +35,7 @@ func (s *Scope) bufferAt(addr uintptr) (ref handle.Ref, found bool) {
 		}
 		key, isSure := books.Ledger.PrimaryAt(addr, func(block *ledger.Block) uintptr { return books.Source.Locate(block).Addr })
 		searching = !isSure
-		switch block := books.Ledger.Block(books.Ledger.Find(key)); {
+		switch block := books.Ledger.BlockOf(key); {
 		case key == 0 || block.Entry != 0: // the handles of a cache's entry are its readers'
 		case block.ForPool:
 			pools = b.children.List()

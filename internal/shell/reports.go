@@ -106,7 +106,8 @@ func (s *Scope) listChildren(ctx context.Context) ([]backend.Child, error) {
 	return Ask(ctx, s, func(b *Budget) []backend.Child { return b.children.List() })
 }
 
-// Held lists the handles that are out, and the blocks that are freed and still pinned, here and in the pools. It stops at most entries.
+// Held lists the handles that are out, and the blocks that are freed and still pinned, here and in the pools. The list ends once it has
+// most entries.
 func (s *Scope) Held(ctx context.Context, most int) ([]backend.Holding, error) {
 	var pages [][]backend.Holding
 	left := most

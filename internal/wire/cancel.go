@@ -61,8 +61,7 @@ func (s *Server) tieTo(via request.Owner, waiting canceller) tie {
 
 // untie is for a message that has its answer.
 func (s *Server) untie(t tie) {
-	if t.waiter != nil && t.waiter.Parked() {
-		t.waiter.Reply = lending.OnAnswer(func() {})
-		s.state.Waiters.AnswerIn(t.waiter, 0, nil)
+	if t.waiter != nil {
+		s.state.Waiters.Dismiss(t.waiter)
 	}
 }

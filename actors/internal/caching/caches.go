@@ -153,5 +153,5 @@ func (cs *Caches) putSpent() {
 
 // budgetOf returns the budget in which a handle's block counts.
 func (cs *Caches) budgetOf(key ledger.Key) *admission.Budget {
-	return cs.books.Budgets.Of(cs.books.Ledger.Block(cs.books.Ledger.Find(key)))
+	return cs.books.Budgets.Of(cs.books.Ledger.BlockOf(key))
 }

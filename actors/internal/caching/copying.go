@@ -85,26 +85,18 @@ func stage(ctx context.Context, size int, read, write piece) error {
 
 func reader(ref handle.Ref) piece {
 	return func(p []byte, offset int) error {
-		return withPart(ref, offset, len(p), handle.ToRead, func(part transfer.Region) error { return transfer.Read(context.Background(), p, part) })
+		return handle.UsePart(context.Background(), ref, int64(offset), len(p), handle.ToRead, func(part transfer.Region) error {
+			return transfer.Read(context.Background(), p, part)
+		})
 	}
 }
 
 func writer(ref handle.Ref) piece {
 	return func(p []byte, offset int) error {
-		return withPart(ref, offset, len(p), handle.ToWrite, func(part transfer.Region) error { return transfer.Write(context.Background(), part, p) })
+		return handle.UsePart(context.Background(), ref, int64(offset), len(p), handle.ToWrite, func(part transfer.Region) error {
+			return transfer.Write(context.Background(), part, p)
+		})
 	}
-}
-
-func withPart(ref handle.Ref, offset, size int, access handle.Access, use func(transfer.Region) error) error {
-	pin, err := handle.PinPart(ref, int64(offset), size, access)
-	if err != nil {
-		return err
-	}
-	defer pin.Release()
-	if err := pin.Wait(context.Background()); err != nil {
-		return err
-	}
-	return use(pin.Region)
 }
 
 // on makes each use of step a call of the tier, which may be given up.

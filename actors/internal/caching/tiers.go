@@ -83,12 +83,7 @@ func tie(scope *shell.Scope, closing func()) (untie func()) {
 		}
 	})
 	return func() {
-		scope.Post(func(b *shell.Budget) {
-			if w.Parked() {
-				w.Reply = lending.OnAnswer(func() {})
-				b.State.Waiters.AnswerIn(w, 0, nil)
-			}
-		})
+		scope.Post(func(b *shell.Budget) { b.State.Waiters.Dismiss(w) })
 	}
 }
 
